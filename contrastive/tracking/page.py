@@ -1,0 +1,30 @@
+"""Self-contained HTML pages in the project's style."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+
+from contrastive.tracking import formats
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+def render_page(template: Path, /, **values: Any) -> str:
+    """Fill a template that extends "base.html". Every value is escaped."""
+    environment = Environment(
+        loader=FileSystemLoader([template.parent, TEMPLATES]),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=formats.number, percent=formats.percent, duration=formats.duration
+    )
+    return environment.get_template(template.name).render(values)
+
+
+def data_uri(png: bytes) -> str:
+    """A PNG picture as the `src` of an <img>."""
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
