@@ -1,0 +1,21 @@
+"""The objectives, and the engines they share."""
+
+from contrastive.heads.binary import NegativeSampling, Sigmoid, nce_loss
+from contrastive.heads.head import Head
+from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
+from contrastive.heads.nce import NCE
+from contrastive.heads.softmax import Debiased, Decoupled, InfoNCE
+
+__all__ = [
+    "NCE",
+    "Debiased",
+    "Decoupled",
+    "Head",
+    "InfoNCE",
+    "NegativeSampling",
+    "Sigmoid",
+    "masked_logsumexp",
+    "masked_mean",
+    "masked_sum",
+    "nce_loss",
+]

@@ -1,0 +1,44 @@
+"""What a head sees, measured on a sample of the anchors at the steps that are logged."""
+
+import math
+
+import torch
+
+from contrastive.heads.head import Head
+from contrastive.heads.masked import masked_mean
+from contrastive.heads.rows import Problem
+from contrastive.heads.softmax import InfoNCE
+from contrastive.heads.tiled import score
+
+SAMPLE = 256
+
+
+@torch.no_grad()
+def diagnose(head: Head, problem: Problem) -> dict[str, float]:
+    """Similarities, ranks and the head's own measures. Changes no state."""
+    problem = head.as_scored(problem)
+    anchors = problem.anchors[:: math.ceil(len(problem.anchors) / SAMPLE)]
+    candidates = problem.candidates()
+    positive, negative = problem.masks(anchors, candidates)
+    counted = positive.any(1) & negative.any(1)
+    if not counted.any():
+        return {}
+    anchors, positive, negative = anchors[counted], positive[counted], negative[counted]
+    with torch.autocast(anchors.z.device.type, enabled=False):
+        cosine = anchors.z @ candidates.z.T
+        scores = score(anchors, candidates, 1 / head.temperature)
+        own = head.diagnose(scores, positive, negative)
+
+    # A bound only with one positive, and noise that comes from where the positive does.
+    if isinstance(head, InfoNCE) and problem.positives == 1 and problem.noise is problem.targets:
+        own["mi_ceiling"] = negative.sum(1).log1p().mean()
+        own["mi_bound"] = own["mi_ceiling"] - InfoNCE.loss(head, scores, positive, negative).mean()
+    hardest = torch.where(negative, cosine, -torch.inf).amax(1, keepdim=True)
+    measures = {
+        "head/temperature": head.temperature,
+        **{f"head/{name}": value for name, value in own.items()},
+        "similarity/positive": masked_mean(cosine, positive).mean(),
+        "similarity/negative": masked_mean(cosine, negative).mean(),
+        "similarity/positive_first": masked_mean((cosine > hardest).float(), positive).mean(),
+    }
+    return {name: float(value) for name, value in measures.items()}

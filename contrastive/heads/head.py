@@ -1,0 +1,134 @@
+"""The base class of all objectives."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.errors import UserError
+from contrastive.heads.arguments import pose
+from contrastive.heads.fused import Scores
+from contrastive.heads.rows import Problem
+from contrastive.heads.tiled import map_rows
+
+COLDEST_LEARNED = 0.01
+
+
+class Head(nn.Module):
+    """A contrastive objective. A subclass only has to write `loss`.
+
+    The base class owns normalisation, temperature, masks, precision, tiling and the mean.
+
+    Args:
+        temperature: T in score = cosine / T.
+        learn_temperature: make log T a parameter. T then stays above 0.01, or its start if lower.
+        tile_size: anchors in a tile; by default, what suits the device.
+        fused: use the head's fast path where it has one. The result is the same.
+    """
+
+    corrects_noise = True  # whether scores have log_q subtracted
+
+    def __init__(
+        self,
+        temperature: float = 0.2,
+        *,
+        learn_temperature: bool = False,
+        tile_size: int | None = None,
+        fused: bool = True,
+    ) -> None:
+        super().__init__()
+        if not isinstance(temperature, Real) or not 0 < temperature < math.inf:
+            raise UserError(f"temperature must be above 0, such as 0.2, not {temperature!r}.")
+        if tile_size is not None and (not isinstance(tile_size, int) or tile_size < 1):
+            raise UserError(f"tile_size must be a whole number above 0, not {tile_size!r}.")
+        self.tile_size, self.fused = tile_size, fused
+        self._start = float(temperature)
+        self._coldest = min(self._start, COLDEST_LEARNED) if learn_temperature else self._start
+        # log(T / start): exactly 0 at first, in any precision.
+        self.log_warming = nn.Parameter(torch.zeros(())) if learn_temperature else None
+
+    def __init_subclass__(cls) -> None:
+        # An inherited fast path would compute the parent's loss.
+        if "loss" in vars(cls) and "_fused_loss" not in vars(cls):
+            cls._fused_loss = Head._fused_loss  # type: ignore[method-assign]
+
+    @property
+    def temperature(self) -> Tensor | float:
+        if self.log_warming is None:
+            return self._start
+        return (self._start * self.log_warming.exp()).clamp(min=self._coldest)
+
+    def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        """The loss of each of B anchors, (B,).
+
+        Args:
+            scores: (B, M), cosine / T - log_q against every candidate.
+            positive, negative: (B, M) Boolean masks. Each row has at least one of each.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define loss().")
+
+    def forward(
+        self,
+        *views: Tensor,
+        labels: Tensor | None = None,
+        noise: Tensor | None = None,
+        log_q: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """The mean loss over the anchors that have a positive and a negative.
+
+        Args:
+            views: each (N, D). Every row is an anchor, and other images' rows are its noise.
+            labels: (N,) integers. Rows with one label attract, and one view is enough.
+            noise: (K, D). The views are then a query and a key, and this is the only noise.
+            log_q: log noise probabilities relative to uniform, of the keys (N,) and noise (K,).
+        """
+        problem = pose(views, labels, noise, log_q)
+        if self.training:
+            self.prepare([problem])
+        loss = self.solve(problem)
+        if self.training:
+            self.update([problem])
+        return loss
+
+    def solve(self, problem: Problem) -> Tensor:
+        """The mean loss of a tagged problem. Changes no state."""
+        problem = self.as_scored(problem)
+        scale = 1 / self.temperature
+        with torch.autocast(problem.anchors.z.device.type, enabled=False):
+            if self._can_fuse(problem):
+                scores = Scores(problem, scale, self.tile_size)
+                if (losses := self._fused_loss(scores)) is not None:
+                    return problem.mean(losses, scores.has_negative)
+            return problem.mean(*map_rows(self.loss, problem, scale, self.tile_size))
+
+    def prepare(self, problems: Sequence[Problem]) -> None:
+        """Set up any state that needs data, before a training step's loss."""
+
+    def update(self, problems: Sequence[Problem]) -> None:
+        """Move any running state, once after each training step."""
+
+    def diagnose(self, scores: Tensor, positive: Tensor, negative: Tensor) -> dict[str, Tensor]:
+        """The head's own measures for the dashboard, from the same arguments as `loss`."""
+        return {}
+
+    def as_scored(self, problem: Problem) -> Problem:
+        """The problem without its log_q, for a head that makes no correction."""
+        targets, noise = problem.targets, problem.noise
+        if self.corrects_noise or (targets.log_q is None and noise.log_q is None):
+            return problem
+        return replace(
+            problem, targets=replace(targets, log_q=None), noise=replace(noise, log_q=None)
+        )
+
+    def _can_fuse(self, problem: Problem) -> bool:
+        return self.fused and problem.positives is not None and len(problem.noise) > 0
+
+    def _fused_loss(self, scores: Scores) -> Tensor | None:
+        """`loss` for all anchors by way of the fast engine, or None where there is no such way."""
+        return None
+
+    def extra_repr(self) -> str:
+        return f"temperature={self._start}"

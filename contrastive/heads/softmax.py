@@ -1,0 +1,78 @@
+"""Heads that ask which of the candidates is the data. Z cancels, one anchor at a time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.heads.fused import COLDEST, Scores
+from contrastive.heads.head import Head
+from contrastive.heads.masked import masked_logsumexp, masked_mean
+
+
+class InfoNCE(Head):
+    """loss = log(sum of exp(s) over positives and negatives) - mean of s over positives.
+
+    With one positive this is -log softmax(s) at it (van den Oord et al. 2018), and with several
+    it is SupCon's rule (Khosla et al. 2020).
+
+    >>> round(InfoNCE(temperature=0.5)(torch.eye(2), torch.eye(2)).item(), 4)  # ln(1 + 2 / e^2)
+    0.2395
+    """
+
+    def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return masked_logsumexp(scores, positive | negative) - masked_mean(scores, positive)
+
+    def _fused_loss(self, scores: Scores) -> Tensor | None:
+        if self._coldest < COLDEST:
+            return None
+        positives = scores.positives()
+        return torch.logaddexp(positives.logsumexp(1), scores.logsumexp()) - positives.mean(1)
+
+
+class Decoupled(Head):
+    """InfoNCE without the positives in the denominator (Yeh et al. 2022).
+
+    loss = log(sum of exp(s) over negatives) - mean of s over positives
+    """
+
+    def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return masked_logsumexp(scores, negative) - masked_mean(scores, positive)
+
+    def _fused_loss(self, scores: Scores) -> Tensor | None:
+        if self._coldest < COLDEST:
+            return None
+        return scores.logsumexp() - scores.positives().mean(1)
+
+
+class Debiased(Head):
+    """InfoNCE less the expected false negatives (Chuang et al. 2020; Robinson et al. 2021).
+
+    g = max((E_negatives[exp(s)] - prior * E_positives[exp(s)]) / (1 - prior), exp(-1 / T))
+    loss = log(sum of exp(s) over positives + k g) - mean of s over positives
+
+    Args:
+        prior: the chance that a negative is really of the anchor's class.
+        hardness: beta. E_negatives weights each negative by exp(beta s).
+    """
+
+    def __init__(
+        self, temperature: float = 0.2, prior: float = 0.1, hardness: float = 0.0, **engine: Any
+    ) -> None:
+        super().__init__(temperature, **engine)
+        if not 0 <= prior < 1:
+            raise UserError(f"prior must be at least 0 and below 1, not {prior}.")
+        if not hardness >= 0:
+            raise UserError(f"hardness must be 0 or more, not {hardness}.")
+        self.prior, self.hardness = prior, hardness
+
+    def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        peak = torch.where(positive | negative, scores.detach(), -torch.inf).amax(1)
+        s = scores - peak[:, None]  # so that no exponential overflows
+        log_weights = masked_logsumexp(self.hardness * s, negative)
+        negatives = (masked_logsumexp((1 + self.hardness) * s, negative) - log_weights).exp()
+        positives = masked_logsumexp(s, positive).exp()
+        g = (negatives - self.prior * positives / positive.sum(1)) / (1 - self.prior)
+        g = torch.maximum(g, (-1 / self.temperature - peak).exp())
+        return (positives + negative.sum(1) * g).log() - masked_mean(s, positive)

@@ -1,0 +1,1 @@
+"""The Lightning module, and what keeps a run going."""
