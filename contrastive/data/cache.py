@@ -1,0 +1,135 @@
+"""Decoded images on disk, as records of one size."""
+
+import hashlib
+import math
+import os
+import shutil
+import weakref
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from contrastive.data.decode import UnreadableImage
+from contrastive.data.scan import Shape, Survey, scan
+from contrastive.data.source import Source
+from contrastive.errors import UserError
+from contrastive.files import atomic_write
+
+FORMAT_VERSION = 1  # raise it when decoding or the files' layout changes
+SPARE_BYTES = 1 << 30  # left free for checkpoints and everything else
+
+
+class Records:
+    """A file of uint8 images in one shape, indexed like a tensor.
+
+    It is read, not mapped: mapped pages would count towards the process's memory.
+    """
+
+    def __init__(self, path: Path, shape: Shape) -> None:
+        self.path, self.shape = path, shape
+        try:  # held open, so that it outlives its deletion by a later run
+            self._file = path.open("rb", buffering=0)
+        except FileNotFoundError as error:
+            raise UserError(
+                f"The cache {path} is gone: it was deleted, or the images changed. Run again."
+            ) from error
+        weakref.finalize(self, self._file.close)
+
+    def __reduce__(self) -> tuple[type, tuple[Path, Shape]]:
+        return Records, (self.path, self.shape)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        pixels = np.empty((len(rows), math.prod(self.shape)), np.uint8)
+        for record, row in zip(pixels, rows.tolist(), strict=True):
+            record[:] = np.frombuffer(self._read(record.size, row * record.size), np.uint8)
+        return torch.from_numpy(pixels).view(len(rows), *self.shape)
+
+    def _read(self, size: int, offset: int) -> bytes:
+        if hasattr(os, "pread"):  # forked workers share the file's position
+            return os.pread(self._file.fileno(), size, offset)
+        self._file.seek(offset)
+        return self._file.read(size)
+
+
+class DiskCache:
+    """The one stored copy of a source's images at one size."""
+
+    def __init__(self, source: Source, side: int, stamp: str, directory: Path) -> None:
+        self.source, self.side = source, side
+        key = hashlib.sha256(ascii((source.title, side)).encode()).hexdigest()[:16]
+        self.folder = directory / "images" / key
+        self._pixels = self.folder / f"v{FORMAT_VERSION}-{stamp[:24]}.pixels"
+        self._index = self._pixels.with_suffix(".npz")
+
+    def load(self) -> tuple[Records, Survey] | None:
+        """The stored copy, if it is whole and up to date."""
+        try:
+            with np.load(self._index, allow_pickle=False) as index:
+                shape = tuple(index["shape"].tolist())
+                bad = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
+                survey = Survey(shape, index["aspects"], index["checksums"], bad)
+            is_whole = self._pixels.stat().st_size == len(self.source) * math.prod(shape)
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            return None
+        if not is_whole or any(map(self._is_readable, survey.unreadable)):
+            return None
+        return Records(self._pixels, survey.shape), survey
+
+    def build(self, shape: Shape) -> tuple[Records, Survey]:
+        """Store the images, unless another process has. `shape` is a guess. May raise OSError."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder.with_suffix(".lock")):
+            if stored := self.load():
+                return stored
+            self._clear()
+            survey = self._write(shape)
+            if survey.shape != shape:
+                self._pixels.unlink()
+                shape, survey = survey.shape, self._write(survey.shape)
+            with atomic_write(self._index) as file:
+                np.savez(
+                    file,
+                    shape=shape,
+                    aspects=survey.aspects,
+                    checksums=survey.checksums,
+                    unreadable=list(survey.unreadable),
+                    causes=list(survey.unreadable.values()),
+                )
+            return Records(self._pixels, shape), survey
+
+    def _write(self, shape: Shape) -> Survey:
+        needed = len(self.source) * math.prod(shape)
+        free = shutil.disk_usage(self.folder).free
+        if needed + min(needed, SPARE_BYTES) > free:
+            raise OSError(f"it needs {needed / 1e9:.1f} GB and some to spare, of {free / 1e9:.1f}")
+        with atomic_write(self._pixels) as file:
+            return scan(self.source, self.side, shape, lambda block: file.write(block.data))
+
+    def _clear(self) -> None:
+        """Delete this source's older copies, and the copies of folders that are gone."""
+        for origin in self.folder.parent.glob("*/origin"):
+            with suppress(OSError):
+                if not Path(os.fsdecode(origin.read_bytes())).exists():
+                    shutil.rmtree(origin.parent)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with atomic_write(self.folder / "origin") as file:
+            file.write(os.fsencode(self.source.root or self.folder))
+
+    def _is_readable(self, index: int) -> bool:
+        """Whether a skipped file has recovered, as one on a network drive may."""
+        try:
+            self.source.decode(index, self.side)
+        except UnreadableImage:
+            return False
+        return True
+
+
+def cache_directory(given: str | os.PathLike[str] | None) -> Path:
+    """`given`, else $CONTRASTIVE_CACHE, else ~/.cache/contrastive."""
+    directory = given or os.environ.get("CONTRASTIVE_CACHE") or "~/.cache/contrastive"
+    return Path(directory).expanduser().resolve()

@@ -1,0 +1,121 @@
+"""Images from a user's own torch Dataset."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
+
+from contrastive.data.decode import Picture, UnreadableImage
+from contrastive.data.pixels import from_array, from_pillow, value_range
+from contrastive.data.source import Source, Split, class_name, number_classes, wants_labels
+from contrastive.errors import UserError
+from contrastive.terminal import track
+
+
+class TorchDataset(Source):
+    """Datasets whose items are an image or (image, label): a Pillow image, array or tensor.
+
+    Labels come with the images, so asking for them reads any item that has not been read yet.
+    """
+
+    is_thread_safe = False
+
+    def __init__(self, train: Dataset, test: Dataset | None = None, labels: str = "auto") -> None:
+        self.title = type(train).__name__
+        self._train, self._test = train, test
+        self._train_size = _size(train)
+        test_size = 0 if test is None else _size(test)
+        self.splits = torch.tensor([Split.TRAIN] * self._train_size + [Split.TEST] * test_size)
+        self._use_labels = wants_labels(labels)
+        self._names: dict[int, str | None] = {}
+
+    @property
+    def labels(self) -> Tensor:  # type: ignore[override]
+        return self._numbered[0]
+
+    @property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return self._numbered[1]
+
+    def decode(self, index: int, draft: int | None = None) -> Picture:
+        try:
+            return Picture.of(_pixels(self._image(index)))
+        except OSError as error:
+            raise UnreadableImage(str(error)) from error
+
+    def _image(self, index: int) -> object:
+        """Fetch an item, and note its label on the way."""
+        index = range(len(self))[index]
+        self._names.setdefault(index, None)
+        if self._test is None or index < self._train_size:
+            item = self._train[index]
+        else:
+            item = self._test[index - self._train_size]
+        image, *rest = item if isinstance(item, tuple | list) else (item,)
+        if rest and self._use_labels:
+            self._names[index] = _name(rest[0])
+        return image
+
+    @cached_property
+    def _numbered(self) -> tuple[Tensor, list[str]]:
+        unseen = [i for i in range(len(self)) if self._use_labels and i not in self._names]
+        for index in track(unseen, "Reading labels", len(unseen)):
+            try:
+                self._image(index)
+            except OSError:
+                continue
+        names = [self._names.get(index) for index in range(len(self))]
+        labels, classes = number_classes(names, self.splits.tolist())
+        given = getattr(self._train, "classes", ())  # torchvision's data sets name their numbers
+        if all(name.isdecimal() and int(name) < len(given) for name in classes):
+            classes = [str(given[int(name)]) for name in classes]
+        return labels, classes
+
+
+def as_source(data: Source | Dataset) -> Source:
+    """Wrap a bare torch Dataset, and pass a `Source` through."""
+    return data if isinstance(data, Source) else TorchDataset(data)
+
+
+def _size(dataset: Any) -> int:
+    is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if not is_indexed or isinstance(dataset, IterableDataset | str) or hasattr(dataset, "keys"):
+        raise UserError(
+            f"A {type(dataset).__name__} is no source of images. Give a torch Dataset that has "
+            "__len__ and __getitem__; in a config, name its class with _target_."
+        )
+    return len(dataset)
+
+
+def _pixels(image: object) -> Tensor:
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if not isinstance(image, np.ndarray):
+        raise UserError(
+            f"The Dataset gave a {type(image).__name__} for an image. Each item must be an image "
+            "or (image, label), where the image is a Pillow image, an array or a tensor."
+        )
+    try:
+        black, white = (0, 65535) if image.dtype == np.uint16 else value_range(image)
+        if black != 0:  # one image cannot show what range the others have
+            raise ValueError("its values are outside 0 to 1 and 0 to 255; take out any Normalize")
+        return from_array(image[None], black, white)[0]
+    except ValueError as error:
+        raise UserError(f"Cannot use the Dataset's images: {error}.") from error
+
+
+def _name(label: object) -> str | None:
+    if isinstance(label, Tensor | np.ndarray | np.generic) and len(label.reshape(-1)) == 1:
+        label = label.item()
+    if not isinstance(label, int | float | str | bytes | None):
+        raise UserError(
+            f"The Dataset gave a {type(label).__name__} for a label. "
+            "Return one number or name for each image, or set data.labels=none."
+        )
+    return class_name(label)

@@ -1,0 +1,182 @@
+"""From a source to the splits that a run trains and tests on."""
+
+import hashlib
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from contrastive.data.cache import Records, cache_directory
+from contrastive.data.datasets import as_source
+from contrastive.data.image_set import ImageSet
+from contrastive.data.scan import Survey
+from contrastive.data.source import Source, Split, some
+from contrastive.data.splits import Splits, choose_splits
+from contrastive.data.storage import CACHES, Store, open_store
+from contrastive.errors import UserError
+from contrastive.terminal import say, warn
+
+CROP_ROOM = 1.5  # stored side / image size, so that a crop still has detail
+ALWAYS_SKIPPED = 3  # so many bad files never stop a run, however small the folder
+SKIPPED_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Data:
+    """A source's readable images, in splits."""
+
+    train: ImageSet  # all images to pretrain on, with all their labels
+    validation: ImageSet
+    fit: ImageSet  # train without validation
+    test: ImageSet  # may be empty
+    validation_ids: Tensor  # where in `train` the validation images are: hide these labels
+    classes: list[str]
+    fingerprint: str  # follows the images, labels and splits, not their place or dates
+    source: Source
+    origins: dict[str, str]  # split -> where it came from
+    split_seed: int
+    skipped: dict[str, str]  # image -> why it could not be read
+
+    @property
+    def root(self) -> Path | None:
+        return self.source.root
+
+    def record(self) -> dict[str, Any]:
+        """Plain values for JSON. Members are paths, or positions where there are no files."""
+        splits: dict[str, dict[str, Any]] = {}
+        for name in ("train", "validation", "test"):
+            rows = getattr(self, name).rows.tolist()
+            splits[name] = {"origin": self.origins[name], "images": len(rows)}
+            if name != "train":
+                paths = self.source.paths
+                splits[name]["members"] = [paths[row] for row in rows] if paths else rows
+        return {
+            "source": self.source.title,
+            "root": self.root and str(self.root),
+            "fingerprint": self.fingerprint,
+            "split_seed": self.split_seed,
+            "classes": self.classes,
+            "skipped": self.skipped,
+            "splits": splits,
+        }
+
+
+def load_data(
+    source: Source | Dataset,
+    *,
+    image_size: int,
+    test_fraction: float = 0.2,
+    validation_fraction: float = 0.1,
+    split_seed: int = 0,
+    cache: str = "auto",
+    cache_dir: str | os.PathLike[str] | None = None,
+    max_unreadable: float = 0.1,
+) -> Data:
+    """Decode, store and split a source's images, and print what was found."""
+    _check_options(image_size, test_fraction, validation_fraction, cache, max_unreadable)
+    source = as_source(source)
+    if not (source.splits == Split.TRAIN).any():
+        raise UserError(f"{source.title} has no training images. Add some, or a train split.")
+    side = math.ceil(CROP_ROOM * image_size)
+    store, survey = open_store(source, side, cache, cache_directory(cache_dir))
+
+    skipped = {source.name(row): cause for row, cause in sorted(survey.unreadable.items())}
+    given = source.splits.clone()
+    given[list(survey.unreadable)] = -1
+    _report_skipped(skipped, given, max_unreadable)
+    splits = choose_splits(given, source.labels, test_fraction, validation_fraction, split_seed)
+    _describe(source, splits, store, survey)
+
+    images = ImageSet(
+        store, torch.arange(len(source)), torch.from_numpy(survey.aspects), source.labels
+    )
+    validates = torch.isin(splits.train, splits.validation)
+    return Data(
+        train=images.subset(splits.train),
+        validation=images.subset(splits.validation),
+        fit=images.subset(splits.train[~validates]),
+        test=images.subset(splits.test),
+        validation_ids=torch.where(validates)[0],
+        classes=source.classes,
+        fingerprint=_fingerprint(source, splits, survey),
+        source=source,
+        origins=splits.origins,
+        split_seed=split_seed,
+        skipped=skipped,
+    )
+
+
+def _check_options(
+    image_size: int,
+    test_fraction: float,
+    validation_fraction: float,
+    cache: str,
+    max_unreadable: float,
+) -> None:
+    if not isinstance(image_size, int) or image_size < 1:
+        raise UserError(f"data.image_size is {image_size!r}. Use a whole number, such as 224.")
+    for name, share in (("test", test_fraction), ("validation", validation_fraction)):
+        if not isinstance(share, int | float) or not 0 <= share < 1:
+            raise UserError(f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1.")
+    if not isinstance(max_unreadable, int | float) or not 0 <= max_unreadable <= 1:
+        raise UserError(f"data.max_unreadable is {max_unreadable!r}. Use a share from 0 to 1.")
+    if cache not in CACHES:
+        raise UserError(f"data.cache is {cache!r}. Use one of {', '.join(CACHES)}.")
+
+
+def _report_skipped(skipped: dict[str, str], given: Tensor, max_unreadable: float) -> None:
+    if not skipped:
+        return
+    lines = [f"{len(skipped):,} of {len(given):,} images cannot be read:"]
+    lines += [f"  {name}: {cause}" for name, cause in list(skipped.items())[:SKIPPED_SHOWN]]
+    if len(skipped) > SKIPPED_SHOWN:
+        lines.append(f"  and {len(skipped) - SKIPPED_SHOWN:,} more")
+    listing = _printable("\n".join(lines))
+    if not (given == Split.TRAIN).any():
+        raise UserError(f"{listing}\nThat leaves nothing to train on. Mend or replace them.")
+    if len(skipped) > max(max_unreadable * len(given), ALWAYS_SKIPPED if max_unreadable else 0):
+        raise UserError(
+            f"{listing}\nMend or remove them, or raise data.max_unreadable from {max_unreadable}."
+        )
+    warn(f"{listing}\nThey are skipped.")
+
+
+def _describe(source: Source, splits: Splits, store: Store, survey: Survey) -> None:
+    lines = [f"Data: {source.title}"]
+    for name in ("train", "validation", "test"):
+        lines.append(f"  {name:<10} {len(getattr(splits, name)):>9,}  {splits.origins[name]}")
+    labels = source.labels[splits.train]
+    if source.classes:
+        counts = labels[labels >= 0].bincount(minlength=len(source.classes)).tolist()
+        named = [f"{name} ({count:,})" for name, count in zip(source.classes, counts, strict=True)]
+        lines.append(f"  {len(named):,} classes in train: {some(named)}")
+    if unlabelled := int((labels < 0).sum()):
+        lines.append(f"  {unlabelled:,} training images have no label.")
+    used = torch.cat([splits.train, splits.validation, splits.test]).unique()
+    if unused := len(source) - len(survey.unreadable) - len(used):
+        lines.append(f"  Left out: {unused:,} test or validation images without labels.")
+    lines += [f"  {note}" for note in source.notes]
+    place = "decoded at each use"
+    if isinstance(store, Tensor | Records):
+        place = "in memory" if isinstance(store, Tensor) else f"cached in {store.path.parent}"
+    lines.append(f"  Images are {' x '.join(map(str, survey.shape))}, {place}.")
+    say(_printable("\n".join(lines)))
+
+
+def _printable(text: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _fingerprint(source: Source, splits: Splits, survey: Survey) -> str:
+    digest = hashlib.sha256(ascii(source.classes).encode())
+    for rows in (splits.train, splits.validation, splits.test):
+        digest.update(len(rows).to_bytes(8))
+        digest.update(survey.checksums[rows.numpy()].tobytes())
+        digest.update(source.labels[rows].numpy().tobytes())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,138 @@
+"""What every source of images offers."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import IntEnum
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from contrastive.data.decode import Picture, UnreadableImage, read_picture
+from contrastive.errors import UserError
+
+
+class Split(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "unlabeled", "unlabelled"), Split.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), Split.VALIDATION),
+    **dict.fromkeys(("test", "testing"), Split.TEST),
+}
+
+
+class Source(ABC):
+    """A listing of N images, which are decoded on request."""
+
+    title: str  # what the user is told it is
+    labels: Tensor  # (N,) int64, -1 where unknown
+    classes: list[str]
+    splits: Tensor  # (N,) int64, the `Split` that each image came in
+    paths: list[str] | None = None  # relative to `root`, with forward slashes
+    root: Path | None = None
+    notes: Sequence[str] = ()  # what else the user should know about the listing
+    is_thread_safe = True
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def read(self, index: int, *, draft: int | None = None) -> Tensor:
+        """uint8 (C, H, W), where C is 1 for a grey image. `draft` is as in `read_image`."""
+        return self.require(index, draft).pixels
+
+    def require(self, index: int, draft: int | None = None) -> Picture:
+        """`decode`, with an error that names the image."""
+        try:
+            return self.decode(index, draft)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"Cannot read {self.name(index)}: {error}.") from error
+
+    def name(self, index: int) -> str:
+        """What to call an image in a message."""
+        return f"image {index}" if self.paths is None else self.paths[index]
+
+    def stamp(self) -> str | None:
+        """A cheap digest that changes with the images, or None if there is no telling."""
+        return None
+
+    @abstractmethod
+    def decode(self, index: int, draft: int | None = None) -> Picture:
+        """One image, or an `UnreadableImage` that gives the cause."""
+
+
+class FileSource(Source):
+    """A source with one file to each image."""
+
+    paths: list[str]
+    root: Path
+
+    def decode(self, index: int, draft: int | None = None) -> Picture:
+        return read_picture(self._full(self.paths[index]), draft)
+
+    def stamp(self) -> str:
+        digest = hashlib.sha256()
+        for path in self.paths:
+            try:
+                status = os.stat(self._full(path))  # noqa: PTH116
+                # ctime shows a file that was replaced by a copy that kept its mtime
+                state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            except (OSError, ValueError):
+                state = None
+            digest.update(ascii((path, state)).encode())
+        return digest.hexdigest()
+
+    def _full(self, path: str) -> str:
+        return os.path.join(self.root, path)  # noqa: PTH118 (pathlib is slow beside a tiny JPEG)
+
+
+def locate(root: str | os.PathLike[str] | None, what: str) -> Path:
+    """`root` as an absolute path, which need not exist. `what` says what it should be."""
+    if root is None or root == "":
+        raise UserError(f"No data was named. Set data.root to {what}.")
+    return Path(os.path.expanduser(str(root))).resolve()  # noqa: PTH111 (Path's raises on ~name)
+
+
+def wants_labels(labels: str | None) -> bool:
+    """Check the `labels` option, and say whether it leaves labels on."""
+    if labels not in ("auto", "folders", "none", None):
+        raise UserError(f"data.labels is {labels!r}. Use auto, folders or none.")
+    return labels in ("auto", "folders")
+
+
+def number_classes(names: Sequence[str | None], splits: Sequence[int]) -> tuple[Tensor, list[str]]:
+    """Labels (N,) and classes from each image's class name. The training images decide."""
+    known = {name for name, split in zip(names, splits, strict=True) if split == Split.TRAIN}
+    classes = sorted((name for name in known if name is not None), key=_numbers_first)
+    if strangers := sorted({name for name in names if name is not None} - known):
+        raise UserError(
+            f"The test or validation images have classes that no training image has: "
+            f"{some(strangers)}. Rename or remove them, or set data.labels=none."
+        )
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
+    return torch.tensor([numbers.get(name, -1) for name in names], dtype=torch.int64), classes
+
+
+def class_name(label: object) -> str | None:
+    """The name of a label such as "cat", 3 or 3.0. None, "", NaN and -1 mean unknown."""
+    if isinstance(label, bytes):
+        label = label.decode(errors="replace")
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    name = "" if label is None else str(label).strip()
+    return None if name in ("", "-1", "nan") else name
+
+
+def some(names: Sequence[str], most: int = 12) -> str:
+    """The first few of `names`, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _numbers_first(name: str) -> tuple[float, str]:
+    return int(name) if name.isdecimal() else float("inf"), name

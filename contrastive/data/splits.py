@@ -1,0 +1,81 @@
+"""Which images train, which validate and which test."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from contrastive.data.source import Split
+from contrastive.seeds import derive_generator
+
+MAX_VALIDATION = 5_000
+KEPT_PER_CLASS = 2
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Each split's positions in the source, ascending."""
+
+    train: Tensor
+    validation: Tensor  # part of `train`, unless the source has both other splits
+    test: Tensor
+    origins: dict[str, str]  # split -> where it came from, in words
+
+
+def choose_splits(
+    given: Tensor, labels: Tensor, test_fraction: float, validation_fraction: float, seed: int
+) -> Splits:
+    """Complete the splits that a source gave. `given` (N,) holds a `Split`, or -1 to leave out."""
+    train, validation, test = (torch.where(given == split)[0] for split in Split)
+    has_labels = bool((labels[train] >= 0).any())
+    origins = {"train": "the training split" if len(validation) + len(test) else "all images"}
+
+    def can_score(rows: Tensor) -> bool:
+        return bool((labels[rows] >= 0).any()) if has_labels else len(rows) > 0
+
+    if can_score(test):
+        origins["test"] = "the test split"
+    elif can_score(validation):
+        test, validation = validation, validation[:0]
+        origins["test"] = "the validation split, in place of a test split"
+    else:
+        held = stratified(labels[train], test_fraction, len(train), derive_generator(seed, "test"))
+        train, test = train[~held], train[held]
+        origins["test"] = "none" if has_labels else "none, as there are no labels"
+        if len(test):
+            origins["test"] = f"held out from each class, with data.split_seed={seed}"
+            origins["train"] = "all that is not held out"
+
+    generator = derive_generator(seed, "validation")
+    if can_score(validation):
+        origins["validation"] = "the validation split"
+    elif has_labels:
+        held = stratified(labels[train], validation_fraction, MAX_VALIDATION, generator)
+        validation = train[held]
+        origins["validation"] = "part of train, whose labels training does not see"
+    else:
+        size = min(max(round(validation_fraction * len(train)), 2), MAX_VALIDATION)
+        validation = train[torch.randperm(len(train), generator=generator)[:size].sort().values]
+        origins["validation"] = "part of train, for label-free measures"
+    return Splits(train, validation, test, origins)
+
+
+def stratified(labels: Tensor, fraction: float, most: int, generator: torch.Generator) -> Tensor:
+    """A mask (N,) over `fraction` of each class, and over `most` images at most.
+
+    Every class keeps two images back, and gives at least one if it has more.
+    """
+    shuffled = torch.randperm(len(labels), generator=generator)
+    order = shuffled[labels[shuffled].argsort(stable=True)]
+    sizes = labels[order].unique_consecutive(return_counts=True)[1]
+    size = sizes.repeat_interleave(sizes)
+    rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+    can_go = (labels[order] >= 0) & (rank < size - KEPT_PER_CLASS)
+    order, rank, size = order[can_go], rank[can_go], size[can_go]
+
+    # Images leave in the order of the share of their class that would then be gone.
+    share = torch.where(rank == 0, 0, (rank + 0.5).double() / size)
+    count = min(int((share < fraction).sum()), most)
+    mask = torch.zeros(len(labels), dtype=torch.bool)
+    mask[order[share.argsort(stable=True)[:count]]] = True
+    return mask

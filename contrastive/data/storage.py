@@ -1,0 +1,94 @@
+"""Where the decoded images live: in memory, on disk, or nowhere."""
+
+import math
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.data.arrays import ArraySource
+from contrastive.data.cache import DiskCache, Records
+from contrastive.data.scan import Shape, Survey, guess_shape, scan, stretch
+from contrastive.data.source import Source
+from contrastive.errors import UserError
+from contrastive.terminal import warn
+
+CACHES = ("auto", "memory", "disk", "none")
+MEMORY_BYTES = 512 << 20
+
+
+class Stream:
+    """A source that is decoded at each access, indexed like a tensor."""
+
+    def __init__(self, source: Source, side: int, shape: Shape) -> None:
+        self.source, self.side, self.shape = source, side, shape
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        pixels = np.empty((len(rows), *self.shape), np.uint8)
+        for position, row in enumerate(rows.tolist()):
+            pixels[position] = stretch(self.source.read(row, draft=self.side), self.shape).numpy()
+        return torch.from_numpy(pixels)
+
+
+Store = Tensor | Records | Stream  # store[rows] is uint8 (len(rows), C, H, W)
+
+
+def open_store(source: Source, side: int, cache: str, directory: Path) -> tuple[Store, Survey]:
+    """Check every image of `source`, and keep them, at most `side` high and wide."""
+    if isinstance(source, ArraySource) and cache in ("auto", "memory"):
+        cache = "memory"  # they are there already
+        if max(source.pixels.shape[2:]) <= side:
+            return source.pixels, _survey_of(source.pixels)
+
+    stamp = source.stamp() if cache in ("auto", "disk") else None
+    disk = DiskCache(source, side, stamp, directory) if stamp else None
+    if disk and (stored := disk.load()):
+        return stored
+
+    shape = guess_shape(source, side)
+    for _ in range(2):  # the second time with the true shape, if the guess was wrong
+        fits = len(source) * math.prod(shape) <= MEMORY_BYTES
+        if not (cache == "memory" or (cache == "auto" and fits)):
+            break
+        pixels, survey = _into_memory(source, side, shape)
+        if survey.shape == shape:
+            return pixels, survey
+        shape = survey.shape
+        del pixels
+
+    if disk:
+        try:
+            return disk.build(shape)
+        except OSError as error:
+            problem = f"Cannot cache the images in {directory}: {error}."
+            if cache == "disk":
+                raise UserError(f"{problem} Set data.cache_dir, or data.cache=none.") from error
+            warn(f"{problem} They will be decoded at each use, unless you set data.cache_dir.")
+    elif cache == "disk":
+        warn(f"{source.title} is not cached on disk, where changes to it would go unnoticed.")
+    survey = scan(source, side, shape, keep=None)
+    return Stream(source, side, survey.shape), survey
+
+
+def _into_memory(source: Source, side: int, shape: Shape) -> tuple[Tensor, Survey]:
+    try:
+        pixels = np.empty((len(source), *shape), np.uint8)
+    except MemoryError as error:
+        raise UserError(f"The images do not fit in memory. {error}. Set data.cache=disk.") from None
+    filled = 0
+
+    def keep(block: np.ndarray) -> None:
+        nonlocal filled
+        pixels[filled : filled + len(block)] = block
+        filled += len(block)
+
+    return torch.from_numpy(pixels), scan(source, side, shape, keep)
+
+
+def _survey_of(pixels: Tensor) -> Survey:
+    count, channels, height, width = pixels.shape
+    checksums = np.array([zlib.crc32(image) for image in pixels.numpy()], np.uint32)
+    aspects = np.full(count, width / height, np.float32)
+    return Survey((channels, height, width), aspects, checksums, {})
