@@ -47,6 +47,8 @@ class Npz(ArraySource):
         images, values = _read_arrays(file, wants_labels(labels))
         try:
             black, white = value_range(images)
+            if images.dtype != np.uint8 and black == 0 and 0 < images.max() < white / 8:
+                white = float(images.max())  # such as 12 bits kept in 16
             self.pixels = from_array(images, black, white)
         except ValueError as error:
             raise UserError(f"Cannot use `images`, {images.shape}, in {file}: {error}.") from error

@@ -103,7 +103,7 @@ def _pixels(image: object) -> Tensor:
         )
     try:
         black, white = (0, 65535) if image.dtype == np.uint16 else value_range(image)
-        if black != 0:  # one image cannot show what range the others have
+        if (black, white) not in ((0, 1), (0, 255), (0, 65535)):  # the others' range is unknown
             raise ValueError("its values are outside 0 to 1 and 0 to 255; take out any Normalize")
         return from_array(image[None], black, white)[0]
     except ValueError as error:

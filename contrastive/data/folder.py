@@ -1,6 +1,7 @@
 """Images in a folder, however it is laid out."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -19,10 +20,7 @@ from contrastive.data.source import (
 )
 from contrastive.errors import UserError
 
-SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "jpg jpeg jpe jfif png tif tiff webp bmp gif avif ppm pgm pbm".split()  # noqa: SIM905
-)
+IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE)
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -79,7 +77,7 @@ class Folder(FileSource):
             )
         images, others = [], Counter[str]()
         for path in self._walk(self.root, "", ()):
-            if path.lower().endswith(SUFFIXES):
+            if IMAGE_NAME.search(path):
                 images.append(path)
             else:
                 others[Path(path).suffix.lower() or "without a suffix"] += 1

@@ -17,6 +17,7 @@ from contrastive.terminal import warn
 
 CACHES = ("auto", "memory", "disk", "none")
 MEMORY_BYTES = 512 << 20
+MANY_IMAGES = 1_000  # from here on a copy on disk is worth having, even if they fit in memory
 
 
 class Stream:
@@ -42,34 +43,48 @@ def open_store(source: Source, side: int, cache: str, directory: Path) -> tuple[
         if max(source.pixels.shape[2:]) <= side:
             return source.pixels, _survey_of(source.pixels)
 
-    stamp = source.stamp() if cache in ("auto", "disk") else None
-    disk = DiskCache(source, side, stamp, directory) if stamp else None
-    if disk and (stored := disk.load()):
+    shape = guess_shape(source, side)
+    is_large = len(source) >= MANY_IMAGES or not _fits(source, shape)
+    wants_disk = cache == "disk" or (cache == "auto" and is_large)
+    if wants_disk and (stored := _from_disk(source, side, shape, cache, directory)):
+        records, survey = stored
+        if cache == "auto" and _fits(source, survey.shape):
+            return records[torch.arange(len(source))], survey
         return stored
 
-    shape = guess_shape(source, side)
     for _ in range(2):  # the second time with the true shape, if the guess was wrong
-        fits = len(source) * math.prod(shape) <= MEMORY_BYTES
-        if not (cache == "memory" or (cache == "auto" and fits)):
-            break
-        pixels, survey = _into_memory(source, side, shape)
-        if survey.shape == shape:
-            return pixels, survey
-        shape = survey.shape
-        del pixels
+        if cache == "memory" or (cache == "auto" and _fits(source, shape)):
+            pixels, survey = _into_memory(source, side, shape)
+            if survey.shape == shape:
+                return pixels, survey
+            shape = survey.shape
+            del pixels
 
-    if disk:
-        try:
-            return disk.build(shape)
-        except OSError as error:
-            problem = f"Cannot cache the images in {directory}: {error}."
-            if cache == "disk":
-                raise UserError(f"{problem} Set data.cache_dir, or data.cache=none.") from error
-            warn(f"{problem} They will be decoded at each use, unless you set data.cache_dir.")
-    elif cache == "disk":
-        warn(f"{source.title} is not cached on disk, where changes to it would go unnoticed.")
     survey = scan(source, side, shape, keep=None)
     return Stream(source, side, survey.shape), survey
+
+
+def _fits(source: Source, shape: Shape) -> bool:
+    return len(source) * math.prod(shape) <= MEMORY_BYTES
+
+
+def _from_disk(
+    source: Source, side: int, shape: Shape, cache: str, directory: Path
+) -> tuple[Records, Survey] | None:
+    stamp = source.stamp()
+    if stamp is None:
+        if cache == "disk":
+            warn(f"{source.title} is not cached on disk, where changes to it would go unnoticed.")
+        return None
+    disk = DiskCache(source, side, stamp, directory)
+    try:
+        return disk.load() or disk.build(shape)
+    except OSError as error:
+        problem = f"Cannot cache the images in {directory}: {error}. Set data.cache_dir"
+        if cache == "disk":
+            raise UserError(f"{problem}, or data.cache=none.") from error
+        warn(f"{problem} to save decoding them again.")
+        return None
 
 
 def _into_memory(source: Source, side: int, shape: Shape) -> tuple[Tensor, Survey]:

@@ -5,6 +5,8 @@ import csv
 import io
 import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,7 +30,8 @@ HEADINGS = {
     "label": ("label", "class", "classname", "category", "target"),
     "split": ("split", "subset", "partition", "set"),
 }
-NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?")
+NO_VALUE = re.compile(r"|n/?a|nan|null|<na>|-|\?|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+NUMBER = re.compile(r"-?\d+([.,]0{1,2}|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)  # 3.0 or 3.0E+00
 
 
 class Table(FileSource):
@@ -43,24 +46,35 @@ class Table(FileSource):
         # Not the folder that a linked file points into: data versioning tools link to a store.
         self.root = Path(os.path.expanduser(str(root))).parent.resolve()  # noqa: PTH111
         use_labels = wants_labels(labels)
+        self.notes: list[str] = []
+        strays = []
         listed: dict[str, tuple[str | None, Split]] = {}
         for line, row in _read_rows(file):
             where = f"Line {line} of {file}"
             if not row["path"]:
                 raise UserError(f"{where} has no path. Fill it in, or remove the line.")
             path = self._relative(row["path"])
+            if "." not in path and "/" not in path and not (self.root / path).exists():
+                strays.append(path)  # such as a row of totals
+                continue
             name = _label(row.get("label", "")) if use_labels else None
             entry = (name, _split(row.get("split", ""), where))
             if listed.setdefault(path, entry) != entry:
                 raise UserError(
                     f"{where} lists {path} again, with another label or split. Keep one line."
                 )
+        if strays:
+            self.notes.append(f"Ignored rows that name no file: {some(strays, 3)}.")
         if not listed:
-            raise UserError(f"{file} lists no images. Add a line for each, below the header.")
+            advice = "Add a line for each below the header, with the file's whole name."
+            raise UserError(" ".join([f"{file} lists no images.", *self.notes, advice]))
         self.paths = list(listed)
         names, splits = zip(*listed.values(), strict=True)
         self.labels, self.classes = number_classes(names, splits)
         self.splits = torch.tensor(splits)
+        spellings = Counter(name.lower() for name in self.classes)
+        if twins := [name for name in self.classes if spellings[name.lower()] > 1]:
+            self.notes.append(f"These classes differ only in letter case: {some(twins)}.")
         if not any((self.root / path).exists() for path in self.paths):
             raise UserError(
                 f"None of the files in {file} exists, such as {self.root / self.paths[0]}. "
@@ -75,13 +89,15 @@ class Table(FileSource):
 
 
 def _label(cell: str) -> str | None:
-    if cell.lower() in NO_VALUE:
+    if NO_VALUE.fullmatch(cell):
         return None
-    return class_name(re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell))  # gaps turn 3 into 3.0
+    if NUMBER.fullmatch(cell):
+        return class_name(float(cell.replace(",", ".")))
+    return class_name(unicodedata.normalize("NFKC" if cell.isdecimal() else "NFC", cell))
 
 
 def _split(cell: str, where: str) -> Split:
-    if not cell or cell.lower() in NO_VALUE:
+    if NO_VALUE.fullmatch(cell):
         return Split.TRAIN
     if cell.lower() not in SPLIT_NAMES:
         raise UserError(f"{where} has the split {cell!r}. Use train, validation or test.")
@@ -156,7 +172,7 @@ def _read_text(file: Path) -> str:
         raise UserError(f"{file} is a workbook or an archive. Save the table as CSV.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:100]:
+    if data[:100].count(0) > len(data[:100]) / 5:
         is_little = data[1:100:2].count(0) > data[:100:2].count(0)
         return data.decode("utf-16-le" if is_little else "utf-16-be", errors="replace")
     try:
