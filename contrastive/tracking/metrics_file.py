@@ -60,7 +60,11 @@ def _add_in_place(path: Path, row: Row) -> bool:
 def _header(lines: Iterable[str]) -> list[str]:
     """The column names, less the apostrophe that keeps a spreadsheet from running one."""
     guarded = tuple(f"'{sign}" for sign in "=+-@\t")
-    return [name[1:] if name.startswith(guarded) else name for name in next(csv.reader(lines), [])]
+    try:
+        names = next(csv.reader(lines), [])
+    except csv.Error:
+        return []
+    return [name[1:] if name.startswith(guarded) else name for name in names]
 
 
 def _parse(names: list[str], line: str) -> Row:

@@ -1,6 +1,7 @@
 """Self-contained HTML pages in the project's style."""
 
 import base64
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,18 @@ TEMPLATES = Path(__file__).parent / "templates"
 
 def render_page(template: Path, /, **values: Any) -> str:
     """Fill a template that extends "base.html". Every value is escaped."""
+    return _environment(template.parent).get_template(template.name).render(values)
+
+
+def data_uri(png: bytes) -> str:
+    """A PNG picture as the `src` of an <img>."""
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+@cache
+def _environment(folder: Path) -> Environment:
     environment = Environment(
-        loader=FileSystemLoader([template.parent, TEMPLATES]),
+        loader=FileSystemLoader([folder, TEMPLATES]),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -22,9 +33,4 @@ def render_page(template: Path, /, **values: Any) -> str:
     environment.filters.update(
         number=formats.number, percent=formats.percent, duration=formats.duration
     )
-    return environment.get_template(template.name).render(values)
-
-
-def data_uri(png: bytes) -> str:
-    """A PNG picture as the `src` of an <img>."""
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return environment

@@ -29,6 +29,12 @@ class RunFolder:
         self.wandb = path / "wandb"
         self.tensorboard = path / "tensorboard"
 
+    @property
+    def name(self) -> str:
+        """The folder's name, with its parent's if it is only a sweep job's number."""
+        path = self.path.resolve()
+        return f"{path.parent.name}/{path.name}" if path.name.isdigit() else path.name
+
     def holds_a_run(self) -> bool:
         return self.summary.is_file() or (self.config.is_file() and self.metrics.is_file())
 

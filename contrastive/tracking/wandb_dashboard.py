@@ -1,6 +1,5 @@
 """Weights & Biases, without its prompts, waits and chatter."""
 
-import netrc
 import os
 import shlex
 import shutil
@@ -9,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
 from contrastive.errors import UserError
 from contrastive.terminal import say, warn
@@ -71,7 +69,7 @@ class Wandb(Dashboard):
             return wandb.init(
                 project=str(self.project),
                 entity=self.entity,
-                name=str(self.name or _default_name(folder.path)),
+                name=str(self.name or folder.name),
                 group=str(self.group or group or "") or None,
                 job_type=job_type,
                 tags=self.tags or None,
@@ -100,8 +98,8 @@ class Wandb(Dashboard):
         self._run.define_metric(STEP, hidden=True)
         self._run.define_metric("*", step_metric=STEP)
         if mode == "offline":
-            files = os.path.relpath(Path(self._run.dir).parent, folder.path)
-            say(f"wandb is offline. To upload: wandb sync {shlex.quote(str(folder.path / files))}")
+            files = folder.wandb / Path(self._run.dir).parent.name
+            say(f"wandb is offline. To upload: wandb sync {shlex.quote(str(files))}")
         elif mode != "disabled":
             say(f"wandb: {self._run.url}")
 
@@ -177,17 +175,13 @@ def _end_session() -> None:
 
 
 def _logged_in(settings: Any) -> bool:
-    """Look where `wandb login` leaves its mark. Asking wandb may prompt or use the network."""
+    """Look in the environment and netrc only: `wandb.login()` may prompt or use the network."""
+    from wandb.errors import AuthenticationError
+    from wandb.sdk.lib.wbauth import read_netrc_auth
+
     if settings.api_key or settings.identity_token_file:
         return True
-    for file in [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]:
-        with suppress(OSError, netrc.NetrcParseError):
-            hosts = netrc.netrc(Path(file).expanduser()).hosts
-            return bool(hosts.get(urlsplit(settings.base_url).netloc, ("", "", ""))[2])
-    return False
-
-
-def _default_name(path: Path) -> str:
-    """The folder's name, with its parent's if it is only a sweep job's number."""
-    path = path.resolve()
-    return f"{path.parent.name}/{path.name}" if path.name.isdigit() else path.name
+    try:
+        return read_netrc_auth(host=settings.base_url) is not None
+    except AuthenticationError:
+        return False
