@@ -25,10 +25,13 @@ class Chart:
 
     width, height, left, right = WIDTH, HEIGHT, LEFT, RIGHT
 
-    def __init__(self, title: str, note: str, lines: list[Line], share: bool = False) -> None:
+    def __init__(
+        self, title: str, note: str, lines: list[Line], share: bool, from_zero: bool
+    ) -> None:
         self.title, self.note, self.lines, self.share = title, note, lines, share
         steps = [step for line in lines for step, _ in line.points]
         values = [value for line in lines for _, value in _thin(line.points)]
+        values += [0] if from_zero else []
         self._last_step = max(*steps, 1)
         self._levels = _round_levels(min(values), max(values))
 

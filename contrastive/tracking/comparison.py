@@ -51,6 +51,15 @@ def result_columns(runs: Sequence[Record]) -> dict[str, list[str]]:
     return {split: keys for split, keys in columns.items() if keys}
 
 
+def gathered_warnings(runs: Sequence[Record]) -> dict[str, list[str]]:
+    """Each warning once, with the names of the runs that raised it."""
+    names = defaultdict(list)
+    for run in runs:
+        for warning in run.warnings:
+            names[str(warning)].append(run.name)
+    return names
+
+
 def ranking_measure(runs: Sequence[Record]) -> tuple[str, str] | None:
     """The runs' common objective, or else the first measure that any has. Never a test one."""
     measures = [("validation", key) for key in ACCURACIES]

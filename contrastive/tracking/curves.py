@@ -13,6 +13,7 @@ class Topic(NamedTuple):
     note: str
     columns: dict[str, str]  # column -> its label in the legend
     share: bool = False
+    from_zero: bool = False
 
 
 TOPICS = [
@@ -36,12 +37,12 @@ TOPICS = [
     ),
     Topic(
         "Mutual information",
-        "In nats; the ceiling is log(k + 1) for k negatives",
+        "In nats; k negatives cap it at log(k + 1)",
         {"head/mi_bound": "lower bound", "head/mi_ceiling": "ceiling"},
     ),
     Topic(
         "log Z",
-        "A healthy learned value can sit far from the estimate",
+        "A learned Z need not match the estimate",
         {"head/log_z": "in use", "head/log_z_estimate": "batch estimate"},
     ),
     Topic(
@@ -53,8 +54,10 @@ TOPICS = [
     Topic("Temperature", "Lower gives hard negatives more weight", {"head/temperature": ""}),
     Topic("Bias", "Added to every score", {"head/bias": ""}),
     Topic("Learning rate", "As scheduled", {"train/lr": ""}),
-    Topic("Speed", "Images a second", {"speed/images_per_second": ""}),
-    Topic("Waiting for data", "Share of the time", {"speed/data_wait": ""}, share=True),
+    Topic("Speed", "Images a second", {"speed/images_per_second": ""}, from_zero=True),
+    Topic(
+        "Waiting for data", "Share of the time", {"speed/data_wait": ""}, share=True, from_zero=True
+    ),
 ]
 
 
@@ -65,7 +68,7 @@ def run_charts(curves: Mapping[str, Points]) -> list[Chart]:
         styles = zip(topic.columns.items(), COLOURS, strict=False)
         lines = [Line(label, colour, curves[c]) for (c, label), colour in styles if c in curves]
         if lines:
-            charts.append(Chart(topic.title, topic.note, lines, topic.share))
+            charts.append(Chart(topic.title, topic.note, lines, topic.share, topic.from_zero))
     return charts
 
 
@@ -81,7 +84,7 @@ def overlaid_charts(runs: Sequence[tuple[str, str, Mapping[str, Points]]]) -> li
             ]
             if lines:
                 title = f"{topic.title}: {label}" if label else topic.title
-                charts.append(Chart(title, topic.note, lines, topic.share))
+                charts.append(Chart(title, topic.note, lines, topic.share, topic.from_zero))
     return charts
 
 

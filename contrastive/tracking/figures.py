@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,11 @@ def embedding_map(features: np.ndarray, labels: np.ndarray, classes: Sequence[st
         colours = list(COLOURS)
         if len(present) > len(colours):
             colours = list(colormaps["turbo"](np.linspace(0.05, 0.95, len(present))))
-        dots = {"s": 16 if len(places) > 100 else 36, "linewidths": 0.3, "edgecolors": "white"}
+        dots: dict[str, Any] = {
+            "s": 16 if len(places) > 100 else 36,
+            "linewidths": 0.3,
+            "edgecolors": "white",
+        }
         axes.scatter(*places[labels < 0].T, color=GREY if len(present) else BLUE, **dots)
         known = labels >= 0
         shades = [colours[i] for i in np.searchsorted(present, labels[known])]
@@ -102,7 +107,7 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
         axes.tick_params(length=0, labelsize=8 if size <= 15 or size > NAMED_CLASSES else 6)
         if size <= NAMED_CLASSES:
             names = [legible(classes, index) for index in range(size)]
-            slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
             axes.set_xticks(range(size), names, **(slant if max(map(len, names)) > 2 else {}))
             axes.set_yticks(range(size), names)
         if size <= 12:

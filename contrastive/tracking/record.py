@@ -37,7 +37,7 @@ class Record:
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Nested settings by dotted name, with values as the command line would give them."""
-    leaves = {}
+    leaves: dict[str, str] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
             leaves |= _leaves(value, f"{prefix}{key}.")

@@ -92,6 +92,7 @@ def _write_comparison(path: Path) -> Path:
         name=path.resolve().name,
         runs=runs,
         problems=problems,
+        warnings=comparison.gathered_warnings(runs),
         ranked_by=measure,
         shared=shared,
         choices=choices,

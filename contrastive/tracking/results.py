@@ -21,7 +21,7 @@ ACCURACIES = {
     "five_shot_top1": Measure("5 labels a class", "When labels are scarce"),
 }
 LABEL_FREE = {
-    "alignment": Measure("Alignment", "Distance between an image's views; lower is better", False),
+    "alignment": Measure("Alignment", "Distance between views; lower is better", False),
     "uniformity": Measure("Uniformity", "How evenly images spread; lower is better", False),
     "effective_rank": Measure("Effective rank", "Directions in use; near 1 is collapse"),
 }
