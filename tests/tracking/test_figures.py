@@ -63,7 +63,7 @@ def test_a_name_that_no_font_can_draw_becomes_a_number():
 
 def test_the_map_keeps_neighbours_together():
     digits = load_digits().data[:300]
-    assert trustworthiness(digits, tsne(digits), metric="cosine") > 0.98  # PCA gets 0.85
+    assert trustworthiness(digits, tsne(digits), metric="cosine") > 0.98  # PCA gets 0.87
 
 
 @pytest.mark.parametrize("rows", [10, 11, 40])
