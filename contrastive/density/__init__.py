@@ -1,0 +1,18 @@
+"""NCE as a density estimator: fit exp(s(x)) / Z without ever computing Z."""
+
+from contrastive.density.check import FitCheck
+from contrastive.density.energies import GaussianEnergy, MLPEnergy
+from contrastive.density.estimator import FitWarning, NCEDensity
+from contrastive.density.noise import gaussian_noise, mixture_noise
+from contrastive.heads import nce_loss
+
+__all__ = [
+    "FitCheck",
+    "FitWarning",
+    "GaussianEnergy",
+    "MLPEnergy",
+    "NCEDensity",
+    "gaussian_noise",
+    "mixture_noise",
+    "nce_loss",
+]

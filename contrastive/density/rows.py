@@ -1,0 +1,52 @@
+"""Checking the matrices that users hand in."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+
+MIN_ROWS = 20
+
+
+def as_rows(x: Any, width: int | None = None) -> Tensor:
+    """An array, tensor or nested list as a finite float matrix (N, D) on the CPU."""
+    if isinstance(x, Tensor):
+        x = (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise UserError("The rows differ in length. Give a matrix of shape (N, D).") from error
+    if array.dtype.kind not in "biuf":
+        raise UserError(f"The rows hold {array.dtype} values. Give real numbers.")
+    if array.ndim != 2 or array.shape[1] == 0:
+        raise UserError(
+            f"Expected a matrix of shape (N, D), one row to a sample, but got {array.shape}. "
+            "Use reshape(N, -1)."
+        )
+    if width is not None and array.shape[1] != width:
+        raise UserError(
+            f"The model was fitted to rows of {width} columns, but these have {array.shape[1]}. "
+            "Embed them with the same encoder, or fit a new model."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
+        raise UserError(
+            f"There are NaN or infinite values in {len(bad):,} of {len(array):,} rows, first in "
+            f"row {bad[0]}. Remove those rows or fill them in."
+        )
+    dtype = np.float32 if array.dtype == np.float32 else np.float64
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+
+
+def as_training_rows(x: Any) -> Tensor:
+    """`as_rows`, with enough in them to fit a density."""
+    rows = as_rows(x)
+    if len(rows) < MIN_ROWS:
+        raise UserError(f"A fit needs at least {MIN_ROWS} rows, but got {len(rows)}. Give more.")
+    if (rows == rows[0]).all():
+        raise UserError(
+            "All rows are the same, so they have no density. Check where they came from."
+        )
+    return rows
