@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -15,3 +16,10 @@ class Batch(NamedTuple):
     aspect: Tensor  # (N,) float32, each picture's true width / height
     labels: Tensor  # (N,) int64, -1 where unknown
     ids: Tensor  # (N,) int64, each image's position in its split
+
+    def to(self, device: torch.device) -> "Batch":
+        """`aspect` stays on the CPU, where the crops are drawn."""
+        pixels, labels, ids = (
+            part.to(device, non_blocking=True) for part in (self.pixels, self.labels, self.ids)
+        )
+        return Batch(pixels, self.aspect, labels, ids)

@@ -25,6 +25,14 @@ def total(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def average_(tensors: list[Tensor]) -> None:
+    """Replace each tensor by its mean over all ranks, in one exchange."""
+    if world_size() > 1 and tensors:
+        means = total(torch.cat([tensor.flatten() for tensor in tensors])) / world_size()
+        for tensor, mean in zip(tensors, means.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(mean.view_as(tensor))
+
+
 def gather(tensor: Tensor) -> Tensor:
     """(N, ...) on each rank -> (ranks * N, ...) in rank order, with gradient."""
     return _Gather.apply(tensor) if world_size() > 1 else tensor

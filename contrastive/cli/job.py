@@ -1,6 +1,7 @@
 """One configured piece of work: its settings, and the folder and dashboard that record it."""
 
 import secrets
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,16 +14,29 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from contrastive.cli.overrides import key_of
 from contrastive.errors import UserError
+from contrastive.signals import Stopped
 from contrastive.tracking import Dashboard, RunFolder
 
 
 @dataclass
 class Job:
     config: DictConfig
-    command: str = ""  # shell text that repeats the job
+    overrides: list[str] = field(default_factory=list)
+    program: list[str] = field(default_factory=list)  # what came before them on the command line
     choices: dict[str, str] = field(default_factory=dict)  # config group -> option
     group: str | None = None  # the sweep that it belongs to
+
+    @property
+    def command(self) -> str:
+        """Shell text that repeats the job in a new folder."""
+        kept = [text for text in self.overrides if key_of(text) not in ("run_dir", "resume")]
+        return shlex.join([*self.program, *kept])
+
+    def sets(self, key: str) -> bool:
+        """Whether the command line gave this very key."""
+        return key in map(key_of, self.overrides)
 
     def settings(self) -> dict[str, Any]:
         """The resolved config, as plain values."""
@@ -55,6 +69,9 @@ class Job:
         try:
             yield dashboard
             exit_code = 0
+        except Stopped as stop:
+            exit_code = stop.exit_code
+            raise
         finally:
             dashboard.finish(exit_code)
 

@@ -88,7 +88,11 @@ def load_data(
     skipped = {source.name(row): cause for row, cause in sorted(survey.unreadable.items())}
     given = source.splits.clone()
     given[list(survey.unreadable)] = -1
-    _report_skipped(skipped, given, max_unreadable)
+    report_skipped(skipped, len(source), max_unreadable)
+    if not (given == Split.TRAIN).any():
+        raise UserError(
+            "No training image can be read, which leaves nothing to train on. Mend them."
+        )
     splits = choose_splits(given, source.labels, test_fraction, validation_fraction, split_seed)
     _describe(source, splits, store, survey)
 
@@ -129,17 +133,16 @@ def _check_options(
         raise UserError(f"data.cache is {cache!r}. Use one of {', '.join(CACHES)}.")
 
 
-def _report_skipped(skipped: dict[str, str], given: Tensor, max_unreadable: float) -> None:
+def report_skipped(skipped: dict[str, str], images: int, max_unreadable: float) -> None:
+    """Name the unreadable images, and stop if they are too many."""
     if not skipped:
         return
-    lines = [f"{len(skipped):,} of {len(given):,} images cannot be read:"]
+    lines = [f"{len(skipped):,} of {images:,} images cannot be read:"]
     lines += [f"  {name}: {cause}" for name, cause in list(skipped.items())[:SKIPPED_SHOWN]]
     if len(skipped) > SKIPPED_SHOWN:
         lines.append(f"  and {len(skipped) - SKIPPED_SHOWN:,} more")
     listing = _printable("\n".join(lines))
-    if not (given == Split.TRAIN).any():
-        raise UserError(f"{listing}\nThat leaves nothing to train on. Mend or replace them.")
-    if len(skipped) > max(max_unreadable * len(given), ALWAYS_SKIPPED if max_unreadable else 0):
+    if len(skipped) > max(max_unreadable * images, ALWAYS_SKIPPED if max_unreadable else 0):
         raise UserError(
             f"{listing}\nMend or remove them, or raise data.max_unreadable from {max_unreadable}."
         )

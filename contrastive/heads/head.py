@@ -1,5 +1,6 @@
 """The base class of all objectives."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -102,7 +103,7 @@ class Head(nn.Module):
                 scores = Scores(problem, scale, self.tile_size)
                 if (losses := self._fused_loss(scores)) is not None:
                     return problem.mean(losses, scores.has_negative)
-            return problem.mean(*map_rows(self.loss, problem, scale, self.tile_size))
+            return problem.mean(*map_rows(self._snapshot().loss, problem, scale, self.tile_size))
 
     def prepare(self, problems: Sequence[Problem]) -> None:
         """Set up any state that needs data, before a training step's loss."""
@@ -122,6 +123,12 @@ class Head(nn.Module):
         return replace(
             problem, targets=replace(targets, log_q=None), noise=replace(noise, log_q=None)
         )
+
+    def _snapshot(self) -> "Head":
+        """The head as it is now: its buffers may move before tiles are computed again."""
+        head = copy.copy(self)
+        head._buffers = copy.deepcopy(self._buffers)
+        return head
 
     def _can_fuse(self, problem: Problem) -> bool:
         return self.fused and problem.positives is not None and len(problem.noise) > 0

@@ -57,7 +57,6 @@ class NCE(BinaryHead):
             self.register_buffer("log_z", torch.tensor(self._fixed or 0.0))
 
     def offset(self, k: Tensor) -> Tensor:
-        # A copy, because a moving Z changes before the backward pass computes tiles again.
         return -k.log() - (self.log_z if self._fixed is None else self._fixed)
 
     @torch.no_grad()

@@ -1,0 +1,14 @@
+# For small grey pictures of objects.
+defaults: [_views, _self_]
+
+steps:
+  crop: {_target_: contrastive.augment.ResizedCrop, scale: [0.3, 1.0]}
+  flip: {_target_: contrastive.augment.Flip, p: 0.5}
+  jitter:
+    _target_: contrastive.augment.ColorJitter
+    brightness: 0.4
+    contrast: 0.4
+    saturation: 0.0
+    hue: 0.0
+    p: 0.8
+  erase: {_target_: contrastive.augment.Erase, scale: [0.02, 0.2], p: 0.0}

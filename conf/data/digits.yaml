@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - _common@data
+  - _self_
+  - override /augment: digits
+
+data:
+  source:
+    _target_: contrastive.data.Digits
+    labels: ${data.labels}
+
+recipe:
+  image_size: 16
+  epochs: 50
+  batch_size: 128
+  temperature: 0.5
+  noise_size: 1024

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - _common@data
+  - _self_
+  - override /augment: grey
+
+data:
+  source:
+    _target_: contrastive.data.Torchvision
+    name: fashion_mnist
+    root: ${data.root}
+    labels: ${data.labels}
+  root: datasets
+
+recipe:
+  image_size: 28
+  epochs: 10

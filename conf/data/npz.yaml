@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - _common@data
+  - _self_
+  - override /augment: mild
+
+data:
+  source:
+    _target_: contrastive.data.Npz
+    root: ${data.root}
+    labels: ${data.labels}
+
+recipe:
+  epochs: 50

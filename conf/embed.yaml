@@ -1,0 +1,3 @@
+defaults: [probe, _self_]
+
+output: features.npz

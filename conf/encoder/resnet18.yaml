@@ -1,0 +1,10 @@
+# @package _global_
+encoder:
+  _target_: contrastive.encoders.from_torchvision
+  image_size: ${data.image_size}
+  name: resnet18
+  pretrained: false
+  stem: auto # standard, or small: 3 x 3 without pooling, which auto takes below 64 px
+
+recipe:
+  photo_size: 224

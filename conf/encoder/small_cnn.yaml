@@ -1,0 +1,10 @@
+# @package _global_
+encoder:
+  _target_: contrastive.encoders.small_cnn
+  image_size: ${data.image_size}
+  channels: ${oc.select:recipe.channels,[32,64,128,128]}
+  strides: ${oc.select:recipe.strides,[2,2,2,1]}
+  grid: ${oc.select:recipe.grid,2}
+
+recipe:
+  adamw_lr: 6e-3

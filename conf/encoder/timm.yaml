@@ -1,0 +1,9 @@
+# @package _global_
+encoder:
+  _target_: contrastive.encoders.from_timm
+  image_size: ${data.image_size}
+  name: ???
+  pretrained: false
+
+recipe:
+  photo_size: 224

@@ -1,0 +1,10 @@
+# @package _global_
+encoder:
+  _target_: contrastive.encoders.from_torchvision
+  image_size: ${data.image_size}
+  name: ???
+  pretrained: false
+  stem: standard # ResNets also take small and auto
+
+recipe:
+  photo_size: 224

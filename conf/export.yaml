@@ -1,0 +1,4 @@
+defaults: [train, _self_]
+
+checkpoint: ???
+output: encoder.safetensors # or .onnx

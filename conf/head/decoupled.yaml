@@ -1,0 +1,5 @@
+_target_: contrastive.heads.Decoupled
+temperature: ${oc.select:recipe.temperature,0.2}
+learn_temperature: false
+tile_size: null
+fused: true

@@ -1,0 +1,5 @@
+_target_: contrastive.heads.NegativeSampling
+temperature: 0.2
+learn_temperature: false
+tile_size: null
+fused: true

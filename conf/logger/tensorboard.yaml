@@ -1,0 +1,2 @@
+_target_: contrastive.tracking.TensorBoard
+user_images: true

@@ -1,0 +1,10 @@
+_target_: contrastive.tracking.Wandb
+project: contrastive
+entity: null
+name: null
+group: null
+tags: []
+mode: auto # online when logged in, else offline
+pictures: true
+user_images: true # false keeps pictures that show your images off the server
+artifact: false # true uploads the trained encoder

@@ -1,0 +1,13 @@
+# Chen et al. 2021: a predictor, keys from the batch, and both views as the query in turn.
+pairing:
+  _target_: contrastive.methods.QueryKey
+  both_ways: true
+predictor:
+  _target_: contrastive.encoders.MLP
+  _partial_: true
+  hidden: ${oc.select:recipe.predictor_hidden,[256]}
+momentum:
+  _target_: contrastive.encoders.MomentumCopy
+  _partial_: true
+  start: 0.99
+  end: 1.0

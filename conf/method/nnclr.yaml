@@ -1,0 +1,8 @@
+# Dwibedi et al. 2021: a view's nearest stored neighbour stands in for it.
+pairing:
+  _target_: contrastive.methods.NearestNeighbour
+  support_size: ${oc.select:recipe.noise_size,4096}
+predictor:
+  _target_: contrastive.encoders.MLP
+  _partial_: true
+  hidden: ${oc.select:recipe.predictor_hidden,[256]}

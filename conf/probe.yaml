@@ -1,0 +1,3 @@
+defaults: [train, _self_]
+
+checkpoint: null # a run, checkpoint or export; without one, name a pretrained encoder=

@@ -1,0 +1,55 @@
+# Later entries beat earlier ones, and the command line beats all. Methods, data sets and
+# experiments choose parts, and write their advice under `recipe`. A part takes only the advice
+# that it asks for, so no setting leaks into a part that was swapped in.
+defaults:
+  - _self_
+  - head: infonce
+  - noise: in_batch
+  - encoder: small_cnn
+  - augment: simclr
+  - optimizer: adamw
+  - logger: wandb
+  - method: simclr
+  - data: digits
+  - experiment: null
+
+epochs: ${oc.select:recipe.epochs,100}
+batch_size: ${oc.select:recipe.batch_size,256} # on each device
+micro_batch_size: null # encode so many images at a time; the gradient is still the whole batch's
+seed: 0
+run_dir: null # a new folder under runs/
+resume: false
+init_from: null # a run, checkpoint or export whose encoder this run starts from
+objective: auto # what a sweep's job returns
+checkpoint_minutes: 10
+
+projector:
+  _target_: contrastive.encoders.MLP
+  _partial_: true
+  hidden: ${oc.select:recipe.projector_hidden,[256]}
+  out_width: ${oc.select:recipe.projector_width,64}
+  batch_norm: true
+  final_batch_norm: ${oc.select:recipe.final_batch_norm,false}
+
+schedule:
+  _target_: contrastive.training.optimizers.WarmupCosine
+  warmup: ${oc.select:recipe.warmup,0.1} # a share of the run
+  final: 0.0 # a share of optimizer.lr
+
+trainer: # Lightning's flags; add others with a +
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  precision: ${oc.select:recipe.precision,32-true}
+  max_steps: -1 # stops early; the schedule still follows epochs
+  log_every_n_steps: 10
+
+monitor:
+  every_n_steps: null # between validations; null keeps them to about 3% of the work, 0 is never
+  pictures: true
+
+evaluation:
+  baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw pixels
+
+recipe:
+  photo_size: 64 # what data.image_size=auto gives; larger encoders raise it

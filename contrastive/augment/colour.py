@@ -1,0 +1,111 @@
+"""Changing colours."""
+
+import torch
+from torch import Tensor
+
+from contrastive.augment.operation import Operation, beside, between
+from contrastive.errors import UserError
+
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+
+
+class ColorJitter(Operation):
+    """Brightness, contrast, saturation and hue, in a random order for each image.
+
+    The first three are scaled by a factor within that much of 1. Hue is shifted by up to that
+    share of the colour wheel.
+    """
+
+    draws = 8
+
+    def __init__(
+        self,
+        brightness: float = 0.4,
+        contrast: float = 0.4,
+        saturation: float = 0.4,
+        hue: float = 0.1,
+        p: float = 0.8,
+    ) -> None:
+        super().__init__(p)
+        if min(brightness, contrast, saturation, hue) < 0 or hue > 0.5:
+            raise UserError("ColorJitter's strengths must be 0 or more, and hue at most 0.5.")
+        self.ranges = [(max(0, 1 - x), 1 + x) for x in (brightness, contrast, saturation)]
+        self.ranges.append((-hue, hue))
+
+    def __call__(self, images: Tensor, u: Tensor) -> Tensor:
+        chosen = (u[:, 0] < self.p).nonzero()[:, 0]
+        # Sorted by when their hue turns, the images of each round below are plain slices.
+        chosen = chosen[u[chosen, 5:].argsort(1).argmax(1).argsort()]
+        index = chosen.to(images.device, non_blocking=True)
+        return images.index_copy_(
+            0, index, self.apply(images.index_select(0, index), u[chosen, 1:])
+        )
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        """The images must come sorted by the place of hue in their order."""
+        order = u[:, 4:].argsort(1)  # (N, 4): which change each round makes
+        amounts = torch.stack([between(r, u[:, i]) for i, r in enumerate(self.ranges)], dim=1)
+        amount = amounts.gather(1, order)
+        towards = [(1 - amount) * (order == kind) for kind in (CONTRAST, SATURATION)]
+        rounds = beside(images, torch.stack([amount.T, towards[0].T, towards[1].T], dim=1))
+        start = 0
+        for weights, turning in zip(rounds, (order == HUE).sum(0).tolist(), strict=True):
+            stop = start + turning
+            for part in (slice(start), slice(stop, None)):
+                blend_(images[part], *weights[:, part, None, None, None])
+            if images.shape[1] == 3 and self.ranges[HUE][1] > 0:
+                turn_hue_(images[start:stop], weights[0, start:stop])
+            start = stop
+        return images
+
+
+class Grayscale(Operation):
+    def __init__(self, p: float = 0.2) -> None:
+        super().__init__(p)
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        return images.copy_(luma(images))
+
+
+class Solarize(Operation):
+    """Invert every value at or above `threshold`."""
+
+    def __init__(self, threshold: float = 0.5, p: float = 0.2) -> None:
+        super().__init__(p)
+        self.threshold = threshold
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        return torch.where(images >= self.threshold, 1 - images, images)
+
+
+def luma(images: Tensor) -> Tensor:
+    """(N, C, H, W) -> a new (N, 1, H, W), with torchvision's weights."""
+    if images.shape[1] == 1:
+        return images.clone()
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def blend_(images: Tensor, own: Tensor, mean: Tensor, grey: Tensor) -> None:
+    """own * image + mean * its mean grey + grey * its grey: brightness, contrast or saturation."""
+    if len(images):
+        other = luma(images)
+        level = other.mean((2, 3), keepdim=True) * mean
+        images.mul_(own).add_(other.mul_(grey).add_(level)).clamp_(0, 1)
+
+
+def turn_hue_(images: Tensor, turns: Tensor) -> None:
+    """Move (N, 3, H, W) round the colour hexagon by (N,) turns, without branches or HSV."""
+    if not len(images):
+        return
+    red, green, blue = images.split(1, dim=1)
+    low = torch.minimum(torch.minimum(red, green), blue)
+    chroma = torch.maximum(torch.maximum(red, green), blue).sub_(low)
+    # Distance from red along the hexagon, from -3 to 3.
+    hue = (green + blue).sub_(red).sub_(low).div_(chroma.clamp(min=1e-12)).add_(1)
+    hue.copysign_(green - blue)
+    # A channel is full within 1 of its own place (0, 2 or 4), and empty beyond 2.
+    places = 2 * torch.arange(3, device=images.device)
+    shift = (6 * turns[:, None] - places + 3).remainder(6) - 3
+    torch.add(hue, shift[:, :, None, None], out=images)
+    images.abs_().sub_(3).abs_().sub_(1).clamp_(0, 1).mul_(chroma).add_(low)

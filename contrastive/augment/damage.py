@@ -1,0 +1,95 @@
+"""Taking information away: blur, noise and erasing."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, one_hot, pad
+
+from contrastive.augment.boxes import Boxes
+from contrastive.augment.crop import LARGEST_FOR_MATRICES, separable
+from contrastive.augment.operation import Operation, beside, between, positive_range
+from contrastive.seeds import derive_generator
+
+NOISE_WINDOWS = 2**20
+
+
+class GaussianBlur(Operation):
+    """A Gaussian whose standard deviation, in pixels, is uniform in `sigma`. Edges are mirrored."""
+
+    draws = 1
+
+    def __init__(self, sigma: Sequence[float] = (0.1, 2.0), p: float = 0.5) -> None:
+        super().__init__(p)
+        self.sigma = positive_range("sigma", sigma)
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        count, channels, height, width = images.shape
+        radius = min(math.ceil(3 * self.sigma[1]), height - 1, width - 1)
+        exponent = -0.5 * (torch.arange(-radius, radius + 1) / between(self.sigma, u)) ** 2
+        # Weights that would be denormal make the CPU crawl, and add nothing.
+        kernels = beside(images, exponent.masked_fill(exponent < -20, -math.inf).softmax(1))
+        if height == width <= LARGEST_FOR_MATRICES:
+            shifts = _mirrored_shifts(height, radius, images.device, images.dtype)
+            matrices = (kernels @ shifts).unflatten(1, (height, height))
+            return separable(images, matrices, matrices)
+        kernels = kernels[:, None].expand(-1, channels, -1).flatten(0, 1)
+        planes = pad(images, (radius,) * 4, mode="reflect").flatten(0, 1)[None]
+        planes = conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
+        planes = conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
+        return planes.reshape(count, channels, height, width)
+
+
+class GaussianNoise(Operation):
+    """Add normal noise of standard deviation `sigma` to every value, and clip to [0, 1]."""
+
+    draws = 1
+
+    def __init__(self, sigma: float = 0.1, p: float = 1.0) -> None:
+        super().__init__(p)
+        self.sigma = sigma
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        # Each image takes its own window of one long table: one number then fixes its noise.
+        starts = (u[:, 0] * NOISE_WINDOWS).long().to(images.device, non_blocking=True)
+        size = images[0].numel()
+        noise = _normal_table(size, images.device).unfold(0, size, 1)[starts]
+        return images.add_(noise.view_as(images), alpha=self.sigma).clamp_(0, 1)
+
+
+class Erase(Operation):
+    """Paint a share `scale` of the area, with a width / height in `ratio`, the grey `value`."""
+
+    draws = Boxes.draws
+
+    def __init__(
+        self,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float = 0.0,
+        p: float = 0.5,
+    ) -> None:
+        super().__init__(p)
+        self.boxes, self.value = Boxes(scale, ratio), value
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        boxes = self.boxes(u, torch.ones(len(u)), *images.shape[2:])
+        top, left, height, width = boxes.to(images.device, non_blocking=True).split(1, dim=1)
+        y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
+        rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)
+        return images.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], self.value)
+
+
+@lru_cache(maxsize=8)
+def _mirrored_shifts(side: int, radius: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """(2 radius + 1, side * side): for each tap of a kernel, the matrix that fetches its pixel."""
+    source = (torch.arange(-radius, radius + 1)[:, None] + torch.arange(side)).abs()
+    source = torch.minimum(source, 2 * (side - 1) - source)
+    return one_hot(source, side).flatten(1).to(device, dtype)
+
+
+@lru_cache(maxsize=8)
+def _normal_table(size: int, device: torch.device) -> Tensor:
+    return torch.randn(NOISE_WINDOWS + size, generator=derive_generator("pixel noise")).to(device)

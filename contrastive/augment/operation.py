@@ -1,0 +1,58 @@
+"""What every augmentation is: a function of images and a row of uniform numbers for each.
+
+The numbers live on the CPU. So choosing images never waits for the device, a view does not depend
+on the device, and any slice of a batch can be made, or made again, on its own.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from contrastive.errors import UserError
+
+
+class Operation:
+    """Changes each image with probability `p`. A subclass sets `draws` and writes `apply`."""
+
+    draws = 0  # uniform numbers needed for each image
+
+    def __init__(self, p: float = 1.0) -> None:
+        if not 0 <= p <= 1:
+            raise UserError(f"{type(self).__name__}'s p must lie between 0 and 1, not {p}.")
+        self.p = p
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        """Change every image, in place if that is faster.
+
+        Args:
+            images: (N, C, H, W) in [0, 1], with C = 1 or 3.
+            u: (N, draws) uniform in [0, 1), on the CPU.
+        """
+        raise NotImplementedError
+
+    def __call__(self, images: Tensor, u: Tensor) -> Tensor:
+        """`u` is (N, 1 + draws); its first column chooses the images. May overwrite `images`."""
+        chosen = (u[:, 0] < self.p).nonzero()[:, 0]
+        if len(chosen) == len(images):
+            return self.apply(images, u[:, 1:])
+        if len(chosen) == 0:
+            return images
+        index = chosen.to(images.device, non_blocking=True)
+        return images.index_copy_(
+            0, index, self.apply(images.index_select(0, index), u[chosen, 1:])
+        )
+
+
+def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
+    return bounds[0] + (bounds[1] - bounds[0]) * u
+
+
+def beside(images: Tensor, values: Tensor) -> Tensor:
+    """`values` on the images' device and in their precision."""
+    return values.to(images.device, images.dtype, non_blocking=True)
+
+
+def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
+    if not isinstance(bounds, Sequence) or len(bounds) != 2 or not 0 < bounds[0] <= bounds[1]:
+        raise UserError(f"{name} must be [low, high] with 0 < low <= high, not {bounds}.")
+    return bounds[0], bounds[1]

@@ -1,0 +1,66 @@
+"""Ordinary torchvision transforms as steps of a pipeline. They run on the CPU, one by one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from contrastive.augment.crop import CenterCrop, Crop
+from contrastive.augment.operation import Operation, beside
+
+
+class PerImage(Operation, Crop):
+    """Call `transform` on each uint8 (3, H, W) tensor, or PIL image if it refuses tensors.
+
+    As a pipeline's first step it sees the whole picture, and otherwise the view so far. Its result
+    is brought to the view's size. It should not normalise, because the encoder does.
+    """
+
+    draws = 1
+
+    def __init__(self, transform: Callable[[Any], Any], p: float = 1.0) -> None:
+        super().__init__(p)
+        self.transform = transform
+
+    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor) -> Tensor:
+        side = min(pixels.shape[2:])
+        views = []
+        for image, ratio, seed in zip(pixels.cpu(), aspect.tolist(), u[:, 0].tolist(), strict=True):
+            shape = round(side * max(1 / ratio, 1)), round(side * max(ratio, 1))
+            views.append(self._one(_resized(image, shape), size, seed))
+        return torch.stack(views).to(pixels.device)
+
+    def __call__(self, images: Tensor, u: Tensor) -> Tensor:
+        return super().__call__(images.expand(-1, 3, -1, -1).contiguous(), u)
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        pixels = (images * 255).round().to("cpu", torch.uint8)
+        seeds = u[:, 0].tolist()
+        views = [self._one(x, images.shape[2], s) for x, s in zip(pixels, seeds, strict=True)]
+        return beside(images, torch.stack(views))
+
+    def _one(self, image: Tensor, size: int, u: float) -> Tensor:
+        from torchvision.transforms.v2.functional import to_image, to_pil_image
+
+        image = image.expand(3, -1, -1).clone()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(u * 2**24))
+            try:
+                result = self.transform(image)
+            except (TypeError, AttributeError):
+                result = self.transform(to_pil_image(image))
+        view = to_image(result).as_subclass(Tensor).expand(3, -1, -1)
+        view = view * 255 if view.is_floating_point() else view
+        if view.shape[1:] == (size, size):
+            return view / 255
+        aspect = torch.tensor([view.shape[2] / view.shape[1]])
+        pixels = view.clamp(0, 255).round().to(torch.uint8)[None]
+        return CenterCrop().frame(pixels, aspect, size, torch.empty(1, 0))[0]
+
+
+def _resized(image: Tensor, shape: tuple[int, int]) -> Tensor:
+    return (
+        image if image.shape[1:] == shape else interpolate(image[None], shape, mode="bilinear")[0]
+    )

@@ -1,0 +1,52 @@
+"""What `--help` prints, and where the built-in configs are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+COMMANDS = {
+    "train": ("Train an encoder, then probe it", "data=folder data.root=~/photos encoder=resnet18"),
+    "probe": ("Score an encoder on labelled images", "checkpoint=RUN data=folder data.root=DIR"),
+    "views": ("See the augmentations", "data=folder data.root=DIR output=views.png"),
+    "embed": ("Save features", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
+    "export": (
+        "Save weights as .safetensors or .onnx",
+        "checkpoint=RUN output=encoder.safetensors",
+    ),
+    "density": ("Find the least likely images", "input=features.npz"),
+    "report": ("Report on a run, or compare all the runs in a folder", "DIR"),
+}
+GROUPS = (
+    "method",
+    "head",
+    "noise",
+    "data",
+    "encoder",
+    "augment",
+    "optimizer",
+    "logger",
+    "experiment",
+)
+FLAGS = """Flags:
+  -m, --multirun      sweep over values with commas: -m head=nce,infonce
+  --config-dir DIR    look for configs in DIR first
+  --cfg job           print every setting, and stop"""
+
+
+def help_text(command: str | None) -> str:
+    lines = [f"usage: contrastive {command or 'COMMAND'} [KEY=VALUE ...]", ""]
+    for name, (purpose, example) in COMMANDS.items():
+        if command in (None, name):
+            lines += [f"  {name:<8} {purpose}", f"           contrastive {name} {example}"]
+    if command in (None, "train"):
+        lines += ["", "Parts, chosen as in head=nce and tuned as in head.temperature=0.1:"]
+        for group in GROUPS:
+            options = sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
+            lines.append(f"  {group:<11} {', '.join(options)}")
+        lines += [
+            "",
+            "Also: epochs, batch_size, micro_batch_size, seed, run_dir, resume, init_from,",
+        ]
+        lines += ["objective, and Lightning's flags as in trainer.devices=2."]
+    return "\n".join(lines if command == "report" else [*lines, "", FLAGS])

@@ -1,0 +1,111 @@
+"""Building the parts that several commands share from their settings."""
+
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+from torch import nn
+
+from contrastive.cli.job import Job, build
+from contrastive.cli.saved import saved_encoder
+from contrastive.data import Data, Source, as_source, load_data
+from contrastive.encoders import Encoder
+from contrastive.errors import UserError
+from contrastive.seeds import derive_seed
+
+LOADING = (
+    "test_fraction",
+    "validation_fraction",
+    "split_seed",
+    "cache",
+    "cache_dir",
+    "max_unreadable",
+)
+IMAGES_MEASURED, SIZE_STEP = 16, 16
+
+
+def make_source(job: Job) -> Source:
+    if job.choices.get("data") == "digits" and job.config.data.root is not None:
+        raise UserError("data=digits has no data.root. For your own images, add data=folder.")
+    return as_source(build(job.config.data.source))
+
+
+def make_data(job: Job, source: Source) -> Data:
+    settings = job.config.data
+    loading = {key: settings[key] for key in LOADING if key in settings}
+    return load_data(source, image_size=settings.image_size, **loading)
+
+
+def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -> Encoder:
+    """The encoder at `saved`, or else a new one. Settles `data.image_size` on the way.
+
+    With `keep_size`, a saved encoder's size beats the data's.
+    """
+    data = job.config.data
+    if saved is None:
+        settle_image_size(job.config, source)
+        return new_encoder(job.config)
+    encoder = saved_encoder(job, saved)
+    if keep_size or data.image_size == "auto":
+        data.image_size = encoder.image_size
+    encoder.image_size = data.image_size
+    return encoder
+
+
+def new_encoder(config: DictConfig) -> Encoder:
+    torch.manual_seed(derive_seed(config.seed, "encoder"))
+    built = build(config.encoder)
+    if not isinstance(built, nn.Module):
+        raise UserError(f"encoder must build a torch Module, not a {type(built).__name__}.")
+    return built if isinstance(built, Encoder) else Encoder(built, config.data.image_size)
+
+
+def settle_image_size(config: DictConfig, source: Source) -> None:
+    """`auto` is the size that suits the encoder, or less for small images and new weights."""
+    if config.data.image_size == "auto":
+        size = config.recipe.photo_size
+        if not OmegaConf.select(config, "encoder.pretrained"):
+            sides = []
+            for index in range(0, len(source), max(1, len(source) // IMAGES_MEASURED)):
+                try:
+                    sides.append(min(source.read(index, draft=size).shape[1:]))
+                except UserError:
+                    continue  # it is reported when the data is loaded
+            size = min(size, -(-int(median(sides or [size])) // SIZE_STEP) * SIZE_STEP)
+        config.data.image_size = size
+    require_count(config, "data.image_size", 1)
+
+
+def require_count(config: DictConfig, key: str, least: int, optional: bool = False) -> None:
+    value: Any = OmegaConf.select(config, key)
+    if not (value is None and optional) and (type(value) is not int or value < least):
+        raise UserError(f"{key} must be a whole number, {least} or more, not {value!r}.")
+
+
+def choose_device(name: str) -> torch.device:
+    """For commands that run without a Trainer."""
+    available = torch.accelerator.current_accelerator(check_available=True)
+    if name in ("auto", "cpu"):
+        return available if available and name == "auto" else torch.device("cpu")
+    if available is None:
+        raise UserError(f"There is no accelerator for trainer.accelerator={name}. Use cpu or auto.")
+    return available
+
+
+def named_encoder(job: Job, source: Source) -> Encoder:
+    """The encoder in `checkpoint=`, or else the one in `encoder=`."""
+    if job.config.checkpoint is None and not job.sets("encoder"):
+        raise UserError(
+            "Name an encoder: checkpoint=RUN, or encoder=timm encoder.name=NAME "
+            "encoder.pretrained=true."
+        )
+    return make_encoder(job, source, job.config.checkpoint, keep_size=True).eval()
+
+
+def output_path(job: Job, *endings: str) -> Path:
+    path = Path(str(job.config.output)).expanduser()
+    if path.suffix not in endings:
+        raise UserError(f"output={path} must end in {' or '.join(endings)}.")
+    return path

@@ -1,0 +1,18 @@
+"""`contrastive views`: draw the augmentations without training."""
+
+from contrastive.cli.job import Job, build
+from contrastive.cli.parts import make_data, make_source, output_path, settle_image_size
+from contrastive.files import atomic_write
+from contrastive.terminal import say
+from contrastive.training.pictures import views_picture
+
+
+def run(job: Job) -> None:
+    output, source = output_path(job, ".png"), make_source(job)
+    settle_image_size(job.config, source)
+    picture = views_picture(
+        build(job.config.augment), make_data(job, source).train, job.config.seed
+    )
+    with atomic_write(output) as file:
+        file.write(picture)
+    say(f"Wrote {output}")

@@ -1,0 +1,132 @@
+"""The built-in encoders. Each keeps its backbone's own key names, and records its architecture."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+from contrastive.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
+from contrastive.encoders.small_cnn import SmallCNN
+from contrastive.errors import UserError, import_extra
+
+SMALL_STEM_BELOW = 64
+
+
+def small_cnn(
+    image_size: int,
+    channels: Sequence[int] = (32, 64, 128, 128),
+    strides: Sequence[int] = (2, 2, 2, 1),
+    grid: int = 2,
+) -> Encoder:
+    """See `SmallCNN`."""
+    settings = {"channels": list(channels), "strides": list(strides), "grid": grid}
+    backbone = SmallCNN(channels, strides, grid)
+    return Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
+
+
+def from_torchvision(
+    image_size: int, name: str, pretrained: bool = False, stem: str = "standard"
+) -> Encoder:
+    """One of torchvision's classifiers, less its last linear layer.
+
+    Args:
+        stem: for ResNets. "small" is a 3 x 3 convolution of stride 1 without max pooling. "auto"
+            chooses that for images under 64 px, unless the weights are pretrained.
+    """
+    from torchvision import models
+
+    if name not in models.list_models(module=models):
+        raise UserError(
+            f"torchvision has no classifier {name!r}. Set encoder.name to one such as resnet34, "
+            "convnext_tiny or vit_b_16; torchvision.models.list_models() names them all."
+        )
+    if stem == "auto":
+        stem = "small" if image_size < SMALL_STEM_BELOW and not pretrained else "standard"
+    if stem not in ("standard", "small"):
+        raise UserError(f"encoder.stem must be auto, standard or small, not {stem!r}.")
+    if stem == "small" and pretrained:
+        raise UserError("Pretrained weights need encoder.stem=standard.")
+
+    weights = models.get_model_weights(name)["DEFAULT"] if pretrained else None
+    options: dict[str, Any] = {"image_size": image_size} if name.startswith("vit_") else {}
+    has_side_outputs = name in ("googlenet", "inception_v3")
+    if has_side_outputs:
+        options["init_weights"] = not pretrained
+    with _fetching(name):
+        model = models.get_model(name, weights=weights, **options)
+    mean, std = IMAGENET_MEAN, IMAGENET_STD
+    if weights is not None:
+        mean, std = weights.transforms().mean, weights.transforms().std
+    if has_side_outputs:
+        if model.transform_input:  # it only swaps one normalisation for another
+            mean = std = (0.5, 0.5, 0.5)
+        model.transform_input = model.aux_logits = False
+        model.aux1 = model.aux2 = model.AuxLogits = None
+
+    linears = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)]
+    if not linears:
+        raise UserError(
+            f"{name} has no linear classifier to take off. Choose another encoder.name."
+        )
+    model.set_submodule(linears[-1], nn.Identity())
+    if stem == "small":
+        if not isinstance(model, models.ResNet):
+            raise UserError(
+                f"Only ResNets have a small stem, not {name}. Use encoder.stem=standard."
+            )
+        model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+        model.maxpool = nn.Identity()
+    architecture = {"family": "torchvision", "name": name, "stem": stem}
+    return Encoder(model, image_size, mean, std, architecture)
+
+
+def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
+    """One of timm's models, with pooled features and its own normalisation."""
+    timm = import_extra("timm", "timm")
+    # A name with a colon would have timm fetch a configuration from elsewhere.
+    if not isinstance(name, str) or ":" in name or not timm.is_model(name):
+        raise UserError(
+            f"timm has no model {name!r}. Set encoder.name to one such as resnet18.a1_in1k; "
+            "timm.list_models() names them all."
+        )
+    with _fetching(name):
+        # Only transformers take a size, and only some of them can vary it for multi-crop.
+        for sizing in (
+            {"img_size": image_size, "dynamic_img_size": True},
+            {"img_size": image_size},
+        ):
+            try:
+                model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+                break
+            except TypeError:
+                continue
+        else:
+            model = timm.create_model(name, pretrained=pretrained, num_classes=0)
+    mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+    return Encoder(model, image_size, mean, std, {"family": "timm", "name": name})
+
+
+# All that a saved file can ask for. It names a family and these settings, never code.
+FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
+    "small_cnn": (small_cnn, ("channels", "strides", "grid")),
+    "torchvision": (from_torchvision, ("name", "stem")),
+    "timm": (from_timm, ("name",)),
+}
+
+
+def rebuild(architecture: dict[str, Any], image_size: int) -> Encoder:
+    """A recorded architecture, with new weights."""
+    factory, settings = FAMILIES[architecture["family"]]
+    return factory(image_size, **{name: architecture[name] for name in settings})
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each hub client has errors of its own
+        raise UserError(
+            f"Could not build {name}: {str(error).strip().partition(chr(10))[0]} "
+            "Check encoder.name and data.image_size and, for pretrained weights, the network."
+        ) from error

@@ -1,0 +1,75 @@
+"""Getting an encoder back from a run, a checkpoint or an export."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from contrastive.checkpoints import check_version, find_checkpoint, read_checkpoint
+from contrastive.encoders.backbones import FAMILIES, rebuild
+from contrastive.encoders.encoder import Encoder
+from contrastive.encoders.export import EXPORT_VERSION
+from contrastive.errors import UserError
+
+BACKBONE_KEYS = "learner.network.encoder.backbone."
+
+
+def load_encoder(path: str | os.PathLike[str], backbone: nn.Module | None = None) -> Encoder:
+    """The trained encoder, on the CPU and in eval mode. No code named by the file is ever run.
+
+    Args:
+        path: a run's folder, a checkpoint, or an exported .safetensors file.
+        backbone: your own architecture, if the run used one. It receives the weights.
+
+    Returns a module that maps uint8 (N, 3, H, W), or a list of (3, H, W), to features (N, D).
+    """
+    file = find_checkpoint(Path(path))
+    try:
+        saved, weights = _read_export(file) if file.suffix == ".safetensors" else _read_run(file)
+        architecture, size = saved["architecture"], int(saved["image_size"])
+        if backbone is None:
+            backbone = _rebuild(architecture, size, file)
+        encoder = Encoder(backbone, size, saved["mean"], saved["std"], architecture)
+    except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
+    try:
+        backbone.load_state_dict(weights)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:300]
+        raise UserError(
+            f"The weights in {file} do not fit this backbone. Use the architecture that was "
+            f"trained. ({reason})"
+        ) from error
+    return encoder.eval()
+
+
+def _read_run(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    checkpoint = read_checkpoint(file)
+    return checkpoint["encoder"], {
+        key.removeprefix(BACKBONE_KEYS): value
+        for key, value in checkpoint["state_dict"].items()
+        if key.startswith(BACKBONE_KEYS)
+    }
+
+
+def _read_export(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with safe_open(file, "pt") as export:
+        metadata = export.metadata() or {}
+        check_version(json.loads(metadata.get("format_version", "null")), EXPORT_VERSION, file)
+        saved = {
+            key: json.loads(metadata[key]) for key in ("architecture", "image_size", "mean", "std")
+        }
+        return saved, {key: export.get_tensor(key) for key in export.keys()}  # noqa: SIM118
+
+
+def _rebuild(architecture: dict[str, Any] | None, image_size: int, file: Path) -> nn.Module:
+    if architecture is None or architecture["family"] not in FAMILIES:
+        raise UserError(
+            f"{file} holds the weights of a user's own architecture, which is never imported from "
+            "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
+            "command line."
+        )
+    return rebuild(architecture, image_size).backbone

@@ -1,0 +1,40 @@
+"""A slowly moving copy of the network, which encodes keys (He et al. 2020)."""
+
+import copy
+import math
+
+import torch
+from torch import nn
+
+from contrastive.errors import UserError
+
+
+class MomentumCopy(nn.Module):
+    """copy = m * copy + (1 - m) * network, with m rising from `start` to `end` on a cosine.
+
+    The copy stays in eval mode, and its BatchNorm statistics are averaged like its weights (Cai
+    et al. 2021). A key then depends on no other image, so it shares no batch statistics with its
+    query, on any number of devices.
+    """
+
+    def __init__(self, network: nn.Module, start: float = 0.99, end: float | None = None) -> None:
+        super().__init__()
+        self.start, self.end = start, start if end is None else end
+        if not (0 <= self.start <= 1 and 0 <= self.end <= 1):
+            raise UserError(f"Momentum must lie between 0 and 1, not {start} to {self.end}.")
+        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "MomentumCopy":
+        return super().train(False)
+
+    def momentum(self, progress: float) -> float:
+        """m, when a share `progress` of training is done."""
+        return self.end - (self.end - self.start) * (1 + math.cos(math.pi * progress)) / 2
+
+    @torch.no_grad()
+    def follow(self, network: nn.Module, progress: float) -> None:
+        own, theirs = (
+            [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
+            for module in (self.network, network)
+        )
+        torch._foreach_lerp_(own, theirs, 1 - self.momentum(progress))

@@ -1,0 +1,140 @@
+"""Logistic regression on frozen features, solved to convergence so that it needs no tuning."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
+ROWS_FOR_STATISTICS = 8192
+PENALTIES = [10 ** (-half / 2) for half in range(15)]  # from 1 down to 1e-7
+PATIENCE = 2  # weaker penalties tried after the best so far
+CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
+
+
+class Labelled(NamedTuple):
+    x: Tensor  # (N, D)
+    y: Tensor  # (N,) class numbers
+
+
+class Linear(NamedTuple):
+    weight: Tensor  # (D, C)
+    bias: Tensor  # (C,), minus infinity for a class without examples
+
+    def rank(self, x: Tensor, top: int = 1) -> Tensor:
+        """(N, top) classes, likeliest first."""
+        top = min(top, len(self.bias))
+        logits = (
+            torch.addmm(self.bias, part, self.weight) for part in _batches(x, self.bias.device)
+        )
+        return torch.cat([part.topk(top).indices.cpu() for part in logits])
+
+    def accuracy(self, data: Labelled) -> float:
+        return (self.rank(data.x)[:, 0] == data.y).double().mean().item()
+
+
+class Regression:
+    """Minimises mean cross-entropy + penalty / 2 * |W|^2 on standardised features.
+
+    L-BFGS works in the features' principal axes, each scaled by its curvature, and so needs tens of
+    passes rather than thousands. The features are read in batches and never copied. Each fit starts
+    from the last one's solution.
+    """
+
+    def __init__(self, x: Tensor, classes: int, device: torch.device) -> None:
+        sample = x[:: -(-len(x) // ROWS_FOR_STATISTICS)].to(device)
+        self.mean, variance = sample.mean(0), sample.var(0, correction=0)
+        # The floor keeps a nearly dead feature from being blown up into noise.
+        scale = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)
+        sample = (sample - self.mean) / scale
+        if len(x) < min(x.shape[1], ROWS_FOR_STATISTICS):  # the solution lies in the rows' span
+            _, singular, axes = torch.linalg.svd(sample.cpu(), full_matrices=False)
+            spread, axes = singular**2 / len(sample), axes.T
+        else:
+            spread, axes = torch.linalg.eigh((sample.T @ sample / len(sample)).cpu())
+        self.spread = spread.clamp(min=0).to(device)
+        self.axes = axes.to(device) / scale[:, None]
+        self.solution = self.mean.new_zeros(len(spread) + 1, classes)  # the last row is the bias
+
+    def fit(self, data: Labelled, penalty: float, tolerance: float = 1e-4) -> Linear:
+        absent = torch.bincount(data.y, minlength=self.solution.shape[1]).to(self.mean.device) == 0
+        curvature = torch.cat(
+            [CURVATURE * self.spread + penalty, self.mean.new_tensor([CURVATURE])]
+        )
+        stretch = curvature.rsqrt()[:, None]
+        point = (self.solution / stretch).contiguous()
+
+        def objective() -> Tensor:
+            solution = point * stretch
+            loss, d_weight, d_bias = _cross_entropy(self._linear(solution, absent), data)
+            d_axes = (
+                self.axes.T @ (d_weight - self.mean[:, None] * d_bias) + penalty * solution[:-1]
+            )
+            point.grad = torch.cat([d_axes, d_bias[None]]) * stretch
+            return loss + penalty / 2 * solution[:-1].square().sum()
+
+        torch.optim.LBFGS(
+            [point],
+            max_iter=300,
+            history_size=10,
+            tolerance_grad=tolerance,
+            tolerance_change=1e-7,
+            line_search_fn="strong_wolfe",
+        ).step(objective)
+        self.solution = point.detach() * stretch
+        return self._linear(self.solution, absent)
+
+    def _linear(self, solution: Tensor, absent: Tensor) -> Linear:
+        weight = self.axes @ solution[:-1]
+        return Linear(weight, (solution[-1] - self.mean @ weight).masked_fill(absent, -torch.inf))
+
+
+def tuned_probe(
+    fit: Labelled, validation: Labelled, train: Labelled, classes: int, device: torch.device
+) -> tuple[Linear, float | None]:
+    """Choose the penalty by fitting `fit` and scoring `validation`, then fit all of `train`.
+
+    Returns that classifier and the validation accuracy (None without validation images).
+    """
+    regression = Regression(fit.x, classes, device)
+    if len(validation.y) == 0:
+        return regression.fit(train, 1 / len(train.y)), None
+    best, chosen, solution = (-1.0, 0.0), 0, regression.solution
+    for place, penalty in enumerate(PENALTIES):
+        model = regression.fit(fit, penalty, tolerance=1e-3)
+        # The loss breaks ties, which are common with few validation images.
+        score = model.accuracy(validation), -_cross_entropy(model, validation)[0].item()
+        if score > best:
+            best, chosen, solution = score, place, regression.solution
+        elif place - chosen >= PATIENCE and penalty < 0.02:
+            break
+    regression.solution = solution
+    return regression.fit(train, PENALTIES[chosen], tolerance=3e-4), best[0]
+
+
+def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean loss, and its gradient in the weight and the bias."""
+    device = model.bias.device
+    loss, d_bias = model.bias.new_zeros(()), torch.zeros_like(model.bias)
+    d_weight = model.weight.new_zeros(model.weight.T.shape)
+    labels = data.y.to(device).split(_rows_in_a_batch(data.x, device))
+    for x, y in zip(_batches(data.x, device), labels, strict=True):
+        log_p = torch.addmm(model.bias, x, model.weight).log_softmax(1)
+        rows = torch.arange(len(y), device=device)
+        loss -= log_p[rows, y].clamp(min=-1e4).sum()
+        error = log_p.clamp_(min=-30).exp_()  # denormal numbers would slow the product below
+        error[rows, y] -= 1
+        d_weight.addmm_(error.T, x)
+        d_bias += error.sum(0)
+    return loss / len(data.y), d_weight.T / len(data.y), d_bias / len(data.y)
+
+
+def _rows_in_a_batch(x: Tensor, device: torch.device) -> int:
+    return max(
+        256, VALUES_IN_A_BATCH["cpu" if device.type == "cpu" else "accelerator"] // x.shape[1]
+    )
+
+
+def _batches(x: Tensor, device: torch.device) -> Iterator[Tensor]:
+    return (part.to(device) for part in x.split(_rows_in_a_batch(x, device)))

@@ -1,0 +1,37 @@
+"""Nearest neighbours by cosine, and the weighted vote among them (Wu et al. 2018)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from contrastive.evaluation.linear import Labelled
+
+NEIGHBOURS, TEMPERATURE = 20, 0.07
+QUERIES_AT_ONCE, REFERENCES_AT_ONCE = 1024, 8192
+
+
+def nearest(
+    queries: Tensor, references: Tensor, k: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The cosines and the rows, each (N, k), of each query's nearest references."""
+    cosines = torch.empty(len(queries), 0)
+    rows = torch.empty(len(queries), 0, dtype=torch.long)
+    for start in range(0, len(references), REFERENCES_AT_ONCE):
+        block = normalize(references[start : start + REFERENCES_AT_ONCE].to(device), dim=1)
+        found = [
+            (normalize(part.to(device), dim=1) @ block.T).topk(min(k, len(block)))
+            for part in queries.split(QUERIES_AT_ONCE)
+        ]
+        cosines = torch.cat([cosines, torch.cat([top.values for top in found]).cpu()], dim=1)
+        rows = torch.cat([rows, torch.cat([top.indices for top in found]).cpu() + start], dim=1)
+        cosines, best = cosines.topk(min(k, cosines.shape[1]))
+        rows = rows.gather(1, best)
+    return cosines, rows
+
+
+def knn_accuracy(train: Labelled, test: Labelled, classes: int, device: torch.device) -> float:
+    """Each of the 20 nearest training rows votes for its class with weight exp(cosine / 0.07)."""
+    cosines, rows = nearest(test.x, train.x, NEIGHBOURS, device)
+    weights = (cosines / TEMPERATURE).exp()
+    votes = weights.new_zeros(len(rows), classes).scatter_add_(1, train.y[rows], weights)
+    return (votes.argmax(1) == test.y).double().mean().item()

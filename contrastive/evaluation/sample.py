@@ -1,0 +1,55 @@
+"""A fixed sample of the validation images, encoded: the source of label-free measures."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from contrastive.augment import Views
+from contrastive.batch import Batch
+from contrastive.data import ImageSet
+from contrastive.encoders import Encoder
+from contrastive.encoders.statistics import evaluating
+from contrastive.evaluation import geometry
+from contrastive.evaluation.features import batch_size_for, map_images, squares
+from contrastive.seeds import derive_generator
+
+SAMPLE_SIZE = 512
+
+
+@dataclass
+class Sample:
+    images: ImageSet
+    features: Tensor  # (N, D) of the plain images
+    first: Tensor  # (N, D) of one augmented view
+    second: Tensor  # (N, D) of another
+
+    def label_free(self) -> dict[str, float]:
+        return {
+            "alignment": geometry.alignment(self.first, self.second),
+            "uniformity": geometry.uniformity(self.features),
+            "effective_rank": geometry.effective_rank(self.features),
+        }
+
+
+def some_of(images: ImageSet, count: int) -> ImageSet:
+    """The same random few at every call."""
+    chosen = torch.randperm(len(images), generator=derive_generator("sample"))[:count]
+    return images.subset(chosen)
+
+
+def encode_sample(encoder: Encoder, views: Views, validation: ImageSet) -> Sample | None:
+    """Every process must call this, and only the first receives the sample."""
+    images = some_of(validation, SAMPLE_SIZE)
+    pair = views.pipelines[0], views.pipelines[min(1, views.full - 1)]
+
+    def features(batch: Batch) -> Tensor:
+        plain = encoder(squares(batch, encoder.image_size))
+        generator = derive_generator("sample views", int(batch.ids[0]))
+        batch = batch.to(plain.device)
+        augmented = (pipeline.plan(batch, generator)(slice(None)) for pipeline in pair)
+        return torch.stack([plain, *map(encoder.features, augmented)], dim=1)
+
+    with evaluating(encoder):
+        rows = map_images(features, [images], batch_size_for(encoder), "Measuring")
+    return Sample(images, *rows.unbind(1)) if len(rows) else None

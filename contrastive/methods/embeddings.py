@@ -1,0 +1,56 @@
+"""The embeddings of one batch, as a pairing sees them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from contrastive.heads.rows import Rows
+
+
+@dataclass
+class Embeddings:
+    """Tagged rows for each view, encoded when they are first asked for."""
+
+    views: range  # all views
+    full: range  # the full-size ones, which come first
+    group: Tensor
+    image: Tensor
+    project: Callable[[int], Tensor]  # view -> projector(encoder(view))
+    predict: Callable[[Tensor], Tensor] | None
+    remember: Callable[[int], Tensor] | None  # view -> the momentum copy's output
+    _projected: dict[int, Tensor] = field(default_factory=dict)
+    _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
+
+    @property
+    def keys_are_queries(self) -> bool:
+        return self.predict is None and self.remember is None
+
+    def queries(self, views: Iterable[int]) -> Rows:
+        """Through the predictor, if there is one."""
+        return self._cat("predicted" if self.predict else "projected", views)
+
+    def keys(self, views: Iterable[int]) -> Rows:
+        """From the momentum copy, if there is one."""
+        return self._cat("remembered" if self.remember else "projected", views)
+
+    def others(self, view: int) -> list[int]:
+        return [other for other in self.views if other != view]
+
+    def _cat(self, kind: str, views: Iterable[int]) -> Rows:
+        return Rows.cat([self._tagged(kind, view) for view in views])
+
+    def _tagged(self, kind: str, view: int) -> Rows:
+        if (kind, view) not in self._rows:
+            self._rows[kind, view] = Rows.tag(
+                self._encode(kind, view), self.group, self.image, view
+            )
+        return self._rows[kind, view]
+
+    def _encode(self, kind: str, view: int) -> Tensor:
+        if kind == "remembered" and self.remember:
+            return self.remember(view)
+        if view not in self._projected:
+            self._projected[view] = self.project(view)
+        z = self._projected[view]
+        return self.predict(z) if kind == "predicted" and self.predict else z

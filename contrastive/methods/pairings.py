@@ -1,0 +1,111 @@
+"""Which rows are anchors, and which their targets. Anchors are local, and candidates global."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from contrastive.errors import UserError
+from contrastive.heads.rows import Problem, Rows
+from contrastive.methods.embeddings import Embeddings
+from contrastive.noise import Bank, InBatch, Noise, Queue
+
+
+class Pairing(nn.Module):
+    """Turns a batch's embeddings into problems, whose losses are averaged."""
+
+    key_view = 0  # whose keys go into a queue or bank
+    uses_labels = False
+
+    def check(self, views: int, full: int, noise: Noise) -> None:
+        """Refuse a combination that has no meaning."""
+        if views < 2 and not self.uses_labels:
+            raise UserError("This method pairs views of an image. Set augment.count to 2 or more.")
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        raise NotImplementedError
+
+
+def against(anchors: Rows, targets: Rows, positives: int | None) -> Problem:
+    """The problem in which the targets of all processes are also the noise."""
+    targets = targets.gathered()
+    return Problem(anchors, targets, targets, positives, shared=True)
+
+
+class AllViews(Pairing):
+    """Every view is an anchor and a target: SimCLR or, with `use_labels`, SupCon."""
+
+    def __init__(self, use_labels: bool = False) -> None:
+        super().__init__()
+        self.uses_labels = use_labels
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        anchors = embeddings.queries(embeddings.views)
+        targets = anchors if embeddings.keys_are_queries else embeddings.keys(embeddings.views)
+        return [against(anchors, targets, None if self.uses_labels else len(embeddings.views) - 1)]
+
+
+class QueryKey(Pairing):
+    """The second view is the key, and all others are queries: MoCo.
+
+    With `both_ways`, each full-size view takes a turn as the key: MoCo v3.
+    """
+
+    key_view = 1
+
+    def __init__(self, both_ways: bool = False) -> None:
+        super().__init__()
+        self.both_ways = both_ways
+
+    def check(self, views: int, full: int, noise: Noise) -> None:
+        if full < 2:
+            raise UserError("This method needs a query and a key. Set augment.count to 2 or more.")
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        return [
+            against(embeddings.queries(embeddings.others(view)), embeddings.keys([view]), 1)
+            for view in (embeddings.full if self.both_ways else [self.key_view])
+        ]
+
+
+class OwnBankRow(Pairing):
+    """Each view's target is its image's row in the bank: instance discrimination."""
+
+    def check(self, views: int, full: int, noise: Noise) -> None:
+        if not isinstance(noise, Bank):
+            raise UserError(
+                "Instance discrimination's target is each image's own row in the bank, "
+                "which other noise sources do not keep. Use noise=bank."
+            )
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        assert isinstance(noise, Bank)
+        return [against(embeddings.queries(embeddings.views), noise.rows(embeddings.image), 1)]
+
+
+class NearestNeighbour(Pairing):
+    """A view's nearest row among the last `support_size` keys stands in for it: NNCLR."""
+
+    def __init__(self, support_size: int = 4096) -> None:
+        super().__init__()
+        self.support = Queue(support_size)
+
+    def check(self, views: int, full: int, noise: Noise) -> None:
+        super().check(views, full, noise)
+        if not isinstance(noise, InBatch):
+            raise UserError(
+                "NNCLR's anchors are stored rows. With stored noise too, no gradient would push "
+                "anything apart. Use noise=in_batch."
+            )
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        support = self.support.rows().z
+        problems = []
+        for view in embeddings.full:
+            rows = embeddings.keys([view]).detach()
+            with torch.autocast(support.device.type, enabled=False):
+                nearest = torch.cat([(z @ support.T).argmax(1) for z in rows.z.split(1024)])
+            anchors = replace(rows, z=support[nearest])
+            for other in embeddings.others(view):
+                problems.append(against(anchors, embeddings.queries([other]), 1))
+        return problems

@@ -1,0 +1,89 @@
+"""One stored row for each image (Wu et al. 2018)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.heads.rows import STORED, Problem, Rows
+from contrastive.noise.source import Stored
+
+
+class Bank(Stored):
+    """Each step draws `size` rows with replacement, and all anchors share them.
+
+    Args:
+        momentum: row = normalise(momentum * row + (1 - momentum) * key).
+        weights: one positive number for each training image, or a .npy file of them. Rows are
+            drawn in proportion, and carry log_q = log(weight / mean weight).
+    """
+
+    log_q: Tensor | None
+
+    def __init__(
+        self,
+        size: int = 4096,
+        momentum: float = 0.5,
+        weights: Sequence[float] | Tensor | str | None = None,
+        with_batch: bool = False,
+    ) -> None:
+        super().__init__(size, with_batch)
+        if not 0 <= momentum < 1:
+            raise UserError(f"The bank's momentum must be at least 0 and below 1, not {momentum}.")
+        if with_batch and weights is not None:
+            raise UserError(
+                "A weighted bank and the batch are two noise distributions, and a head corrects "
+                "for one. Set noise.with_batch=false, or drop noise.weights."
+            )
+        self.momentum = momentum
+        self._weights = None if weights is None else _read_weights(weights)
+
+    def allocate(self, width: int, images: int) -> None:
+        self._reserve(images, width)
+        log_q = None
+        if self._weights is not None:
+            if self._weights.shape != (images,):
+                raise UserError(
+                    f"The bank needs one weight for each of the {images} training images, "
+                    f"but noise.weights has shape {tuple(self._weights.shape)}."
+                )
+            self._cumulative = self._weights.cumsum(0) / self._weights.sum()
+            log_q = (self._weights / self._weights.mean()).log().to(self.z.dtype)
+        self.register_buffer("log_q", log_q)
+
+    def rows(self, images: Tensor) -> Rows:
+        """A copy of these images' rows."""
+        return Rows(self.z, self.group, self.source, self.log_q)[images]
+
+    def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
+        if self._weights is None:
+            drawn = torch.randint(self.capacity, (self.size,), generator=generator)
+        else:
+            u = torch.rand(self.size, generator=generator, dtype=torch.float64)
+            drawn = torch.searchsorted(self._cumulative, u).clamp(max=self.capacity - 1)
+        if self.log_q is not None:  # a positive has a noise probability too: its image's
+            targets = replace(problem.targets, log_q=self.log_q[problem.targets.image])
+            problem = replace(problem, targets=targets)
+        return self._offer(problem, self.rows(drawn.to(self.z.device, non_blocking=True)))
+
+    def store(self, keys: Rows) -> None:
+        # Rows start at 0, so an image's first key is stored as it is.
+        z = self.momentum * self.z[keys.image] + (1 - self.momentum) * keys.z
+        self._write(keys.image, Rows.tag(z, keys.group, keys.image, STORED))
+
+
+def _read_weights(weights: Sequence[float] | Tensor | str) -> Tensor:
+    try:
+        values = np.load(Path(weights).expanduser()) if isinstance(weights, str) else weights
+        tensor = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"noise.weights must be numbers or a .npy file of them: {error}") from error
+    if not (tensor.isfinite() & (tensor > 0)).all():
+        raise UserError(
+            "Every noise weight must be finite and above 0. Raise the ones that are not."
+        )
+    return tensor

@@ -1,0 +1,37 @@
+"""The keys of the latest steps (He et al. 2020)."""
+
+import torch
+from torch import Tensor
+
+from contrastive.heads.rows import Problem, Rows
+from contrastive.noise.source import Stored
+
+
+class Queue(Stored):
+    """The last `size` keys, whatever the batch size. An image's own entries are not its noise."""
+
+    def __init__(self, size: int = 4096, with_batch: bool = False) -> None:
+        super().__init__(size, with_batch)
+        self._pushed = 0  # kept on the host, so that no step waits for the device
+
+    def allocate(self, width: int, images: int) -> None:
+        self._reserve(self.size, width)
+
+    def rows(self) -> Rows:
+        """All that it holds, in no particular order."""
+        return Rows(self.z, self.group, self.source)[: self._pushed]
+
+    def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
+        return self._offer(problem, self.rows())
+
+    def store(self, keys: Rows) -> None:
+        keys = keys[-self.size :]
+        slots = torch.arange(self._pushed, self._pushed + len(keys), device=self.z.device)
+        self._write(slots % self.size, keys)
+        self._pushed += len(keys)
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self._pushed)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._pushed = int(state)

@@ -1,0 +1,60 @@
+"""What every source of noise does, and the simplest one."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.errors import UserError
+from contrastive.heads.rows import Problem, Rows
+
+
+class Noise(nn.Module):
+    """A source of negatives. Reading it never changes it."""
+
+    capacity = 0  # how many encoded images it needs before the first step
+
+    def allocate(self, width: int, images: int) -> None:
+        """Make room for embeddings of this width, from a data set of this many images."""
+
+    def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
+        """The problem with this source's noise. It arrives with the batch's own."""
+        return problem
+
+    def store(self, keys: Rows) -> None:
+        """Take in the detached keys of all processes, once after each step."""
+
+
+class InBatch(Noise):
+    """The other rows of the batch. `size` is ignored, so that one sweep can cover all sources."""
+
+    def __init__(self, size: int | None = None) -> None:
+        super().__init__()
+
+
+class Stored(Noise):
+    """Rows from earlier steps. They replace the batch's noise, or with `with_batch` join it."""
+
+    z: Tensor
+    group: Tensor
+    source: Tensor
+
+    def __init__(self, size: int, with_batch: bool) -> None:
+        super().__init__()
+        if not isinstance(size, int) or size < 1:
+            raise UserError(f"The noise's size must be a whole number above 0, not {size!r}.")
+        self.size, self.with_batch = size, with_batch
+
+    def _reserve(self, capacity: int, width: int) -> None:
+        self.capacity = capacity
+        self.register_buffer("z", torch.zeros(capacity, width))
+        self.register_buffer("group", torch.zeros(capacity, dtype=torch.long))
+        self.register_buffer("source", torch.zeros(capacity, dtype=torch.long))
+
+    def _write(self, slots: Tensor, rows: Rows) -> None:
+        self.z[slots] = rows.z.to(self.z.dtype)
+        self.group[slots] = rows.group
+        self.source[slots] = rows.source
+
+    def _offer(self, problem: Problem, rows: Rows) -> Problem:
+        return replace(problem, noise=Rows.cat([problem.noise, rows]) if self.with_batch else rows)

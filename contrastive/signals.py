@@ -1,0 +1,43 @@
+"""SIGTERM and Ctrl-C as a clean stop."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(BaseException):
+    """A signal has ended the work. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit_code = 128 + number
+
+
+@contextmanager
+def on_stop_signal(handler: Callable[[int], None]) -> Iterator[None]:
+    """Call `handler` with the number of each stop signal. A second Ctrl-C exits at once."""
+    interrupts = 0
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        nonlocal interrupts
+        interrupts += number == signal.SIGINT
+        if interrupts > 1:
+            os._exit(128 + signal.SIGINT)
+        handler(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in STOP_SIGNALS if may_handle}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def stop_now(number: int) -> None:
+    raise Stopped(number)

@@ -1,0 +1,89 @@
+"""LARS, the learning-rate schedule, and which parameters are spared weight decay."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import ParamsT
+
+from contrastive.errors import UserError
+
+
+@dataclass(frozen=True)
+class WarmupCosine:
+    """Linear for the first share `warmup` of training, then a cosine down to a share `final`."""
+
+    warmup: float = 0.1
+    final: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.warmup < 1 and 0 <= self.final <= 1):
+            raise UserError(
+                "schedule.warmup and schedule.final are shares: put them between 0 and 1."
+            )
+
+    def __call__(self, progress: float) -> float:
+        """The factor on the learning rate when a share `progress` of training is done."""
+        if progress < self.warmup:
+            return progress / self.warmup
+        cosine = math.cos(math.pi * (progress - self.warmup) / (1 - self.warmup))
+        return self.final + (1 - self.final) * (1 + cosine) / 2
+
+
+def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
+    """Weights; then biases, norms and the head's log Z, temperature and bias, which never decay."""
+    of_head = set(head.parameters())
+    trained = [p for p in model.parameters() if p.requires_grad]
+    return [
+        {"params": [p for p in trained if p.ndim > 1 and p not in of_head]},
+        {
+            "params": [p for p in trained if p.ndim <= 1 or p in of_head],
+            "weight_decay": 0.0,
+            "adapt": False,
+        },
+    ]
+
+
+class LARS(torch.optim.Optimizer):
+    """SGD with each layer's step scaled to its weights (You et al. 2017).
+
+    g = gradient + weight_decay * w;  v = momentum * v + trust * |w| / |g| * g;  w = w - lr * v
+
+    A group with `adapt=False` takes plain momentum steps.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        trust: float = 0.001,
+    ) -> None:
+        if lr < 0:
+            raise UserError(f"optimizer.lr must not be negative, but is {lr}.")
+        settings = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust}
+        super().__init__(params, settings | {"adapt": True})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._move(weight, group)
+        return loss
+
+    @torch.no_grad()
+    def _move(self, weight: Any, group: dict[str, Any]) -> None:
+        change = weight.grad.add(weight, alpha=group["weight_decay"])
+        if group["adapt"]:
+            size, speed = weight.norm(), change.norm()
+            change *= torch.where((size > 0) & (speed > 0), group["trust"] * size / speed, 1)
+        state = self.state[weight]
+        if "velocity" not in state:
+            state["velocity"] = torch.zeros_like(weight)
+        weight.sub_(state["velocity"].mul_(group["momentum"]).add_(change), alpha=group["lr"])

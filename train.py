@@ -1,0 +1,8 @@
+"""`python train.py KEY=VALUE ...`, the same as `contrastive train KEY=VALUE ...`."""
+
+import sys
+
+from contrastive.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]], program=["python", sys.argv[0]]))
