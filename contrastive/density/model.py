@@ -61,7 +61,7 @@ class Model(nn.Module):
                 f"The energy failed on rows of {rows.shape[1]} columns ({error}). Whitening can "
                 "change the width: pass a function that builds it for a width, or whiten=False."
             ) from error
-        self.log_z += ratios.logsumexp(0) - math.log(len(rows))
+        self.log_z.add_(ratios.logsumexp(0) - math.log(len(rows)))
 
     def draw(self, count: int) -> Tensor:
         """Noise rows (count, d)."""

@@ -17,9 +17,10 @@ MAX_MIXTURE_ROWS = 20_000
 
 
 class Mixture(MixtureSameFamily):
-    """Gaussians with `weights` (C,), `means` (C, d) and covariances' Cholesky `factors` (C, d, d)."""
+    """Gaussians with `weights` (C,), `means` (C, d) and Cholesky `factors` (C, d, d)."""
 
     def __init__(self, weights: Tensor, means: Tensor, factors: Tensor) -> None:
+        factors = factors.contiguous()  # as they are after loading, so that scores repeat exactly
         self.tensors = {"weights": weights, "means": means, "factors": factors}
         super().__init__(Categorical(weights), MultivariateNormal(means, scale_tril=factors))
 
@@ -49,24 +50,32 @@ def gaussian_noise(rows: Tensor, diagonal: bool = False, spread: float = 1.0) ->
 
 
 def mixture_noise(rows: Tensor, components: int | None = None) -> Mixture:
-    """Gaussians fitted to `rows` (N, d). Their number doubles while the BIC improves, if not given."""
+    """Gaussians fitted to `rows` (N, d). By default their number doubles while the BIC falls.
+
+    A component with fewer than max(10, 2 d) rows is dropped: it would be a spike on a few odd
+    rows, and make them the likeliest of all.
+    """
     rows = rows[torch.randperm(len(rows))[:MAX_MIXTURE_ROWS]]
-    if components is not None and not 1 <= components <= len(rows):
-        raise UserError(f"The noise needs from 1 to {len(rows)} components, not {components}.")
+    fewest_rows = max(10, 2 * rows.shape[1])
+    most = max(1, len(rows) // (2 * fewest_rows))
+    if components is not None and components not in range(1, most + 1):
+        raise UserError(f"These rows can support 1 to {most} components, not {components!r}.")
     scales = _scales(rows)
     scaled = (rows / scales).numpy(force=True)
     best = _fit_mixture(scaled, components or 1)
-    while components is None and 2 * best.n_components <= min(MAX_COMPONENTS, len(rows) // 10):
+    while components is None and 2 * best.n_components <= min(MAX_COMPONENTS, most):
         larger = _fit_mixture(scaled, 2 * best.n_components)
         if larger.bic(scaled) >= best.bic(scaled):
             break
         best = larger
+    kept = best.weights_ >= min(fewest_rows / len(rows), best.weights_.max())
     weights, means, covariances = (
-        torch.tensor(array, device=rows.device)
+        torch.tensor(array[kept], device=rows.device)
         for array in (best.weights_, best.means_, best.covariances_)
     )
     factors = scales[:, None] * torch.linalg.cholesky(covariances)
-    return Mixture(*(part.to(rows.dtype) for part in (weights, means * scales, factors)))
+    parts = weights / weights.sum(), means * scales, factors
+    return Mixture(*(part.to(rows.dtype) for part in parts))
 
 
 def log_prob(noise: Distribution, rows: Tensor) -> Tensor:

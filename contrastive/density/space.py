@@ -12,6 +12,7 @@ MAX_COLUMNS = 10_000
 MAX_ROWS = 100_000  # more would hardly change the covariance
 ROWS_AT_ONCE = 8192
 ROWS_PER_DIMENSION = 4
+TRIMMED = 0.02  # the share of wide rows, the oddest, that the axes are not fitted to
 FLAT = 1e-9  # a direction with less than this share of the largest variance has none
 FLAT_SPREAD = 1e-3  # how far, in columns' standard deviations, a row may stray along one
 TINY, HUGE = 1e-12, 1e9  # keep logs finite, and squares within float32
@@ -80,12 +81,28 @@ def whitened_space(rows: Tensor, dimensions: int, polar: bool | None) -> Space:
             f"{MAX_COLUMNS:,}. Embed or reduce them first."
         )
     rows = rows[:: math.ceil(len(rows) / MAX_ROWS)]
+    space = _fit(rows, dimensions, bool(polar))
+    if not space.reduced:
+        return space
     if polar is None:
-        plain = whitened_space(rows, dimensions, polar=False)
-        if not plain.reduced or plain.columns <= dimensions:
-            return plain
-        polar = True
+        polar = space.columns > dimensions
+    # An odd row can claim a principal component, and would then look more usual than any other.
+    trimmed = _fit(_without_oddest(rows, dimensions, polar), dimensions, polar)
+    return trimmed if trimmed.reduced else space
 
+
+def _without_oddest(rows: Tensor, dimensions: int, polar: bool) -> Tensor:
+    """Drop from each half the rows that are least likely in the other half's space."""
+    halves = rows[::2], rows[1::2]
+    kept = []
+    for half, other in (halves, halves[::-1]):
+        inner, offset = _fit(other, dimensions, polar)(half)
+        order = (offset - inner.square().sum(1) / 2).argsort()
+        kept.append(half[order[math.ceil(TRIMMED * len(half)) :]])
+    return torch.cat(kept)
+
+
+def _fit(rows: Tensor, dimensions: int, polar: bool) -> Space:
     x = _polar(rows) if polar else rows.double()
     # A direction's columns share a unit. Other columns may not, and small ones must not vanish.
     is_constant = x.amax(0) == x.amin(0)
@@ -105,7 +122,8 @@ def whitened_space(rows: Tensor, dimensions: int, polar: bool | None) -> Space:
     else:
         others = torch.full_like(others, FLAT_SPREAD**2)
     spreads = torch.cat([variances[:kept], others]).sqrt()
-    leading, rest = (axes / spreads / scales[:, None]).tensor_split([kept], 1)
+    whitening = axes / spreads / scales[:, None]
+    leading, rest = whitening[:, :kept].contiguous(), whitening[:, kept:].contiguous()
 
     inverse = axes * spreads * scales[:, None]
     log_jacobian = -_log_volume(inverse if reduced else inverse[:, :kept])
@@ -129,4 +147,5 @@ def _log_length(rows: Tensor) -> Tensor:
 
 def _log_volume(edges: Tensor) -> Tensor:
     """Of the box that the columns of `edges` span, which may have fewer dimensions than they."""
+    edges = edges[edges.norm(dim=1).argsort(descending=True)]  # keeps QR exact across scales
     return torch.linalg.qr(edges, mode="r").R.diag().abs().log().sum()

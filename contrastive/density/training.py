@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch import Tensor
 
 from contrastive.density.model import Model
@@ -106,14 +106,17 @@ class DensityModule(pl.LightningModule):
         """Train, and leave the model on the CPU in eval mode."""
         self.train()
         with quiet_lightning():
-            trainer = pl.Trainer(
-                accelerator=accelerator,
-                devices=1,
-                max_steps=max_steps,
-                gradient_clip_val=10.0,
-                barebones=True,
-                plugins=[LightningEnvironment()],  # one process, even inside a cluster's job
-            )
+            try:
+                trainer = pl.Trainer(
+                    accelerator=accelerator,
+                    devices=1,
+                    max_steps=max_steps,
+                    gradient_clip_val=10.0,
+                    barebones=True,
+                    plugins=[LightningEnvironment()],  # one process, even inside a cluster's job
+                )
+            except (ValueError, MisconfigurationException) as error:
+                raise UserError(f"Cannot use accelerator {accelerator!r}: {error}") from error
             try:
                 trainer.fit(self, itertools.count())
             except SIGTERMException:

@@ -1,0 +1,4 @@
+_target_: contrastive.density.gaussian_noise
+_partial_: true
+diagonal: false
+spread: 1.0

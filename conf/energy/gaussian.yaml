@@ -1,0 +1,2 @@
+_target_: contrastive.density.GaussianEnergy
+_partial_: true

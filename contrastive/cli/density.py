@@ -1,0 +1,107 @@
+"""`contrastive density`: a log density for every row of a file, least likely first."""
+
+import dataclasses
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from contrastive.cli.job import Job, build
+from contrastive.density import FitWarning, NCEDensity, page
+from contrastive.density.collection import Collection, read_collection
+from contrastive.density.rows import as_rows, as_training_rows
+from contrastive.errors import UserError
+from contrastive.files import write_csv, write_text
+from contrastive.terminal import Bar, say, warn
+from contrastive.tracking import Dashboard, RunFolder
+
+MODEL, SCORES = "density.safetensors", "scores.csv"
+
+
+def run(job: Job) -> None:
+    config = job.config
+    if config.input is None:
+        raise UserError("Nothing to score. Add input=FILE, from `contrastive embed` or a .npy.")
+    collection = read_collection(Path(str(config.input)).expanduser())
+    if config.model is None:
+        as_training_rows(collection.rows)
+        settings = {field.name: config.get(field.name) for field in dataclasses.fields(NCEDensity)}
+        parts = {"energy": build(config.energy), "noise": build(config.density_noise)}
+        density = NCEDensity(**settings | parts)
+    else:
+        saved = Path(str(config.model)).expanduser()
+        density = NCEDensity.load(saved / MODEL if saved.is_dir() else saved)
+        as_rows(collection.rows, density.space_.columns)
+
+    with job.tracked("density") as (folder, dashboard):
+        for stale in (folder.metrics, folder.report, folder.path / SCORES):
+            stale.unlink(missing_ok=True)
+        summary: dict[str, object] = {"kind": "density", "status": "running", "warnings": []}
+        folder.write_summary(summary)
+        try:
+            if config.model is None:
+                _fit(density, collection.rows, folder, dashboard)
+            summary |= _record(job, density, collection, folder, dashboard)
+        except BaseException as error:
+            summary |= {"status": "failed" if isinstance(error, Exception) else "stopped"}
+            raise
+        finally:
+            folder.write_summary(summary)
+            dashboard.summarise(summary)
+
+
+def _fit(density: NCEDensity, rows: Tensor, folder: RunFolder, dashboard: Dashboard) -> None:
+    def progress(record: dict[str, float]) -> None:
+        step = int(record["step"])
+        metrics = {f"density/{name}": value for name, value in record.items() if name != "step"}
+        folder.append_metrics(step, metrics)
+        dashboard.log(step, metrics)
+        bar.update(step, f"held-out loss {record['held_out_loss']:.4f}")
+
+    say(f"Fitting a density to {len(rows):,} rows of {rows.shape[1]:,} columns")
+    with closing(Bar("Fitting", density.max_steps)) as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # they are shown with the results
+        density.fit(rows, progress=progress)
+
+
+def _record(
+    job: Job, density: NCEDensity, collection: Collection, folder: RunFolder, dashboard: Dashboard
+) -> dict[str, object]:
+    """Write and show the results, and return their summary."""
+    density.save(folder.path / MODEL)
+    scores = density.score_samples(collection.rows)
+    ranked = [(collection.names[i], scores[i].item()) for i in np.argsort(scores, kind="stable")]
+    heading = "row" if all(map(str.isdecimal, collection.names)) else "path"
+    write_csv(folder.path / SCORES, [(heading, "log_density"), *ranked])
+
+    steps = int(density.history_[-1]["step"]) if density.history_ else 0
+    histogram = page.histogram(scores)
+    picture = folder.write_picture("log_density", histogram)
+    dashboard.picture(steps, "log_density", picture, shows_user_images=False)
+    html, cautions = page.render(collection, scores, density, histogram, job.command)
+    write_text(folder.report, html)
+
+    check = density.check_
+    say(f"The model's total mass is {check.mass:.3f} +/- {check.mass_error:.3f}")
+    say(
+        f"Its held-out log-likelihood is {check.log_likelihood:.2f} nats, "
+        f"and the noise's {check.noise_log_likelihood:.2f}"
+    )
+    say(f"Least likely {heading}s:")
+    for name, score in ranked[:5]:
+        say(f"{score:12.5g}  {ascii(name) if not name.isprintable() else name}")
+    for caution in cautions:
+        warn(caution)
+    say(f"Scores: {folder.path / SCORES}\nModel:  {folder.path / MODEL}\nReport: {folder.report}")
+    return {
+        "status": "finished",
+        "rows": len(scores),
+        "columns": density.space_.columns,
+        "polar": bool(density.space_.polar),
+        "steps": steps,
+        "log_z": density.log_z_,
+        **dataclasses.asdict(check),
+        "warnings": cautions,
+    }

@@ -1,0 +1,82 @@
+"""The page that shows a collection's scores."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from contrastive.data import read_image
+from contrastive.density.collection import Collection
+from contrastive.density.estimator import NCEDensity
+from contrastive.errors import UserError
+from contrastive.tracking import data_uri, render_page
+from contrastive.tracking.canvas import canvas, png
+from contrastive.tracking.palette import BLUE
+
+TEMPLATE = Path(__file__).with_name("density.html")
+SHOWN = 24  # at each end
+THUMBNAIL = 128
+
+
+def histogram(scores: np.ndarray) -> bytes:
+    """A PNG of the scores (N,). Counts are on a log scale, so that a single outlier shows."""
+    finite = scores[np.isfinite(scores)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+    margin = 0.5 + 1e-6 * abs(low)  # equal scores need a range too
+    with canvas(height=2.6) as axes:
+        axes.hist(finite, 70, range=(low - margin, high + margin), color=BLUE, log=len(finite) > 0)
+        axes.set(xlabel="Log density, nats", ylabel="Rows", ylim=(0.6, None))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
+        axes.grid(axis="y")
+        return png(axes)
+
+
+def render(
+    collection: Collection,
+    scores: np.ndarray,
+    density: NCEDensity,
+    histogram_png: bytes,
+    command: str,
+) -> tuple[str, list[str]]:
+    """The page, and the warnings on it: the fit's, and any about images that could not be read."""
+    order = np.argsort(scores, kind="stable")
+    least = order[: min(SHOWN, (len(order) + 1) // 2)]
+    most = order[len(least) :][::-1][:SHOWN]
+    pictures = {}
+    if collection.root:
+        pictures = {i: _thumbnail(collection.root / collection.names[i]) for i in (*least, *most)}
+    warnings = list(density.check_.warnings)
+    if missing := sum(picture is None for picture in pictures.values()):
+        warnings.append(
+            f"{missing} of the page's {len(pictures)} images could not be read from "
+            f"{collection.root}. Their scores are unaffected."
+        )
+    ends = {
+        title: [(collection.names[i], scores[i], pictures.get(i)) for i in indices]
+        for title, indices in {"Least likely": least, "Most likely": most}.items()
+    }
+    page = render_page(
+        TEMPLATE,
+        collection=collection,
+        ends=ends,
+        check=density.check_,
+        space=density.space_,
+        was_loaded=not density.history_,
+        histogram=data_uri(histogram_png),
+        warnings=warnings,
+        command=command,
+    )
+    return page, warnings
+
+
+def _thumbnail(path: Path) -> str | None:
+    try:
+        image = Image.fromarray(read_image(path, draft=THUMBNAIL).permute(1, 2, 0).numpy())
+    except UserError:
+        return None
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return data_uri(file.getvalue())
