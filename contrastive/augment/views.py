@@ -12,6 +12,7 @@ from contrastive.augment.operation import Operation
 from contrastive.augment.per_image import PerImage
 from contrastive.batch import Batch
 from contrastive.errors import UserError
+from contrastive.precision import full_precision
 
 Steps = Mapping[str, Any]
 View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, size, size) in [0, 1]
@@ -43,7 +44,7 @@ class Pipeline:
         pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
         # On the CPU, go through all steps with as many images as fit in the cache.
         count = max(1, VALUES_IN_CACHE // (3 * self.size**2)) if pixels.is_cpu else len(pixels)
-        with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
+        with torch.no_grad(), full_precision(pixels):
             parts = list(map(self._run, pixels.split(count), aspect.split(count), u.split(count)))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 

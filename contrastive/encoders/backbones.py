@@ -18,10 +18,11 @@ def small_cnn(
     channels: Sequence[int] = (32, 64, 128, 128),
     strides: Sequence[int] = (2, 2, 2, 1),
     grid: int = 2,
+    kernels: Sequence[int] | None = None,
 ) -> Encoder:
     """See `SmallCNN`."""
-    settings = {"channels": list(channels), "strides": list(strides), "grid": grid}
-    backbone = SmallCNN(channels, strides, grid)
+    backbone = SmallCNN(channels, strides, grid, kernels)
+    settings = {"channels": list(channels), "strides": list(strides), "grid": grid, "kernels": kernels and list(kernels)}
     return Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
 
 
@@ -109,7 +110,7 @@ def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
 
 # All that a saved file can ask for. It names a family and these settings, never code.
 FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
-    "small_cnn": (small_cnn, ("channels", "strides", "grid")),
+    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels")),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (from_timm, ("name",)),
 }

@@ -1,6 +1,7 @@
 """A backbone small enough to train on a CPU."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from torch import nn
 
@@ -8,7 +9,7 @@ from contrastive.errors import UserError
 
 
 class SmallCNN(nn.Sequential):
-    """3 x 3 convolutions with BatchNorm and ReLU, averaged onto a `grid` x `grid` map.
+    """Convolutions with BatchNorm and ReLU, averaged onto a `grid` x `grid` map.
 
     (N, 3, H, W) -> (N, channels[-1] * grid^2). Keeping a coarse layout, rather than pooling to one
     value a channel, is worth several points to a linear probe on so shallow a network.
@@ -19,11 +20,16 @@ class SmallCNN(nn.Sequential):
         channels: Sequence[int] = (32, 64, 128, 128),
         strides: Sequence[int] = (2, 2, 2, 1),
         grid: int = 2,
+        kernels: Sequence[int] | None = None,
     ) -> None:
-        if len(channels) != len(strides):
-            raise UserError(f"Give one stride for each of the channels {channels}, not {strides}.")
+        kernels = kernels or [3] * len(channels)
+        if not len(channels) == len(strides) == len(kernels):
+            raise UserError(
+                f"small_cnn needs one stride and one kernel for each of its channels {channels}, "
+                f"not strides {strides} and kernels {kernels}."
+            )
         layers: list[nn.Module] = []
-        for before, after, stride in zip([3, *channels], channels, strides, strict=False):
-            convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+        for (before, after), stride, kernel in zip(pairwise([3, *channels]), strides, kernels, strict=True):
+            convolution = nn.Conv2d(before, after, kernel, stride, (kernel - 1) // 2, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(grid), nn.Flatten())

@@ -9,6 +9,7 @@ from contrastive.heads.masked import masked_mean
 from contrastive.heads.rows import Problem
 from contrastive.heads.softmax import InfoNCE
 from contrastive.heads.tiled import score
+from contrastive.precision import full_precision
 
 SAMPLE = 256
 
@@ -24,7 +25,7 @@ def diagnose(head: Head, problem: Problem) -> dict[str, float]:
     if not counted.any():
         return {}
     anchors, positive, negative = anchors[counted], positive[counted], negative[counted]
-    with torch.autocast(anchors.z.device.type, enabled=False):
+    with full_precision(anchors.z):
         cosine = anchors.z @ candidates.z.T
         scores = score(anchors, candidates, 1 / head.temperature)
         own = head.diagnose(scores, positive, negative)

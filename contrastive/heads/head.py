@@ -14,6 +14,7 @@ from contrastive.heads.arguments import pose
 from contrastive.heads.fused import Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
+from contrastive.precision import full_precision
 
 COLDEST_LEARNED = 0.01
 
@@ -98,7 +99,7 @@ class Head(nn.Module):
         """The mean loss of a tagged problem. Changes no state."""
         problem = self.as_scored(problem)
         scale = 1 / self.temperature
-        with torch.autocast(problem.anchors.z.device.type, enabled=False):
+        with full_precision(problem.anchors.z):
             if self._can_fuse(problem):
                 scores = Scores(problem, scale, self.tile_size)
                 if (losses := self._fused_loss(scores)) is not None:

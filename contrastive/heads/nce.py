@@ -15,6 +15,7 @@ from contrastive.heads.fused import COLDEST, Scores
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
+from contrastive.precision import full_precision
 
 
 class NCE(BinaryHead):
@@ -92,7 +93,7 @@ class NCE(BinaryHead):
 
     def _log_z_of_anchors(self, problem: Problem) -> tuple[Tensor, Tensor]:
         scale = 1 / self.temperature
-        with torch.autocast(problem.anchors.z.device.type, enabled=False):
+        with full_precision(problem.anchors.z):
             if self._can_fuse(problem) and self._coldest >= COLDEST:
                 scores = Scores(problem, scale, self.tile_size)
                 return scores.logsumexp() - scores.k.log(), scores.has_negative

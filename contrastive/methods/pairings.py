@@ -9,6 +9,7 @@ from contrastive.errors import UserError
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.embeddings import Embeddings
 from contrastive.noise import Bank, InBatch, Noise, Queue
+from contrastive.precision import full_precision
 
 
 class Pairing(nn.Module):
@@ -103,7 +104,7 @@ class NearestNeighbour(Pairing):
         problems = []
         for view in embeddings.full:
             rows = embeddings.keys([view]).detach()
-            with torch.autocast(support.device.type, enabled=False):
+            with full_precision(support):
                 nearest = torch.cat([(z @ support.T).argmax(1) for z in rows.z.split(1024)])
             anchors = replace(rows, z=support[nearest])
             for other in embeddings.others(view):
