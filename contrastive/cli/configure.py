@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -46,6 +47,7 @@ class Configurator:
     @contextmanager
     def hydra(self) -> Iterator[Hydra]:
         """Hydra, with its errors put in a few words."""
+        version.setbase("1.3")  # or a sweep's jobs would change the working folder
         try:
             with plain_errors():
                 yield Hydra.create_main_hydra2("contrastive", self._search_path)

@@ -105,7 +105,7 @@ def _train(job: Job, folder: RunFolder) -> None:
                 say(f"Notice: {notice}")
         module = _assemble(config, encoder, head, noise, data, order)
 
-        record = {
+        record: dict[str, Any] = {
             "id": saved["id"] if saved else _run_id(folder, config.resume),
             "settings": job.settings(),
             "choices": job.choices,

@@ -22,7 +22,12 @@ def small_cnn(
 ) -> Encoder:
     """See `SmallCNN`."""
     backbone = SmallCNN(channels, strides, grid, kernels)
-    settings = {"channels": list(channels), "strides": list(strides), "grid": grid, "kernels": kernels and list(kernels)}
+    settings = {
+        "channels": list(channels),
+        "strides": list(strides),
+        "grid": grid,
+        "kernels": kernels and list(kernels),
+    }
     return Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
 
 
@@ -119,7 +124,7 @@ FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
 def rebuild(architecture: dict[str, Any], image_size: int) -> Encoder:
     """A recorded architecture, with new weights."""
     factory, settings = FAMILIES[architecture["family"]]
-    return factory(image_size, **{name: architecture[name] for name in settings})
+    return factory(image_size, **{k: v for k, v in architecture.items() if k in settings})
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class MLP(nn.Sequential):
             if batch_norm:
                 layers.append(nn.BatchNorm1d(after))
             layers.append(nn.ReLU(inplace=True))
-        layers.append(nn.Linear(*widths[-2:], bias=not final_batch_norm))
+        layers.append(nn.Linear(widths[-2], widths[-1], bias=not final_batch_norm))
         if final_batch_norm:
             layers.append(nn.BatchNorm1d(widths[-1], affine=False))
         super().__init__(*layers)

@@ -29,7 +29,9 @@ class SmallCNN(nn.Sequential):
                 f"not strides {strides} and kernels {kernels}."
             )
         layers: list[nn.Module] = []
-        for (before, after), stride, kernel in zip(pairwise([3, *channels]), strides, kernels, strict=True):
+        for (before, after), stride, kernel in zip(
+            pairwise([3, *channels]), strides, kernels, strict=True
+        ):
             convolution = nn.Conv2d(before, after, kernel, stride, (kernel - 1) // 2, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, nn.AdaptiveAvgPool2d(grid), nn.Flatten())

@@ -8,7 +8,8 @@ from torch import Tensor
 
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
 ROWS_FOR_STATISTICS = 8192
-PENALTIES = [10 ** (-half / 2) for half in range(15)]  # from 1 down to 1e-7
+PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
+STRONGEST = 1000  # penalty * rows, which is 1 / C in scikit-learn
 PATIENCE = 2  # weaker penalties tried after the best so far
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 
@@ -101,7 +102,8 @@ def tuned_probe(
     if len(validation.y) == 0:
         return regression.fit(train, 1 / len(train.y)), None
     best, chosen, solution = (-1.0, 0.0), 0, regression.solution
-    for place, penalty in enumerate(PENALTIES):
+    penalties = [penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST]
+    for place, penalty in enumerate(penalties):
         model = regression.fit(fit, penalty, tolerance=1e-3)
         # The loss breaks ties, which are common with few validation images.
         score = model.accuracy(validation), -_cross_entropy(model, validation)[0].item()
@@ -110,7 +112,7 @@ def tuned_probe(
         elif place - chosen >= PATIENCE and penalty < 0.02:
             break
     regression.solution = solution
-    return regression.fit(train, PENALTIES[chosen], tolerance=3e-4), best[0]
+    return regression.fit(train, penalties[chosen], tolerance=3e-4), best[0]
 
 
 def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tensor]:
@@ -118,15 +120,16 @@ def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tenso
     device = model.bias.device
     loss, d_bias = model.bias.new_zeros(()), torch.zeros_like(model.bias)
     d_weight = model.weight.new_zeros(model.weight.T.shape)
+    weight = model.weight.T.contiguous()  # with classes as rows, the products are 3x faster
     labels = data.y.to(device).split(_rows_in_a_batch(data.x, device))
     for x, y in zip(_batches(data.x, device), labels, strict=True):
-        log_p = torch.addmm(model.bias, x, model.weight).log_softmax(1)
-        rows = torch.arange(len(y), device=device)
-        loss -= log_p[rows, y].clamp(min=-1e4).sum()
+        log_p = torch.addmm(model.bias[:, None], weight, x.T).log_softmax(0)
+        images = torch.arange(len(y), device=device)
+        loss -= log_p[y, images].clamp(min=-1e4).sum()
         error = log_p.clamp_(min=-30).exp_()  # denormal numbers would slow the product below
-        error[rows, y] -= 1
-        d_weight.addmm_(error.T, x)
-        d_bias += error.sum(0)
+        error[y, images] -= 1
+        d_weight.addmm_(error, x)
+        d_bias += error.sum(1)
     return loss / len(data.y), d_weight.T / len(data.y), d_bias / len(data.y)
 
 

@@ -29,7 +29,9 @@ def encode_originals(
     ]
     if workers is None:
         workers = usual_workers() if source.paths and len(source) > FILES_WORTH_WORKERS else 0
-    features, rows, skipped = torch.empty(0), [], {}
+    features = torch.empty(0)
+    rows: list[int] = []
+    skipped: dict[str, str] = {}
     fetched = fetch(_Squares(source, encoder.image_size), batches, workers)
     for pixels, read, unreadable in track(fetched, "Encoding", len(batches)):
         skipped |= unreadable

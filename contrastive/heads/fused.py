@@ -152,9 +152,8 @@ class _SumOverNegatives(torch.autograd.Function):
         anchors, noise, row, column = ctx.saved_tensors
         kernel, tiles = ctx.kernel, ctx.tiles
         d_anchors = torch.zeros_like(anchors)
-        if tiles.symmetric:
-            d_noise = d_anchors
-        else:
+        d_noise: Tensor | None = d_anchors
+        if not tiles.symmetric:
             d_noise = torch.zeros_like(noise) if ctx.needs_input_grad[1] else None
         slopes = torch.zeros_like(weight) if ctx.needs_input_grad[2] else None
         visit = tiles.visit(kernel.slope, kernel.unit, anchors, noise, row, column)

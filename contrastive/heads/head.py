@@ -42,7 +42,7 @@ class Head(nn.Module):
         fused: bool = True,
     ) -> None:
         super().__init__()
-        if not isinstance(temperature, Real) or not 0 < temperature < math.inf:
+        if not isinstance(temperature, int | float | Real) or not 0 < temperature < math.inf:
             raise UserError(f"temperature must be above 0, such as 0.2, not {temperature!r}.")
         if tile_size is not None and (not isinstance(tile_size, int) or tile_size < 1):
             raise UserError(f"tile_size must be a whole number above 0, not {tile_size!r}.")

@@ -43,7 +43,7 @@ class NCE(BinaryHead):
         **engine: Any,
     ) -> None:
         super().__init__(temperature, **engine)
-        fixed = isinstance(log_z, Real) and math.isfinite(log_z)
+        fixed = isinstance(log_z, int | float | Real) and math.isfinite(log_z)
         if not fixed and log_z not in ("learned", "moving_average"):
             raise UserError(f"log_z must be learned, moving_average or a number, not {log_z!r}.")
         if not 0 <= z_momentum < 1:

@@ -48,7 +48,7 @@ class Keeper(Callback):
             self._listening = True
             self._handlers.enter_context(on_stop_signal(self._note))
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         self._finite &= module.last.loss.isfinite()
         due = time.monotonic() - self._saved_at >= self.seconds
         # Ranks have their own clocks and signals, so they vote. On the CPU: no device waits.

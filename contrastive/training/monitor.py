@@ -34,8 +34,9 @@ class Monitor(Callback):
         self.journal: Journal | None = None  # the first process's, once the run is open
         self.seconds, self.images = 0.0, 0  # in training steps, over all parts of a resumed run
         self._bar: Bar | None = None
+        self._restart_clock()
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: Any, module: Any) -> None:
         self._references = some_of(labelled(module.data.fit), KNN_REFERENCES)
         if self.every is None:
             self.every = self._interval(module, trainer.log_every_n_steps)
@@ -48,7 +49,7 @@ class Monitor(Callback):
             self._restart_clock()
         self._waited += time.perf_counter() - self._step_ended
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         step = trainer.global_step
         self._steps += 1
         logs = step in (1, trainer.max_steps) or step % trainer.log_every_n_steps == 0
@@ -88,7 +89,8 @@ class Monitor(Callback):
 
     def _restart_clock(self) -> None:
         self._began = self._step_ended = time.perf_counter()
-        self._waited, self._steps = 0.0, 0
+        self._waited: float = 0
+        self._steps: int = 0
 
     def _interval(self, module: ContrastiveModule, multiple: int) -> int:
         # Counted in passes of one view through the encoder. A backward pass is worth two.

@@ -103,7 +103,7 @@ def make_trainer(flags: dict[str, Any], callbacks: list[Callback]) -> Trainer:
             # The learner keeps its buffers equal; DDP would send a whole bank at every step.
             "strategy": DDPStrategy(broadcast_buffers=False),
         }
-    fixed = {
+    fixed: dict[str, Any] = {
         "max_epochs": -1,
         "logger": False,
         "enable_checkpointing": False,

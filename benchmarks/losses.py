@@ -1,0 +1,72 @@
+"""Forward + backward of the heads against lightly's NTXentLoss: time, memory and a plot.
+
+python benchmarks/losses.py [PLOT.png]
+"""
+
+import sys
+from collections.abc import Callable
+
+import torch
+from matplotlib.figure import Figure
+from measuring import DEVICE, in_new_process, peak_megabytes, race
+
+from contrastive import NCE, InfoNCE
+
+WIDTH, TEMPERATURE = 128, 0.2
+PAIRS = (256, 1024, 4096, 16384)
+MOST_FOR_LIGHTLY = 4096  # at 16,384 it would need about 17 GB
+NAMES = ("lightly", "InfoNCE", "NCE")
+
+
+def step(name: str, pairs: int) -> Callable[[], object]:
+    if name == "lightly":
+        from lightly.loss import NTXentLoss as kind
+    else:
+        kind = {"InfoNCE": InfoNCE, "NCE": NCE}[name]
+    loss = kind(temperature=TEMPERATURE).to(DEVICE)
+    views = [torch.randn(pairs, WIDTH, device=DEVICE, requires_grad=True) for _ in range(2)]
+    return lambda: torch.autograd.grad(loss(*views), [*views, *loss.parameters()])
+
+
+def extra_megabytes(name: str, pairs: int) -> float:
+    """Beyond the inputs, and beyond what a first small call loads."""
+    step(name, 8)()
+    work, before = step(name, pairs), peak_megabytes()
+    work()
+    return peak_megabytes() - before
+
+
+def plot(results: dict[str, list[tuple[int, float, float]]], path: str) -> None:
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    labels = "forward + backward, ms", "extra memory, MB"
+    for column, (axes, label) in enumerate(zip(figure.subplots(1, 2), labels, strict=True), 1):
+        for name, rows in results.items():
+            axes.loglog([row[0] for row in rows], [row[column] for row in rows], "o-", label=name)
+        axes.set(xlabel=f"pairs of width {WIDTH}", ylabel=label)
+        axes.set_xticks(PAIRS, [f"{pairs:,}" for pairs in PAIRS])
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    figure.axes[0].legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    results: dict[str, list[tuple[int, float, float]]] = {name: [] for name in NAMES}
+    for pairs in PAIRS:
+        names = [name for name in NAMES if name != "lightly" or pairs <= MOST_FOR_LIGHTLY]
+        seconds = race({name: step(name, pairs) for name in names}, rounds=max(1, 24_000 // pairs))
+        for name in names:
+            milliseconds, megabytes = (
+                1e3 * seconds[name],
+                in_new_process(extra_megabytes, name, pairs),
+            )
+            results[name].append((pairs, milliseconds, megabytes))
+            ratio = f"{seconds['lightly'] / seconds[name]:5.1f}x" if "lightly" in names else ""
+            print(f"{pairs:6,} pairs {name:8} {milliseconds:8.1f} ms {megabytes:6.0f} MB {ratio}")
+    if len(sys.argv) > 1:
+        plot(results, sys.argv[1])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""What the benchmarks share: fair timing, peak memory, quiet runs and made-up photos."""
+
+import json
+import os
+import resource
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from contrastive.cli.main import main
+
+os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its makers' server
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+UNWATCHED = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
+
+
+def now() -> float:
+    if DEVICE.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each one's median seconds, after a warm-up. They take turns, so drift hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, work in contenders.items():
+            start = now()
+            work()
+            times[name].append(now() - start)
+    return {name: median(each[1:]) for name, each in times.items()}
+
+
+def peak_megabytes() -> float:
+    """The most that this process has held on the GPU or, without one, in memory."""
+    if DEVICE.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e6
+    if (status := Path("/proc/self/status")).exists():  # getrusage would count the parent's
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def train(*overrides: str) -> dict[str, Any]:
+    """The summary of a run in a temporary folder, with its wall time and peak memory."""
+    start = now()
+    with TemporaryDirectory() as folder, Path(os.devnull).open("w") as void, redirect_stdout(void):
+        if main(["train", *overrides, f"run_dir={folder}"]) != 0:
+            raise SystemExit(f"This run failed: {' '.join(overrides)}")
+        summary = json.loads(Path(folder, "summary.json").read_text())
+    return summary | {"wall_seconds": now() - start, "peak_megabytes": peak_megabytes()}
+
+
+def write_photo(path: Path, width: int, height: int, seed: int) -> None:
+    """A JPEG with detail at every scale, which compresses about as a photo does."""
+    random, pixels = np.random.default_rng(seed), np.full((height, width, 3), 128.0)
+    for step in (1, 4, 16, 64):
+        coarse = random.integers(0, 256, (height // step, width // step, 3), dtype=np.uint8)
+        layer = Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+        pixels += (np.asarray(layer) - 128.0) * step**0.5 / 12
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)

@@ -1,0 +1,93 @@
+"""Two SimCLR views of each image on one thread, against lightly and kornia.
+
+python benchmarks/views.py
+
+All three do crop, flip, colour jitter with hue, grayscale, blur and normalisation.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from measuring import DEVICE, race, write_photo
+from PIL import Image
+from torch import nn
+
+from contrastive.batch import Batch
+from contrastive.cli.configure import Configurator
+from contrastive.cli.job import build
+from contrastive.data import Folder, load_data
+from contrastive.encoders import Encoder
+from contrastive.training.allocator import keep_freed_memory
+
+SMALL_IMAGES, PHOTOS = 256, 64
+
+
+class Ours:
+    def __init__(self, size: int) -> None:
+        config = Configurator("train", []).job(["augment=simclr", f"data.image_size={size}"]).config
+        self.views, self.generator = build(config.augment), torch.Generator()
+        self.normalise = Encoder(nn.Identity(), size).to(DEVICE).features
+
+    def __call__(self, batch: Batch) -> list[torch.Tensor]:
+        return list(map(self.normalise, self.views(batch.to(DEVICE), self.generator)))
+
+
+def kornia_pipeline(size: int) -> nn.Module:
+    from kornia import augmentation as k
+
+    return nn.Sequential(
+        k.RandomResizedCrop((size, size), cropping_mode="resample"),  # its batched mode
+        k.RandomHorizontalFlip(),
+        k.ColorJitter(0.8, 0.8, 0.8, 0.2, p=0.8),
+        k.RandomGrayscale(p=0.2),
+        k.RandomGaussianBlur(3, (0.1, 2.0), p=0.5),  # SimCLR's kernel: a tenth of the side
+        k.Normalize(torch.full([3], 0.45), torch.full([3], 0.225)),
+    ).to(DEVICE)
+
+
+def show(title: str, seconds: dict[str, float], images: int) -> None:
+    print(title)
+    for name, time in seconds.items():
+        print(f"  {name:22} {images / time:8,.0f} images/s   ours is {time / seconds['ours']:.1f}x")
+
+
+def small_images() -> None:
+    from lightly.transforms import SimCLRTransform
+
+    pixels, ids = torch.randint(256, (SMALL_IMAGES, 3, 32, 32)).byte(), torch.arange(SMALL_IMAGES)
+    pictures = [Image.fromarray(image.permute(1, 2, 0).numpy()) for image in pixels]
+    ours, lightly, kornia = Ours(32), SimCLRTransform(32), kornia_pipeline(32)
+    contenders = {
+        "ours": lambda: ours(Batch(pixels, torch.ones(SMALL_IMAGES), ids, ids)),
+        "lightly": lambda: [lightly(picture) for picture in pictures],
+        "kornia": lambda: [kornia(pixels.to(DEVICE) / 255) for _ in range(2)],
+    }
+    show("32 px, already decoded", race(contenders, rounds=15), SMALL_IMAGES)
+
+
+def photos(folder: Path) -> None:
+    from lightly.transforms import SimCLRTransform
+
+    paths = [folder / f"{number}.jpg" for number in range(PHOTOS)]
+    for number, path in enumerate(paths):
+        write_photo(path, 500, 375, number)
+    files, cached = (
+        load_data(Folder(str(folder)), image_size=224, cache=cache).train
+        for cache in ("none", "memory")
+    )
+    ours, lightly, ids = Ours(224), SimCLRTransform(224), torch.arange(PHOTOS)
+    contenders = {
+        "ours": lambda: ours(files[ids]),
+        "ours, once cached": lambda: ours(cached[ids]),
+        "lightly": lambda: [lightly(Image.open(path).convert("RGB")) for path in paths],
+    }
+    show("224 px, from a 500 x 375 JPEG file", race(contenders, rounds=7), PHOTOS)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    keep_freed_memory()  # as in a run; the peers gain from it too
+    small_images()
+    with TemporaryDirectory() as scratch:
+        photos(Path(scratch))

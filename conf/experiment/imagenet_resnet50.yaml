@@ -1,0 +1,24 @@
+# @package _global_
+# SimCLR on ImageNet (Chen et al. 2020), for a batch of 4,096 on eight GPUs. Give data.root.
+# Not yet reproduced: nobody has run this in full.
+defaults:
+  - override /data: folder
+  - override /encoder: resnet50
+  - override /augment: simclr
+  - override /optimizer: lars
+
+trainer:
+  devices: 8
+
+recipe:
+  image_size: 224
+  epochs: 100
+  batch_size: 512
+  lars_lr: 4.8 # 0.3 for each 256 images
+  warmup: 0.1 # 10 epochs
+  temperature: 0.1
+  noise_size: 65536
+  projector_hidden: [2048]
+  projector_width: 128
+  precision: 16-mixed
+  baselines: false

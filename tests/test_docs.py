@@ -1,0 +1,105 @@
+"""The manual's commands and Python examples, run in order in a folder like a user's.
+
+A block whose first line names a file is saved under that name. `console` blocks need a cluster or
+take minutes, and are not run.
+"""
+
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+import torch
+
+from contrastive.cli.main import main
+from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MY_MODULE = """
+from torchvision.datasets import FakeData
+
+def MyDataset(some_arg):
+    return FakeData(20, (3, 8, 8), num_classes=2)
+"""
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    home = tmp_path_factory.mktemp("prepared")
+    data = photo_folder(home / "photos", each=12)
+    for name in ("labelled", "imagenet"):
+        shutil.copytree(home / "photos", home / name)
+    (home / "photos" / "list.csv").write_text(
+        "path\n" + "".join(f"cat/{i}.png\n" for i in range(8))
+    )
+    (home / "my_module.py").write_text(MY_MODULE)
+    npz_data(home)
+    run = home / "runs" / "photos"
+    assert train(run, *data, "encoder=resnet18", "trainer.max_steps=1") == 0
+    assert main(["embed", f"checkpoint={run}", f"output={home}/features.npz"]) == 0
+    return home
+
+
+def shortened(words):
+    """Two small steps on the CPU, with the photos in place of anything that would be downloaded."""
+    command, text = words[0], " ".join(words)
+    more = []
+    if command in ("train", "probe"):
+        more += [*QUIET, "data.image_size=16", "trainer.accelerator=cpu"]
+    if command == "train":
+        more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
+        more += ["++recipe.noise_size=16"]
+    if "experiment=" in text:
+        more += ["data=folder", "data.root=~/photos", "trainer.devices=1"]
+    if "optuna" in text:
+        more += ["hydra.sweeper.n_trials=2"]
+    if "pretrained=true" in text:
+        more += ["encoder.pretrained=false"]
+    if command == "density":
+        more += ["max_steps=50", "logger=none"]
+    return [*words, *more]
+
+
+def run_line(line):
+    words = shlex.split(line, comments=True)
+    if words[:2] == ["python", "train.py"]:
+        assert main(shortened(["train", *words[2:]])) == 0, line
+    elif words[:1] == ["contrastive"]:
+        if "run_dir=runs/photos" in words:
+            shutil.rmtree("runs/photos")
+        assert main(shortened(words[1:])) == 0, line
+    else:
+        assert not words, f"The test does not know how to run: {line}"
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_examples(page, prepared, tmp_path, monkeypatch):
+    home = shutil.copytree(prepared, tmp_path / "home")
+    monkeypatch.chdir(home)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    fake = torch.utils.data.TensorDataset(torch.rand(20, 3, 8, 8), torch.arange(20) % 2)
+    names = {"my_train_set": fake, "my_test_set": fake}
+    for language, code in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# (\S+\.(py|yaml))\n", code):
+            (home / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            (home / named[1]).write_text(code)
+        elif language == "python":
+            exec(code, names)
+        else:
+            for line in code.replace("\\\n", "").splitlines():
+                run_line(line)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
