@@ -50,10 +50,10 @@ def check_fit(model: Model, held_out: Tensor, offset: float, k: int) -> FitCheck
             f"{loss:.2g}, against {chance:.2f} at chance). Use noise that is nearer to the data, "
             "such as the fitted mixture, or fewer dimensions."
         )
-    if not abs(mass - 1) + 2 * error <= MASS_TOLERANCE:
+    if not (error <= MASS_TOLERANCE and abs(mass - 1) <= max(MASS_TOLERANCE, 2 * error)):
         warnings.append(
-            f"The model's total mass is {mass:.3g} +/- {error:.2g} where it should be 1, so the "
-            "scores may rank rows but are not densities. Use more rows, a larger k or nearer noise."
+            f"The model's total mass is {mass:.3g} +/- {error:.2g} where it should be 1. That "
+            "moves every score alike. To mend it, use more rows, a larger k or nearer noise."
         )
     if likelihood < noise_likelihood - LIKELIHOOD_TOLERANCE:
         warnings.append(
