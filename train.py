@@ -5,4 +5,4 @@ import sys
 from contrastive.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]], program=["python", sys.argv[0]]))
+    sys.exit(main(["train", *sys.argv[1:]], program=[sys.orig_argv[0], sys.argv[0]]))

@@ -29,7 +29,7 @@ def main() -> None:
                 100 * r["five_shot_top1"] for r in (run, run["baselines"]["untrained"])
             )
             print(
-                f"{part:32} 5 labels a class {trained:.1f}, {trained - untrained:+.1f} on untrained",
+                f"{part:32} 5 labels a class {trained:.1f}, untrained {untrained:.1f}",
                 flush=True,
             )
 

@@ -32,9 +32,7 @@ def main() -> None:
             data = "data=folder", f"data.root={folder}", f"data.cache_dir={scratch}/cache"
             run = in_new_process(train, *data, *SETTINGS, *UNWATCHED, "epochs=1")
             seconds, peak = run["wall_seconds"], run["peak_megabytes"]
-            print(
-                f"{count:6,} photos {seconds:5.0f} s {1e3 * seconds / count:5.1f} ms each {peak:6,.0f} MB"
-            )
+            print(f"{count:6,} photos {seconds:5.0f} s {peak:6,.0f} MB")
 
 
 if __name__ == "__main__":

@@ -51,7 +51,12 @@ def loop(batches: Iterable[list[Tensor]], loss: Callable[..., Tensor], steps: in
 
 def bare() -> float:
     view = torch.randn(BATCH, 3, 32, 32).to(DEVICE, memory_format=torch.channels_last)
-    return loop(repeat([view, view]), lambda a, b: (a - b.roll(1, 0)).square().mean(), 50)
+    noise = torch.randn(BATCH, 64, device=DEVICE)  # out of reach, so gradients stay ordinary
+    return loop(
+        repeat([view, view]),
+        lambda a, b: (a - noise).square().mean() + (b + noise).square().mean(),
+        50,
+    )
 
 
 def lightly(folder: str, workers: int) -> float:
@@ -88,9 +93,7 @@ def main(folder: str) -> None:
     print(f"ours         {our_rate:7,.0f} images/s, {our_rate / bare_rate:.0%} of that")
     print(f"  of which logging and validation took {monitoring:.1%}")
     for workers, value in peer.items():
-        print(
-            f"lightly      {value:7,.0f} images/s, {workers} workers: ours is {our_rate / value:.1f}x"
-        )
+        print(f"lightly      {value:7,.0f} with {workers} workers: ours is {our_rate / value:.1f}x")
 
 
 if __name__ == "__main__":

@@ -48,14 +48,14 @@ class ColorJitter(Operation):
         amount = amounts.gather(1, order)
         towards = [(1 - amount) * (order == kind) for kind in (CONTRAST, SATURATION)]
         rounds = beside(images, torch.stack([amount.T, towards[0].T, towards[1].T], dim=1))
-        start = 0
-        for weights, turning in zip(rounds, (order == HUE).sum(0).tolist(), strict=True):
-            stop = start + turning
-            for part in (slice(start), slice(stop, None)):
-                blend_(images[part], *weights[:, part, None, None, None])
-            if images.shape[1] == 3 and self.ranges[HUE][1] > 0:
-                turn_hue_(images[start:stop], weights[0, start:stop])
-            start = stop
+        rounds = rounds[..., None, None, None]  # (4 rounds, 3 weights, N, 1, 1, 1)
+        turned = (order == HUE).sum(0).cumsum(0).tolist()  # images whose hue is done, by round
+        for weights, start in zip(rounds[:3], turned[:3], strict=True):
+            blend_(images[start:], *weights[:, start:])
+        if images.shape[1] == 3 and self.ranges[HUE][1] > 0:
+            turn_hue_(images, beside(images, amounts[:, HUE]))
+        for weights, stop in zip(rounds[1:], turned[:3], strict=True):
+            blend_(images[:stop], *weights[:, :stop])
         return images
 
 
@@ -91,13 +91,11 @@ def blend_(images: Tensor, own: Tensor, mean: Tensor, grey: Tensor) -> None:
     if len(images):
         other = luma(images)
         level = other.mean((2, 3), keepdim=True) * mean
-        images.mul_(own).add_(other.mul_(grey).add_(level)).clamp_(0, 1)
+        torch.addcmul(other.mul_(grey).add_(level), images, own, out=images).clamp_(0, 1)
 
 
 def turn_hue_(images: Tensor, turns: Tensor) -> None:
     """Move (N, 3, H, W) round the colour hexagon by (N,) turns, without branches or HSV."""
-    if not len(images):
-        return
     red, green, blue = images.split(1, dim=1)
     low = torch.minimum(torch.minimum(red, green), blue)
     chroma = torch.maximum(torch.maximum(red, green), blue).sub_(low)
@@ -108,4 +106,5 @@ def turn_hue_(images: Tensor, turns: Tensor) -> None:
     places = 2 * torch.arange(3, device=images.device)
     shift = (6 * turns[:, None] - places + 3).remainder(6) - 3
     torch.add(hue, shift[:, :, None, None], out=images)
-    images.abs_().sub_(3).abs_().sub_(1).clamp_(0, 1).mul_(chroma).add_(low)
+    images.abs_().sub_(3).abs_().sub_(1).clamp_(0, 1)
+    torch.addcmul(low, images, chroma, out=images)

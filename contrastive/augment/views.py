@@ -17,7 +17,7 @@ from contrastive.precision import full_precision
 Steps = Mapping[str, Any]
 View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, size, size) in [0, 1]
 
-VALUES_IN_CACHE = 2**20
+VALUES_IN_CACHE = 2**21
 
 
 class Pipeline:

@@ -3,7 +3,7 @@
 import secrets
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -89,6 +89,7 @@ def claim(folder: RunFolder) -> Iterator[None]:
     """Make the folder and hold its lock, which the system frees if the process dies."""
     lock = FileLock(folder.path / ".lock")
     try:
+        is_new = not folder.path.exists()
         folder.path.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=2)  # a killed run's last processes may need a moment to go
     except Timeout:
@@ -102,6 +103,11 @@ def claim(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     finally:
+        if all(path.name == ".lock" for path in folder.path.glob("*")):  # the job was refused
+            with suppress(OSError):
+                (folder.path / ".lock").unlink()
+                if is_new:
+                    folder.path.rmdir()
         lock.release()
 
 

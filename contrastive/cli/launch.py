@@ -35,7 +35,8 @@ def launch(job: Job, processes: int) -> None:
         "LOCAL_WORLD_SIZE": str(processes),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    order = json.dumps(vars(job) | {"config": job.settings()}) + "\n"
+    # Unresolved, because settings follow an image size that only the data can decide.
+    order = json.dumps(vars(job) | {"config": OmegaConf.to_container(job.config)}) + "\n"
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int) -> None:

@@ -1,12 +1,12 @@
 """The one number that a sweep's job returns. Test accuracies are not on offer."""
 
+import math
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from contrastive.data import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.probes import ACCURACIES, can_probe, labelled
+from contrastive.tracking import RunFolder
 
 LABEL_FREE = ("effective_rank", "alignment", "uniformity")
 
@@ -26,5 +26,6 @@ def choose_objective(asked: str, data: Data) -> str:
     return name
 
 
-def objective_of(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
-    return {"name": name, "value": (results["validation"] | results["label_free"]).get(name)}
+def returned_objective(folder: RunFolder) -> float:
+    value = folder.read_summary()["objective"]["value"]
+    return math.nan if value is None else value

@@ -1,19 +1,16 @@
 """`contrastive probe`: evaluate a saved or a pretrained encoder."""
 
-import math
-
 import torch
 from omegaconf import OmegaConf
 
 from contrastive.cli.job import Job, build
-from contrastive.cli.objective import choose_objective, objective_of
+from contrastive.cli.objective import choose_objective, returned_objective
 from contrastive.cli.parts import choose_device, make_data, make_source, named_encoder, new_encoder
 from contrastive.encoders import Encoder
 from contrastive.encoders.backbones import rebuild
 from contrastive.evaluation.probes import evaluate
 from contrastive.evaluation.sample import encode_sample
 from contrastive.seeds import derive_seed
-from contrastive.training import health
 from contrastive.training.journal import Journal
 
 # The rest of the composed config is about training, and is not recorded.
@@ -34,17 +31,14 @@ def run(job: Job) -> float:
     choices = {"data": job.choices["data"]}
     with job.tracked("probe") as (folder, dashboard):
         facts = {"kind": "probe", "choices": choices, "command": job.command}
-        journal = Journal(folder, dashboard, data, config.monitor.pictures, **facts)
+        journal = Journal(folder, dashboard, data, config.monitor.pictures, objective, **facts)
         results = evaluate(encoder, untrained, data)
         sample = encode_sample(encoder, views, data.validation)
         results["label_free"] = sample.label_free() if sample else {}
         if sample:
             journal.picture_sample(sample, encoder.image_size)
-        journal.warn(health.from_results(results))
-        journal.close("finished", **results, objective=objective_of(objective, results))
-        journal.show()
-    value = journal.summary["objective"]["value"]
-    return math.nan if value is None else value
+        journal.finish(results)
+    return returned_objective(folder)
 
 
 def _untrained_twin(job: Job, encoder: Encoder) -> Encoder:

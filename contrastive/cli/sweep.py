@@ -1,9 +1,9 @@
 """`-m`: Hydra's sweepers choose the jobs, and a report compares them at the end."""
 
 import logging
-import math
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,10 @@ from contrastive.terminal import say
 from contrastive.tracking import write_report
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+
+
+class _JobFailed(Exception):
+    """Told to the user already. A sweeper raises it again after the other jobs."""
 
 
 def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
@@ -38,16 +42,17 @@ def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
         say(f"\nJob {hydra.job.num}: {job.command}", style="bold")
         try:
             return configurator.run(job)
-        except (UserError, OSError) as error:
-            complain(error)
-        except Exception:
-            traceback.print_exc()
-        failed.append(hydra.job.num)
-        return math.nan
+        except Exception as error:
+            failed.append(hydra.job.num)
+            if isinstance(error, UserError | OSError):
+                complain(error)
+            else:
+                traceback.print_exc()
+            raise _JobFailed from error
 
     logging.getLogger("optuna").setLevel(logging.WARNING)
     protected = [protect(text, sweeping=True) for text in overrides]
-    with configurator.hydra() as hydra:
+    with configurator.hydra() as hydra, suppress(_JobFailed):
         folders = [f"hydra.sweep.dir={quote(str(root))}", "hydra.sweep.subdir=${hydra.job.num}"]
         hydra.multirun(configurator.command, run, [*NO_HYDRA_FILES, *folders, *protected])
     if configurator.command != "density" and any(root.glob("*/summary.json")):

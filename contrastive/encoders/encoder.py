@@ -53,7 +53,7 @@ class Encoder(nn.Module):
 
     def features(self, views: Tensor) -> Tensor:
         """(N, 1 or 3, H, W) in [0, 1] -> (N, D)."""
-        normalised = (views - self.mean) / self.std
+        normalised = (views - self.mean).div_(self.std)
         return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
 
     def description(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from contrastive.evaluation.probes import no_results
 from contrastive.evaluation.sample import Sample
 from contrastive.terminal import say, warn
 from contrastive.tracking import Dashboard, RunFolder, figures, results_table, write_report
+from contrastive.training import health
 from contrastive.training.pictures import SHOW_USER_IMAGES, sample_pictures
 
 
@@ -18,7 +19,13 @@ class Journal:
     """Holds summary.json's content. Only the first process of a run has one."""
 
     def __init__(
-        self, folder: RunFolder, dashboard: Dashboard, data: Data, pictures: bool, **facts: Any
+        self,
+        folder: RunFolder,
+        dashboard: Dashboard,
+        data: Data,
+        pictures: bool,
+        objective: str,
+        **facts: Any,
     ) -> None:
         self.folder, self.dashboard, self.pictures = folder, dashboard, pictures
         self.summary: dict[str, Any] = {
@@ -31,6 +38,7 @@ class Journal:
             "steps": 0,
             "images_per_second": 0.0,
             "warnings": [],
+            "objective": {"name": objective, "value": None},
             **facts,
         }
         self._said: set[str] = set()
@@ -74,7 +82,12 @@ class Journal:
         self.dashboard.summarise(self.summary)
         self.write_report()
 
-    def show(self) -> None:
+    def finish(self, results: Mapping[str, Any], **facts: Any) -> None:
+        """Record and show the results of an evaluation."""
+        objective = self.summary["objective"]
+        objective["value"] = (results["validation"] | results["label_free"]).get(objective["name"])
+        self.warn([*self.summary["warnings"], *health.from_results(results)])
+        self.close("finished", **results, **facts)
         say(f"Report: {self.folder.report}")
         say(results_table(self.summary))
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from contrastive.checkpoints import read_checkpoint
 from contrastive.errors import UserError
+from contrastive.tracking import RunFolder
 
 # Settings that do not change what is learned. The data's place is free; its content is checked.
 FREE = (
@@ -30,6 +32,24 @@ FREE = (
     "trainer.callbacks",
     "trainer.profiler",
 )
+
+
+def saved_run(folder: RunFolder, resuming: bool) -> tuple[int, dict[str, Any]]:
+    """The steps done and the run's record; 0 and nothing for a new run."""
+    if not folder.checkpoint.exists():
+        if others := sorted(folder.checkpoint.parent.glob("*.ckpt")):
+            raise UserError(
+                f"{folder.checkpoint} is missing, but there is {others[-1]}. Move that to "
+                f"{folder.checkpoint} to resume from it, or choose another run_dir."
+            )
+        return 0, {}
+    if not resuming:
+        raise UserError(
+            f"{folder.path} already holds a checkpoint. Add resume=true to continue that run, "
+            "or choose another run_dir."
+        )
+    checkpoint = read_checkpoint(folder.checkpoint)
+    return checkpoint["global_step"], checkpoint["run"]
 
 
 def check_same_run(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:

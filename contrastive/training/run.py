@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +18,10 @@ from contrastive.evaluation.sample import encode_sample
 from contrastive.files import write_text
 from contrastive.signals import Stopped
 from contrastive.terminal import say
-from contrastive.training import health
 from contrastive.training.journal import Journal, not_fatal
 from contrastive.training.module import ContrastiveModule
 from contrastive.training.monitor import Monitor, warnings_so_far
 from contrastive.training.pictures import views_picture
-
-Results = dict[str, Any]
 
 
 @dataclass
@@ -38,9 +34,7 @@ class Run:
     first_step: int
     resume_command: str
 
-    def complete(
-        self, workers: int | None, untrained: Encoder | None, objective: Callable[[Results], Any]
-    ) -> None:
+    def complete(self, workers: int | None, untrained: Encoder | None) -> None:
         """Train, save, evaluate and report. The weights are on disk before any evaluation."""
         try:
             if self.journal:
@@ -55,12 +49,9 @@ class Run:
             self._close_early("failed", error=str(error))
             raise
         if journal := self.journal:
-            journal.warn([*warnings_so_far(journal, self.module), *health.from_results(results)])
+            journal.warn(warnings_so_far(journal, self.module))
             self._upload_encoder(journal)
-            journal.close(
-                "finished", **results, **self.monitor.speed(), objective=objective(results)
-            )
-            journal.show()
+            journal.finish(results, **self.monitor.speed())
 
     def _open(self, journal: Journal) -> None:
         module = self.module
@@ -79,7 +70,7 @@ class Run:
             saved = self.checkpoint if self.first_step else None
             self.trainer.fit(self.module, batches, ckpt_path=saved)
 
-    def _evaluate(self, untrained: Encoder | None) -> Results:
+    def _evaluate(self, untrained: Encoder | None) -> dict[str, Any]:
         learner, data = self.module.learner, self.module.data
         encoder = learner.network.encoder.to(self.trainer.strategy.root_device)
         try:

@@ -121,7 +121,8 @@ def test_a_signal_to_the_launcher_stops_every_process(run, data):
 
 def test_a_dead_rank(run, data, capfd):
     death = fault("Signal", 3, number=int(SIGKILL), rank=1)
-    assert train(run, *data, "trainer.devices=2", "checkpoint_minutes=0", death) == 1
+    settings = "trainer.devices=2", "checkpoint_minutes=0", "data.image_size=auto"
+    assert train(run, *data, *settings, death) == 1
     message = capfd.readouterr().err
     assert "rank 1 was killed by SIGKILL" in message
     assert "Traceback" not in message
