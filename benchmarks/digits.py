@@ -3,35 +3,19 @@
 python benchmarks/digits.py
 """
 
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-
-import torch
-from measuring import UNWATCHED, train
+from measuring import UNWATCHED, train_side_by_side
 
 from contrastive.cli.help import CONF
 
 
 def main() -> None:
-    parts = [
-        f"{path.parent.name}={path.stem}"
-        for group in ("method", "head")
-        for path in sorted((CONF / group).iterdir())
-    ]
+    files = [*sorted((CONF / "method").iterdir()), *sorted((CONF / "head").iterdir())]
+    parts = [f"{path.parent.name}={path.stem}" for path in files]
     parts.remove("head=infonce")  # the same run as method=simclr
-    with ProcessPoolExecutor(
-        torch.get_num_threads(), get_context("spawn"), torch.set_num_threads, (1,)
-    ) as pool:
-        runs = {part: pool.submit(train, part, *UNWATCHED) for part in parts}
-        for part, future in runs.items():
-            run = future.result()
-            trained, untrained = (
-                100 * r["five_shot_top1"] for r in (run, run["baselines"]["untrained"])
-            )
-            print(
-                f"{part:32} 5 labels a class {trained:.1f}, untrained {untrained:.1f}",
-                flush=True,
-            )
+    runs = train_side_by_side([part, *UNWATCHED] for part in parts)
+    for part, run in zip(parts, runs, strict=True):
+        trained, untrained = (r["five_shot_top1"] for r in (run, run["baselines"]["untrained"]))
+        print(f"{part:32} 5 labels a class {trained:.1%}, untrained {untrained:.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import os
 import resource
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from multiprocessing import get_context
@@ -64,6 +64,14 @@ def train(*overrides: str) -> dict[str, Any]:
             raise SystemExit(f"This run failed: {' '.join(overrides)}")
         summary = json.loads(Path(folder, "summary.json").read_text())
     return summary | {"wall_seconds": now() - start, "peak_megabytes": peak_megabytes()}
+
+
+def train_side_by_side(runs: Iterable[Sequence[str]]) -> Iterator[dict[str, Any]]:
+    """Each run's summary. Small runs finish sooner with one core each than in turn on all."""
+    processes = torch.get_num_threads() if DEVICE.type == "cpu" else 1
+    with ProcessPoolExecutor(processes, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        futures = [pool.submit(train, *overrides) for overrides in runs]
+        yield from (future.result() for future in futures)
 
 
 def write_photo(path: Path, width: int, height: int, seed: int) -> None:

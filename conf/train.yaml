@@ -29,7 +29,7 @@ projector:
   hidden: ${oc.select:recipe.projector_hidden,[256]}
   out_width: ${oc.select:recipe.projector_width,64}
   batch_norm: true
-  final_batch_norm: ${oc.select:recipe.final_batch_norm,false}
+  final_batch_norm: false
 
 schedule:
   _target_: contrastive.training.optimizers.WarmupCosine

@@ -2,7 +2,7 @@
 defaults: [_views, _self_]
 
 steps:
-  crop: {_target_: contrastive.augment.ResizedCrop, scale: [0.3, 1.0]}
+  crop: {_target_: contrastive.augment.ResizedCrop, scale: [0.5, 1.0]}
   flip: {_target_: contrastive.augment.Flip, p: 0.5}
   jitter:
     _target_: contrastive.augment.ColorJitter
@@ -11,4 +11,3 @@ steps:
     saturation: 0.0
     hue: 0.0
     p: 0.8
-  erase: {_target_: contrastive.augment.Erase, scale: [0.02, 0.2], p: 0.0}

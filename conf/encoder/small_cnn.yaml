@@ -4,7 +4,7 @@ encoder:
   image_size: ${data.image_size}
   channels: ${oc.select:recipe.channels,[32,64,128,128]}
   strides: ${oc.select:recipe.strides,[2,2,2,1]}
-  kernels: ${oc.select:recipe.kernels,null} # null is 3 x 3 throughout
+  kernels: null # null is 3 x 3 throughout
   grid: ${oc.select:recipe.grid,2}
 
 recipe:

@@ -9,5 +9,5 @@ method:
   momentum:
     _target_: contrastive.encoders.MomentumCopy
     _partial_: true
-    start: ${oc.select:recipe.momentum,0.99}
+    start: 0.99
     end: null # constant

@@ -5,7 +5,7 @@ pairing:
 predictor:
   _target_: contrastive.encoders.MLP
   _partial_: true
-  hidden: ${oc.select:recipe.predictor_hidden,[256]}
+  hidden: [256]
 momentum:
   _target_: contrastive.encoders.MomentumCopy
   _partial_: true

@@ -5,4 +5,4 @@ pairing:
 predictor:
   _target_: contrastive.encoders.MLP
   _partial_: true
-  hidden: ${oc.select:recipe.predictor_hidden,[256]}
+  hidden: [256]

@@ -32,17 +32,13 @@ class ColorJitter(Operation):
         self.ranges = [(max(0, 1 - x), 1 + x) for x in (brightness, contrast, saturation)]
         self.ranges.append((-hue, hue))
 
-    def __call__(self, images: Tensor, u: Tensor) -> Tensor:
-        chosen = (u[:, 0] < self.p).nonzero()[:, 0]
+    def choose(self, u: Tensor) -> Tensor:
         # Sorted by when their hue turns, the images of each round below are plain slices.
-        chosen = chosen[u[chosen, 5:].argsort(1).argmax(1).argsort()]
-        index = chosen.to(images.device, non_blocking=True)
-        return images.index_copy_(
-            0, index, self.apply(images.index_select(0, index), u[chosen, 1:])
-        )
+        chosen = super().choose(u)
+        return chosen[u[chosen, 5:].argsort(1).argmax(1).argsort()]
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
-        """The images must come sorted by the place of hue in their order."""
+        """The images must come in the order that `choose` gives."""
         order = u[:, 4:].argsort(1)  # (N, 4): which change each round makes
         amounts = torch.stack([between(r, u[:, i]) for i, r in enumerate(self.ranges)], dim=1)
         amount = amounts.gather(1, order)

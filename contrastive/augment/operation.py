@@ -6,6 +6,7 @@ on the device, and any slice of a batch can be made, or made again, on its own.
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
@@ -30,10 +31,14 @@ class Operation:
         """
         raise NotImplementedError
 
+    def choose(self, u: Tensor) -> Tensor:
+        """The rows to change, in the order in which `apply` gets them."""
+        return (u[:, 0] < self.p).nonzero()[:, 0]
+
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
         """`u` is (N, 1 + draws); its first column chooses the images. May overwrite `images`."""
-        chosen = (u[:, 0] < self.p).nonzero()[:, 0]
-        if len(chosen) == len(images):
+        chosen = self.choose(u)
+        if torch.equal(chosen, torch.arange(len(images))):
             return self.apply(images, u[:, 1:])
         if len(chosen) == 0:
             return images

@@ -61,6 +61,7 @@ class Views:
 
     Args:
         steps: name -> operation, in order. Any other callable is applied one image at a time.
+        shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
         per_view: steps that replace or follow those, for the first view, the second, and so on.
         small_steps: the same for all the small views.
     """
@@ -70,6 +71,7 @@ class Views:
         size: int,
         steps: Steps,
         count: int = 2,
+        shrink: float = 1.0,
         per_view: Sequence[Steps] = (),
         small_count: int = 0,
         small_size: int | None = None,
@@ -77,6 +79,9 @@ class Views:
     ) -> None:
         if count < 1 or small_count < 0:
             raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
+        if not isinstance(shrink, int | float) or shrink <= 0:
+            raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
+        size = round(size * shrink)
         own = [*per_view, *[{}] * count][:count]
         self.full = count
         self.pipelines = [Pipeline({**steps, **changes}, size) for changes in own]

@@ -46,7 +46,10 @@ def assemble(
             "Use class folders or a label column, or method=simclr."
         )
     projector, views = build(config.projector), build(config.augment)
-    optimizer, schedule = build(config.optimizer), build(config.schedule)
+    # A fused optimiser unscales gradients itself, too late for them to be clipped.
+    unfuse = config.trainer.get("gradient_clip_val") and config.optimizer.get("fused")
+    optimizer = build(config.optimizer, **({"fused": False} if unfuse else {}))
+    schedule = build(config.schedule)
     try:  # these are only called here, so this is where their settings are first checked
         learner = Learner(
             encoder.train(),

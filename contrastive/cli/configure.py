@@ -23,7 +23,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
-from contrastive.cli.overrides import key_of, protect
+from contrastive.cli.overrides import protect
 from contrastive.errors import UserError
 
 
@@ -54,11 +54,16 @@ class Configurator:
         finally:
             GlobalHydra.instance().clear()
 
-    def job(self, overrides: Sequence[str]) -> Job:
-        if self.command in ("probe", "embed") and "data" not in map(key_of, overrides):
-            from contrastive.cli.saved import with_data_of_run
+    def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
+        """The overrides, with those that a saved run implies."""
+        if self.command not in ("probe", "embed"):
+            return overrides
+        from contrastive.cli.saved import with_data_of_run  # it loads torch
 
-            overrides = with_data_of_run(overrides)
+        return with_data_of_run(overrides, sweeping)
+
+    def job(self, overrides: Sequence[str]) -> Job:
+        overrides = self.completed(overrides)
         with self.hydra() as hydra:
             config = hydra.compose_config(self.command, list(map(protect, overrides)), RunMode.RUN)
             return self.job_from(config, config.hydra.runtime.choices, overrides)

@@ -15,7 +15,8 @@ from contrastive.density.rows import as_rows, as_training_rows
 from contrastive.errors import UserError
 from contrastive.files import write_csv, write_text
 from contrastive.terminal import Bar, say, warn
-from contrastive.tracking import Dashboard, RunFolder
+from contrastive.tracking import Dashboard
+from contrastive.tracking.run_folder import RunFolder
 
 MODEL, SCORES = "density.safetensors", "scores.csv"
 

@@ -34,6 +34,10 @@ FLAGS = """Flags:
   --cfg job           print every setting, and stop"""
 
 
+def options_of(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
+
+
 def help_text(command: str | None) -> str:
     lines = [f"usage: contrastive {command or 'COMMAND'} [KEY=VALUE ...]", ""]
     for name, (purpose, example) in COMMANDS.items():
@@ -42,8 +46,7 @@ def help_text(command: str | None) -> str:
     if command in (None, "train"):
         lines += ["", "Parts, chosen as in head=nce and tuned as in head.temperature=0.1:"]
         for group in GROUPS:
-            options = sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
-            lines.append(f"  {group:<11} {', '.join(options)}")
+            lines.append(f"  {group:<11} {', '.join(options_of(group))}")
         lines += [
             "",
             "Also: epochs, batch_size, micro_batch_size, seed, run_dir, resume, init_from,",

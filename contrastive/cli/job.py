@@ -17,7 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from contrastive.cli.overrides import key_of
 from contrastive.errors import UserError
 from contrastive.signals import Stopped
-from contrastive.tracking import Dashboard, RunFolder
+from contrastive.tracking import Dashboard
+from contrastive.tracking.run_folder import RunFolder
 
 
 @dataclass

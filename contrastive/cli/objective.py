@@ -6,7 +6,7 @@ import re
 from contrastive.data import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.probes import ACCURACIES, can_probe, labelled
-from contrastive.tracking import RunFolder
+from contrastive.tracking.run_folder import RunFolder
 
 LABEL_FREE = ("effective_rank", "alignment", "uniformity")
 

@@ -14,6 +14,8 @@ PATH_KEYS = {
     "output",
     "run_dir",
 }
+# Hydra would read these as text, and any text counts as true.
+TRUTHS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
 def key_of(override: str) -> str:
@@ -23,6 +25,8 @@ def key_of(override: str) -> str:
 def protect(override: str, sweeping: bool = False) -> str:
     """Quote the value if it is a path. In a sweep, commas part paths unless the whole exists."""
     left, _, value = override.partition("=")
+    if key_of(override) not in PATH_KEYS and value in TRUTHS:
+        return f"{left}={TRUTHS[value]}"
     if key_of(override) not in PATH_KEYS or value in ("", "null"):
         return override
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""

@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
 from contrastive.cli.job import Job, build
@@ -51,6 +51,12 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
     if keep_size or data.image_size == "auto":
         data.image_size = encoder.image_size
     encoder.image_size = data.image_size
+    if encoder.architecture is not None:  # record what is really used, and drop advice for another
+        with open_dict(job.config):
+            job.config.encoder = encoder.description()
+            if encoder.architecture["family"] != "small_cnn":
+                job.config.recipe.pop("adamw_lr", None)
+        job.choices["encoder"] = encoder.architecture.get("name", encoder.architecture["family"])
     return encoder
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-
-from omegaconf import OmegaConf
+from typing import Any
 
 from contrastive.checkpoints import find_checkpoint, read_checkpoint
-from contrastive.cli.help import CONF
+from contrastive.cli.help import options_of
 from contrastive.cli.job import Job, build
 from contrastive.cli.overrides import key_of, quote
 from contrastive.encoders import Encoder, load_encoder
+from contrastive.encoders.loading import BackboneNeeded
 from contrastive.errors import UserError
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
@@ -17,33 +17,47 @@ DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "spli
 
 def saved_encoder(job: Job, path: str) -> Encoder:
     """The encoder at `path`. A user's own architecture comes from `encoder=`."""
-    backbone = None
-    if job.sets("encoder"):
-        image_size = job.config.data.image_size
-        if image_size == "auto":  # only to build it; the saved size is the one used
-            job.config.data.image_size = OmegaConf.select(job.config, "recipe.photo_size")
+    try:
+        encoder = load_encoder(path)
+    except BackboneNeeded as needed:
+        if not job.sets("encoder"):
+            raise
+        if job.config.data.image_size == "auto":
+            job.config.data.image_size = needed.image_size
         built = build(job.config.encoder)
-        job.config.data.image_size = image_size
-        backbone = None if isinstance(built, Encoder) else built
-    return load_encoder(path, backbone)
+        return load_encoder(path, built.backbone if isinstance(built, Encoder) else built)
+    assert encoder.architecture is not None
+    name = encoder.architecture.get("name", encoder.architecture["family"])
+    if job.sets("encoder") and job.config.encoder.get("name", job.choices["encoder"]) != name:
+        raise UserError(f"{path} holds a {name}, and that decides the encoder. Drop encoder=.")
+    return encoder
 
 
-def with_data_of_run(overrides: Sequence[str]) -> list[str]:
-    """Add the data settings of the run in `checkpoint=`, where the overrides give none."""
-    given = {key_of(text): text.partition("=")[2].strip("'\"") for text in overrides}
-    if given.get("checkpoint", "null") == "null" or "experiment" in given:
+def saved_record(path: str) -> dict[str, Any]:
+    """What a checkpoint says about its run. An export says nothing."""
+    file = find_checkpoint(Path(path))
+    return {} if file.suffix == ".safetensors" else read_checkpoint(file).get("run", {})
+
+
+def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
+    """Add the data and views of the run in `checkpoint=`, or a sweep's first, if none is given."""
+    given = {key_of(text): text.partition("=")[2] for text in overrides}
+    path = given.get("checkpoint", "null")
+    if path == "null" or given.keys() & {"data", "experiment"}:
         return list(overrides)
-    file = find_checkpoint(Path(given["checkpoint"]))
-    run = {} if file.suffix == ".safetensors" else read_checkpoint(file).get("run", {})
-    choice = run.get("choices", {}).get("data")
-    if choice not in {path.stem for path in (CONF / "data").glob("*.yaml")} - {"dataset"}:
-        raise UserError(f"{file} does not say which images to use. Add data=folder data.root=DIR.")
+    if sweeping and not Path(path).expanduser().exists():
+        path = path.partition(",")[0]
+    run = saved_record(path.strip("'\""))
+    choices = run.get("choices", {})
+    if choices.get("data") not in set(options_of("data")) - {"dataset"}:
+        raise UserError(f"{path} does not say which images to use. Add data=folder data.root=DIR.")
+    inherited = {"data": choices["data"]}
+    if choices.get("augment") in options_of("augment"):
+        inherited["augment"] = choices["augment"]
     settings = run["settings"]["data"] | {"root": run["data_root"]}
-    inherited = [f"data={choice}"]
     for name in DATA_SETTINGS:
-        if f"data.{name}" not in given and (value := settings[name]) is not None:
-            text = (
-                value if isinstance(value, int | float) else quote(str(value).replace("${", r"\${"))
-            )
-            inherited.append(f"data.{name}={text}")
-    return [*inherited, *overrides]
+        if isinstance(value := settings[name], int | float):
+            inherited[f"data.{name}"] = value
+        elif value is not None:
+            inherited[f"data.{name}"] = quote(str(value).replace("${", r"\${"))
+    return [*(f"{key}={value}" for key, value in inherited.items() if key not in given), *overrides]

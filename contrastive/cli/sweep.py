@@ -16,7 +16,7 @@ from contrastive.cli.main import complain
 from contrastive.cli.overrides import key_of, protect, quote
 from contrastive.errors import UserError
 from contrastive.terminal import say
-from contrastive.tracking import write_report
+from contrastive.tracking.report import write_report
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
@@ -51,6 +51,7 @@ def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
             raise _JobFailed from error
 
     logging.getLogger("optuna").setLevel(logging.WARNING)
+    overrides = configurator.completed(overrides, sweeping=True)
     protected = [protect(text, sweeping=True) for text in overrides]
     with configurator.hydra() as hydra, suppress(_JobFailed):
         folders = [f"hydra.sweep.dir={quote(str(root))}", "hydra.sweep.subdir=${hydra.job.num}"]

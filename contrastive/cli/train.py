@@ -4,6 +4,7 @@ import copy
 import math
 import shlex
 from contextlib import ExitStack, nullcontext
+from pathlib import Path
 from typing import Any
 
 from contrastive import distributed
@@ -15,7 +16,7 @@ from contrastive.cli.parts import make_data, make_encoder, make_source
 from contrastive.data import Data
 from contrastive.data.loading import BatchOrder
 from contrastive.terminal import say
-from contrastive.tracking import RunFolder
+from contrastive.tracking.run_folder import RunFolder
 from contrastive.training import resume
 from contrastive.training.allocator import keep_freed_memory
 from contrastive.training.journal import Journal
@@ -101,6 +102,6 @@ def _record(job: Job, data: Data, run_id: str) -> dict[str, Any]:
         "id": run_id,
         "settings": job.settings(),
         "choices": job.choices,
-        "data_root": root and str(data.root or root),
+        "data_root": root and str(Path(root).expanduser().resolve()),
         "data_fingerprint": data.fingerprint,
     }

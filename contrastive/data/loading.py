@@ -114,6 +114,8 @@ def usual_workers() -> int:
 
 
 def cores_for_each_process() -> int:
+    if os.environ.get("SLURM_STEP_NUM_TASKS") == os.environ.get("WORLD_SIZE", "none"):
+        return int(os.environ.get("SLURM_CPUS_PER_TASK", 1))  # srun has shared them out already
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 

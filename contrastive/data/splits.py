@@ -27,7 +27,9 @@ def choose_splits(
 ) -> Splits:
     """Complete the splits that a source gave. `given` (N,) holds a `Split`, or -1 to leave out."""
     train, validation, test = (torch.where(given == split)[0] for split in Split)
-    has_labels = bool((labels[train] >= 0).any())
+    has_labels = len(labels[train][labels[train] >= 0].unique()) > 1
+    if not has_labels:  # one class is nothing to score
+        labels = torch.full_like(labels, -1)
     origins = {"train": "the training split" if len(validation) + len(test) else "all images"}
 
     def can_score(rows: Tensor) -> bool:

@@ -110,7 +110,9 @@ def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
         else:
             model = timm.create_model(name, pretrained=pretrained, num_classes=0)
     mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    return Encoder(model, image_size, mean, std, {"family": "timm", "name": name})
+    return Encoder(
+        model, image_size, mean, std, {"family": "timm", "name": name, "built_for": image_size}
+    )
 
 
 # All that a saved file can ask for. It names a family and these settings, never code.
@@ -124,7 +126,8 @@ FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
 def rebuild(architecture: dict[str, Any], image_size: int) -> Encoder:
     """A recorded architecture, with new weights."""
     factory, settings = FAMILIES[architecture["family"]]
-    return factory(image_size, **{k: v for k, v in architecture.items() if k in settings})
+    size = architecture.get("built_for", image_size)  # it fixes a transformer's position table
+    return factory(size, **{k: v for k, v in architecture.items() if k in settings})
 
 
 @contextmanager

@@ -17,6 +17,18 @@ from contrastive.errors import UserError
 BACKBONE_KEYS = "learner.network.encoder.backbone."
 
 
+class BackboneNeeded(UserError):
+    """The file holds the weights of a user's own architecture."""
+
+    def __init__(self, file: Path, image_size: int) -> None:
+        super().__init__(
+            f"{file} holds the weights of a user's own architecture, which is never imported from "
+            "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
+            "command line."
+        )
+        self.image_size = image_size
+
+
 def load_encoder(path: str | os.PathLike[str], backbone: nn.Module | None = None) -> Encoder:
     """The trained encoder, on the CPU and in eval mode. No code named by the file is ever run.
 
@@ -31,7 +43,9 @@ def load_encoder(path: str | os.PathLike[str], backbone: nn.Module | None = None
         saved, weights = _read_export(file) if file.suffix == ".safetensors" else _read_run(file)
         architecture, size = saved["architecture"], int(saved["image_size"])
         if backbone is None:
-            backbone = _rebuild(architecture, size, file)
+            if architecture is None or architecture["family"] not in FAMILIES:
+                raise BackboneNeeded(file, size)
+            backbone = rebuild(architecture, size).backbone
         encoder = Encoder(backbone, size, saved["mean"], saved["std"], architecture)
     except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
@@ -63,13 +77,3 @@ def _read_export(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             key: json.loads(metadata[key]) for key in ("architecture", "image_size", "mean", "std")
         }
         return saved, {key: export.get_tensor(key) for key in export.keys()}  # noqa: SIM118
-
-
-def _rebuild(architecture: dict[str, Any] | None, image_size: int, file: Path) -> nn.Module:
-    if architecture is None or architecture["family"] not in FAMILIES:
-        raise UserError(
-            f"{file} holds the weights of a user's own architecture, which is never imported from "
-            "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
-            "command line."
-        )
-    return rebuild(architecture, image_size).backbone

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from contrastive.augment import Views
 from contrastive.batch import Batch
-from contrastive.data import ImageSet
+from contrastive.data import Data, ImageSet
 from contrastive.encoders import Encoder
 from contrastive.encoders.statistics import evaluating
 from contrastive.evaluation import geometry
 from contrastive.evaluation.features import batch_size_for, map_images, squares
 from contrastive.seeds import derive_generator
 
-SAMPLE_SIZE = 512
+SAMPLE_SIZE, FEWEST = 512, 64
 
 
 @dataclass
@@ -38,9 +38,14 @@ def some_of(images: ImageSet, count: int) -> ImageSet:
     return images.subset(chosen)
 
 
-def encode_sample(encoder: Encoder, views: Views, validation: ImageSet) -> Sample | None:
+def sample_images(data: Data) -> ImageSet:
+    """Validation images or, where they are too few to show a geometry, training images."""
+    return some_of(data.validation if len(data.validation) >= FEWEST else data.train, SAMPLE_SIZE)
+
+
+def encode_sample(encoder: Encoder, views: Views, data: Data) -> Sample | None:
     """Every process must call this, and only the first receives the sample."""
-    images = some_of(validation, SAMPLE_SIZE)
+    images = sample_images(data)
     pair = views.pipelines[0], views.pipelines[min(1, views.full - 1)]
 
     def features(batch: Batch) -> Tensor:

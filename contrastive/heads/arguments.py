@@ -19,17 +19,17 @@ def pose(
 ) -> Problem:
     """Check the arguments of `Head.forward`, and tag them."""
     _check(views, labels, noise, log_q)
-    given = [*views] if noise is None else [*views, noise]
-    dtype = reduce(torch.promote_types, (z.dtype for z in given))
     image = torch.arange(len(views[0]), device=views[0].device)
     group = image if labels is None else labels.to(image.device, torch.long)
-    rows = [Rows.tag(z.to(dtype), group, image, view) for view, z in enumerate(views)]
     positives = len(views) - 1 if labels is None else None
     if noise is None:
-        anchors = Rows.cat(rows)
+        count = len(views)
+        view = torch.arange(count * len(image), device=image.device) // len(image)
+        anchors = Rows.tag(torch.cat(list(views)), group.repeat(count), image.repeat(count), view)
         return Problem(anchors, anchors, anchors, positives)
 
-    queries, keys = rows
+    dtype = reduce(torch.promote_types, (z.dtype for z in (*views, noise)))
+    queries, keys = (Rows.tag(z.to(dtype), group, image, view) for view, z in enumerate(views))
     nobody = (group.max() + 1).repeat(len(noise))
     samples = Rows.tag(noise.to(dtype), nobody, nobody, STORED)
     if log_q is not None:

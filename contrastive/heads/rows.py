@@ -23,7 +23,7 @@ class Rows:
     log_q: Tensor | None = None  # (N,) log noise probability relative to uniform
 
     @classmethod
-    def tag(cls, z: Tensor, group: Tensor, image: Tensor, view: int) -> Self:
+    def tag(cls, z: Tensor, group: Tensor, image: Tensor, view: Tensor | int) -> Self:
         """Normalise and tag embeddings, in float32 or, when given it, float64."""
         z = z.to(torch.promote_types(z.dtype, torch.float32))
         return cls(normalize(z, dim=1), group, image * (STORED + 1) + view)

@@ -10,7 +10,10 @@ from contrastive.data import Data
 from contrastive.evaluation.probes import no_results
 from contrastive.evaluation.sample import Sample
 from contrastive.terminal import say, warn
-from contrastive.tracking import Dashboard, RunFolder, figures, results_table, write_report
+from contrastive.tracking import Dashboard, figures
+from contrastive.tracking.report import write_report
+from contrastive.tracking.results import results_table
+from contrastive.tracking.run_folder import RunFolder
 from contrastive.training import health
 from contrastive.training.pictures import SHOW_USER_IMAGES, sample_pictures
 

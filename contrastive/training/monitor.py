@@ -10,7 +10,7 @@ from contrastive.evaluation.features import encode
 from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.neighbours import knn_accuracy
 from contrastive.evaluation.probes import labelled
-from contrastive.evaluation.sample import SAMPLE_SIZE, encode_sample, some_of
+from contrastive.evaluation.sample import SAMPLE_SIZE, encode_sample, sample_images, some_of
 from contrastive.heads.diagnostics import diagnose
 from contrastive.terminal import Bar
 from contrastive.training import health
@@ -37,7 +37,8 @@ class Monitor(Callback):
         self._restart_clock()
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._references = some_of(labelled(module.data.fit), KNN_REFERENCES)
+        self._known = some_of(labelled(module.data.fit), KNN_REFERENCES)
+        self._asked = some_of(labelled(module.data.validation), SAMPLE_SIZE)
         if self.every is None:
             self.every = self._interval(module, trainer.log_every_n_steps)
         self._pictured_at = time.monotonic()
@@ -94,7 +95,7 @@ class Monitor(Callback):
 
     def _interval(self, module: ContrastiveModule, multiple: int) -> int:
         # Counted in passes of one view through the encoder. A backward pass is worth two.
-        cost = 3 * min(SAMPLE_SIZE, len(module.data.validation)) + len(self._references)
+        cost = 3 * len(sample_images(module.data)) + len(self._known) + len(self._asked)
         step = 3 * len(module.learner.views) * module.order.batch_size * module.order.ranks
         total = module.order.steps_for(module.epochs)
         steps = max(cost / step / VALIDATION_SHARE, total / MOST_VALIDATIONS)
@@ -116,22 +117,19 @@ class Monitor(Callback):
 
     def _validate(self, module: ContrastiveModule) -> dict[str, float]:
         encoder = module.learner.network.encoder
-        sample = encode_sample(encoder, module.learner.views, module.data.validation)
-        references = encode(encoder, [self._references]) if module.probe else None
+        sample = encode_sample(encoder, module.learner.views, module.data)
+        probes = module.probe is not None and len(self._asked) > 0
+        x = encode(encoder, [self._known, self._asked] if probes else [])
         if sample is None or not sample.features.isfinite().all():
             return {}
         measures = {f"geometry/{name}": value for name, value in sample.label_free().items()}
-        known = sample.images.labels >= 0
-        if module.probe and references is not None and known.any():
-            asked = Labelled(sample.features[known], sample.images.labels[known])
-            guesses = module.probe(asked.x).argmax(1).cpu()
-            measures["validation/online_top1"] = (guesses == asked.y).double().mean().item()
-            measures["validation/knn_top1"] = knn_accuracy(
-                Labelled(references, self._references.labels),
-                asked,
-                len(module.data.classes),
-                module.device,
-            )
+        if module.probe and probes:
+            known = Labelled(x[: len(self._known)], self._known.labels)
+            asked = Labelled(x[len(self._known) :], self._asked.labels)
+            right = module.probe(asked.x).argmax(1).cpu() == asked.y
+            classes = len(module.data.classes)
+            measures["validation/online_top1"] = right.double().mean().item()
+            measures["validation/knn_top1"] = knn_accuracy(known, asked, classes, module.device)
         if self.journal and time.monotonic() - self._pictured_at > SECONDS_BETWEEN_PICTURES:
             self.journal.picture_sample(sample, encoder.image_size)
             self.journal.write_report()

@@ -20,6 +20,7 @@ from contrastive import distributed
 from contrastive.data.loading import cores_for_each_process
 from contrastive.errors import UserError
 from contrastive.training.keeper import SafeCheckpointIO
+from contrastive.training.sync_norm import SyncNorms
 
 # Flags that the run's own settings stand in for, or that would break an exact resume.
 REPLACED_FLAGS = {
@@ -96,9 +97,10 @@ def make_trainer(flags: dict[str, Any], callbacks: list[Callback]) -> Trainer:
         chosen = flags.get("devices")
         on_gpus = torch.cuda.is_available() and flags.get("accelerator") != "cpu"
         plugins[1] = TorchElasticEnvironment()
-        flags = {"sync_batchnorm": on_gpus} | flags
+        if flags.pop("sync_batchnorm", on_gpus):
+            plugins.append(SyncNorms())
         flags |= {
-            "devices": chosen if isinstance(chosen, list) else local,
+            "devices": chosen if isinstance(chosen, list) or "," in str(chosen) else local,
             "num_nodes": ranks // local,
             # The learner keeps its buffers equal; DDP would send a whole bank at every step.
             "strategy": DDPStrategy(broadcast_buffers=False),

@@ -5,7 +5,7 @@ from typing import Any
 
 from contrastive.checkpoints import read_checkpoint
 from contrastive.errors import UserError
-from contrastive.tracking import RunFolder
+from contrastive.tracking.run_folder import RunFolder
 
 # Settings that do not change what is learned. The data's place is free; its content is checked.
 FREE = (
@@ -18,6 +18,8 @@ FREE = (
     "monitor",
     "evaluation",
     "checkpoint_minutes",
+    "head.tile_size",
+    "head.fused",
     "data.root",
     "data.source.root",
     "data.workers",

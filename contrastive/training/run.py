@@ -74,7 +74,7 @@ class Run:
         learner, data = self.module.learner, self.module.data
         encoder = learner.network.encoder.to(self.trainer.strategy.root_device)
         try:
-            sample = encode_sample(encoder, learner.views, data.validation)
+            sample = encode_sample(encoder, learner.views, data)
             results = evaluate(encoder, untrained, data)
             results["label_free"] = sample.label_free() if sample else {}
         except Exception as error:

@@ -17,8 +17,17 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.data import read_image
 from contrastive.errors import UserError
-from contrastive.tracking import RunFolder
-from tests.runs import QUIET, checkpoint, own_encoder, photo_folder, summary, train, with_dropout
+from contrastive.tracking.run_folder import RunFolder
+from tests.runs import (
+    QUIET,
+    checkpoint,
+    npz_data,
+    own_encoder,
+    photo_folder,
+    summary,
+    train,
+    with_dropout,
+)
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +121,37 @@ def test_init_from_starts_from_that_encoder(home, tmp_path):
     assert train(tmp_path, f"init_from={home}/run", "optimizer.lr=0", "trainer.max_steps=1") == 0
     weights = (load_encoder(run).backbone.conv1.weight for run in (tmp_path, home / "run"))
     assert torch.equal(*weights)
+    assert summary(tmp_path)["choices"]["encoder"] == "resnet18"
+
+
+def test_an_encoder_that_the_file_does_not_hold_is_refused(home, tmp_path, capsys):
+    assert train(tmp_path, f"init_from={home}/run", "encoder=resnet50") == 1
+    assert "holds a resnet18" in capsys.readouterr().err
+
+
+def test_a_transformer_goes_on_at_another_size_with_clipping(tmp_path):
+    data = npz_data(tmp_path)
+    vit = "encoder=timm", "encoder.name=test_vit", "data.image_size=32"
+    assert train(tmp_path / "0", *data, *vit, "epochs=1") == 0
+    clipped = "+trainer.gradient_clip_val=1", "trainer.precision=bf16-mixed", "data.image_size=16"
+    assert train(tmp_path / "1", *data, f"init_from={tmp_path}/0", *clipped, "epochs=1") == 0
+    assert RunFolder(tmp_path / "1").read_config()["optimizer"]["lr"] == 1e-3
+
+    both = f"checkpoint={tmp_path}/0,{tmp_path}/1"
+    assert main(["probe", "-m", both, *QUIET, f"run_dir={tmp_path}/probes"]) == 0
+    for job in "01":  # each on the runs' own data and views
+        assert (
+            summary(tmp_path / "probes" / job)["label_free"]
+            == summary(tmp_path / job)["label_free"]
+        )
+
+
+def test_a_probe_warns_when_the_runs_data_has_changed(tmp_path, capsys):
+    assert train(tmp_path / "run", *npz_data(tmp_path)) == 0
+    for seed, warnings in enumerate([0, 1]):
+        npz_data(tmp_path, seed=seed)
+        assert main(["probe", f"checkpoint={tmp_path}/run", *QUIET, f"run_dir={tmp_path}/out"]) == 0
+        assert capsys.readouterr().out.count("not the ones that the run had") == warnings
 
 
 def test_a_users_own_backbone_is_passed_in(home, tmp_path):

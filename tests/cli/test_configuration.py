@@ -41,6 +41,10 @@ def test_an_experiment_holds_with_other_data(name, data):
     )
 
 
+def test_no_means_false():
+    assert compose("logger.user_images=no").logger.user_images is False
+
+
 def test_the_users_configs_come_first(tmp_path):
     (tmp_path / "head").mkdir()
     (tmp_path / "head" / "nce.yaml").write_text("mine: true\n")

@@ -38,6 +38,10 @@ def test_without_labels_everything_trains(count, validating):
     assert (len(splits.train), len(splits.validation), len(splits.test)) == (count, validating, 0)
 
 
+def test_one_class_is_nothing_to_test_on():
+    assert len(split([0] * 20).test) == 0
+
+
 def test_given_splits_are_kept():
     splits = split([0] * 5, given=[0, 1, 2, -1, 0])
     assert splits.train.tolist() == [0, 4]
@@ -46,6 +50,8 @@ def test_given_splits_are_kept():
 
 @pytest.mark.parametrize("unlabelled_tests", [0, 2])
 def test_the_validation_split_stands_in_for_a_test_split(unlabelled_tests):
-    splits = split([0] * 11 + [-1] * unlabelled_tests, [1] + [0] * 10 + [2] * unlabelled_tests)
+    splits = split(
+        [0] * 10 + [1] + [-1] * unlabelled_tests, [1] + [0] * 10 + [2] * unlabelled_tests
+    )
     assert splits.test.tolist() == [0]
     assert torch.isin(splits.validation, splits.train).tolist() == [True]

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from contrastive.tracking import RunFolder, figures
+from contrastive.tracking import figures
+from contrastive.tracking.run_folder import RunFolder
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
+from contrastive.encoders import from_timm
 from contrastive.training.optimizers import LARS, parameter_groups
+from contrastive.training.sync_norm import SyncNorms
 from tests.learners import make_learner
 from tests.runs import assert_same_state, checkpoint, curves, npz_data, summary, train
 
@@ -32,6 +34,15 @@ def test_the_heads_parameters_neither_decay_nor_adapt(head):
     weights, spared = parameter_groups(learner, learner.head)
     assert len(set(learner.head.parameters()) & set(spared["params"])) == 2
     assert (spared["weight_decay"], spared["adapt"], len(weights["params"])) == (0, False, 2)
+
+
+def test_synchronising_norms_keeps_timms_activations_and_the_copys_mode():
+    backbone = from_timm(4, "test_efficientnet").backbone
+    learner, images = make_learner("method=moco", backbone=backbone), torch.rand(2, 3, 32, 32)
+    before = learner.momentum.network(images)
+    learner = SyncNorms().apply(learner)
+    assert any(isinstance(m, torch.nn.SyncBatchNorm) and m.training for m in learner.modules())
+    torch.testing.assert_close(learner.momentum.network(images), before)
 
 
 def test_the_learning_rate_warms_up_and_then_follows_a_cosine(tmp_path):
