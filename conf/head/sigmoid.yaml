@@ -1,6 +1,6 @@
 _target_: contrastive.heads.Sigmoid
-temperature: 0.2
+temperature: ${oc.select:recipe.sigmoid_temperature,0.2} # where learning starts
 learn_temperature: true
-bias: -8.0
+bias: ${oc.select:recipe.sigmoid_bias,-8.0}
 tile_size: null
 fused: true
