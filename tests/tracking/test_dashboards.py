@@ -85,7 +85,8 @@ def test_runs_in_one_process_are_separate_and_a_resume_keeps_its_id(tmp_path):
 
 def test_no_login_and_no_terminal_means_offline_without_a_prompt(folder, logged_out):
     script = (
-        "import pathlib, sys; from contrastive.tracking import RunFolder, Wandb; w = Wandb();"
+        "import pathlib, sys; from contrastive.tracking import Wandb; w = Wandb();"
+        "from contrastive.tracking.run_folder import RunFolder;"
         "w.start(RunFolder(pathlib.Path(sys.argv[1])), {}, 'a'); w.finish(0)"
     )
     command = [sys.executable, "-c", script, folder.path]
