@@ -9,6 +9,7 @@ from contrastive.batch import Batch
 from contrastive.cli.job import build
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
+from contrastive.methods.caching import in_micro_batches
 from tests.learners import (
     METHODS,
     SIDE,
@@ -132,3 +133,13 @@ def test_a_step_never_reads_from_the_device(method, head):
     learner.update(step, 0.5)
     OnlineProbe(6, 3).to("meta").learn(step.features, batch.labels)
     assert step.loss.is_meta
+
+
+def test_caching_encodes_again_in_the_same_precision():
+    network, seen = make_learner().float().network, []
+    network.projector.register_forward_hook(lambda module, x, z: seen.append(z.dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        _, z = in_micro_batches(network, torch.rand(4, 3, SIDE, SIDE).__getitem__, 4, 2)
+    z.square().sum().backward()
+    assert seen == [torch.bfloat16] * 4
+    assert all(weight.grad.any() for weight in network.encoder.parameters())
