@@ -1,5 +1,6 @@
 """The first step of every view: from stored pixels to a square of floats."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from contrastive.augment.boxes import Boxes
-from contrastive.augment.operation import beside
+from contrastive.augment.filters import Taps, separable
 
-LARGEST_FOR_MATRICES = 96  # on the CPU; above this side, resizing uint8 one by one is faster
+LARGEST_TOGETHER = 192  # on the CPU; above this side, resizing uint8 one by one is faster
 
 
 class Crop:
@@ -21,12 +22,12 @@ class Crop:
         """(N, 4) whole pixels: top, left, height, width."""
         raise NotImplementedError
 
-    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor) -> Tensor:
-        """uint8 (N, C, H, W) -> (N, C, size, size) in [0, 1]."""
+    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor, mirror: Tensor) -> Tensor:
+        """uint8 (N, C, H, W) -> (N, C, size, size) in [0, 1], flipped where `mirror` (N,) says."""
         boxes = self.boxes(u, aspect, *pixels.shape[2:])
-        if pixels.is_cpu and max(pixels.shape[2:]) > LARGEST_FOR_MATRICES:
-            return crop_one_by_one(pixels, boxes, size)
-        return crop_by_matrices(pixels, boxes, size)
+        if pixels.is_cpu and max(pixels.shape[2:]) > LARGEST_TOGETHER:
+            return crop_one_by_one(pixels, boxes, size, mirror)
+        return crop_together(pixels, boxes, size, mirror)
 
 
 class ResizedCrop(Crop):
@@ -52,36 +53,32 @@ class CenterCrop(Crop):
         return torch.cat([(full - size) // 2, size], dim=1).long()
 
 
-def crop_by_matrices(pixels: Tensor, boxes: Tensor, size: int) -> Tensor:
-    """Resizing is linear along each axis: out = rows @ image @ columns^T, for all images."""
-    images = pixels.to(torch.get_default_dtype(), memory_format=torch.contiguous_format)
-    top, left, height, width = beside(images, boxes).unbind(1)
-    rows = _weights(top, height, size, images.shape[2], total=1 / 255)
-    columns = _weights(left, width, size, images.shape[3], total=1)
-    return separable(images, rows, columns).clamp_(max=1)
+def crop_together(pixels: Tensor, boxes: Tensor, size: int, mirror: Tensor) -> Tensor:
+    top, left, height, width = boxes[:, :, None].unbind(1)
+    down = (torch.arange(size) + 0.5) / size
+    across = torch.where(mirror[:, None], down.flip(0), down)
+    rows = _triangles(top, height, down, pixels.shape[2], total=1 / 255)
+    columns = _triangles(left, width, across, pixels.shape[3], total=1)
+    return separable(pixels.to(down.dtype), rows, columns).clamp_(max=1)
 
 
-def crop_one_by_one(pixels: Tensor, boxes: Tensor, size: int) -> Tensor:
+def crop_one_by_one(pixels: Tensor, boxes: Tensor, size: int, mirror: Tensor) -> Tensor:
     images = torch.empty(*pixels.shape[:2], size, size)
-    for out, image, (top, left, height, width) in zip(images, pixels, boxes.tolist(), strict=True):
-        box = image[None, :, top : top + height, left : left + width]
-        out.copy_(interpolate(box, (size, size), mode="bilinear", antialias=True)[0])
+    for i, (top, left, height, width) in enumerate(boxes.tolist()):
+        box = pixels[i, None, :, top : top + height, left : left + width]
+        image = interpolate(box, (size, size), mode="bilinear", antialias=True)[0]
+        images[i] = image.flip(2) if mirror[i] else image
     return images.div_(255)
 
 
-def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """(N, C, H, W), (N, H', H), (N, W', W) -> (N, C, H', W')."""
-    across = torch.bmm(images.flatten(1, 2), columns.mT).unflatten(1, images.shape[1:3])
-    return rows[:, None] @ across
-
-
-def _weights(start: Tensor, length: Tensor, size: int, side: int, total: float) -> Tensor:
-    """(N, size, side) triangle filters, as wide as an output pixel and cut off at the box."""
-    source = torch.arange(side, device=start.device) + 0.5 - start[:, None]
-    step = (length / size)[:, None]
-    centres = (torch.arange(size, device=start.device) + 0.5) * step
-    reach = step.clamp(min=1)
-    inside = ((source > 0) & (source < length[:, None])).to(source.dtype)
-    distance = ((centres / reach)[:, :, None] - (source / reach)[:, None]).abs_()
-    weights = torch.sub(inside[:, None], distance, out=distance).clamp_(min=0)
-    return weights.mul_(total / weights.sum(2, keepdim=True))
+def _triangles(start: Tensor, length: Tensor, shares: Tensor, side: int, total: float) -> Taps:
+    """Triangles at `shares` of each box, as wide as an output pixel and cut off at the box."""
+    size, length = shares.shape[-1], length.to(shares.dtype)
+    centres = shares * length - 0.5  # (N, size)
+    reach = (length / size).clamp(min=1)
+    offsets = torch.arange(1.0, math.ceil(2 * max(1, side / size)) + 1)
+    wanted = (centres - reach).floor() + offsets[:, None, None]  # taps first, which is faster
+    place = wanted.clamp(min=0).minimum(length - 1)
+    weight = (reach - (wanted - centres).abs()).clamp_(min=0).mul_(place == wanted)
+    weight *= total / weight.sum(0)
+    return Taps((place.long() + start).permute(1, 2, 0), weight.permute(1, 2, 0))

@@ -6,11 +6,10 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, one_hot, pad
 
 from contrastive.augment.boxes import Boxes
-from contrastive.augment.crop import LARGEST_FOR_MATRICES, separable
-from contrastive.augment.operation import Operation, beside, between, positive_range
+from contrastive.augment.filters import Taps, separable
+from contrastive.augment.operation import Operation, between, positive_range
 from contrastive.seeds import derive_generator
 
 NOISE_WINDOWS = 2**20
@@ -26,20 +25,19 @@ class GaussianBlur(Operation):
         self.sigma = positive_range("sigma", sigma)
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
-        count, channels, height, width = images.shape
+        height, width = images.shape[2:]
         radius = min(math.ceil(3 * self.sigma[1]), height - 1, width - 1)
-        exponent = -0.5 * (torch.arange(-radius, radius + 1) / between(self.sigma, u)) ** 2
+        offsets = torch.arange(-radius, radius + 1)
+        exponent = -0.5 * (offsets / between(self.sigma, u)) ** 2
         # Weights that would be denormal make the CPU crawl, and add nothing.
-        kernels = beside(images, exponent.masked_fill(exponent < -20, -math.inf).softmax(1))
-        if height == width <= LARGEST_FOR_MATRICES:
-            shifts = _mirrored_shifts(height, radius, images.device, images.dtype)
-            matrices = (kernels @ shifts).unflatten(1, (height, height))
-            return separable(images, matrices, matrices)
-        kernels = kernels[:, None].expand(-1, channels, -1).flatten(0, 1)
-        planes = pad(images, (radius,) * 4, mode="reflect").flatten(0, 1)[None]
-        planes = conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
-        planes = conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
-        return planes.reshape(count, channels, height, width)
+        kernels = exponent.masked_fill(exponent < -20, -math.inf).softmax(1)
+
+        def taps(side: int) -> Taps:
+            place = (torch.arange(side)[:, None] + offsets).abs()
+            mirrored = torch.minimum(place, 2 * (side - 1) - place)
+            return Taps(*torch.broadcast_tensors(mirrored, kernels[:, None]))
+
+        return separable(images, taps(height), taps(width))
 
 
 class GaussianNoise(Operation):
@@ -80,14 +78,6 @@ class Erase(Operation):
         y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
         rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)
         return images.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], self.value)
-
-
-@lru_cache(maxsize=8)
-def _mirrored_shifts(side: int, radius: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """(2 radius + 1, side * side): for each tap of a kernel, the matrix that fetches its pixel."""
-    source = (torch.arange(-radius, radius + 1)[:, None] + torch.arange(side)).abs()
-    source = torch.minimum(source, 2 * (side - 1) - source)
-    return one_hot(source, side).flatten(1).to(device, dtype)
 
 
 @lru_cache(maxsize=8)

@@ -5,11 +5,15 @@ on the device, and any slice of a batch can be made, or made again, on its own.
 """
 
 from collections.abc import Sequence
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
+
+Numbers = TypeVar("Numbers", Tensor, np.ndarray)
 
 
 class Operation:
@@ -38,17 +42,19 @@ class Operation:
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
         """`u` is (N, 1 + draws); its first column chooses the images. May overwrite `images`."""
         chosen = self.choose(u)
-        if torch.equal(chosen, torch.arange(len(images))):
+        if len(chosen) == len(images) and torch.equal(chosen, torch.arange(len(images))):
             return self.apply(images, u[:, 1:])
         if len(chosen) == 0:
             return images
         index = chosen.to(images.device, non_blocking=True)
-        return images.index_copy_(
-            0, index, self.apply(images.index_select(0, index), u[chosen, 1:])
-        )
+        changed = self.apply(images.index_select(0, index), u[chosen, 1:])
+        if not images.is_cpu:
+            return images.index_copy_(0, index, changed)
+        images.numpy()[index.numpy()] = changed.numpy()  # the same, in a third of the time
+        return images
 
 
-def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
+def between(bounds: tuple[float, float], u: Numbers) -> Numbers:
     return bounds[0] + (bounds[1] - bounds[0]) * u
 
 

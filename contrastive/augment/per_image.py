@@ -24,12 +24,13 @@ class PerImage(Operation, Crop):
         super().__init__(p)
         self.transform = transform
 
-    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor) -> Tensor:
+    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor, mirror: Tensor) -> Tensor:
         side = min(pixels.shape[2:])
         views = []
         for image, ratio, seed in zip(pixels.cpu(), aspect.tolist(), u[:, 0].tolist(), strict=True):
             shape = round(side * max(1 / ratio, 1)), round(side * max(ratio, 1))
             views.append(self._one(_resized(image, shape), size, seed))
+        views = [view.flip(2) if flip else view for view, flip in zip(views, mirror, strict=True)]
         return torch.stack(views).to(pixels.device)
 
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class PerImage(Operation, Crop):
             return view / 255
         aspect = torch.tensor([view.shape[2] / view.shape[1]])
         pixels = view.clamp(0, 255).round().to(torch.uint8)[None]
-        return CenterCrop().frame(pixels, aspect, size, torch.empty(1, 0))[0]
+        return CenterCrop().frame(pixels, aspect, size, torch.empty(1, 0), torch.tensor([False]))[0]
 
 
 def _resized(image: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from contrastive.augment.crop import CenterCrop, Crop
 from contrastive.augment.operation import Operation
 from contrastive.augment.per_image import PerImage
+from contrastive.augment.warp import Flip
 from contrastive.batch import Batch
 from contrastive.errors import UserError
 from contrastive.precision import full_precision
@@ -31,9 +32,11 @@ class Pipeline:
         self.crop: Crop = parts.pop(0) if frames else CenterCrop()
         if not all(isinstance(part, Operation) for part in parts):
             raise UserError("A crop can only be a pipeline's first step. Move it to the top.")
+        # A flip that comes next costs nothing as part of the crop.
+        self.flip: Flip = parts.pop(0) if parts and type(parts[0]) is Flip else Flip(0)
         self.operations: list[Operation] = parts
         self.size = size
-        self.draws = [self.crop.draws, *(1 + operation.draws for operation in parts)]
+        self.draws = [self.crop.draws, 1, *(1 + operation.draws for operation in parts)]
 
     def plan(self, batch: Batch, generator: torch.Generator) -> View:
         """Draw every random number now, and leave the pixels until they are asked for."""
@@ -44,13 +47,13 @@ class Pipeline:
         pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
         # On the CPU, go through all steps with as many images as fit in the cache.
         count = max(1, VALUES_IN_CACHE // (3 * self.size**2)) if pixels.is_cpu else len(pixels)
-        with torch.no_grad(), full_precision(pixels):
+        with torch.inference_mode(), full_precision(pixels):
             parts = list(map(self._run, pixels.split(count), aspect.split(count), u.split(count)))
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return torch.cat(parts)  # out here, so that autograd may keep the result
 
     def _run(self, pixels: Tensor, aspect: Tensor, u: Tensor) -> Tensor:
-        first, *others = u.split(self.draws, dim=1)
-        images = self.crop.frame(pixels, aspect, self.size, first)
+        box, flip, *others = u.split(self.draws, dim=1)
+        images = self.crop.frame(pixels, aspect, self.size, box, flip[:, 0] < self.flip.p)
         for operation, numbers in zip(self.operations, others, strict=True):
             images = operation(images, numbers)
         return images

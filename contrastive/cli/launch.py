@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from omegaconf import OmegaConf
 
+from contrastive.allocator import tune_allocator
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
 from contrastive.signals import STOP_SIGNALS, Stopped, on_stop_signal
@@ -92,6 +93,7 @@ def _serve() -> int:
     """One process's life: read the job, and do it for as long as the launcher lives."""
     from contrastive.cli.main import exit_status
 
+    tune_allocator()
     order = json.loads(sys.stdin.readline())
 
     def leave_with_launcher() -> None:

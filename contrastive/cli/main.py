@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from contrastive.allocator import tune_allocator
 from contrastive.cli.help import COMMANDS, help_text
 from contrastive.errors import UserError
 from contrastive.signals import Stopped, on_stop_signal, stop_now
@@ -52,6 +53,7 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
         print(f"Wrote {write_report(Path(rest[0]).expanduser())}")
     else:
         options = _Parser().parse_intermixed_args(rest)
+        tune_allocator()
         from contrastive.cli.configure import Configurator
 
         configurator = Configurator(

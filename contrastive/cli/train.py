@@ -18,7 +18,6 @@ from contrastive.data.loading import BatchOrder
 from contrastive.terminal import say
 from contrastive.tracking.run_folder import RunFolder
 from contrastive.training import resume
-from contrastive.training.allocator import keep_freed_memory
 from contrastive.training.journal import Journal
 from contrastive.training.keeper import Keeper
 from contrastive.training.monitor import Monitor
@@ -47,7 +46,6 @@ def run(job: Job) -> float:
 
 def _train(job: Job, folder: RunFolder, first: bool) -> None:
     config = job.config
-    keep_freed_memory()
     steps, saved = resume.saved_run(folder, config.resume)
     source = make_source(job)
     encoder = make_encoder(job, source, config.init_from, keep_size=False)

@@ -9,7 +9,7 @@ from torchvision.transforms import InterpolationMode, RandomResizedCrop
 
 from contrastive import augment
 from contrastive.augment.boxes import Boxes
-from contrastive.augment.crop import crop_by_matrices, crop_one_by_one
+from contrastive.augment.crop import crop_one_by_one, crop_together
 
 N = 24
 both_depths = pytest.mark.parametrize("channels", [1, 3])
@@ -30,9 +30,7 @@ def compare(operation, theirs, channels=3, side=20, atol=1e-5):
 
 
 @pytest.mark.parametrize("size", [7, 16, 50])
-@pytest.mark.parametrize(
-    ("crop", "atol"), [(crop_by_matrices, 1e-5), (crop_one_by_one, 1.01 / 255)]
-)
+@pytest.mark.parametrize(("crop", "atol"), [(crop_together, 1e-5), (crop_one_by_one, 1.01 / 255)])
 def test_resized_crop(size, crop, atol):
     pixels = torch.randint(256, (N, 3, 30, 44), dtype=torch.uint8)
     boxes = augment.ResizedCrop().boxes(
@@ -42,7 +40,10 @@ def test_resized_crop(size, crop, atol):
         tv.resized_crop(image / 255, *box, [size, size], antialias=True)
         for image, box in zip(pixels, boxes.tolist(), strict=True)
     ]
-    torch.testing.assert_close(crop(pixels, boxes, size), torch.stack(expected), rtol=0, atol=atol)
+    mirror = torch.arange(N) % 3 == 0
+    expected = torch.stack(expected)
+    expected[mirror] = tv.horizontal_flip(expected[mirror])
+    torch.testing.assert_close(crop(pixels, boxes, size, mirror), expected, rtol=0, atol=atol)
 
 
 def test_crop_boxes_are_distributed_as_torchvisions():

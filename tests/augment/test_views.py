@@ -36,9 +36,23 @@ def test_shipped_pipelines(name, channels):
     assert made[0].shape == (6, channels, 16, 16)
     assert all(view.min() >= 0 and view.max() <= 1 + 1e-6 for view in made)
     assert all_differ(made[:2])
+    torch.nn.Conv2d(channels, 1, 1)(made[0]).sum().backward()  # views suit a user's own loop
     torch.testing.assert_close(views(batch, generator()), made, rtol=0, atol=0)
     slices = [view(slice(2, 5)) for view in views.plan(batch, generator())]
     torch.testing.assert_close(slices, [view[2:5] for view in made])
+
+
+@pytest.mark.parametrize("side", [24, 200])
+@pytest.mark.parametrize("crop", [ResizedCrop(), v2.RandomResizedCrop(16), None])
+def test_a_flip_done_with_the_crop_mirrors_the_same_view(crop, side):
+    pixels, ids = torch.randint(256, (6, 3, side, side), dtype=torch.uint8), torch.arange(6)
+    plain, mirrored = (
+        Views(16, {"crop": crop, "flip": Flip(p)})(
+            Batch(pixels, torch.ones(6), ids, ids), generator()
+        )
+        for p in (0, 1)
+    )
+    torch.testing.assert_close(mirrored, [view.flip(3) for view in plain])
 
 
 def test_views_may_differ_from_one_another():
