@@ -1,51 +1,78 @@
 """What each of the usual tricks is worth to small_cnn's forward + backward on 256 images of 32 px.
 
 python benchmarks/settings.py
+
+Some settings hold for a whole process, so each has its own, and the processes take turns.
 """
 
+import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from statistics import median
+from typing import Any
 
 import torch
-from measuring import DEVICE, now, race
+from measuring import DEVICE, race
 
+from contrastive.allocator import tune_allocator
 from contrastive.encoders import small_cnn
-from contrastive.training.allocator import keep_freed_memory
+
+ROUNDS = 8
+SETTINGS: dict[str, dict[str, Any]] = {
+    "as shipped": {},
+    "channels first": {"layout": torch.contiguous_format},
+    "the allocator left alone": {"allocator": False},
+    "one thread": {"threads": 1},
+    "torch.compile": {"compiled": True},
+    "bfloat16": {"bfloat16": True},
+}
+work: dict[str, Callable[[], None]] = {}  # of this process
 
 
-def step(
+def prepare(
     layout: torch.memory_format = torch.channels_last,
-    bfloat16: bool = False,
-    compiled: bool = False,
+    allocator: bool = True,
     threads: int = torch.get_num_threads(),
-) -> Callable[[], None]:
+    compiled: bool = False,
+    bfloat16: bool = False,
+) -> None:
+    if allocator:
+        tune_allocator()
+    torch.set_num_threads(threads)
     network = small_cnn(32).backbone.to(DEVICE, memory_format=layout)
     forward = torch.compile(network) if compiled else network
     images = torch.randn(256, 3, 32, 32).to(DEVICE, memory_format=layout)
 
-    def work() -> None:
-        torch.set_num_threads(threads)
+    def step() -> None:
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bfloat16):
             features = forward(images)
         features.square().mean().backward()
 
-    return work
+    work["step"] = step
+
+
+def turn(name: str) -> float:
+    if not work:
+        prepare(**SETTINGS[name])
+    seconds = race(work, rounds=3)["step"]
+    time.sleep(0.3)  # until this process's threads stop spinning
+    return seconds
 
 
 def main() -> None:
-    before = race({"glibc's own allocator settings": step()}, rounds=15)
-    keep_freed_memory()
-    compiled, start = step(compiled=True), now()
-    compiled()
-    print(f"torch.compile took {now() - start:.0f} s to start")
-    contenders = {
-        "as shipped": step(),
-        "channels first": step(torch.contiguous_format),
-        "torch.compile": compiled,
-        "one thread": step(threads=1),
-    }
-    seconds = race(contenders, rounds=15) | before | race({"bfloat16": step(bfloat16=True)}, 1)
-    for name, time in seconds.items():
-        print(f"{name:32} {1e3 * time:7.0f} ms  {time / seconds['as shipped']:.2f}x the time")
+    with ExitStack() as stack:
+        pools = [
+            stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in SETTINGS
+        ]
+        rounds = [
+            [pool.submit(turn, name).result() for name, pool in zip(SETTINGS, pools, strict=True)]
+            for _ in range(ROUNDS)
+        ]
+    seconds = list(map(median, zip(*rounds, strict=True)))
+    for name, each in zip(SETTINGS, seconds, strict=True):
+        print(f"{name:26} {1e3 * each:6.0f} ms  {each / seconds[0]:.2f}x the time")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ All train the default small_cnn and projector with AdamW on two 32 px views of 2
 
 import sys
 from collections.abc import Callable, Iterable
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,84 +16,91 @@ from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from contrastive.allocator import tune_allocator
 from contrastive.encoders import MLP, small_cnn
-from contrastive.training.allocator import keep_freed_memory
 
-BATCH, WARM_UP = 256, 5
+BATCH, TURN = 256, 10
 STEPS_OF_OURS = 200  # enough to take in one validation, as in a long run
+STEPS_OF_LIGHTLY = 40
 
 
-class Clock(Callback):
-    """Wall time from step to step, so that logging and validation count."""
-
-    times: list[float] = []  # noqa: RUF012
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        self.times.append(now())
-
-
-def rate(times: list[float]) -> float:
-    return BATCH * (len(times) - WARM_UP - 1) / (times[-1] - times[WARM_UP])
-
-
-def loop(batches: Iterable[list[Tensor]], loss: Callable[..., Tensor], steps: int) -> float:
+def plain_step(loss: Callable[..., Tensor]) -> Callable[[Iterable[Tensor]], None]:
     network = nn.Sequential(small_cnn(32).backbone, MLP(512, [256], 64))
     network.to(DEVICE, memory_format=torch.channels_last)
-    optimizer, times = torch.optim.AdamW(network.parameters(), fused=True), []
-    for views in islice(batches, steps):
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+
+    def step(views: Iterable[Tensor]) -> None:
         optimizer.zero_grad()
         inputs = (view.to(DEVICE, memory_format=torch.channels_last) for view in views)
         loss(*map(network, inputs)).backward()
         optimizer.step()
-        times.append(now())
-    return rate(times)
+
+    return step
 
 
-def bare() -> float:
-    view = torch.randn(BATCH, 3, 32, 32).to(DEVICE, memory_format=torch.channels_last)
-    noise = torch.randn(BATCH, 64, device=DEVICE)  # out of reach, so gradients stay ordinary
-    return loop(
-        repeat([view, view]),
-        lambda a, b: (a - noise).square().mean() + (b + noise).square().mean(),
-        50,
-    )
+class Turns(Callback):
+    """Gives the bare network a turn every few steps, so that drift hits it and the run alike."""
+
+    times: list[tuple[float, float]] = []  # noqa: RUF012  # when each of its turns began and ended
+
+    def __init__(self) -> None:
+        noise = torch.randn(BATCH, 64, device=DEVICE)  # out of reach, so gradients stay ordinary
+        self.step = plain_step(lambda a, b: ((a - noise).square() + (b + noise).square()).mean())
+        self.view = torch.randn(BATCH, 3, 32, 32).to(DEVICE, memory_format=torch.channels_last)
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        if trainer.global_step % TURN == 1:
+            start = now()
+            for _step in range(TURN):
+                self.step([self.view, self.view])
+            self.times.append((start, now()))
 
 
-def lightly(folder: str, workers: int) -> float:
-    from lightly.data import LightlyDataset
-    from lightly.loss import NTXentLoss
-    from lightly.transforms import SimCLRTransform
-
-    transform = SimCLRTransform(32, cj_strength=0.5, min_scale=0.3, gaussian_blur=0.0)
-    dataset = LightlyDataset(f"{folder}/train", transform=transform)
-    loader = DataLoader(dataset, BATCH, shuffle=True, drop_last=True, num_workers=workers)
-    return loop((views for views, *_ in loader), NTXentLoss(0.2), 30)
-
-
-def ours(folder: str) -> tuple[float, float]:
-    """The rate, and the share of the time that went on monitoring."""
+def ours(folder: str) -> tuple[float, float, float]:
+    """Our rate by the wall clock, the bare rate, and the share of our time spent monitoring."""
     summary = train(
         "data=folder",
         f"data.root={folder}",
         "evaluation.baselines=false",
         "logger.mode=offline",
-        f"trainer.max_steps={STEPS_OF_OURS}",
-        f"+trainer.callbacks=[{{_target_:{__name__}.Clock}}]",
+        f"trainer.max_steps={STEPS_OF_OURS + 2}",
+        f"+trainer.callbacks=[{{_target_:{__name__}.Turns}}]",
     )
-    wall = (Clock.times[-1] - Clock.times[0]) * STEPS_OF_OURS / (STEPS_OF_OURS - 1)
-    return rate(Clock.times), 1 - summary["seconds"] / wall
+    (_, first_end), *later = Turns.times  # the first turn warms up
+    bare = sum(end - start for start, end in later)
+    own = later[-1][1] - first_end - bare
+    # The run's own clock stops while it monitors, but not while the bare network has its turn.
+    stepping = summary["seconds"] - sum(end - start for start, end in Turns.times)
+    monitoring = 1 - stepping / (STEPS_OF_OURS + 2) / (own / STEPS_OF_OURS)
+    return BATCH * STEPS_OF_OURS / own, BATCH * STEPS_OF_OURS / bare, monitoring
+
+
+def lightly(folder: str, workers: int, threads: int) -> float:
+    from lightly.data import LightlyDataset
+    from lightly.loss import NTXentLoss
+    from lightly.transforms import SimCLRTransform
+
+    torch.set_num_threads(threads)
+    transform = SimCLRTransform(32, cj_strength=0.5, min_scale=0.3, gaussian_blur=0.0)
+    dataset = LightlyDataset(f"{folder}/train", transform=transform)
+    loader = DataLoader(dataset, BATCH, shuffle=True, drop_last=True, num_workers=workers)
+    step, times = plain_step(NTXentLoss(0.2)), []
+    for views, *_ in islice(loader, TURN + STEPS_OF_LIGHTLY):
+        step(views)
+        times.append(now())
+    return BATCH * STEPS_OF_LIGHTLY / (times[-1] - times[TURN - 1])
 
 
 def main(folder: str) -> None:
-    keep_freed_memory()  # as in a run; the others gain from it too
-    before, (our_rate, monitoring), after = bare(), ours(folder), bare()
-    bare_rate = (before + after) / 2
-    peer = {workers: lightly(folder, workers) for workers in (0, torch.get_num_threads())}
-    print(f"bare network {bare_rate:7,.0f} images/s")
-    print(f"ours         {our_rate:7,.0f} images/s, {our_rate / bare_rate:.0%} of that")
+    tune_allocator()  # as in a run; the others gain from it too
+    rate, bare, monitoring = ours(folder)
+    print(f"bare network {bare:7,.0f} images/s")
+    print(f"ours         {rate:7,.0f} images/s, {rate / bare:.0%} of that")
     print(f"  of which logging and validation took {monitoring:.1%}")
-    for workers, value in peer.items():
-        print(f"lightly      {value:7,.0f} with {workers} workers: ours is {our_rate / value:.1f}x")
+    cores = torch.get_num_threads()
+    for workers, threads in (0, cores), (cores, cores), (cores, 1):
+        peer = lightly(folder, workers, threads)
+        print(f"lightly      {peer:7,.0f} with {workers=}, {threads=}: ours is {rate / peer:.1f}x")
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ from measuring import DEVICE, race, write_photo
 from PIL import Image
 from torch import nn
 
+from contrastive.allocator import tune_allocator
 from contrastive.batch import Batch
 from contrastive.cli.configure import Configurator
 from contrastive.cli.job import build
 from contrastive.data import Folder, load_data
 from contrastive.encoders import Encoder
-from contrastive.training.allocator import keep_freed_memory
 
 SMALL_IMAGES, PHOTOS = 256, 64
 
@@ -87,7 +87,7 @@ def photos(folder: Path) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    keep_freed_memory()  # as in a run; the peers gain from it too
+    tune_allocator()  # as in a run; the peers gain from it too
     small_images()
     with TemporaryDirectory() as scratch:
         photos(Path(scratch))
