@@ -10,7 +10,7 @@ recipe:
   image_size: 32
   shrink: 0.75 # 24 px views: cheaper, and nearer the scale at which whole images are evaluated
   grid: 4
-  epochs: 28
+  epochs: 24
   batch_size: 256
   adamw_decay: 0.05
   temperature: 0.2
