@@ -57,11 +57,11 @@ def map_images(
     return rows
 
 
-def encode(encoder: Encoder, splits: Sequence[ImageSet]) -> Tensor:
-    """(N, D) frozen features. See `map_images`."""
+def encode(encoder: Encoder, splits: Sequence[ImageSet], size: int | None = None) -> Tensor:
+    """(N, D) frozen features, at the encoder's own image size by default. See `map_images`."""
 
     def features(batch: Batch) -> Tensor:
-        return encoder(squares(batch, encoder.image_size))
+        return encoder.features(squares(batch, size or encoder.image_size).to(encoder.mean) / 255)
 
     with evaluating(encoder):
         return map_images(features, splits, batch_size_for(encoder), "Encoding")

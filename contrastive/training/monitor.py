@@ -119,7 +119,8 @@ class Monitor(Callback):
         encoder = module.learner.network.encoder
         sample = encode_sample(encoder, module.learner.views, module.data)
         probes = module.probe is not None and len(self._asked) > 0
-        x = encode(encoder, [self._known, self._asked] if probes else [])
+        size = module.learner.views.pipelines[0].size  # what the online probe has learned from
+        x = encode(encoder, [self._known, self._asked] if probes else [], size)
         if sample is None or not sample.features.isfinite().all():
             return {}
         measures = {f"geometry/{name}": value for name, value in sample.label_free().items()}

@@ -109,3 +109,22 @@ def test_the_queue_and_bank_start_from_real_images(tmp_path):
         assert train(run, *npz_data(tmp_path), f"noise={noise}", "trainer.max_steps=1") == 0
         lengths = checkpoint(run)["state_dict"]["learner.noise.z"].norm(dim=1)
         torch.testing.assert_close(lengths, torch.ones(rows))
+
+
+class BrightnessBySize(torch.nn.Module):
+    """Its features change sign with the images' size."""
+
+    def forward(self, images):
+        return images.mean((2, 3)) * (1 if images.shape[2] == 4 else -1)
+
+
+def test_the_online_probe_is_scored_at_the_size_it_learned_from(tmp_path):
+    labels = np.arange(80) % 2
+    images = np.full((80, 8, 8, 3), 255, np.uint8) * labels.astype(np.uint8)[:, None, None, None]
+    np.savez(tmp_path / "images.npz", images=images, labels=labels)
+    (tmp_path / "encoder").mkdir()
+    (tmp_path / "encoder" / "own.yaml").write_text(f"_target_: {__name__}.BrightnessBySize\n")
+    data = "data=npz", f"data.root={tmp_path / 'images.npz'}", "--config-dir", str(tmp_path)
+    settings = "encoder=own", "augment.shrink=0.5", "monitor.every_n_steps=20"
+    assert train(tmp_path / "run", *data, *settings) == 0
+    assert float(curves(tmp_path / "run")[19]["validation/online_top1"]) == 1
