@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,15 +27,13 @@ class Boxes:
 
     def __call__(self, u: Tensor, aspect: Tensor, height: int, width: int) -> Tensor:
         """(N, 4) whole pixels: top, left, height, width. `aspect` is true width / height."""
-        # In NumPy, where so small an operation costs a fifth as much.
-        draws, full = u.numpy(), np.array([height, width], np.float32)
-        area = between(self.scale, draws[:, :TRIES])
-        ratio = np.exp(between(self.log_ratio, draws[:, TRIES:-2])) / aspect.numpy()[:, None]
-        tall, wide = np.sqrt(area / ratio), np.sqrt(area * ratio)  # shares of each side
-        fits = ((tall * height).round() <= height) & ((wide * width).round() <= width)
+        area = between(self.scale, u[:, :TRIES])
+        ratio = between(self.log_ratio, u[:, TRIES:-2]).exp() / aspect[:, None]
+        sides = torch.stack([area / ratio, area * ratio], dim=2).sqrt()  # shares of each side
+        full = torch.tensor([height, width])
+        fits = ((sides * full).round() <= full).all(2)
         fits[:, -1] = True
-        first = np.arange(len(u)), fits.argmax(1)
-        sides = np.stack([tall[first], wide[first]], axis=1)
-        size = (sides / sides.max(1, keepdims=True, initial=1) * full).round().clip(min=1)
-        corner = np.minimum(np.floor(draws[:, -2:] * (full - size + 1)), full - size)
-        return torch.from_numpy(np.hstack([corner, size])).long()
+        sides = sides[torch.arange(len(u)), fits.byte().argmax(1)]
+        size = (sides / sides.amax(1, keepdim=True).clamp(min=1) * full).round().clamp(min=1)
+        corner = (u[:, -2:] * (full - size + 1)).floor().minimum(full - size)
+        return torch.cat([corner, size], dim=1).long()

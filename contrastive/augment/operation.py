@@ -5,15 +5,11 @@ on the device, and any slice of a batch can be made, or made again, on its own.
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
-
-Numbers = TypeVar("Numbers", Tensor, np.ndarray)
 
 
 class Operation:
@@ -42,7 +38,7 @@ class Operation:
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
         """`u` is (N, 1 + draws); its first column chooses the images. May overwrite `images`."""
         chosen = self.choose(u)
-        if len(chosen) == len(images) and torch.equal(chosen, torch.arange(len(images))):
+        if torch.equal(chosen, torch.arange(len(images))):
             return self.apply(images, u[:, 1:])
         if len(chosen) == 0:
             return images
@@ -54,7 +50,7 @@ class Operation:
         return images
 
 
-def between(bounds: tuple[float, float], u: Numbers) -> Numbers:
+def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
     return bounds[0] + (bounds[1] - bounds[0]) * u
 
 
