@@ -18,7 +18,7 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from contrastive import load_encoder
 from contrastive.data import Digits, Folder, Torchvision
-from contrastive.data.source import Split
+from contrastive.data.images.source import Split
 from contrastive.density import NCEDensity
 
 ROWS = 9900  # of Fashion-MNIST, in each collection

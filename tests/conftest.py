@@ -7,9 +7,13 @@ os.environ.update(
     OMP_NUM_THREADS="1",  # the tests run in parallel, one to a core
 )
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+
+from contrastive.reports import figures
+from contrastive.tracking.run_folder import RunFolder
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -23,3 +27,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "run")
+
+
+@pytest.fixture
+def png():
+    return figures.views(np.zeros((1, 2, 4, 4, 3), np.uint8))

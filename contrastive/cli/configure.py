@@ -88,7 +88,7 @@ class Configurator:
     def run(self, job: Job) -> Any:
         with plain_errors():
             OmegaConf.to_container(job.config, resolve=True, throw_on_missing=True)
-        return import_module(f"contrastive.cli.{self.command}").run(job)
+        return import_module(f"contrastive.cli.commands.{self.command}").run(job)
 
 
 @contextmanager

@@ -102,7 +102,7 @@ def _serve() -> int:
         os._exit(1)
 
     def work() -> None:
-        from contrastive.cli.train import run
+        from contrastive.cli.commands.train import run
 
         run(Job(**order | {"config": OmegaConf.create(order["config"])}))
 

@@ -48,7 +48,7 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
     elif command == "report":
         if len(rest) != 1:
             raise UserError("Name one folder: contrastive report DIR")
-        from contrastive.tracking.report import write_report
+        from contrastive.reports.report import write_report
 
         print(f"Wrote {write_report(Path(rest[0]).expanduser())}")
     else:

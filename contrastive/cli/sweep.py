@@ -15,8 +15,8 @@ from contrastive.cli.job import new_run_dir
 from contrastive.cli.main import complain
 from contrastive.cli.overrides import key_of, protect, quote
 from contrastive.errors import UserError
+from contrastive.reports.report import write_report
 from contrastive.terminal import say
-from contrastive.tracking.report import write_report
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 

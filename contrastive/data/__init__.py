@@ -1,14 +1,14 @@
-"""Images: where they come from, how they are decoded and stored, and how they are split."""
+"""Data modules, the sources that they read, and the resumable loader."""
 
-from contrastive.data.arrays import Npz
-from contrastive.data.datasets import TorchDataset, as_source
-from contrastive.data.decode import read_image
-from contrastive.data.folder import Folder
-from contrastive.data.image_set import ImageSet
-from contrastive.data.prepare import Data, load_data
-from contrastive.data.public import Digits, Torchvision
-from contrastive.data.source import Source
-from contrastive.data.table import Table
+from contrastive.data.images.arrays import Npz
+from contrastive.data.images.datasets import TorchDataset, as_source
+from contrastive.data.images.decode import read_image
+from contrastive.data.images.folder import Folder
+from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.prepare import Data, load_data
+from contrastive.data.images.public import Digits, Torchvision
+from contrastive.data.images.source import Source
+from contrastive.data.images.table import Table
 
 __all__ = [
     "Data",

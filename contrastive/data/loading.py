@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from contrastive.batch import Batch
-from contrastive.data.image_set import ImageSet
+from contrastive.data.images.image_set import ImageSet
 from contrastive.errors import UserError
 from contrastive.seeds import derive_generator
 

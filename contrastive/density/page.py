@@ -10,9 +10,9 @@ from contrastive.data import read_image
 from contrastive.density.collection import Collection
 from contrastive.density.estimator import NCEDensity
 from contrastive.errors import UserError
-from contrastive.tracking.canvas import canvas, png
-from contrastive.tracking.page import data_uri, render_page
-from contrastive.tracking.palette import BLUE
+from contrastive.reports.canvas import canvas, png
+from contrastive.reports.page import data_uri, render_page
+from contrastive.reports.palette import BLUE
 
 TEMPLATE = Path(__file__).with_name("density.html")
 SHOWN = 24  # at each end

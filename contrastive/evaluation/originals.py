@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from contrastive.data import Source
-from contrastive.data.decode import UnreadableImage
+from contrastive.data.images.decode import UnreadableImage
+from contrastive.data.images.prepare import report_skipped
 from contrastive.data.loading import fetch, usual_workers
-from contrastive.data.prepare import report_skipped
 from contrastive.encoders import Encoder
 from contrastive.encoders.encoder import centre_square
 from contrastive.errors import UserError

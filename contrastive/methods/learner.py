@@ -52,7 +52,7 @@ class Learner(nn.Module):
     Args:
         projector, predictor: called with their input's width, to build them.
         momentum: called with the network, to build its copy.
-        images: how many the training split has.
+        images: how many the training split has. If unknown yet, call `allocate` later.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Learner(nn.Module):
         pairing: Pairing,
         noise: Noise,
         head: Head,
-        images: int,
+        images: int | None = None,
         predictor: Callable[[int], nn.Module] | None = None,
         momentum: Callable[[nn.Module], MomentumCopy] | None = None,
         micro_batch_size: int | None = None,
@@ -79,8 +79,14 @@ class Learner(nn.Module):
         self.views, self.pairing, self.noise, self.head = views, pairing, noise, head
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
+        self.width = width
+        if images is not None:
+            self.allocate(images)
+
+    def allocate(self, images: int) -> None:
+        """Make room in the queue and bank, for a training set of this size."""
         for store in self.stores:
-            store.allocate(width, images)
+            store.allocate(self.width, images)
 
     @property
     def capacity(self) -> int:
@@ -100,10 +106,14 @@ class Learner(nn.Module):
         return Step(loss, problems, keys, features[0])
 
     @torch.no_grad()
-    def update(self, step: Step, progress: float) -> None:
-        """Move all state that the optimiser does not, once a step and alike on every rank."""
-        self.head.update(step.problems)
-        self._store(step.keys)
+    def update(self, steps: Sequence[Step], progress: float) -> None:
+        """Move all state that the optimiser does not, once a step and alike on every rank.
+
+        `steps` are the forward passes since the last update: one, unless gradients accumulate.
+        """
+        self.head.update([problem for step in steps for problem in step.problems])
+        for step in steps:
+            self._store(step.keys)
         distributed.average_(running_statistics(self))
         if self.momentum:
             self.momentum.follow(self.network, progress)

@@ -1,4 +1,4 @@
-"""What a run leaves behind and shows: its folder, dashboards, figures and reports."""
+"""The run folder, and the dashboards that follow a run."""
 
 from contrastive.tracking.dashboard import Dashboard
 from contrastive.tracking.tensorboard_dashboard import TensorBoard

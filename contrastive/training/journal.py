@@ -9,10 +9,11 @@ import numpy as np
 from contrastive.data import Data
 from contrastive.evaluation.probes import no_results
 from contrastive.evaluation.sample import Sample
+from contrastive.reports import figures
+from contrastive.reports.report import write_report
+from contrastive.reports.results import results_table
 from contrastive.terminal import say, warn
-from contrastive.tracking import Dashboard, figures
-from contrastive.tracking.report import write_report
-from contrastive.tracking.results import results_table
+from contrastive.tracking import Dashboard
 from contrastive.tracking.run_folder import RunFolder
 from contrastive.training import health
 from contrastive.training.pictures import SHOW_USER_IMAGES, sample_pictures

@@ -58,7 +58,7 @@ class ContrastiveModule(LightningModule):
             group["lr"] = group["peak_lr"] * self.schedule(progress)
         self._seed_dropout("step", self.global_step)
         super().optimizer_step(*args, **kwargs)
-        self.learner.update(self.last, progress)
+        self.learner.update([self.last], progress)
         if self.probe:
             self.probe.learn(self.last.features, self._labels)
 

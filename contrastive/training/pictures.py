@@ -1,4 +1,4 @@
-"""Choosing what the pictures of a run show. `tracking.figures` draws them."""
+"""Choosing what the pictures of a run show. `reports.figures` draws them."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,8 +13,8 @@ from contrastive.evaluation.features import squares
 from contrastive.evaluation.geometry import singular_values
 from contrastive.evaluation.neighbours import nearest
 from contrastive.evaluation.sample import Sample, some_of
+from contrastive.reports import figures
 from contrastive.seeds import derive_generator
-from contrastive.tracking import figures
 
 ROWS, COLUMNS, LARGEST_SIDE = 6, 8, 128
 SHOW_USER_IMAGES = ("views", "neighbours")

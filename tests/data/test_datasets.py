@@ -5,7 +5,8 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 from torchvision.datasets import ImageFolder
 
-from contrastive.data import TorchDataset, as_source, load_data, storage
+from contrastive.data import TorchDataset, as_source, load_data
+from contrastive.data.images import storage
 from contrastive.errors import UserError
 
 PIXELS = torch.arange(90, dtype=torch.uint8).view(3, 6, 5)

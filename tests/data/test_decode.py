@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageOps
 
 from contrastive.data import read_image
-from contrastive.data.decode import read_picture
+from contrastive.data.images.decode import read_picture
 from contrastive.errors import UserError
 
 

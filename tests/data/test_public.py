@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
-from contrastive.data import Digits, Torchvision, public
+from contrastive.data import Digits, Torchvision
+from contrastive.data.images import public
 from contrastive.errors import UserError
 
 

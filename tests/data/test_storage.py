@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from contrastive.data import Folder, cache, load_data, read_image, storage
+from contrastive.data import Folder, load_data, read_image
+from contrastive.data.images import cache, storage
 from contrastive.errors import UserError
 
 NAMES = [f"{number:02}.png" for number in range(40)]

@@ -49,7 +49,7 @@ def test_every_combination_steps_or_is_refused(method, head, noise):
     before = copy.deepcopy(trained)
     step = take_step(learner, [0, 1, 2, 3])
     torch.optim.SGD(trained, lr=0.1).step()
-    learner.update(step, 0.0)
+    learner.update([step], 0.0)
     assert all(tensor.isfinite().all() for tensor in [step.loss, *learner.state_dict().values()])
     assert not any(map(torch.equal, before, trained))
 
@@ -67,7 +67,7 @@ def test_only_update_moves_the_state(method):
     before = copy.deepcopy(learner.state_dict())
     step = take_step(learner, [3, 4, 5], seed=2)
     torch.testing.assert_close(learner.state_dict(), before, rtol=0, atol=0)
-    learner.update(step, 0.0)
+    learner.update([step], 0.0)
     assert learner.head.log_z != before["head.log_z"]
 
 
@@ -130,7 +130,7 @@ def test_a_step_never_reads_from_the_device(method, head):
     batch = Batch(pixels, torch.ones(8), ids, ids).to(torch.device("meta"))
     step = learner(batch, views.plan(batch, torch.Generator()), torch.Generator())
     step.loss.backward()
-    learner.update(step, 0.5)
+    learner.update([step], 0.5)
     OnlineProbe(6, 3).to("meta").learn(step.features, batch.labels)
     assert step.loss.is_meta
 

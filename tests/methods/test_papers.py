@@ -137,5 +137,5 @@ def test_the_momentum_copy_follows_its_schedule(progress):
     m = 1 - 0.01 * (math.cos(math.pi * progress) + 1) / 2
     pairs = zip(copy.parameters(), network.parameters(), strict=True)
     expected = [m * key + (1 - m) * query for key, query in pairs]
-    scene.learner.update(scene.step, progress)
+    scene.learner.update([scene.step], progress)
     torch.testing.assert_close(list(copy.parameters()), expected)

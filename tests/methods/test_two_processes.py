@@ -35,7 +35,7 @@ def two_steps(case, ids, parallel):
     learner = filled(make_learner(*case, views=views, micro_batch_size=micro), ids)
     model = DistributedDataParallel(learner, broadcast_buffers=False) if parallel else None
     for seed in (1, 2):
-        learner.update(take_step(learner, ids, seed, model), 0.0)
+        learner.update([take_step(learner, ids, seed, model)], 0.0)
     return {"gradients": gradients(learner), "state": learner.state_dict()}
 
 

@@ -87,7 +87,7 @@ def test_a_failed_evaluation_keeps_the_weights(run, data, capsys, monkeypatch):
 
 def test_failures_of_wandb_and_figures_are_only_warnings(run, data, capsys, monkeypatch):
     monkeypatch.setattr(wandb.Run, "log", fail)
-    monkeypatch.setattr("contrastive.tracking.figures.embedding_map", fail)
+    monkeypatch.setattr("contrastive.reports.figures.embedding_map", fail)
     assert train(run, *data, "logger=wandb", "monitor.pictures=true") == 0
     assert capsys.readouterr().out.count("it broke") == 2
     assert summary(run)["status"] == "finished"

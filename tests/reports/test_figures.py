@@ -6,9 +6,9 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 
-from contrastive.tracking import figures
-from contrastive.tracking.canvas import legible
-from contrastive.tracking.tsne import tsne
+from contrastive.reports import figures
+from contrastive.reports.canvas import legible
+from contrastive.reports.tsne import tsne
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from contrastive.tracking.results import ACCURACIES, LABEL_FREE, known, section
+from contrastive.reports.results import ACCURACIES, LABEL_FREE, known, section
 from contrastive.tracking.run_folder import RunFolder
 
 LARGEST = 1e100  # beyond this a curve has diverged, and arithmetic on it may overflow

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from contrastive.data.decode import Picture, UnreadableImage, read_picture
+from contrastive.data.images.decode import Picture, UnreadableImage, read_picture
 from contrastive.errors import UserError
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from contrastive.data.source import (
+from contrastive.data.images.source import (
     SPLIT_NAMES,
     FileSource,
     Split,

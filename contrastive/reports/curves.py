@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from contrastive.tracking.chart import Chart, Line, Points
-from contrastive.tracking.palette import COLOURS
-from contrastive.tracking.results import LABEL_FREE
+from contrastive.reports.chart import Chart, Line, Points
+from contrastive.reports.palette import COLOURS
+from contrastive.reports.results import LABEL_FREE
 
 
 class Topic(NamedTuple):

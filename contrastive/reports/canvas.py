@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from contrastive.tracking.palette import FAINT, GREY, INK, MUTED
+from contrastive.reports.palette import FAINT, GREY, INK, MUTED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from contrastive.data.arrays import ArraySource
-from contrastive.data.pixels import from_array
-from contrastive.data.source import Split, locate, wants_labels
+from contrastive.data.images.arrays import ArraySource
+from contrastive.data.images.pixels import from_array
+from contrastive.data.images.source import Split, locate, wants_labels
 from contrastive.errors import UserError
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

@@ -14,9 +14,9 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from contrastive.data.decode import UnreadableImage
-from contrastive.data.scan import Shape, Survey, scan
-from contrastive.data.source import Source
+from contrastive.data.images.decode import UnreadableImage
+from contrastive.data.images.scan import Shape, Survey, scan
+from contrastive.data.images.source import Source
 from contrastive.errors import UserError
 from contrastive.files import atomic_write
 

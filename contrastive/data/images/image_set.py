@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from contrastive.batch import Batch
-from contrastive.data.storage import Store, Stream
+from contrastive.data.images.storage import Store, Stream
 
 
 class ImageSet:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rich import box
 from rich.table import Table
 
-from contrastive.tracking.formats import is_number, number, percent
+from contrastive.reports.formats import is_number, number, percent
 
 
 class Measure(NamedTuple):

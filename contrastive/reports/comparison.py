@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from contrastive.tracking.record import Record
-from contrastive.tracking.results import ACCURACIES, LABEL_FREE, section
+from contrastive.reports.record import Record
+from contrastive.reports.results import ACCURACIES, LABEL_FREE, section
 
 NOISE = re.compile(r"(.*\.)?_(target|partial)_|run_dir|resume|(logger|recipe)(\..*)?")
 OVERLAYS = ("method", "data", "experiment")  # choices that reach into other groups' settings

@@ -11,8 +11,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.data.decode import UnreadableImage
-from contrastive.data.source import Source
+from contrastive.data.images.decode import UnreadableImage
+from contrastive.data.images.source import Source
 from contrastive.terminal import Bar
 
 T = TypeVar("T")

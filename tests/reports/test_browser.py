@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from contrastive.tracking.report import write_report
+from contrastive.reports.report import write_report
 
 SCRIPT = "<script>alert(1)</script>"
 FILE = '"><img src=x onerror=alert(1)>'  # one file's name cannot hold a slash

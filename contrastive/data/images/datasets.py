@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from contrastive.data.decode import Picture, UnreadableImage
-from contrastive.data.pixels import from_array, from_pillow, value_range
-from contrastive.data.source import Source, Split, class_name, number_classes, wants_labels
+from contrastive.data.images.decode import Picture, UnreadableImage
+from contrastive.data.images.pixels import from_array, from_pillow, value_range
+from contrastive.data.images.source import Source, Split, class_name, number_classes, wants_labels
 from contrastive.errors import UserError
 from contrastive.terminal import track
 

@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 from contrastive.errors import UserError
 from contrastive.files import write_text
-from contrastive.tracking import comparison
-from contrastive.tracking.curves import overlaid_charts, run_charts
-from contrastive.tracking.formats import is_number
-from contrastive.tracking.page import TEMPLATES, data_uri, render_page
-from contrastive.tracking.palette import COLOURS, GREY
-from contrastive.tracking.record import Record
-from contrastive.tracking.results import ACCURACIES, LABEL_FREE, accuracies, section
+from contrastive.reports import comparison
+from contrastive.reports.curves import overlaid_charts, run_charts
+from contrastive.reports.formats import is_number
+from contrastive.reports.page import TEMPLATES, data_uri, render_page
+from contrastive.reports.palette import COLOURS, GREY
+from contrastive.reports.record import Record
+from contrastive.reports.results import ACCURACIES, LABEL_FREE, accuracies, section
 from contrastive.tracking.run_folder import RunFolder
 
 PICTURES = {

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.decode import Picture
-from contrastive.data.pixels import from_array, value_range
-from contrastive.data.source import (
+from contrastive.data.images.decode import Picture
+from contrastive.data.images.pixels import from_array, value_range
+from contrastive.data.images.source import (
     Source,
     Split,
     class_name,

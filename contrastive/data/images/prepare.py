@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from contrastive.data.cache import Records, cache_directory
-from contrastive.data.datasets import as_source
-from contrastive.data.image_set import ImageSet
-from contrastive.data.scan import Survey
-from contrastive.data.source import Source, Split, some
-from contrastive.data.splits import Splits, choose_splits
-from contrastive.data.storage import CACHES, Store, open_store
+from contrastive.data.images.cache import Records, cache_directory
+from contrastive.data.images.datasets import as_source
+from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.scan import Survey
+from contrastive.data.images.source import Source, Split, some
+from contrastive.data.images.splits import Splits, choose_splits
+from contrastive.data.images.storage import CACHES, Store, open_store
 from contrastive.errors import UserError
 from contrastive.terminal import say, warn
 

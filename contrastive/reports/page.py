@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
-from contrastive.tracking import formats
+from contrastive.reports import formats
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.arrays import ArraySource
-from contrastive.data.cache import DiskCache, Records
-from contrastive.data.scan import Shape, Survey, guess_shape, scan, stretch
-from contrastive.data.source import Source
+from contrastive.data.images.arrays import ArraySource
+from contrastive.data.images.cache import DiskCache, Records
+from contrastive.data.images.scan import Shape, Survey, guess_shape, scan, stretch
+from contrastive.data.images.source import Source
 from contrastive.errors import UserError
 from contrastive.terminal import warn
 

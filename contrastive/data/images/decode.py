@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
-from contrastive.data.pixels import from_pillow, orientation
+from contrastive.data.images.pixels import from_pillow, orientation
 from contrastive.errors import UserError
 
 MAX_PIXELS = 500_000_000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from contrastive.data.source import (
+from contrastive.data.images.source import (
     SPLIT_NAMES,
     FileSource,
     Split,

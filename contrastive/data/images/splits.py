@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from contrastive.data.source import Split
+from contrastive.data.images.source import Split
 from contrastive.seeds import derive_generator
 
 MAX_VALIDATION = 5_000

@@ -5,10 +5,10 @@ import pytest
 from rich.console import Console
 
 from contrastive.errors import UserError
+from contrastive.reports.page import render_page
+from contrastive.reports.report import write_report
+from contrastive.reports.results import results_table
 from contrastive.tracking.metrics_file import write_rows
-from contrastive.tracking.page import render_page
-from contrastive.tracking.report import write_report
-from contrastive.tracking.results import results_table
 
 UNLABELLED = {"linear_top1": None, "knn_top1": None, "five_shot_top1": None, "validation": {}}
 

@@ -1,18 +1,6 @@
-import numpy as np
 import pytest
 
-from contrastive.tracking import figures
 from contrastive.tracking.run_folder import RunFolder
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return RunFolder(tmp_path / "run")
-
-
-@pytest.fixture
-def png():
-    return figures.views(np.zeros((1, 2, 4, 4, 3), np.uint8))
 
 
 @pytest.fixture

@@ -1,0 +1,140 @@
+"""A run's pictures, from arrays to PNG bytes."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from contrastive.reports.canvas import canvas, legible, png
+from contrastive.reports.palette import BLUE, COLOURS, GREY, INK, ORANGE
+from contrastive.reports.tsne import tsne
+
+__all__ = ["confusion", "embedding_map", "neighbours", "similarities", "singular_values", "views"]
+
+GRID_WIDTH = 1000
+MAP_POINTS = 600
+NAMED_CLASSES = 30
+
+
+def views(images: np.ndarray) -> bytes:
+    """uint8 (rows, columns, H, W, 3): in each row an image, then views of it."""
+    return _grid(images)
+
+
+def neighbours(images: np.ndarray) -> bytes:
+    """uint8 (rows, columns, H, W, 3): in each row a query, then its nearest images."""
+    return _grid(images)
+
+
+def embedding_map(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> bytes:
+    """A t-SNE map of a sample of the (N, D) features. A label is -1 where it is unknown."""
+    chosen = np.random.default_rng(0).permutation(len(features))[:MAP_POINTS]
+    places, labels = tsne(features[chosen]), np.asarray(labels)[chosen]
+    present = np.unique(labels[labels >= 0])
+    with canvas(height=4.4) as axes:
+        from matplotlib import colormaps
+
+        colours = list(COLOURS)
+        if len(present) > len(colours):
+            colours = list(colormaps["turbo"](np.linspace(0.05, 0.95, len(present))))
+        dots: dict[str, Any] = {
+            "s": 16 if len(places) > 100 else 36,
+            "linewidths": 0.3,
+            "edgecolors": "white",
+        }
+        axes.scatter(*places[labels < 0].T, color=GREY if len(present) else BLUE, **dots)
+        known = labels >= 0
+        shades = [colours[i] for i in np.searchsorted(present, labels[known])]
+        axes.scatter(*places[known].T, color=shades or None, **dots)
+        if 0 < len(present) <= 20:
+            keys = [axes.scatter([], [], color=c, s=24) for c in colours[: len(present)]]
+            names = [legible(classes, label) for label in present]
+            axes.figure.legend(keys, names, loc="outside right center", handletextpad=0.1)
+        axes.set_axis_off()
+        return png(axes)
+
+
+def similarities(positive: np.ndarray, negative: np.ndarray) -> bytes:
+    """Histograms of the cosines of positive and of negative pairs."""
+    edges = np.linspace(-1, 1, 81)
+    with canvas(height=3) as axes:
+        for cosines, name, colour in (negative, "Negative", ORANGE), (positive, "Positive", BLUE):
+            counts, _ = np.histogram(cosines[np.isfinite(cosines)].clip(-1, 1), edges)
+            shares = 100 * counts / max(counts.sum(), 1)
+            axes.stairs(shares, edges, fill=True, color=colour, alpha=0.7, label=f"{name} pairs")
+        axes.set(xlabel="Cosine similarity", ylabel="Share of pairs, %", xlim=(-1, 1))
+        axes.set_xticks([-1, -0.5, 0, 0.5, 1])
+        axes.grid(axis="y")
+        axes.legend(loc="upper left", reverse=True)
+        return png(axes)
+
+
+def singular_values(values: np.ndarray) -> bytes:
+    """The spectrum, relative to its largest value, on a log scale."""
+    values = np.sort(np.nan_to_num(np.asarray(values, np.float64), posinf=0))[::-1]
+    relative = (values / values.max(initial=1e-30)).clip(1e-8)
+    ranks = np.arange(1, len(values) + 1)
+    floor = min(relative.min(initial=1) / 2, 0.05)
+    with canvas(height=3) as axes:
+        axes.semilogy(ranks, relative, color=BLUE, marker="o" if len(ranks) <= 32 else "", ms=3)
+        axes.fill_between(ranks, floor, relative, color=BLUE, alpha=0.08, linewidth=0)
+        axes.set(xlabel="Direction", ylabel="Relative to the largest", ylim=(floor, 1.3))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.locator_params(axis="x", integer=True)
+        axes.minorticks_off()
+        axes.grid(axis="y")
+        return png(axes)
+
+
+def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
+    """Counts by true class (rows) and predicted class, shaded by their share of the row."""
+    matrix = np.asarray(matrix)
+    size = len(matrix)
+    shares = matrix / matrix.sum(axis=1, keepdims=True).clip(1)
+    # Where cells would be finer than pixels, show each block's strongest.
+    starts = np.arange(0, size, -(-size // 200))
+    blocks = np.maximum.reduceat(np.maximum.reduceat(shares, starts, axis=0), starts, axis=1)
+    with canvas(height=4.4) as axes:
+        from matplotlib.colors import LinearSegmentedColormap
+
+        shades = LinearSegmentedColormap.from_list("blues", ["#f8f9fb", BLUE])
+        extent = (-0.5, size - 0.5, size - 0.5, -0.5)
+        # The square root lets rare mistakes show.
+        axes.imshow(blocks**0.5, shades, vmin=0, vmax=1, extent=extent, interpolation="nearest")
+        axes.set(xlabel="Predicted class", ylabel="True class")
+        axes.spines["bottom"].set_visible(False)
+        axes.tick_params(length=0, labelsize=8 if size <= 15 or size > NAMED_CLASSES else 6)
+        if size <= NAMED_CLASSES:
+            names = [legible(classes, index) for index in range(size)]
+            slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            axes.set_xticks(range(size), names, **(slant if max(map(len, names)) > 2 else {}))
+            axes.set_yticks(range(size), names)
+        if size <= 12:
+            for row, column in np.argwhere(matrix):
+                colour = "white" if shares[row, column] > 0.45 else INK
+                count = f"{matrix[row, column]:.0f}"
+                axes.text(column, row, count, color=colour, size=7, ha="center", va="center")
+        return png(axes)
+
+
+def _grid(images: np.ndarray) -> bytes:
+    """Images side by side, with the first column set apart."""
+    from PIL import Image
+
+    rows, columns, height, width, _ = images.shape
+    scale = min(GRID_WIDTH / columns, 224) / width
+    if scale >= 1:  # whole pixels, unsmoothed, as the encoder sees them
+        scale, resampling = int(scale), Image.Resampling.NEAREST
+    else:
+        resampling = Image.Resampling.LANCZOS
+    height, width = max(round(height * scale), 1), max(round(width * scale), 1)
+    gap, apart = 6, 24 if columns > 1 else 0
+    size = (columns * (width + gap) - gap + apart, rows * (height + gap) - gap)
+    sheet = Image.new("RGB", size, "white")
+    for row, column in np.ndindex(rows, columns):
+        tile = Image.fromarray(images[row, column]).resize((width, height), resampling)
+        sheet.paste(tile, (column * (width + gap) + apart * (column > 0), row * (height + gap)))
+    file = io.BytesIO()
+    sheet.save(file, "PNG", compress_level=3)
+    return file.getvalue()
