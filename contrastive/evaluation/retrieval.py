@@ -1,0 +1,159 @@
+"""Retrieval measures on plain tensors. Memory is flat: queries are ranked a block at a time.
+
+Each function returns `hit_at_K` and `recall_at_K` for K = 1, 5 and 10, `mrr`, `ndcg_at_10` and
+`map`, averaged over the queries that have a relevant item. With no such query it returns `{}`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.evaluation.ranking import ranking_metrics
+from contrastive.seeds import derive_generator
+
+__all__ = ["baseline_metrics", "label_chance", "label_retrieval", "retrieval_metrics"]
+
+SCORES_AT_ONCE = 2**21
+
+Scorer = Callable[[Tensor], Tensor]  # query rows (B,) -> a new tensor of scores (B, C)
+Block = tuple[Tensor, Tensor, Tensor]  # the arguments of `ranking_metrics`
+
+
+@torch.no_grad()
+def retrieval_metrics(
+    queries: Tensor,
+    candidates: Tensor,
+    relevant: Tensor,
+    excluded: Tensor | None = None,
+    device: torch.device | None = None,
+) -> dict[str, float]:
+    """Rank `candidates` (C, D) by cosine for each of `queries` (Q, D).
+
+    `relevant` (P, 2) and `excluded` (E, 2) hold pairs of a query's row and a candidate's row.
+    A repeated pair counts once. The candidate row -1 stands for a relevant item that is not among
+    the candidates, and each is a miss. An excluded pair, such as a user and an item that they had
+    in training, is neither ranked nor relevant.
+    """
+    scorer = _cosines(queries, candidates, device)
+    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded))
+
+
+def baseline_metrics(
+    popularity: Tensor, relevant: Tensor, excluded: Tensor | None = None
+) -> dict[str, float]:
+    """Rank by `popularity` (C,) for every query. Zeros give chance. See `retrieval_metrics`."""
+    scores = popularity.cpu().double()
+    blocks = _pair_blocks(lambda rows: scores.repeat(len(rows), 1), len(scores), relevant, excluded)
+    return _mean(blocks)
+
+
+@torch.no_grad()
+def label_retrieval(
+    features: Tensor,
+    labels: Tensor,
+    device: torch.device | None = None,
+    max_queries: int | None = None,
+) -> dict[str, float]:
+    """Rank the other rows of `features` (N, D) for each row. Those with its label are relevant.
+
+    Rows with a negative label are left out. With `max_queries`, a fixed random sample of the rows
+    is ranked against all of them.
+    """
+    labels = labels.cpu()
+    if (labels < 0).any():
+        features, labels = features[labels >= 0], labels[labels >= 0]
+    _, classes, sizes = labels.unique(return_inverse=True, return_counts=True)
+    rows = (sizes[classes] > 1).nonzero()[:, 0]
+    if len(rows) == 0:
+        return {}
+    if max_queries is not None:
+        rows = rows[torch.randperm(len(rows), generator=derive_generator("queries"))[:max_queries]]
+    return _mean(_label_blocks(_cosines(features, features, device), classes, rows))
+
+
+def label_chance(labels: Tensor) -> dict[str, float]:
+    """What `label_retrieval` gives for a random ranking."""
+    sizes = labels[labels >= 0].cpu().unique(return_counts=True)[1]
+    others, queries = torch.zeros(1, max(0, int(sizes.sum()) - 1)), int(sizes[sizes > 1].sum())
+    sums: dict[str, float] = defaultdict(float)
+    # Chance depends only on the size of the query's class.
+    for size, classes in zip(*sizes[sizes > 1].unique(return_counts=True), strict=True):
+        for name, value in ranking_metrics(others, others[:, : size - 1], size[None] - 1).items():
+            sums[name] += value.item() * int(size * classes)
+    return {name: total / queries for name, total in sums.items()}
+
+
+def _cosines(queries: Tensor, candidates: Tensor, device: torch.device | None) -> Scorer:
+    """Cosines times the query's length, which changes no ranking."""
+    dtype = torch.promote_types(candidates.dtype, torch.float32)
+    if not all(vectors.sum(dtype=dtype).isfinite() for vectors in (queries, candidates)):
+        raise UserError("The embeddings are not finite. Train with a lower optimizer.lr.")
+    # A matrix product rounds equal rows differently by their position, so each is scored once.
+    distinct, copies = candidates.cpu().to(dtype).unique(dim=0, return_inverse=True)
+    distinct = distinct.div_(distinct.norm(dim=1, keepdim=True).clamp(min=1e-12))
+    distinct, copies = (part.to(device or candidates.device) for part in (distinct, copies))
+    return lambda rows: (queries[rows].to(distinct) @ distinct.T).gather(
+        1, copies.expand(len(rows), -1)
+    )
+
+
+def _pair_blocks(
+    scorer: Scorer, count: int, relevant: Tensor, excluded: Tensor | None
+) -> Iterator[Block]:
+    relevant = relevant.cpu().long()
+    excluded = relevant[:0] if excluded is None else excluded.cpu().long()
+    if (relevant[:, 1] >= count).any() or (excluded[:, 1] >= count).any():
+        raise UserError(f"A pair names a candidate beyond the {count} given. Use -1 for a miss.")
+    # One spare column takes the absent items and the padding. A pair is query * width + column.
+    width = count + 1
+    absent = relevant[relevant[:, 1] < 0, 0] * width + count
+    wanted, hidden = (
+        (pairs[:, 0] * width + pairs[:, 1])[pairs[:, 1] >= 0].unique()
+        for pairs in (relevant, excluded)
+    )
+    wanted = torch.cat([wanted[~torch.isin(wanted, hidden)], absent]).sort().values
+    rows, totals = (wanted // width).unique_consecutive(return_counts=True)
+    hidden = hidden[torch.isin(hidden // width, rows)]
+    for part in _blocks(torch.arange(len(rows)), width):
+        block = rows[part]
+        bounds = torch.stack([block[0], block[-1] + 1]) * width
+        scores = torch.nn.functional.pad(scorer(block), (0, 1), value=-torch.inf)
+        left_out = hidden[slice(*torch.searchsorted(hidden, bounds))]
+        scores[torch.searchsorted(block, left_out // width), left_out % width] = -torch.inf
+        starts = torch.searchsorted(wanted, block * width)
+        columns = _ragged_rows(wanted, starts, totals[part], padding=count) % width
+        yield scores, scores.gather(1, columns.to(scores.device)), totals[part]
+
+
+def _label_blocks(scorer: Scorer, classes: Tensor, rows: Tensor) -> Iterator[Block]:
+    members, sizes = classes.argsort(), classes.bincount()
+    starts = sizes.cumsum(0) - sizes
+    for block in _blocks(rows, len(classes)):
+        scores, own = scorer(block), classes[block]
+        scores[torch.arange(len(block)), block] = -torch.inf  # which also serves as the padding
+        columns = _ragged_rows(members, starts[own], sizes[own], padding=block[:, None])
+        yield scores, scores.gather(1, columns.to(scores.device)), sizes[own] - 1
+
+
+def _blocks(rows: Tensor, candidates: int) -> Iterable[Tensor]:
+    return rows.split(max(1, SCORES_AT_ONCE // candidates)) if len(rows) else ()
+
+
+def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tensor | int) -> Tensor:
+    """Row i is `values[starts[i] : starts[i] + lengths[i]]`, padded to the longest."""
+    steps = torch.arange(int(lengths.max()))
+    places = (starts[:, None] + steps).clamp_(max=len(values) - 1)
+    return values[places].where(steps < lengths[:, None], padding)
+
+
+def _mean(blocks: Iterable[Block]) -> dict[str, float]:
+    sums: dict[str, float] = defaultdict(float)
+    queries = 0
+    for scores, relevant, totals in blocks:
+        queries += len(totals)
+        for name, values in ranking_metrics(scores, relevant, totals).items():
+            sums[name] += values.sum().item()
+    return {name: total / queries for name, total in sums.items()}
