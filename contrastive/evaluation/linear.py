@@ -6,11 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from contrastive.seeds import derive_generator
+
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
 ROWS_FOR_STATISTICS = 8192
 PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
 STRONGEST = 1000  # penalty * rows, which is 1 / C in scikit-learn
 PATIENCE = 2  # weaker penalties tried after the best so far
+SHOTS, DRAWS = 5, 10
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 
 
@@ -113,6 +116,21 @@ def tuned_probe(
             break
     regression.solution = solution
     return regression.fit(train, penalties[chosen], tolerance=3e-4), best[0]
+
+
+def fit_few_shot(
+    data: Labelled, classes: int, device: torch.device, shots: int = SHOTS, draws: int = DRAWS
+) -> Iterator[Linear]:
+    """For each draw, a fit to `shots` rows of every class, or to all rows of a rarer class."""
+    if data.y.bincount().max() <= shots:  # every draw would take every row
+        draws = 1
+    for draw in range(draws):
+        order = torch.randperm(len(data.y), generator=derive_generator("shots", draw))
+        y, by_class = data.y[order].sort(stable=True)
+        rows = order[by_class][torch.arange(len(y)) - torch.searchsorted(y, y) < shots]
+        few = Labelled(data.x[rows], data.y[rows])
+        # These are too few rows to tune a penalty on.
+        yield Regression(few.x, classes, device).fit(few, 1 / len(rows), tolerance=1e-3)
 
 
 def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tensor]:

@@ -29,9 +29,18 @@ def nearest(
     return cosines, rows
 
 
-def knn_accuracy(train: Labelled, test: Labelled, classes: int, device: torch.device) -> float:
-    """Each of the 20 nearest training rows votes for its class with weight exp(cosine / 0.07)."""
-    cosines, rows = nearest(test.x, train.x, NEIGHBOURS, device)
-    weights = (cosines / TEMPERATURE).exp()
-    votes = weights.new_zeros(len(rows), classes).scatter_add_(1, train.y[rows], weights)
-    return (votes.argmax(1) == test.y).double().mean().item()
+def knn_accuracy(
+    train: Labelled,
+    test: Labelled,
+    classes: int,
+    device: torch.device,
+    k: int = NEIGHBOURS,
+    temperature: float = TEMPERATURE,
+) -> float:
+    """Each of the k nearest training rows votes for its class with weight exp(cosine / T)."""
+    cosines, rows = nearest(test.x, train.x, k, device)
+    weights = ((cosines - cosines[:, :1]) / temperature).exp()
+    # In blocks, since a tally for every row and class can outgrow the features.
+    blocks = zip(weights.split(QUERIES_AT_ONCE), train.y[rows].split(QUERIES_AT_ONCE), strict=True)
+    winners = [w.new_zeros(len(w), classes).scatter_add_(1, y, w).argmax(1) for w, y in blocks]
+    return (torch.cat(winners) == test.y).double().mean().item()

@@ -11,13 +11,11 @@ from contrastive.data import Data, ImageSet
 from contrastive.encoders import Encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, raw_pixels
-from contrastive.evaluation.linear import Labelled, Linear, Regression, tuned_probe
+from contrastive.evaluation.linear import Labelled, Linear, fit_few_shot, tuned_probe
 from contrastive.evaluation.neighbours import knn_accuracy
-from contrastive.seeds import derive_generator
 from contrastive.terminal import track
 
 ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
-SHOTS, DRAWS = 5, 10
 
 
 def labelled(images: ImageSet) -> ImageSet:
@@ -85,7 +83,7 @@ def _probe(
     device: torch.device,
 ) -> tuple[dict[str, Any], Linear]:
     model, tuned = tuned_probe(fit, validation, train, classes, device)
-    few = [few_shot_probe(fit, classes, draw, device) for draw in range(DRAWS)]
+    few = list(fit_few_shot(fit, classes, device))
 
     def scores(linear: float, known: Labelled, asked: Labelled) -> dict[str, Any]:
         knn = knn_accuracy(known, asked, classes, device)
@@ -96,15 +94,6 @@ def _probe(
         scores(model.accuracy(test), train, test) if len(test.y) else dict.fromkeys(ACCURACIES)
     )
     return on_test | {"validation": {} if tuned is None else scores(tuned, fit, validation)}, model
-
-
-def few_shot_probe(data: Labelled, classes: int, draw: int, device: torch.device) -> Linear:
-    """Fitted to five images of each class, or all of a rarer one. Too few to tune a penalty on."""
-    order = torch.randperm(len(data.y), generator=derive_generator("shots", draw))
-    y, by_class = data.y[order].sort(stable=True)
-    chosen = order[by_class][torch.arange(len(y)) - torch.searchsorted(y, y) < SHOTS]
-    shots = Labelled(data.x[chosen], data.y[chosen])
-    return Regression(shots.x, classes, device).fit(shots, 1 / len(chosen), tolerance=1e-3)
 
 
 def _details(model: Linear, test: Labelled, classes: list[str]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from contrastive.data import Digits, load_data
 from contrastive.encoders import small_cnn
 from contrastive.evaluation import geometry, linear, neighbours
-from contrastive.evaluation.linear import Labelled, Regression, tuned_probe
+from contrastive.evaluation.linear import Labelled, Regression, fit_few_shot, tuned_probe
 from contrastive.evaluation.online import OnlineProbe
-from contrastive.evaluation.probes import evaluate, few_shot_probe
+from contrastive.evaluation.probes import evaluate
 
 CPU = torch.device("cpu")
 
@@ -56,8 +56,7 @@ def test_the_few_shot_probe_sees_five_of_a_class_or_all_of_a_rare_one(monkeypatc
     seen = []
     monkeypatch.setattr(Regression, "fit", lambda self, data, *_, **__: seen.append(data))
     data = Labelled(torch.arange(32.0)[:, None], torch.tensor([0] * 20 + [2] * 10 + [1] * 2))
-    for draw in (0, 1):
-        few_shot_probe(data, 3, draw, CPU)
+    list(fit_few_shot(data, 3, CPU, draws=2))
     assert seen[0].y.bincount().tolist() == [5, 2, 5]
     assert torch.equal(data.y[seen[0].x[:, 0].long()], seen[0].y)
     assert not torch.equal(seen[0].x, seen[1].x)
