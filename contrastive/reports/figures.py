@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from contrastive.outputs import MARK
 from contrastive.reports.canvas import canvas, legible, png
 from contrastive.reports.palette import BLUE, COLOURS, GREY, INK, ORANGE
 from contrastive.reports.tsne import tsne
@@ -121,6 +122,7 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
 def _grid(images: np.ndarray) -> bytes:
     """Images side by side, with the first column set apart."""
     from PIL import Image
+    from PIL.PngImagePlugin import PngInfo
 
     rows, columns, height, width, _ = images.shape
     scale = min(GRID_WIDTH / columns, 224) / width
@@ -136,5 +138,7 @@ def _grid(images: np.ndarray) -> bytes:
         tile = Image.fromarray(images[row, column]).resize((width, height), resampling)
         sheet.paste(tile, (column * (width + gap) + apart * (column > 0), row * (height + gap)))
     file = io.BytesIO()
-    sheet.save(file, "PNG", compress_level=3)
+    metadata = PngInfo()
+    metadata.add_text("Comment", MARK)
+    sheet.save(file, "PNG", compress_level=3, pnginfo=metadata)
     return file.getvalue()
