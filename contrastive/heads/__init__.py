@@ -4,6 +4,7 @@ from contrastive.heads.binary import NegativeSampling, Sigmoid, nce_loss
 from contrastive.heads.head import Head
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.nce import NCE
+from contrastive.heads.rows import Problem, Rows, paired_problem
 from contrastive.heads.softmax import Debiased, Decoupled, InfoNCE
 
 __all__ = [
@@ -13,9 +14,12 @@ __all__ = [
     "Head",
     "InfoNCE",
     "NegativeSampling",
+    "Problem",
+    "Rows",
     "Sigmoid",
     "masked_logsumexp",
     "masked_mean",
     "masked_sum",
     "nce_loss",
+    "paired_problem",
 ]

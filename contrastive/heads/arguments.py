@@ -1,7 +1,7 @@
 """Turning the tensors of a direct call, `head(z1, z2)`, into a tagged problem."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 import torch
@@ -11,7 +11,7 @@ from contrastive.errors import UserError
 from contrastive.heads.rows import STORED, Problem, Rows
 
 
-def pose(
+def make_problem(
     views: Sequence[Tensor],
     labels: Tensor | None,
     noise: Tensor | None,
@@ -28,14 +28,39 @@ def pose(
         anchors = Rows.tag(torch.cat(list(views)), group.repeat(count), image.repeat(count), view)
         return Problem(anchors, anchors, anchors, positives)
 
-    dtype = reduce(torch.promote_types, (z.dtype for z in (*views, noise)))
-    queries, keys = (Rows.tag(z.to(dtype), group, image, view) for view, z in enumerate(views))
+    if _holds_keys(noise, views[1]):
+        warnings.warn(
+            "noise= holds the keys, so each positive is also its own negative. For in-batch "
+            "negatives call head.paired(query, key, symmetric=False), with any more as negatives=.",
+            stacklevel=5,  # the caller of Module.__call__
+        )
+    key_log_q, noise_log_q = (None, None) if log_q is None else log_q
     nobody = (group.max() + 1).repeat(len(noise))
-    samples = Rows.tag(noise.to(dtype), nobody, nobody, STORED)
-    if log_q is not None:
-        keys = replace(keys, log_q=log_q[0].detach().to(keys.z))
-        samples = replace(samples, log_q=log_q[1].detach().to(keys.z))
-    return Problem(queries, keys, samples, positives)
+    query, key, noise = promoted(*views, noise)
+    return Problem(
+        Rows.tag(query, group, image, 0),
+        Rows.tag(key, group, image, 1, key_log_q),
+        Rows.tag(noise, nobody, nobody, STORED, noise_log_q),
+        positives,
+    )
+
+
+pose = make_problem  # its name in the first release
+
+
+def promoted(*tensors: Tensor) -> list[Tensor]:
+    """The tensors in float64 if any is. `Rows.tag` brings all other types to float32."""
+    dtype = reduce(torch.promote_types, (z.dtype for z in tensors))
+    return [z.to(dtype) if dtype == torch.float64 else z for z in tensors]
+
+
+def _holds_keys(noise: Tensor, keys: Tensor) -> bool:
+    """Whether the noise starts or ends with the keys. Values are compared only on the CPU."""
+    if len(noise) < len(keys):
+        return False
+    if not keys.is_cpu:  # reading a value would wait for the device
+        return noise is keys or (not keys.is_meta and noise.data_ptr() == keys.data_ptr())
+    return any(torch.equal(part, keys) for part in (noise[: len(keys)], noise[-len(keys) :]))
 
 
 def _check(

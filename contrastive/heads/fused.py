@@ -18,7 +18,7 @@ from torch.nn.functional import softplus
 from contrastive.heads.rows import Problem
 
 TILE_SIDE = {"cpu": 512, "accelerator": 4096}
-COLDEST = 0.02  # below this temperature, a sum of exp(score) may leave float32's range
+MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float32's range
 
 
 class Kernel(NamedTuple):
@@ -33,21 +33,34 @@ EXP = Kernel(math.log2(math.e), Tensor.exp2_, Tensor.exp2_)  # exp2 costs half a
 SOFTPLUS = Kernel(1.0, lambda h: softplus(h, threshold=40), Tensor.sigmoid_)
 
 
+def can_fuse(problem: Problem) -> bool:
+    """Whether every anchor has `problem.positives` positives, which repeated ids can undo.
+
+    The number is checked on the CPU. On an accelerator, that would wait for the device.
+    """
+    anchors, targets = problem.anchors, problem.targets
+    if problem.positives is None or len(problem.noise) == 0:
+        return False
+    if anchors.partner is not None or not anchors.z.is_cpu:
+        return True
+    count = _matches(anchors.group, targets.group) - _matches(anchors.source, targets.source)
+    return bool((count == problem.positives).all())
+
+
 class Scores:
     """The scores, scale * cosine - log_q, of a problem with a known number of positives."""
 
     def __init__(self, problem: Problem, scale: Tensor | float, tile_size: int | None) -> None:
         self.problem, self.scale = problem, scale
         anchors, noise = problem.anchors, problem.noise
-        groups = noise.group.sort().values
-        first = torch.searchsorted(groups, anchors.group)
-        own = torch.searchsorted(groups, anchors.group, right=True) - first
+        tags = [_renumber(*pair) for pair in problem.tags(anchors, noise)]
+        own = sum(_matches(*pair) for pair in tags)
+        if len(tags) == 2:  # rows that match in both tags were counted twice
+            own = own - _matches(*(a * (len(noise) + 1) + b for a, b in zip(*tags, strict=True)))
         self.has_negative = own < len(noise)
         self.k = (len(noise) - own).clamp(1).to(anchors.z.dtype)  # (N,) negatives of each anchor
         self._tiles = _Tiles(
-            # Groups renumbered to small floats, which compare several times faster.
-            anchor_group=torch.where(own > 0, first, -1).to(anchors.z.dtype),
-            noise_group=torch.searchsorted(groups, noise.group).to(anchors.z.dtype),
+            tags=[(a.to(anchors.z.dtype), b.to(anchors.z.dtype)) for a, b in tags],
             side=tile_size or TILE_SIDE["cpu" if anchors.z.is_cpu else "accelerator"],
             symmetric=noise is anchors and noise.log_q is None,
         )
@@ -56,11 +69,15 @@ class Scores:
         """(N, P) scores of each anchor's positives."""
         anchors, targets, count = self.problem.anchors, self.problem.targets, self.problem.positives
         assert count is not None
-        groups, order = targets.group.sort(stable=True)
-        place = torch.searchsorted(groups, anchors.group)[:, None]
-        place = place + torch.arange(count, device=place.device)
-        # If the anchor is itself among its group's targets, step over it.
-        index = order[place + (targets.source[order[place]] == anchors.source[:, None]).cumsum(1)]
+        if anchors.partner is not None:
+            index = anchors.partner[:, None]
+        else:
+            groups, order = targets.group.sort(stable=True)
+            place = torch.searchsorted(groups, anchors.group)[:, None]
+            place = place + torch.arange(count, device=place.device)
+            # If the anchor is itself among its group's targets, step over it.
+            itself = targets.source[order[place]] == anchors.source[:, None]
+            index = order[place + itself.cumsum(1)]
         z = targets.z.index_select(0, index.flatten()).unflatten(0, index.shape)
         scores = (anchors.z[:, None] * z).sum(2) * self.scale
         return scores if targets.log_q is None else scores - targets.log_q[index]
@@ -90,10 +107,23 @@ class Scores:
         return _SumOverNegatives.apply(anchors, noise, row, column, kernel, self._tiles)
 
 
+def _matches(tags: Tensor, others: Tensor) -> Tensor:
+    """(N,) how many of `others` equal each tag."""
+    others = others.sort().values
+    return torch.searchsorted(others, tags, right=True) - torch.searchsorted(others, tags)
+
+
+def _renumber(tags: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """The same equalities in small numbers, which floats hold exactly and compare faster."""
+    known = others.sort().values
+    first = torch.searchsorted(known, tags)
+    found = torch.searchsorted(known, tags, right=True) > first
+    return torch.where(found, first, len(others)), torch.searchsorted(known, others)
+
+
 @dataclass
 class _Tiles:
-    anchor_group: Tensor
-    noise_group: Tensor
+    tags: list[tuple[Tensor, Tensor]]
     side: int
     symmetric: bool
 
@@ -110,7 +140,7 @@ class _Tiles:
         buffers = anchors.new_empty(2, min(self.side, len(anchors)) * min(self.side, len(noise)))
         for top in range(0, len(anchors), self.side):
             i = slice(top, top + self.side)
-            strip, group = anchors[i] * unit, self.anchor_group[i, None]
+            strip = anchors[i] * unit
             for left in range(top if self.symmetric else 0, len(noise), self.side):
                 j = slice(left, left + self.side)
                 shape = len(strip), min(self.side, len(noise) - left)
@@ -120,8 +150,10 @@ class _Tiles:
                     tile.add_(row[i, None], alpha=unit)
                 if column is not None:
                     tile.add_(column[j], alpha=unit)
-                negative = torch.ne(group, self.noise_group[j], out=scratch)
-                yield i, j, function(tile).mul_(negative), scratch
+                tile = function(tile)
+                for own, other in self.tags:
+                    tile.mul_(torch.ne(own[i, None], other[j], out=scratch))
+                yield i, j, tile, scratch
 
 
 class _SumOverNegatives(torch.autograd.Function):

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
-from contrastive.heads.arguments import pose
-from contrastive.heads.fused import Scores
+from contrastive.heads.arguments import make_problem
+from contrastive.heads.fused import Scores, can_fuse
+from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
 from contrastive.precision import full_precision
 
-COLDEST_LEARNED = 0.01
+MIN_LEARNED_TEMPERATURE = 0.01
 
 
 class Head(nn.Module):
@@ -48,7 +49,8 @@ class Head(nn.Module):
             raise UserError(f"tile_size must be a whole number above 0, not {tile_size!r}.")
         self.tile_size, self.fused = tile_size, fused
         self._start = float(temperature)
-        self._coldest = min(self._start, COLDEST_LEARNED) if learn_temperature else self._start
+        floor = MIN_LEARNED_TEMPERATURE if learn_temperature else math.inf
+        self._min_temperature = min(self._start, floor)
         # log(T / start): exactly 0 at first, in any precision.
         self.log_warming = nn.Parameter(torch.zeros(())) if learn_temperature else None
 
@@ -61,7 +63,7 @@ class Head(nn.Module):
     def temperature(self) -> Tensor | float:
         if self.log_warming is None:
             return self._start
-        return (self._start * self.log_warming.exp()).clamp(min=self._coldest)
+        return (self._start * self.log_warming.exp()).clamp(min=self._min_temperature)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """The loss of each of B anchors, (B,).
@@ -87,13 +89,59 @@ class Head(nn.Module):
             noise: (K, D). The views are then a query and a key, and this is the only noise.
             log_q: log noise probabilities relative to uniform, of the keys (N,) and noise (K,).
         """
-        problem = pose(views, labels, noise, log_q)
+        return self._step([make_problem(views, labels, noise, log_q)])
+
+    def paired(
+        self,
+        query: Tensor,
+        key: Tensor,
+        *,
+        symmetric: bool = True,
+        negatives: Tensor | None = None,
+        query_ids: Tensor | None = None,
+        key_ids: Tensor | None = None,
+        log_q: Tensor | None = None,
+        negative_ids: Tensor | None = None,
+        query_log_q: Tensor | None = None,
+        gather: bool = False,
+    ) -> Tensor:
+        """The loss of two towers, in which each side is contrasted with the other side only.
+
+        With `InfoNCE` this is CLIP's loss, and with `Sigmoid` it is SigLIP's.
+
+        Args:
+            query, key: each (N, D). Row i of one is the positive of row i of the other.
+            symmetric: average query-to-key and key-to-query. If false, use only the first.
+            negatives: (K, D) or (N, H, D) hard negatives: more keys, shared by all queries.
+            query_ids, key_ids: (N,) integers. Two pairs that have the same query or the same
+                key are not each other's negatives.
+            log_q: (N,) log probability of each key being in a batch, relative to uniform. It is
+                subtracted from the key's scores. Give (N + K,) to cover `negatives` too.
+            negative_ids: key ids of `negatives`. A query's own key is then never its negative.
+            query_log_q: (N,) the same as `log_q` for the queries, in the key-to-query direction.
+            gather: contrast with the rows of all processes, which must each have as many.
+
+        >>> from contrastive.heads import InfoNCE
+        >>> round(InfoNCE(0.5).paired(torch.eye(2), torch.eye(2)).item(), 4)  # ln(1 + 1 / e^2)
+        0.1269
+        """
+        if negatives is None and negative_ids is not None:
+            raise UserError("negative_ids describes hard negatives: pass negatives= with it.")
+        sides = Side(query, query_ids, query_log_q), Side(key, key_ids, log_q)
+        hard = None if negatives is None else Side(negatives, negative_ids, None)
+        return self._step(make_paired_problems(*sides, hard, symmetric, gather))
+
+    def _step(self, problems: Sequence[Problem]) -> Tensor:
         if self.training:
-            self.prepare([problem])
-        loss = self.solve(problem)
+            self.prepare(problems)
+        loss = self.solve_all(problems)
         if self.training:
-            self.update([problem])
+            self.update(problems)
         return loss
+
+    def solve_all(self, problems: Sequence[Problem]) -> Tensor:
+        """The mean of the problems' losses. Changes no state."""
+        return torch.stack([self.solve(problem) for problem in problems]).mean()
 
     def solve(self, problem: Problem) -> Tensor:
         """The mean loss of a tagged problem. Changes no state."""
@@ -121,8 +169,9 @@ class Head(nn.Module):
         targets, noise = problem.targets, problem.noise
         if self.corrects_noise or (targets.log_q is None and noise.log_q is None):
             return problem
+        plain = replace(targets, log_q=None)
         return replace(
-            problem, targets=replace(targets, log_q=None), noise=replace(noise, log_q=None)
+            problem, targets=plain, noise=plain if noise is targets else replace(noise, log_q=None)
         )
 
     def _snapshot(self) -> "Head":
@@ -132,7 +181,7 @@ class Head(nn.Module):
         return head
 
     def _can_fuse(self, problem: Problem) -> bool:
-        return self.fused and problem.positives is not None and len(problem.noise) > 0
+        return self.fused and can_fuse(problem)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
         """`loss` for all anchors by way of the fast engine, or None where there is no such way."""

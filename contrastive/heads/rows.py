@@ -1,12 +1,12 @@
-"""Tagged rows, and the problem they pose to a head. Tags stand in for diagonals and offsets."""
+"""Tagged rows, and the problem that a head solves. Tags stand in for diagonals and offsets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from contrastive import distributed
 
@@ -15,18 +15,31 @@ STORED = 1023  # the view number of rows from a queue or bank; real views count 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """N unit vectors with their tags."""
+    """N unit vectors with their tags.
+
+    A view of an image has the image's id or class as its group. One side of a pair has its own
+    item's id as its `image`, and the other side's id as its group.
+    """
 
     z: Tensor  # (N, D)
     group: Tensor  # (N,) rows of one group attract: an image, or a class
     source: Tensor  # (N,) which view of which image
     log_q: Tensor | None = None  # (N,) log noise probability relative to uniform
+    partner: Tensor | None = None  # (N,) for anchors of pairs: which target is the positive
 
     @classmethod
-    def tag(cls, z: Tensor, group: Tensor, image: Tensor, view: Tensor | int) -> Self:
+    def tag(
+        cls,
+        z: Tensor,
+        group: Tensor,
+        image: Tensor,
+        view: Tensor | int,
+        log_q: Tensor | None = None,
+    ) -> Self:
         """Normalise and tag embeddings, in float32 or, when given it, float64."""
-        z = z.to(torch.promote_types(z.dtype, torch.float32))
-        return cls(normalize(z, dim=1), group, image * (STORED + 1) + view)
+        z = _normalize(z)
+        log_q = None if log_q is None else log_q.detach().to(z)
+        return cls(z, group, image * (STORED + 1) + view, log_q)
 
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
@@ -54,6 +67,14 @@ class Rows:
     def __getitem__(self, index: slice | Tensor) -> Self:
         return self._map(lambda field: field[index])
 
+    def split(self, size: int) -> list[Self]:
+        """Consecutive parts. Unlike slices, they do not each get a gradient of the whole's size."""
+        tags = self.detach()
+        return [
+            replace(tags[part * size : (part + 1) * size], z=z)
+            for part, z in enumerate(self.z.split(size))
+        ]
+
     def detach(self) -> Self:
         return replace(self, z=self.z.detach())
 
@@ -62,23 +83,46 @@ class Rows:
         return self._map(distributed.gather) if distributed.world_size() > 1 else self
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        log_q = None if self.log_q is None else change(self.log_q)
-        return type(self)(change(self.z), change(self.group), change(self.source), log_q)
+        log_q, partner = (None if x is None else change(x) for x in (self.log_q, self.partner))
+        return type(self)(change(self.z), change(self.group), change(self.source), log_q, partner)
+
+
+def _normalize(z: Tensor) -> Tensor:
+    """Unit rows. A row too short to have a direction stays as it is, so its gradient is finite."""
+    shortest = torch.finfo(z.dtype).tiny if z.dtype == torch.float16 else 1e-12
+    z = z.to(torch.promote_types(z.dtype, torch.float32))
+    length = torch.linalg.vector_norm(z, dim=1, keepdim=True)
+    return z / torch.where(length < shortest, 1, length)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Anchors, each to tell its positives from its negatives.
 
-    positive = a target of the same group and another source
-    negative = a noise row of another group
+    For views:
+        positive = a target of the same group and another source
+        negative = a noise row of another group
+
+    For pairs (see `paired_problem`):
+        positive = the other side of the anchor's own pair
+        negative = a noise row whose pair has another query and another key
     """
 
     anchors: Rows
     targets: Rows
     noise: Rows
-    positives: int | None  # how many each anchor has; None where class labels decide
+    positives: int | None  # how many each anchor has; None where that varies, as with labels
     shared: bool = False  # the other processes of the run hold more anchors
+
+    def with_negatives(self, rows: Rows) -> Self:
+        """The problem with more noise rows, such as hard negatives."""
+        return replace(self, noise=Rows.cat([self.noise, rows]))
+
+    def tags(self, anchors: Rows, others: Rows) -> list[tuple[Tensor, Tensor]]:
+        """Tags of (anchors, others) that must all differ for a row to be a negative."""
+        if anchors.partner is None:
+            return [(anchors.group, others.group)]
+        return [(anchors.group, others.image), (anchors.image, others.group)]
 
     def candidates(self) -> Rows:
         """The targets, then the noise; once only where they are the same rows."""
@@ -86,9 +130,12 @@ class Problem:
 
     def masks(self, anchors: Rows, candidates: Rows) -> tuple[Tensor, Tensor]:
         """The positives and the negatives of some anchors among `candidates()`, each (B, M)."""
-        same = anchors.group[:, None] == candidates.group
-        positive = same & (anchors.source[:, None] != candidates.source)
-        negative = ~same
+        differ = [own[:, None] != other for own, other in self.tags(anchors, candidates)]
+        negative = reduce(torch.logical_and, differ)
+        if anchors.partner is None:
+            positive = ~negative & (anchors.source[:, None] != candidates.source)
+        else:
+            positive = torch.zeros_like(negative).scatter_(1, anchors.partner[:, None], True)
         positive[:, len(self.targets) :] = False
         negative[:, : len(candidates) - len(self.noise)] = False
         return positive, negative
@@ -104,3 +151,17 @@ class Problem:
         """
         shares = distributed.world_size() if self.shared else 1
         return torch.where(counted, values, 0).sum() * shares / self.total(counted.sum()).clamp(1)
+
+
+def paired_problem(anchors: Rows, targets: Rows, gather: bool = False) -> Problem:
+    """One direction of N pairs: anchor i picks out target i, and the other targets are its noise.
+
+    Args:
+        anchors, targets: the two sides, each tagged with its own ids as `image` and the other
+            side's as `group`. A noise row that belongs to no pair has the group -1.
+        gather: use the targets of all processes.
+    """
+    first = distributed.rank() * len(anchors) if gather else 0
+    partner = torch.arange(first, first + len(anchors), device=anchors.z.device)
+    targets = targets.gathered() if gather else targets
+    return Problem(replace(anchors, partner=partner), targets, targets, 1, shared=gather)

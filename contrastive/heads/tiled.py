@@ -38,8 +38,7 @@ def map_rows(
     size = tile_size or max(32, budget // len(candidates))
     if size >= len(anchors):
         return one_tile(anchors)
-    # One split, not many slices: the gradient of each slice would be as large as the whole.
-    tiles = map(Rows, *(field.split(size) for field in (anchors.z, anchors.group, anchors.source)))
+    tiles = anchors.split(size)
     values, counted = zip(
         *(checkpoint(one_tile, tile, use_reentrant=False) for tile in tiles), strict=True
     )

@@ -14,6 +14,9 @@ class Noise(nn.Module):
 
     capacity = 0  # how many encoded images it needs before the first step
 
+    def configure(self, momentum: bool) -> None:
+        """Learn whether the method's keys come from a momentum encoder, before the first step."""
+
     def allocate(self, width: int, images: int) -> None:
         """Make room for embeddings of this width, from a data set of this many images."""
 

@@ -9,8 +9,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from contrastive.errors import UserError
-from contrastive.heads import NCE, Debiased, Decoupled, InfoNCE, NegativeSampling, Sigmoid
-from contrastive.heads.arguments import pose
+from contrastive.heads import (
+    NCE,
+    Debiased,
+    Decoupled,
+    InfoNCE,
+    NegativeSampling,
+    Problem,
+    Rows,
+    Sigmoid,
+)
+from contrastive.heads.arguments import make_problem
 from contrastive.heads.diagnostics import diagnose
 from tests.reference import cosine, mean
 
@@ -47,6 +56,44 @@ def test_cold_and_half_precision(kind, temperature, dtype, rows):
     assert z.grad.isfinite().all()
     if kind is InfoNCE and not torch.equal(*rows):
         assert abs(loss.item()) < 1e-6
+
+
+@every_head
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("value", [0.0, 1e-7])
+@pytest.mark.parametrize("call", ["views", "noise", "paired"])
+def test_a_row_of_zeros_has_a_finite_gradient(kind, dtype, value, call):
+    z, head = torch.randn(2, 4, 6).to(dtype), kind(0.05)
+    z[0, 0] = value
+    z.requires_grad_()
+    loss = head.paired(*z) if call == "paired" else head(*z, noise=E if call == "noise" else None)
+    gradient = torch.autograd.grad(loss, z)[0]
+    assert gradient.isfinite().all()
+    assert value or gradient.abs().max() < 1e3
+
+
+@pytest.mark.parametrize(
+    "noise", [lambda d: d, torch.clone, lambda d: torch.cat([d, E]), lambda d: torch.cat([E, d])]
+)
+def test_keys_as_their_own_noise_are_warned_of(noise):
+    query, key = torch.randn(2, 4, 6)
+    with pytest.warns(UserWarning, match="its own negative.*paired") as warned:
+        InfoNCE()(query, key, noise=noise(key))
+    assert warned[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_noise_is_not_warned_of():
+    query, key, noise = torch.randn(3, 4, 6)
+    assert InfoNCE()(query, key, noise=noise) > 0
+
+
+@every_head
+def test_an_image_twice_in_a_batch_has_the_same_loss_on_both_engines(kind):
+    ids = torch.tensor([0, 1, 0, 2])
+    rows = Rows.cat([Rows.tag(torch.randn(4, 6), ids, ids, view) for view in (0, 1)])
+    problem = Problem(rows, rows, rows, positives=1)
+    torch.testing.assert_close(kind().solve(problem), kind(fused=False).solve(problem))
 
 
 @every_head
@@ -113,7 +160,7 @@ def test_a_moving_z_follows_drifting_scores():
     head = NCE(0.2, "moving_average")
     for closeness in [*torch.linspace(0, 1, 30), *[1.0] * 70]:
         noise = (closeness * E[0] + (1 - closeness) * E[1]).expand(4, -1)
-        head(E[:1], E[:1], noise=noise)
+        head(E[:1], E[2:3], noise=noise)
     assert head.log_z.item() == pytest.approx(1 / 0.2, abs=0.01)
 
 
@@ -138,12 +185,12 @@ def test_the_two_sides_balance_where_z_is_best():
     head, z = NCE().double(), torch.randn(2, 16, 4, dtype=torch.float64)
     for _ in range(200):
         head.log_z.data -= torch.autograd.grad(head(*z), head.log_z)[0]
-    measures = diagnose(head, pose(list(z), None, None, None))
+    measures = diagnose(head, make_problem(list(z), None, None, None))
     assert measures["head/positive_error"] == pytest.approx(measures["head/negative_error"])
 
 
 def test_diagnostics_of_orthonormal_rows():
-    measures = diagnose(InfoNCE(0.5), pose([E[:2], E[:2]], None, None, None))
+    measures = diagnose(InfoNCE(0.5), make_problem([E[:2], E[:2]], None, None, None))
     assert measures == pytest.approx(
         {
             "head/temperature": 0.5,
@@ -154,8 +201,8 @@ def test_diagnostics_of_orthonormal_rows():
             "similarity/positive_first": 1,
         }
     )
-    assert "head/mi_bound" not in diagnose(InfoNCE(), pose([E, E, E], None, None, None))
-    assert "head/mi_bound" not in diagnose(Decoupled(), pose([E, E], None, None, None))
+    assert "head/mi_bound" not in diagnose(InfoNCE(), make_problem([E, E, E], None, None, None))
+    assert "head/mi_bound" not in diagnose(Decoupled(), make_problem([E, E], None, None, None))
 
 
 @pytest.mark.parametrize("kind", [InfoNCE, NCE])
