@@ -1,0 +1,118 @@
+"""Exact search by cosine, one tile of the similarity matrix at a time.
+
+Memory is flat: the vectors may be a memory-mapped file, and only a block of them is ever copied.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.terminal import track
+
+Vectors = Tensor | np.ndarray  # (N, D), of any real type
+
+BLOCK = 2048  # rows on each side of a tile
+ROUNDING = 1e-6  # a copy's cosine may be so far below 1
+
+
+@torch.no_grad()
+def nearest(
+    queries: Vectors, vectors: Vectors, top: int = 10, device: torch.device | None = None
+) -> tuple[Tensor, Tensor]:
+    """The cosines and the rows, each (Q, top), of each query's nearest `vectors`, best first."""
+    _check(top, queries, vectors)
+    if queries.shape[1] != vectors.shape[1]:
+        raise UserError(
+            f"The queries have width {queries.shape[1]} and the collection {vectors.shape[1]}. "
+            "Encode both with the same encoder."
+        )
+    top = min(top, len(vectors))
+    cosines = torch.full((len(queries), top), -torch.inf, device=device)
+    rows = torch.zeros(len(queries), top, dtype=torch.long, device=device)
+    for first, start, tile in _tiles(queries, vectors, cosines.device):
+        best, best_rows = cosines[first : first + BLOCK], rows[first : first + BLOCK]
+        # After the first tiles few queries improve, and a maximum costs far less than a top k.
+        better = (tile.amax(1) > best[:, -1]).nonzero()[:, 0]
+        found = tile[better].topk(min(top, tile.shape[1]))
+        best[better], kept = torch.cat([best[better], found.values], dim=1).topk(top)
+        best_rows[better] = torch.cat([best_rows[better], found.indices + start], 1).gather(1, kept)
+    return _in_order(cosines.cpu(), rows.cpu())
+
+
+@torch.no_grad()
+def closest_pairs(
+    vectors: Vectors,
+    top: int = 1000,
+    min_similarity: float | None = None,
+    device: torch.device | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The cosines (P,) and the rows (P, 2) of the `top` closest pairs of `vectors`, best first.
+
+    Each pair comes once, with its lower row first. Pairs below `min_similarity` are left out.
+    """
+    _check(top, vectors)
+    cosines, pairs = torch.empty(0), torch.empty(0, dtype=torch.long)  # row * N + row
+    bar = -2.0 if min_similarity is None else min_similarity - ROUNDING
+    for first, start, tile in _tiles(vectors, vectors, device, upper=True):
+        if first == start:
+            tile.masked_fill_(torch.ones_like(tile, dtype=torch.bool).tril_(), -torch.inf)
+        better = (tile.amax(1) >= bar).nonzero()[:, 0]
+        part = tile[better].flatten()
+        values, places = part.topk(min(top, int((part >= bar).sum())), sorted=False)
+        one, other = better[places // tile.shape[1]] + first, places % tile.shape[1] + start
+        cosines = torch.cat([cosines, values.cpu()])
+        pairs = torch.cat([pairs, (one * len(vectors) + other).cpu()])
+        if len(cosines) > top:
+            cosines, kept = cosines.topk(top, sorted=False)
+            pairs, bar = pairs[kept], cosines.min().item()
+    cosines, pairs = _in_order(cosines, pairs)
+    return cosines, torch.stack([pairs // len(vectors), pairs % len(vectors)], dim=1)
+
+
+def _tiles(
+    queries: Vectors, vectors: Vectors, device: torch.device | None, upper: bool = False
+) -> Iterator[tuple[int, int, Tensor]]:
+    """The first query, the first vector and the cosines of each tile, or each `upper` one."""
+    strips = {
+        first: range(first if upper else 0, len(vectors), BLOCK)
+        for first in range(0, len(queries), BLOCK)
+    }
+    corners = ((first, start) for first, starts in strips.items() for start in starts)
+    for first, start in track(corners, "Searching", sum(map(len, strips.values()))):
+        if start == strips[first].start:
+            block = _unit_block(queries, first, device)
+        yield first, start, block @ _unit_block(vectors, start, device).T
+
+
+def _unit_block(vectors: Vectors, start: int, device: torch.device | None) -> Tensor:
+    """A copy of a block, with rows of length 1. A row of zeros stays as it is."""
+    part = vectors[start : start + BLOCK]
+    if isinstance(part, Tensor):
+        block = part.to(device or "cpu", torch.float32, copy=True)
+    else:
+        block = torch.from_numpy(np.array(part, dtype=np.float32, order="C")).to(device)
+    lengths = block.norm(dim=1, keepdim=True)
+    if len(bad := (~lengths.isfinite()).nonzero()):
+        raise UserError(
+            f"Embedding {start + int(bad[0, 0])} holds NaN, infinity or a huge value. "
+            "Remove that row, or embed again."
+        )
+    return block.div_(lengths.clamp_(min=1e-30))
+
+
+def _in_order(cosines: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """By falling cosine along the last axis, and equal ones by row."""
+    rows, by_row = rows.sort()
+    cosines, order = cosines.gather(-1, by_row).clamp_(-1, 1).sort(descending=True, stable=True)
+    return cosines, rows.gather(-1, order)
+
+
+def _check(top: int, *matrices: Vectors) -> None:
+    if type(top) is not int or top < 1:
+        raise UserError(f"top must be a whole number, 1 or more, not {top!r}.")
+    for matrix in matrices:
+        if matrix.ndim != 2 or 0 in matrix.shape:
+            raise UserError(f"Embeddings must be (N, D) and not empty, not {tuple(matrix.shape)}.")
