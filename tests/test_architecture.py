@@ -13,7 +13,7 @@ LAYERS = [
     {"noise", "reports"},
     {"methods", "evaluation"},
     {"training"},
-    {"density"},
+    {"density", "search"},
     {"cli"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
