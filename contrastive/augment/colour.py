@@ -13,7 +13,8 @@ class ColorJitter(Operation):
     """Brightness, contrast, saturation and hue, in a random order for each image.
 
     The first three are scaled by a factor within that much of 1. Hue is shifted by up to that
-    share of the colour wheel.
+    share of the colour wheel. Images that have other than three bands have no hue, and their
+    saturation is the distance from the mean of their bands.
     """
 
     draws = 8
@@ -75,9 +76,9 @@ class Solarize(Operation):
 
 
 def luma(images: Tensor) -> Tensor:
-    """(N, C, H, W) -> a new (N, 1, H, W), with torchvision's weights."""
-    if images.shape[1] == 1:
-        return images.clone()
+    """(N, C, H, W) -> a new (N, 1, H, W): torchvision's weights for three bands, else the mean."""
+    if images.shape[1] != 3:
+        return images.mean(1, keepdim=True)
     red, green, blue = images.split(1, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 

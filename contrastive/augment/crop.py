@@ -1,4 +1,4 @@
-"""The first step of every view: from stored pixels to a square of floats."""
+"""The first step of every view: from stored pixels to floats of the view's size."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate
 
 from contrastive.augment.boxes import Boxes
 from contrastive.augment.filters import Taps, separable
+from contrastive.sizes import Size, height_width
 
 LARGEST_TOGETHER = 192  # on the CPU; above this side, resizing uint8 one by one is faster
 
@@ -19,19 +20,28 @@ class Crop:
     draws = 0
 
     def boxes(self, u: Tensor, aspect: Tensor, height: int, width: int) -> Tensor:
-        """(N, 4) whole pixels: top, left, height, width."""
+        """(N, 4) whole pixels: top, left, height, width.
+
+        `aspect` (N,) is each picture's true width / height, divided by the view's.
+        """
         raise NotImplementedError
 
-    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor, mirror: Tensor) -> Tensor:
-        """uint8 (N, C, H, W) -> (N, C, size, size) in [0, 1], flipped where `mirror` (N,) says."""
-        boxes = self.boxes(u, aspect, *pixels.shape[2:])
+    def frame(
+        self, pixels: Tensor, aspect: Tensor, size: Size, u: Tensor, mirror: Tensor
+    ) -> Tensor:
+        """(N, C, H, W) -> (N, C, *size) in [0, 1], flipped where `mirror` (N,) says.
+
+        `pixels` are uint8, or floats from 0 to 1.
+        """
+        height, width = height_width(size)
+        boxes = self.boxes(u, aspect * (height / width), *pixels.shape[2:])
         if pixels.is_cpu and max(pixels.shape[2:]) > LARGEST_TOGETHER:
             return crop_one_by_one(pixels, boxes, size, mirror)
         return crop_together(pixels, boxes, size, mirror)
 
 
 class ResizedCrop(Crop):
-    """A random share `scale` of the area, with a width / height in `ratio`."""
+    """A random share `scale` of the area, with a width / height of `ratio` times the view's."""
 
     draws = Boxes.draws
 
@@ -45,7 +55,7 @@ class ResizedCrop(Crop):
 
 
 class CenterCrop(Crop):
-    """The largest square in the middle."""
+    """The largest box of the view's proportions, in the middle."""
 
     def boxes(self, u: Tensor, aspect: Tensor, height: int, width: int) -> Tensor:
         full = torch.tensor([height, width])
@@ -53,22 +63,26 @@ class CenterCrop(Crop):
         return torch.cat([(full - size) // 2, size], dim=1).long()
 
 
-def crop_together(pixels: Tensor, boxes: Tensor, size: int, mirror: Tensor) -> Tensor:
+def crop_together(pixels: Tensor, boxes: Tensor, size: Size, mirror: Tensor) -> Tensor:
     top, left, height, width = boxes[:, :, None].unbind(1)
-    down = (torch.arange(size) + 0.5) / size
-    across = torch.where(mirror[:, None], down.flip(0), down)
-    rows = _triangles(top, height, down, pixels.shape[2], total=1 / 255)
+    down, across = ((torch.arange(side) + 0.5) / side for side in height_width(size))
+    across = torch.where(mirror[:, None], across.flip(0), across)
+    rows = _triangles(top, height, down, pixels.shape[2], total=1 / white_of(pixels))
     columns = _triangles(left, width, across, pixels.shape[3], total=1)
     return separable(pixels.to(down.dtype), rows, columns).clamp_(max=1)
 
 
-def crop_one_by_one(pixels: Tensor, boxes: Tensor, size: int, mirror: Tensor) -> Tensor:
-    images = torch.empty(*pixels.shape[:2], size, size)
+def crop_one_by_one(pixels: Tensor, boxes: Tensor, size: Size, mirror: Tensor) -> Tensor:
+    images = torch.empty(*pixels.shape[:2], *height_width(size))
     for i, (top, left, height, width) in enumerate(boxes.tolist()):
         box = pixels[i, None, :, top : top + height, left : left + width]
-        image = interpolate(box, (size, size), mode="bilinear", antialias=True)[0]
+        image = interpolate(box, images.shape[2:], mode="bilinear", antialias=True)[0]
         images[i] = image.flip(2) if mirror[i] else image
-    return images.div_(255)
+    return images.div_(white_of(pixels))
+
+
+def white_of(pixels: Tensor) -> int:
+    return 1 if pixels.is_floating_point() else 255
 
 
 def _triangles(start: Tensor, length: Tensor, shares: Tensor, side: int, total: float) -> Taps:

@@ -73,7 +73,8 @@ class Erase(Operation):
         self.boxes, self.value = Boxes(scale, ratio), value
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
-        boxes = self.boxes(u, torch.ones(len(u)), *images.shape[2:])
+        aspect = torch.full((len(u),), images.shape[3] / images.shape[2])
+        boxes = self.boxes(u, aspect, *images.shape[2:])
         top, left, height, width = boxes.to(images.device, non_blocking=True).split(1, dim=1)
         y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
         rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)

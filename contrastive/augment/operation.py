@@ -26,7 +26,7 @@ class Operation:
         """Change every image, in place if that is faster.
 
         Args:
-            images: (N, C, H, W) in [0, 1], with C = 1 or 3.
+            images: (N, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour, or any number of bands.
             u: (N, draws) uniform in [0, 1), on the CPU.
         """
         raise NotImplementedError

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.augment.crop import CenterCrop, Crop
+from contrastive.augment.crop import CenterCrop, Crop, white_of
 from contrastive.augment.operation import Operation, beside
+from contrastive.pixel_format import to_uint8
+from contrastive.sizes import Size, height_width
 
 
 class PerImage(Operation, Crop):
-    """Call `transform` on each uint8 (3, H, W) tensor, or PIL image if it refuses tensors.
+    """Call `transform` on each uint8 (C, H, W) tensor, or PIL image if it refuses tensors.
 
     As a pipeline's first step it sees the whole picture, and otherwise the view so far. Its result
     is brought to the view's size. It should not normalise, because the encoder does.
@@ -24,7 +26,10 @@ class PerImage(Operation, Crop):
         super().__init__(p)
         self.transform = transform
 
-    def frame(self, pixels: Tensor, aspect: Tensor, size: int, u: Tensor, mirror: Tensor) -> Tensor:
+    def frame(
+        self, pixels: Tensor, aspect: Tensor, size: Size, u: Tensor, mirror: Tensor
+    ) -> Tensor:
+        pixels = to_uint8(pixels) if white_of(pixels) == 1 else pixels
         side = min(pixels.shape[2:])
         views = []
         for image, ratio, seed in zip(pixels.cpu(), aspect.tolist(), u[:, 0].tolist(), strict=True):
@@ -34,31 +39,37 @@ class PerImage(Operation, Crop):
         return torch.stack(views).to(pixels.device)
 
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
-        return super().__call__(images.expand(-1, 3, -1, -1).contiguous(), u)
+        return super().__call__(_not_grey(images).contiguous(), u)
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         pixels = (images * 255).round().to("cpu", torch.uint8)
         seeds = u[:, 0].tolist()
-        views = [self._one(x, images.shape[2], s) for x, s in zip(pixels, seeds, strict=True)]
+        size = images.shape[2], images.shape[3]
+        views = [self._one(x, size, s) for x, s in zip(pixels, seeds, strict=True)]
         return beside(images, torch.stack(views))
 
-    def _one(self, image: Tensor, size: int, u: float) -> Tensor:
+    def _one(self, image: Tensor, size: Size, u: float) -> Tensor:
         from torchvision.transforms.v2.functional import to_image, to_pil_image
 
-        image = image.expand(3, -1, -1).clone()
+        image = _not_grey(image).clone()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(u * 2**24))
             try:
                 result = self.transform(image)
             except (TypeError, AttributeError):
                 result = self.transform(to_pil_image(image))
-        view = to_image(result).as_subclass(Tensor).expand(3, -1, -1)
+        view = to_image(result).as_subclass(Tensor).expand(len(image), -1, -1)
         view = view * 255 if view.is_floating_point() else view
-        if view.shape[1:] == (size, size):
+        if view.shape[1:] == height_width(size):
             return view / 255
         aspect = torch.tensor([view.shape[2] / view.shape[1]])
         pixels = view.clamp(0, 255).round().to(torch.uint8)[None]
         return CenterCrop().frame(pixels, aspect, size, torch.empty(1, 0), torch.tensor([False]))[0]
+
+
+def _not_grey(images: Tensor) -> Tensor:
+    """(..., 1, H, W) as three equal channels, which is what most transforms expect."""
+    return images.expand(*images.shape[:-3], 3, -1, -1) if images.shape[-3] == 1 else images
 
 
 def _resized(image: Tensor, shape: tuple[int, int]) -> Tensor:

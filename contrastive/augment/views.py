@@ -1,5 +1,6 @@
 """Pipelines of operations, and the set of views that a method sees of each image."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.augment.crop import CenterCrop, Crop
+from contrastive.augment.colour import ColorJitter, Grayscale
+from contrastive.augment.crop import CenterCrop, Crop, ResizedCrop
+from contrastive.augment.damage import GaussianBlur
 from contrastive.augment.operation import Operation
 from contrastive.augment.per_image import PerImage
 from contrastive.augment.warp import Flip
 from contrastive.batch import Batch
 from contrastive.errors import UserError
 from contrastive.precision import full_precision
+from contrastive.sizes import Size, as_size, height_width, scale_size
 
 Steps = Mapping[str, Any]
-View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, size, size) in [0, 1]
+View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, H, W) in [0, 1]
 
 VALUES_IN_CACHE = 2**21
 
@@ -24,9 +28,8 @@ VALUES_IN_CACHE = 2**21
 class Pipeline:
     """One crop, then operations in order. A step that is None is left out."""
 
-    def __init__(self, steps: Steps, size: int) -> None:
-        if not isinstance(size, int) or size < 1:
-            raise UserError(f"A view's size must be a whole number of pixels, not {size!r}.")
+    def __init__(self, steps: Steps, size: int | Sequence[int]) -> None:
+        self.size: Size = as_size(size, "A view's size")
         parts = [_as_step(name, step) for name, step in steps.items() if step is not None]
         frames = bool(parts) and isinstance(parts[0], Crop) and getattr(parts[0], "p", 1) == 1
         self.crop: Crop = parts.pop(0) if frames else CenterCrop()
@@ -35,10 +38,9 @@ class Pipeline:
         # A flip that comes next costs nothing as part of the crop.
         self.flip: Flip = parts.pop(0) if parts and type(parts[0]) is Flip else Flip(0)
         self.operations: list[Operation] = parts
-        self.size = size
         self.draws = [self.crop.draws, 1, *(1 + operation.draws for operation in parts)]
 
-    def plan(self, batch: Batch, generator: torch.Generator) -> View:
+    def plan(self, batch: Batch, generator: torch.Generator | None) -> View:
         """Draw every random number now, and leave the pixels until they are asked for."""
         u = torch.rand(len(batch.ids), sum(self.draws), generator=generator)
         return partial(self._view, batch, u)
@@ -46,7 +48,8 @@ class Pipeline:
     def _view(self, batch: Batch, u: Tensor, rows: slice) -> Tensor:
         pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
         # On the CPU, go through all steps with as many images as fit in the cache.
-        count = max(1, VALUES_IN_CACHE // (3 * self.size**2)) if pixels.is_cpu else len(pixels)
+        values = max(3, pixels.shape[1]) * math.prod(height_width(self.size))
+        count = max(1, VALUES_IN_CACHE // values) if pixels.is_cpu else len(pixels)
         with torch.inference_mode(), full_precision(pixels):
             parts = list(map(self._run, pixels.split(count), aspect.split(count), u.split(count)))
         return torch.cat(parts)  # out here, so that autograd may keep the result
@@ -60,48 +63,95 @@ class Pipeline:
 
 
 class Views:
-    """`count` views of side `size`, then `small_count` of side `small_size` (multi-crop).
+    """`count` views of `size`, then `small_count` of `small_size` (multi-crop).
 
     Args:
+        size: the side of a square, or (height, width).
         steps: name -> operation, in order. Any other callable is applied one image at a time.
+            The default is a crop, a flip, colour jitter and grayscale, as in `augment=mild`.
         shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
         per_view: steps that replace or follow those, for the first view, the second, and so on.
         small_steps: the same for all the small views.
+        size_step: sizes that follow from `size` are multiples of this, such as a ViT's patch.
     """
 
     def __init__(
         self,
-        size: int,
-        steps: Steps,
+        size: int | Sequence[int],
+        steps: Steps | None = None,
         count: int = 2,
         shrink: float = 1.0,
         per_view: Sequence[Steps] = (),
         small_count: int = 0,
-        small_size: int | None = None,
+        small_size: int | Sequence[int] | None = None,
         small_steps: Steps | None = None,
+        size_step: int = 1,
     ) -> None:
         if count < 1 or small_count < 0:
             raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
         if not isinstance(shrink, int | float) or shrink <= 0:
             raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
-        size = round(size * shrink)
+        steps = _mild_steps() if steps is None else steps
+        size = as_size(size, "A view's size")
+        size = size if shrink == 1 else scale_size(size, shrink, size_step)
+        half = scale_size(as_size([max(1, s // 2) for s in height_width(size)]), 1, size_step)
         own = [*per_view, *[{}] * count][:count]
         self.full = count
         self.pipelines = [Pipeline({**steps, **changes}, size) for changes in own]
         for _ in range(small_count):
-            self.pipelines.append(
-                Pipeline({**steps, **(small_steps or {})}, small_size or size // 2)
-            )
+            self.pipelines.append(Pipeline({**steps, **(small_steps or {})}, small_size or half))
 
     def __len__(self) -> int:
         return len(self.pipelines)
 
-    def plan(self, batch: Batch, generator: torch.Generator) -> list[View]:
+    def plan(self, batch: Batch | Tensor, generator: torch.Generator | None = None) -> list[View]:
+        batch = as_batch(batch) if isinstance(batch, Tensor) else batch
         return [pipeline.plan(batch, generator) for pipeline in self.pipelines]
 
-    def __call__(self, batch: Batch, generator: torch.Generator) -> list[Tensor]:
-        """All views, each (N, C, side, side) in [0, 1]."""
+    def __call__(
+        self, batch: Batch | Tensor, generator: torch.Generator | None = None
+    ) -> list[Tensor]:
+        """All views, each (N, C, H, W) in [0, 1].
+
+        Args:
+            batch: a `Batch`, or images (N, C, H, W) as uint8 or as floats from 0 to 1. One image
+                (C, H, W) gives views without the first axis, as a Dataset's transform would.
+            generator: by default torch's global one.
+        """
+        if isinstance(batch, Tensor) and batch.ndim == 3:
+            return [view[0] for view in self(batch[None], generator)]
         return [view(slice(None)) for view in self.plan(batch, generator)]
+
+
+def as_batch(images: Tensor) -> Batch:
+    """Images (N, C, H, W), uint8 or floats from 0 to 1, as an unlabelled batch."""
+    if images.ndim != 4 or not (images.dtype == torch.uint8 or images.is_floating_point()):
+        raise UserError(
+            "Images must be (N, C, H, W), as uint8 or as floats from 0 to 1, not "
+            f"{images.dtype} of shape {tuple(images.shape)}."
+        )
+    images = images.detach().as_subclass(Tensor)
+    if images.is_floating_point():
+        images = images.float()
+        # Only on the CPU, where looking costs no wait for the device.
+        if images.is_cpu and len(images) and not -0.1 <= images.min() <= images.max() <= 1.1:
+            raise UserError(
+                f"Float images must run from 0 to 1, not from {images.min():.3g} to "
+                f"{images.max():.3g}. Take out any Normalize, because the encoder normalises."
+            )
+    count, _, height, width = images.shape
+    ids = torch.arange(count, device=images.device)
+    return Batch(images, torch.full((count,), width / height), torch.full_like(ids, -1), ids)
+
+
+def _mild_steps() -> Steps:
+    return {
+        "crop": ResizedCrop(scale=(0.3, 1.0)),
+        "flip": Flip(),
+        "jitter": ColorJitter(),
+        "grayscale": Grayscale(),
+        "blur": GaussianBlur(p=0.0),  # off, but it draws its numbers as in the config
+    }
 
 
 def _as_step(name: str, step: Any) -> Any:

@@ -49,6 +49,8 @@ class Affine(Operation):
         # From output to input: undo the shift, the turn, the shear and the zoom.
         inverse = torch.stack([cos - lean * sin, sin + lean * cos, -sin, cos], dim=1)
         inverse = (inverse / zoom[:, None]).unflatten(1, (2, 2))
+        aspect = images.shape[3] / images.shape[2]  # the grid's units are half of each side
+        inverse = inverse * torch.tensor([[1, 1 / aspect], [aspect, 1]])
         theta = beside(images, torch.cat([inverse, -inverse @ shift], dim=2))
         grid = affine_grid(theta, list(images.shape), align_corners=False)
         return grid_sample(images, grid, align_corners=False)

@@ -1,13 +1,18 @@
 """A backbone together with the preprocessing that it expects."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
+from contrastive.pixel_format import AUTO, FULL_RANGES, PixelFormat, on_white, to_uint8, to_unit
+from contrastive.sizes import Size, as_size, height_width, plain_size
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -16,7 +21,8 @@ class Encoder(nn.Module):
     """Images in, backbone features out.
 
     Args:
-        backbone: normalised (N, 3, H, W) -> (N, D).
+        backbone: normalised (N, C, H, W) -> (N, D). C is 3, or the length of a longer `mean`.
+        image_size: the side of a square, or (height, width).
         architecture: plain values from which a built-in backbone is rebuilt; None for a user's own.
     """
 
@@ -26,53 +32,130 @@ class Encoder(nn.Module):
     def __init__(
         self,
         backbone: nn.Module,
-        image_size: int,
+        image_size: int | Sequence[int],
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.backbone, self.image_size, self.architecture = backbone, image_size, architecture
-        self._statistics = {"mean": [float(x) for x in mean], "std": [float(x) for x in std]}
-        for name, values in self._statistics.items():
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.backbone, self.architecture = backbone, architecture
+        self.image_size: Size = as_size(image_size)
+        self.pixel_format = AUTO
+        self._set_statistics(mean, std)
+
+    @classmethod
+    def from_description(cls, backbone: nn.Module, saved: Mapping[str, Any]) -> "Encoder":
+        """The encoder that `description` described, ready for its weights."""
+        encoder = cls(
+            backbone, saved["image_size"], saved["mean"], saved["std"], saved["architecture"]
+        )
+        if encoder.bands != 3:
+            adapt_stem(backbone, encoder.bands)
+        encoder.pixel_format = PixelFormat.from_description(saved, encoder.bands)
+        return encoder
+
+    @property
+    def bands(self) -> int:
+        """How many channels the backbone takes. A grey picture fills three."""
+        return len(self.mean) if len(self.mean) > 1 else 3
+
+    def adapt(self, pixel_format: PixelFormat) -> None:
+        """Take on a data set's bands and intensity range. Call it before making an optimiser."""
+        if (bands := pixel_format.bands or self.bands) != self.bands:
+            adapt_stem(self.backbone, bands)
+            mean, std = ((values * bands)[:bands] for values in self._statistics.values())
+            self._set_statistics(mean, std, self.mean.device)
+        self.pixel_format = replace(pixel_format, bands=bands)
 
     def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
-        """uint8 (N, 3, H, W), or a list of (3, H, W) of any sizes -> (N, D)."""
+        """(N, C, H, W), or a list of (C, H, W) of any sizes -> (N, D).
+
+        Images are uint8 or, if the encoder has an intensity range, the values that the files hold.
+        """
         batches = [images] if isinstance(images, Tensor) else [image[None] for image in images]
         if not batches:
             raise UserError("The list of images is empty. Pass at least one.")
-        for batch in batches:
-            if batch.dtype != torch.uint8 or batch.ndim != 4 or batch.shape[1] not in (1, 3):
-                raise UserError(
-                    "The encoder takes uint8 images, (N, 3, H, W) or a list of (3, H, W), and "
-                    f"normalises them itself, but got {batch.dtype} of shape {tuple(batch.shape)}."
-                )
-        squares = [centre_square(batch, self.image_size).expand(-1, 3, -1, -1) for batch in batches]
-        return self.features(torch.cat(squares).to(self.mean) / 255)
+        crops = [centre_crop(self._pixels(batch), self.image_size) for batch in batches]
+        return self.encode_pixels(
+            torch.cat([crop.expand(-1, self.bands, -1, -1) for crop in crops])
+        )
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """uint8 (N, C, H, W) from a `Source` or a `Batch`, in their range and size -> (N, D)."""
+        return self.features(pixels.to(self.mean) / 255)
 
     def features(self, views: Tensor) -> Tensor:
-        """(N, 1 or 3, H, W) in [0, 1] -> (N, D)."""
-        normalised = (views - self.mean).div_(self.std)
+        """(N, 1 or C, H, W) in [0, 1] -> (N, D)."""
+        normalised = (views - self.mean).div_(self.std).expand(-1, self.bands, -1, -1)
         return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
+
+    def blank(self, count: int, size: Size | None = None) -> Tensor:
+        """Black views (count, C, H, W), with which to try `features`."""
+        return self.mean.new_zeros(count, self.bands, *height_width(size or self.image_size))
 
     def description(self) -> dict[str, Any]:
         """All but the weights, as plain values."""
-        return {"architecture": self.architecture, "image_size": self.image_size} | self._statistics
+        shape = {"architecture": self.architecture, "image_size": plain_size(self.image_size)}
+        return shape | self._statistics | self.pixel_format.description()
+
+    def _set_statistics(
+        self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None
+    ) -> None:
+        self._statistics = {"mean": [float(x) for x in mean], "std": [float(x) for x in std]}
+        for name, values in self._statistics.items():
+            buffer = torch.tensor(values, device=device).view(-1, 1, 1)
+            self.register_buffer(name, buffer, persistent=False)
+
+    def _pixels(self, values: Tensor) -> Tensor:
+        """A file's values (N, C, H, W) as the uint8 pixels that training made of them."""
+        form, is_8_bit = self.pixel_format, values.dtype == torch.uint8
+        has_range = not isinstance(form.range, str)
+        if values.ndim != 4 or not (is_8_bit or has_range):
+            raise self._refusal(values)
+        has_all_bands = isinstance(form.channels, str) or values.shape[1] > max(form.channels)
+        pixels = form.select(values) if has_all_bands else values
+        may_have_alpha = form.channels == "rgb" or (form.channels == "auto" and not is_8_bit)
+        if may_have_alpha and self.bands == 3 and pixels.shape[1] in (2, 4):
+            opaque = 1 if values.is_floating_point() else torch.iinfo(values.dtype).max
+            return to_uint8(
+                on_white(form.scale(pixels[:, :-1]), to_unit(pixels[:, -1:], (0, opaque)))
+            )
+        if pixels.shape[1] not in ((1, 3) if self.bands == 3 else (self.bands,)):
+            raise self._refusal(values)
+        if not is_8_bit or form.scale_8_bit:
+            return to_uint8(form.scale(pixels))
+        if has_range and form.range not in FULL_RANGES:
+            warnings.warn(
+                f"This encoder has the intensity range {list(form.range)}, and takes uint8 images "
+                "to be scaled to it already. To have it scale them, pass the files' own values: "
+                "read_image(path, raw=True).",
+                stacklevel=2,
+            )
+        return pixels
+
+    def _refusal(self, values: Tensor) -> UserError:
+        kind = "uint8 images" if isinstance(self.pixel_format.range, str) else "images"
+        return UserError(
+            f"The encoder takes {kind}, (N, {self.bands}, H, W) or a list of ({self.bands}, H, W), "
+            f"and normalises them itself, but got {values.dtype} of shape {tuple(values.shape)}."
+        )
 
 
-def centre_square(images: Tensor, size: int, aspect: float | None = None) -> Tensor:
-    """Resize the shorter side to `size` and cut out the middle: (N, C, H, W) -> (N, C, size, size).
+def centre_crop(images: Tensor, size: Size, aspect: float | None = None) -> Tensor:
+    """Resize uint8 (N, C, H, W) until it just covers `size`, and cut out the middle.
 
-    The same as torchvision's v2 Resize(size) and CenterCrop(size) on uint8. `aspect` is the
+    For a square this is torchvision's v2 Resize(size) and CenterCrop(size). `aspect` is the
     pictures' true width / height, where they are stored stretched.
     """
+    height, width = height_width(size)
     aspect = aspect or images.shape[3] / images.shape[2]
-    longer = int(size * max(aspect, 1 / aspect) + 1e-4)
-    shape = (size, longer) if aspect > 1 else (longer, size)
+    shape = max(height, int(width / aspect + 1e-4)), max(width, int(height * aspect + 1e-4))
     if images.shape[2:] != shape:
         exact = images if images.is_cpu else images.float()  # only the CPU resizes uint8
         exact = interpolate(exact, shape, mode="bilinear", antialias=True)
         images = exact if images.is_cpu else exact.round().to(torch.uint8)
-    top, left = (round((side - size) / 2) for side in shape)
-    return images[:, :, top : top + size, left : left + size]
+    top, left = round((shape[0] - height) / 2), round((shape[1] - width) / 2)
+    return images[:, :, top : top + height, left : left + width]
+
+
+centre_square = centre_crop

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import fields
 from pathlib import Path
 
 import torch
@@ -12,19 +13,20 @@ from torch import Tensor, nn
 from contrastive.encoders.encoder import Encoder
 from contrastive.errors import UserError, import_extra
 from contrastive.files import atomic_write
+from contrastive.pixel_format import PixelFormat, to_uint8
+from contrastive.sizes import height_width
 
-EXPORT_VERSION = 1
-PREPROCESSING = (
-    "RGB uint8; resize the shorter side to image_size (bilinear, antialiased); crop the centre "
-    "square; divide by 255; subtract mean; divide by std"
-)
+EXPORT_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
+DESCRIBED = ("architecture", "image_size", "mean", "std", *(f.name for f in fields(PixelFormat)))
 
 
 def export_encoder(encoder: Encoder, path: Path) -> None:
     """Write .safetensors or .onnx, by the name's ending, with the preprocessing as metadata."""
-    described = encoder.description() | {"format_version": EXPORT_VERSION}
+    is_plain = encoder.pixel_format.is_ordinary and isinstance(encoder.image_size, int)
+    version = 1 if is_plain and encoder.bands == 3 else EXPORT_VERSION  # the lowest that holds it
+    described = encoder.description() | {"format_version": version}
     metadata = {key: json.dumps(value) for key, value in described.items()}
-    metadata["preprocessing"] = PREPROCESSING
+    metadata["preprocessing"] = _preprocessing(encoder)
     if path.suffix == ".safetensors":
         weights = encoder.backbone.state_dict()
         plain = {
@@ -39,29 +41,60 @@ def export_encoder(encoder: Encoder, path: Path) -> None:
         file.write(content)
 
 
-class _OnSquares(nn.Module):
-    """The encoder from the point where images are uint8 (N, 3, image_size, image_size)."""
+def _takes_raw_values(encoder: Encoder) -> bool:
+    """Whether the graph scales a file's own values, as any reader of pictures would not."""
+    form = encoder.pixel_format
+    return not isinstance(form.range, str) and not form.is_ordinary
+
+
+def _preprocessing(encoder: Encoder) -> str:
+    """The steps from a file to the backbone's input, in words."""
+    form = encoder.pixel_format
+    steps = ["RGB uint8" if encoder.bands == 3 else f"{encoder.bands} bands, uint8"]
+    if _takes_raw_values(encoder):
+        steps = ["map range to 0 to 255, clip and round"]
+    if not isinstance(form.channels, str):
+        steps.insert(0, "take the bands in channels")
+    resize, crop = "resize the shorter side to image_size", "crop the centre square"
+    if not isinstance(encoder.image_size, int):
+        resize, crop = "resize to just cover image_size [height, width]", "crop the centre"
+    steps += [f"{resize} (bilinear, antialiased)", crop]
+    return "; ".join([*steps, "divide by 255", "subtract mean", "divide by std"])
+
+
+class _OnCrops(nn.Module):
+    """The encoder for images (N, C, H, W) that have its size already."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.encoder.backbone((images / 255 - self.encoder.mean) / self.encoder.std)
+        encoder, form = self.encoder, self.encoder.pixel_format
+        if not isinstance(form.channels, str):
+            images = images[:, list(form.channels)]
+        if images.is_floating_point():
+            images = to_uint8(form.scale(images))
+        normalised = (images / 255 - encoder.mean) / encoder.std
+        return encoder.backbone(normalised.expand(-1, encoder.bands, -1, -1))
 
 
 def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
     onnx = import_extra("onnx", "onnx")
     import_extra("onnxscript", "onnx")
-    example = torch.zeros(2, 3, encoder.image_size, encoder.image_size, dtype=torch.uint8)
+    bands, dynamic = encoder.bands, {0: torch.export.Dim("batch")}
+    if not isinstance(channels := encoder.pixel_format.channels, str):  # the graph picks them
+        bands, dynamic[1] = max(channels) + 3, torch.export.Dim("bands", min=max(channels) + 1)
+    dtype = torch.float32 if _takes_raw_values(encoder) else torch.uint8
+    example = torch.zeros(2, bands, *height_width(encoder.image_size), dtype=dtype)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _OnSquares(encoder).eval(),
+            _OnCrops(encoder).eval(),
             (example,),
             input_names=["images"],
             output_names=["embeddings"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=(dynamic,),
             dynamo=True,
             verbose=False,
         )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from contrastive.checkpoints import check_version, find_checkpoint, read_checkpoint
 from contrastive.encoders.backbones import FAMILIES, rebuild
 from contrastive.encoders.encoder import Encoder
-from contrastive.encoders.export import EXPORT_VERSION
+from contrastive.encoders.export import DESCRIBED, EXPORT_VERSION
 from contrastive.errors import UserError
 
 BACKBONE_KEYS = "learner.network.encoder.backbone."
@@ -20,7 +20,7 @@ BACKBONE_KEYS = "learner.network.encoder.backbone."
 class BackboneNeeded(UserError):
     """The file holds the weights of a user's own architecture."""
 
-    def __init__(self, file: Path, image_size: int) -> None:
+    def __init__(self, file: Path, image_size: int | list[int]) -> None:
         super().__init__(
             f"{file} holds the weights of a user's own architecture, which is never imported from "
             "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
@@ -36,17 +36,18 @@ def load_encoder(path: str | os.PathLike[str], backbone: nn.Module | None = None
         path: a run's folder, a checkpoint, or an exported .safetensors file.
         backbone: your own architecture, if the run used one. It receives the weights.
 
-    Returns a module that maps uint8 (N, 3, H, W), or a list of (3, H, W), to features (N, D).
+    Returns a module that maps images (N, C, H, W), or a list of (C, H, W), to features (N, D).
+    They are uint8 or, after training on deeper images, the values that the files hold.
     """
     file = find_checkpoint(Path(path))
     try:
         saved, weights = _read_export(file) if file.suffix == ".safetensors" else _read_run(file)
-        architecture, size = saved["architecture"], int(saved["image_size"])
+        architecture, size = saved["architecture"], saved["image_size"]
         if backbone is None:
             if architecture is None or architecture["family"] not in FAMILIES:
                 raise BackboneNeeded(file, size)
             backbone = rebuild(architecture, size).backbone
-        encoder = Encoder(backbone, size, saved["mean"], saved["std"], architecture)
+        encoder = Encoder.from_description(backbone, saved)
     except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
         raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
     try:
@@ -73,7 +74,5 @@ def _read_export(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     with safe_open(file, "pt") as export:
         metadata = export.metadata() or {}
         check_version(json.loads(metadata.get("format_version", "null")), EXPORT_VERSION, file)
-        saved = {
-            key: json.loads(metadata[key]) for key in ("architecture", "image_size", "mean", "std")
-        }
+        saved = {key: json.loads(metadata[key]) for key in DESCRIBED if key in metadata}
         return saved, {key: export.get_tensor(key) for key in export.keys()}  # noqa: SIM118

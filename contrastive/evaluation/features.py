@@ -1,5 +1,6 @@
 """Running a function over every image once, with the work shared between processes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,8 +11,9 @@ from contrastive.batch import Batch
 from contrastive.data import ImageSet
 from contrastive.data.loading import load_batches
 from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import centre_square
+from contrastive.encoders.encoder import centre_crop
 from contrastive.encoders.statistics import evaluating
+from contrastive.sizes import Size, as_size, height_width
 from contrastive.terminal import track
 
 PIXELS_IN_A_BATCH = {"cpu": 2**18, "accelerator": 2**23}
@@ -20,16 +22,19 @@ PIXEL_BASELINE_SIDE = 32
 
 def batch_size_for(encoder: Encoder) -> int:
     budget = PIXELS_IN_A_BATCH["cpu" if encoder.mean.is_cpu else "accelerator"]
-    return max(4, min(1024, budget // encoder.image_size**2))
+    return max(4, min(1024, budget // math.prod(height_width(encoder.image_size))))
 
 
-def squares(batch: Batch, size: int) -> Tensor:
-    """The middle of each picture in its true proportions, uint8 (N, C, size, size)."""
+def centre_crops(batch: Batch, size: Size) -> Tensor:
+    """The middle of each picture in its true proportions, uint8 (N, C, H, W) of `size`."""
     aspects = batch.aspect.tolist()
     if len(set(aspects)) == 1:
-        return centre_square(batch.pixels, size, aspects[0])
+        return centre_crop(batch.pixels, size, aspects[0])
     pairs = zip(batch.pixels, aspects, strict=True)
-    return torch.cat([centre_square(image[None], size, aspect) for image, aspect in pairs])
+    return torch.cat([centre_crop(image[None], size, aspect) for image, aspect in pairs])
+
+
+squares = centre_crops
 
 
 @torch.no_grad()
@@ -57,20 +62,27 @@ def map_images(
     return rows
 
 
-def encode(encoder: Encoder, splits: Sequence[ImageSet], size: int | None = None) -> Tensor:
+def encode(encoder: Encoder, splits: Sequence[ImageSet], size: Size | None = None) -> Tensor:
     """(N, D) frozen features, at the encoder's own image size by default. See `map_images`."""
 
     def features(batch: Batch) -> Tensor:
-        return encoder.features(squares(batch, size or encoder.image_size).to(encoder.mean) / 255)
+        return encoder.encode_pixels(centre_crops(batch, size or encoder.image_size))
 
     with evaluating(encoder):
         return map_images(features, splits, batch_size_for(encoder), "Encoding")
 
 
-def raw_pixels(splits: Sequence[ImageSet]) -> Tensor:
-    """(N, C * side^2) pixels, at most 32 on a side: what a probe makes of no encoder at all."""
+def raw_pixels(splits: Sequence[ImageSet], size: Size = 1) -> Tensor:
+    """(N, C * H * W) pixels: what a probe makes of no encoder at all.
+
+    They have the proportions of `size`, and at most the area of a square of 32 pixels.
+    """
+    height, width = height_width(size)
+    stretch = math.sqrt(width / height)
 
     def pixels(batch: Batch) -> Tensor:
-        return squares(batch, min(PIXEL_BASELINE_SIDE, *batch.pixels.shape[2:])).flatten(1) / 255
+        side = min(PIXEL_BASELINE_SIDE, *batch.pixels.shape[2:])
+        shape = as_size([math.ceil(side / stretch), math.ceil(side * stretch)])
+        return centre_crops(batch, shape).flatten(1) / 255
 
     return map_images(pixels, splits, 256, "Reading pixels")

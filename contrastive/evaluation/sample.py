@@ -49,7 +49,7 @@ def encode_sample(encoder: Encoder, views: Views, data: Data) -> Sample | None:
     pair = views.pipelines[0], views.pipelines[min(1, views.full - 1)]
 
     def features(batch: Batch) -> Tensor:
-        plain = encoder(squares(batch, encoder.image_size))
+        plain = encoder.encode_pixels(squares(batch, encoder.image_size))
         generator = derive_generator("sample views", int(batch.ids[0]))
         batch = batch.to(plain.device)
         augmented = (pipeline.plan(batch, generator)(slice(None)) for pipeline in pair)
