@@ -72,18 +72,23 @@ class LARS(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._move(weight, group)
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._move(weights, group)
         return loss
 
     @torch.no_grad()
-    def _move(self, weight: Any, group: dict[str, Any]) -> None:
-        change = weight.grad.add(weight, alpha=group["weight_decay"])
+    def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+        """All layers in each operation: on a GPU, launching one costs more than running it."""
+        gradients = [weight.grad for weight in weights]
+        changes = torch._foreach_add(gradients, weights, alpha=group["weight_decay"])
         if group["adapt"]:
-            size, speed = weight.norm(), change.norm()
-            change *= torch.where((size > 0) & (speed > 0), group["trust"] * size / speed, 1)
-        state = self.state[weight]
-        if "velocity" not in state:
-            state["velocity"] = torch.zeros_like(weight)
-        weight.sub_(state["velocity"].mul_(group["momentum"]).add_(change), alpha=group["lr"])
+            size, speed = (torch.stack(torch._foreach_norm(x)) for x in (weights, changes))
+            ratios = torch.where((size > 0) & (speed > 0), group["trust"] * size / speed, 1)
+            torch._foreach_mul_(changes, ratios.unbind())
+        for weight in weights:
+            if "velocity" not in self.state[weight]:
+                self.state[weight]["velocity"] = torch.zeros_like(weight)
+        velocities = [self.state[weight]["velocity"] for weight in weights]
+        torch._foreach_mul_(velocities, group["momentum"])
+        torch._foreach_add_(velocities, changes)
+        torch._foreach_sub_(weights, velocities, alpha=group["lr"])
