@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.utils.checkpoint import get_device_states, set_device_states
 
 from contrastive.encoders.statistics import statistics_kept
 
@@ -42,7 +41,9 @@ class _Cached(torch.autograd.Function):
     def forward(
         ctx: Any, network: nn.Module, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
     ) -> tuple[Tensor, ...]:
-        ctx.work, ctx.moment = (network, inputs, micro_batches, weights), _Moment(weights[0])
+        device = weights[0].device
+        ctx.work = network, inputs, micro_batches, weights
+        ctx.rng_state, ctx.autocast = RngState(device), _present_autocast(device.type)
         outputs: list[Tensor] = []
         for rows in micro_batches:
             parts = network(inputs(rows))
@@ -57,9 +58,9 @@ class _Cached(torch.autograd.Function):
     def backward(ctx: Any, _: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
         network, inputs, micro_batches, weights = ctx.work
         totals = {weight: torch.zeros_like(weight) for weight in weights if weight.requires_grad}
-        with ctx.moment.random_numbers(), statistics_kept(network):
+        with ctx.rng_state.replayed(), statistics_kept(network):
             for rows in micro_batches:
-                with ctx.moment.precision, torch.enable_grad():
+                with ctx.autocast, torch.enable_grad():
                     z = network(inputs(rows))[1]
                 shares = torch.autograd.grad(z, [*totals], gradient[rows], materialize_grads=True)
                 for total, share in zip(totals.values(), shares, strict=True):
@@ -67,20 +68,31 @@ class _Cached(torch.autograd.Function):
         return None, None, None, *map(totals.get, weights)
 
 
-class _Moment:
-    """The random state and the precision on a tensor's device, to return to later."""
+class RngState:
+    """The random state of the CPU and of `device`, to return to later."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.kind = kind = tensor.device.type
-        self.cpu_state, self.device_states = torch.get_rng_state(), get_device_states(tensor)
-        self.precision = torch.autocast(
-            kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False
-        )
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.on_cpu = device, torch.get_rng_state()
+        # Not torch's `get_device_states`, which fails on Apple's MPS.
+        self.backend = None if device.type == "cpu" else torch.get_device_module(device)
+        self.on_device = self.backend.get_rng_state(device) if self.backend else None
+
+    def restore(self) -> None:
+        torch.set_rng_state(self.on_cpu)
+        if self.backend:
+            self.backend.set_rng_state(self.on_device, self.device)
 
     @contextmanager
-    def random_numbers(self) -> Iterator[None]:
-        with torch.random.fork_rng(self.device_states[0], device_type=self.kind):
-            torch.set_rng_state(self.cpu_state)
-            if self.kind != "cpu":
-                set_device_states(*self.device_states, device_type=self.kind)
+    def replayed(self) -> Iterator[None]:
+        """Draw the same numbers again, and then go on from the present state."""
+        present = RngState(self.device)
+        self.restore()
+        try:
             yield
+        finally:
+            present.restore()
+
+
+def _present_autocast(kind: str) -> torch.autocast:
+    dtype, enabled = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, dtype, enabled, cache_enabled=False)
