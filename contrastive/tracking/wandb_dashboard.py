@@ -19,7 +19,6 @@ STEP = "trainer/step"
 SETTINGS: dict[str, Any] = {
     "silent": True,
     "console": "off",
-    "init_timeout": 10,
     "finish_timeout": 120,
 }
 

@@ -109,7 +109,7 @@ def test_a_login_without_a_server_falls_back_to_offline(
     address = f"127.0.0.1:{logged_out.getsockname()[1]}"
     login = f"machine {address} login user password {'0' * 40}"
     Path(os.environ["NETRC"]).write_text(login)
-    monkeypatch.setitem(wandb_dashboard.SETTINGS, "init_timeout", 0.5)
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "0.5")
     monkeypatch.setitem(wandb_dashboard.SETTINGS, "x_disable_stats", True)
     monkeypatch.setitem(
         wandb_dashboard.SETTINGS, "x_stats_coreweave_metadata_base_url", f"http://{address}"
