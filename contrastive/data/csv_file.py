@@ -31,18 +31,17 @@ class CsvFile:
 
     The header is the line that holds the most of the `expected` headings. Lines above it, blank
     rows and repeats of the header are passed over. Line ends inside a quoted cell become "\\n".
+    With `strip`, cells lose the spaces around them.
     """
 
-    def __init__(self, path: Path, expected: Iterable[str] = ()) -> None:
+    def __init__(self, path: Path, expected: Iterable[str] = (), strip: bool = False) -> None:
         self.path = path
         self._lines = io.StringIO(_read_text(path), newline=None).readlines()
         self._start, self.delimiter = _find_header(self._lines, set(map(heading_key, expected)))
         header = "".join(self._lines[self._start : self._start + 1])
         self.headings = [cell.strip("\ufeff").strip() for cell in _cells(header, self.delimiter)]
-        while self.headings and not self.headings[-1]:
-            self.headings.pop()
         # Spaces around a delimiter belong to the cells, unless the header has them too.
-        self._is_padded = f"{self.delimiter} " in header
+        self._is_padded = strip or f"{self.delimiter} " in header
 
     def column(self, heading: str) -> int | None:
         """The position of `heading`: as it is spelled, or else in any case and spacing."""

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from contrastive.data import Folder, load_data
 from contrastive.errors import UserError
+from contrastive.reports import figures
 
 
 def test_hidden_and_system_files_are_not_images(make_images):
@@ -44,11 +46,24 @@ def test_layouts(make_images, names, classes, labels, splits):
     assert source.splits.tolist() == splits
 
 
-def test_an_unknown_test_class_is_named(make_images):
-    root = make_images("train/a/1.png", "train/b/1.png", "test/zebra/1.png")
-    with pytest.raises(UserError, match="zebra"):
+def test_a_class_that_train_lacks_comes_last_unless_it_is_misspelt(make_images):
+    root = make_images("train/b/1.png", "train/c/1.png", "test/a/1.png")
+    assert (Folder(root).classes, Folder(root).labels.tolist()) == ([*"bca"], [2, 0, 1])
+    (root / "test/a").rename(root / "test/B")
+    with pytest.raises(UserError, match="letter case: B"):
         Folder(root)
     assert Folder(root, labels="none").labels.tolist() == [-1, -1, -1]
+
+
+def test_runs_and_pictures_of_views_are_never_data(make_images):
+    root = make_images("a/views.png", "b/1.png", "runs/1/pictures/map.png", "b/out/x/y.png")
+    for run in ("runs/1", "b/out"):
+        (root / run / "summary.json").write_text('{"format_version": 1, "kind": "probe"}')
+    (root / "a/summary.json").write_text('{"images": 1}')
+    (root / "views.png").write_bytes(figures.views(np.zeros((1, 2, 4, 4, 3), np.uint8)))
+    assert Folder(root).paths == ["a/views.png", "b/1.png"]
+    with pytest.raises(UserError, match="Ignored run folders"):
+        Folder(root / "runs/1")
 
 
 def test_links_are_followed_but_not_in_circles(make_images):

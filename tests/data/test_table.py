@@ -1,6 +1,6 @@
 import pytest
 
-from contrastive.data import Table
+from contrastive.data import Table, load_data
 from contrastive.errors import UserError
 
 PLAIN = "path,label,split\nx/a.png,cat,train\nx/b.png,café,\nx/c.png,,train\nx/d.png,cat,Test\n"
@@ -72,3 +72,98 @@ def test_classes_that_differ_in_case_are_pointed_out(table):
 def test_mistakes(table, text, message):
     with pytest.raises(UserError, match=message):
         table(text)
+
+
+@pytest.fixture
+def competition(make_images):
+    root = make_images("train_images/007.png", "train_images/ab.JPG", "train_images/x/1.2.3.png")
+
+    def read(text="id,diagnosis\n007,0\nab,1\n1.2.3,1\n", **options):
+        (root / "train.csv").write_text(text)
+        usual = {"columns": {"path": "id", "label": "diagnosis"}, "image_dir": "train_images"}
+        return Table(root / "train.csv", **usual | options)
+
+    return read
+
+
+@pytest.mark.parametrize("ids", ["007 ab 1.2.3", "7 AB x/1.2.3", "7.0 ab.jpg 1.2.3.png"])
+def test_bare_ids_in_another_folder(competition, ids):
+    source = competition("ID;Diagnosis\n{};0\n{};1\n{};1\nTotal;2\n".format(*ids.split()))
+    assert source.paths == ["007.png", "ab.JPG", "x/1.2.3.png"]
+    assert (source.classes, source.labels.tolist()) == (["0", "1"], [0, 1, 1])
+    assert source.read(2).shape == (3, 8, 8)
+
+
+def test_an_id_without_a_file_counts_as_unreadable(competition):
+    data = load_data(competition("id,diagnosis\n007,0\nab,1\ngone,1\n"), image_size=8)
+    assert list(data.skipped) == ["gone"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": None}, r"id, diagnosis.*columns\.path.*columns\.label.*data\.image_dir"),
+        ({"image_dir": None}, r"None of the files.*data\.image_dir"),
+        ({"image_dir": "nowhere"}, "no folder nowhere"),
+        ({"columns": {"path": "id", "group": "patient"}}, "no column 'patient'.*id, diagnosis"),
+        ({"columns": {"file": "id"}}, r"no data\.columns\.file"),
+    ],
+)
+def test_errors_name_the_keys(competition, options, message):
+    with pytest.raises(UserError, match=message):
+        competition(**options)
+
+
+def test_an_id_that_fits_two_files_is_refused(competition, make_images):
+    make_images("train_images/masks/ab.png")
+    with pytest.raises(UserError, match=r"ab could be ab\.JPG or masks/ab\.png"):
+        competition()
+
+
+def with_column(heading, cells):
+    rows = zip("abcd", cells, strict=False)
+    return f"path,{heading}\n" + "".join(f"x/{name}.png,{cell}\n" for name, cell in rows)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "key"),
+    [
+        ("species", ["oak", "elm"], "data.columns.label=species"),
+        ("oak,elm", ["1,0", "0,1"], "data.columns.label=[oak,elm]"),
+        ("caption", ["a tall old oak tree"], "data=pairs data.query=path data.key=caption"),
+        ("Patient ID", "ppqq", 'data.columns.group="Patient ID"'),
+        ("usage", ["train", "Test"], "data.columns.split=usage"),
+    ],
+)
+def test_unused_columns_are_named_with_their_key(table, heading, cells, key):
+    assert key in table(with_column(heading, cells)).warnings[0]
+
+
+def test_one_hot_labels(table):
+    columns = {"label": ["oak", "elm"]}
+    source = table(with_column("oak,elm", ["1,0", "0.0,1.0", "0,0", "TRUE,"]), columns=columns)
+    assert (source.classes, source.labels.tolist()) == (["elm", "oak"], [1, 0, -1, 1])
+    with pytest.raises(UserError, match=r"Line 3 .* not one-hot"):
+        table(with_column("oak,elm", ["1,0", "1,1"]), columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        ("+ - + NA", "+ -"),
+        ("Na K Cl NA", "Cl K Na"),
+        ("-1 1", "1 -1"),
+        ("-1 0 +1", "0 +1 -1"),
+        ("-1 0 1", "0 1"),
+        ("cat - dog ?", "cat dog"),
+        ("Nan Ann None NaN", "Ann Nan None"),
+    ],
+)
+def test_labels_that_look_like_gaps(table, cells, classes):
+    assert table(with_column("label", cells.split())).classes == classes.split()
+
+
+def test_marks_for_no_label_are_counted_and_can_be_chosen(table):
+    text = with_column("label", ["NA", "EU", "NA", "other"])
+    assert "NA (2)" in table(text).notes[0]
+    assert table(text, unknown_labels=["other"]).classes == ["EU", "NA"]

@@ -19,8 +19,10 @@ from contrastive.data.images.source import (
     wants_labels,
 )
 from contrastive.errors import UserError
+from contrastive.outputs import COMMON_FILES, is_own_file, kind_of_run
 
 IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE)
+VIEWS_PICTURE = re.compile(r"views.*\.png$")  # may be the output of `contrastive views`
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -76,7 +78,7 @@ class Folder(FileSource):
                 "images. For a file, use data=csv or data=npz."
             )
         images, others = [], Counter[str]()
-        for path in self._walk(self.root, "", ()):
+        for path in walk(self.root, self.notes):
             if IMAGE_NAME.search(path):
                 images.append(path)
             else:
@@ -89,23 +91,35 @@ class Folder(FileSource):
             raise UserError(" ".join([f"There are no images in {self.root}.", *self.notes, advice]))
         return images
 
-    def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
-        """Visible files, in order. Links are followed, unless they lead back up."""
+
+def walk(root: Path, notes: list[str], nested: bool = True) -> Iterator[str]:
+    """Visible files, in order, but none of a run's. What is passed over is added to `notes`."""
+
+    def visit(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
         real = folder.resolve()
-        if any(parent.is_relative_to(real) for parent in above):
+        if any(parent.is_relative_to(real) for parent in above):  # a link that leads back up
             return
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
-            self.notes.append(f"Could not look into {folder}: {error.strerror}.")
+            notes.append(f"Could not look into {folder}: {error.strerror}.")
+            return
+        if any(entry.name in COMMON_FILES for entry in entries) and kind_of_run(folder):
+            runs.append(prefix.rstrip("/") or str(root))
             return
         for entry in entries:
             if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-                yield from self._walk(Path(entry), f"{prefix}{entry.name}/", (*above, real))
-            else:
+                if nested:
+                    yield from visit(Path(entry), f"{prefix}{entry.name}/", (*above, real))
+            elif not (VIEWS_PICTURE.search(entry.name) and is_own_file(Path(entry))):
                 yield prefix + entry.name
+
+    runs: list[str] = []
+    yield from visit(root, "", ())
+    if runs:
+        notes.append(f"Ignored run folders: {some(runs, 3)}.")
 
 
 def _unwrap(places: list[list[str]]) -> list[list[str]]:

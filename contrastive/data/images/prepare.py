@@ -3,10 +3,11 @@
 import hashlib
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -14,6 +15,8 @@ from torch.utils.data import Dataset
 from contrastive.data.images.cache import Records, cache_directory
 from contrastive.data.images.datasets import as_source
 from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.leakage import split_warnings
+from contrastive.data.images.recorded import Record, recorded_splits
 from contrastive.data.images.scan import Survey
 from contrastive.data.images.source import Source, Split, some
 from contrastive.data.images.splits import Splits, choose_splits
@@ -41,6 +44,8 @@ class Data:
     origins: dict[str, str]  # split -> where it came from
     split_seed: int
     skipped: dict[str, str]  # image -> why it could not be read
+    warnings: list[str] = field(default_factory=list)  # what could make the scores mislead
+    checksums: np.ndarray | None = None  # of each image in the source
 
     @property
     def root(self) -> Path | None:
@@ -55,6 +60,8 @@ class Data:
             if name != "train":
                 paths = self.source.paths
                 splits[name]["members"] = [paths[row] for row in rows] if paths else rows
+                if self.checksums is not None:
+                    splits[name]["checksums"] = self.checksums[rows].tolist()
         return {
             "source": self.source.title,
             "root": self.root and str(self.root),
@@ -76,8 +83,13 @@ def load_data(
     cache: str = "auto",
     cache_dir: str | os.PathLike[str] | None = None,
     max_unreadable: float = 0.1,
+    recorded: Record | None = None,
 ) -> Data:
-    """Decode, store and split a source's images, and print what was found."""
+    """Decode, store and split a source's images, and print what was found.
+
+    `recorded` is an earlier run's `Data.record()`. If it is of these images, its test and
+    validation splits are kept, whatever was added since.
+    """
     _check_options(image_size, test_fraction, validation_fraction, cache, max_unreadable)
     source = as_source(source)
     if not (source.splits == Split.TRAIN).any():
@@ -93,8 +105,17 @@ def load_data(
         raise UserError(
             "No training image can be read, which leaves nothing to train on. Mend them."
         )
-    splits = choose_splits(given, source.labels, test_fraction, validation_fraction, split_seed)
+    splits = choose_splits(
+        given, source.labels, test_fraction, validation_fraction, split_seed, source.groups
+    )
+    warnings = list(source.warnings)
+    if recorded and recorded["fingerprint"] != _fingerprint(source, splits, survey):
+        splits, changes = recorded_splits(recorded, source, given, survey.checksums, splits)
+        warnings += changes
+    warnings += split_warnings(source, splits, store, survey.checksums)
     _describe(source, splits, store, survey)
+    for warning in (warnings := list(map(_printable, warnings))):
+        warn(warning)
 
     images = ImageSet(
         store, torch.arange(len(source)), torch.from_numpy(survey.aspects), source.labels
@@ -112,6 +133,8 @@ def load_data(
         origins=splits.origins,
         split_seed=split_seed,
         skipped=skipped,
+        warnings=warnings,
+        checksums=survey.checksums,
     )
 
 
@@ -156,13 +179,14 @@ def _describe(source: Source, splits: Splits, store: Store, survey: Survey) -> N
     labels = source.labels[splits.train]
     if source.classes:
         counts = labels[labels >= 0].bincount(minlength=len(source.classes)).tolist()
-        named = [f"{name} ({count:,})" for name, count in zip(source.classes, counts, strict=True)]
+        sizes = zip(source.classes, counts, strict=True)
+        named = [f"{name} ({count:,})" for name, count in sizes if count]
         lines.append(f"  {len(named):,} classes in train: {some(named)}")
     if unlabelled := int((labels < 0).sum()):
         lines.append(f"  {unlabelled:,} training images have no label.")
     used = torch.cat([splits.train, splits.validation, splits.test]).unique()
     if unused := len(source) - len(survey.unreadable) - len(used):
-        lines.append(f"  Left out: {unused:,} test or validation images without labels.")
+        lines.append(f"  Left out: {unused:,} test or validation images that cannot be scored.")
     lines += [f"  {note}" for note in source.notes]
     place = "decoded at each use"
     if isinstance(store, Tensor | Records):

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
+from types import MappingProxyType
 
 import torch
 from torch import Tensor
@@ -37,6 +38,9 @@ class Source(ABC):
     paths: list[str] | None = None  # relative to `root`, with forward slashes
     root: Path | None = None
     notes: Sequence[str] = ()  # what else the user should know about the listing
+    warnings: Sequence[str] = ()  # the same, where a result may be other than they expect
+    groups: Tensor | None = None  # (N,) int64, such as patients: a group is held out whole
+    likely_groups: Mapping[str, Tensor] = MappingProxyType({})  # by heading, to warn about
     is_thread_safe = True
 
     def __len__(self) -> int:
@@ -106,14 +110,17 @@ def wants_labels(labels: str | None) -> bool:
 
 
 def number_classes(names: Sequence[str | None], splits: Sequence[int]) -> tuple[Tensor, list[str]]:
-    """Labels (N,) and classes from each image's class name. The training images decide."""
+    """Labels (N,) and classes from each image's class name. Classes that train lacks come last."""
     known = {name for name, split in zip(names, splits, strict=True) if split == Split.TRAIN}
     classes = sorted((name for name in known if name is not None), key=_numbers_first)
-    if strangers := sorted({name for name in names if name is not None} - known):
+    unseen = sorted({name for name in names if name is not None} - known, key=_numbers_first)
+    spellings = {name.casefold() for name in classes}
+    if misspelt := [name for name in unseen if name.casefold() in spellings]:
         raise UserError(
-            f"The test or validation images have classes that no training image has: "
-            f"{some(strangers)}. Rename or remove them, or set data.labels=none."
+            "The test or validation images have classes that train spells in another letter case: "
+            f"{some(misspelt)}. Rename them, or set data.labels=none."
         )
+    classes += unseen
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     return torch.tensor([numbers.get(name, -1) for name in names], dtype=torch.int64), classes
 

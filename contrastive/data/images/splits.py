@@ -23,9 +23,17 @@ class Splits:
 
 
 def choose_splits(
-    given: Tensor, labels: Tensor, test_fraction: float, validation_fraction: float, seed: int
+    given: Tensor,
+    labels: Tensor,
+    test_fraction: float,
+    validation_fraction: float,
+    seed: int,
+    groups: Tensor | None = None,
 ) -> Splits:
-    """Complete the splits that a source gave. `given` (N,) holds a `Split`, or -1 to leave out."""
+    """Complete the splits that a source gave. `given` (N,) holds a `Split`, or -1 to leave out.
+
+    Images with the same number in `groups` (N,) are held out together.
+    """
     train, validation, test = (torch.where(given == split)[0] for split in Split)
     has_labels = len(labels[train][labels[train] >= 0].unique()) > 1
     if not has_labels:  # one class is nothing to score
@@ -33,7 +41,16 @@ def choose_splits(
     origins = {"train": "the training split" if len(validation) + len(test) else "all images"}
 
     def can_score(rows: Tensor) -> bool:
-        return bool((labels[rows] >= 0).any()) if has_labels else len(rows) > 0
+        if not has_labels:
+            return len(rows) > 0
+        classes = labels[rows][labels[rows] >= 0].unique()
+        # One new class, such as test/unknown/, can be neither classified nor retrieved.
+        return len(classes) > 1 or bool(torch.isin(classes, labels[train]).any())
+
+    def hold_out(rows: Tensor, fraction: float, most: int, generator: torch.Generator) -> Tensor:
+        if groups is None or not has_labels:
+            return stratified(labels[rows], fraction, most, generator)
+        return whole_groups(labels[rows], groups[rows], fraction, most, generator)
 
     if can_score(test):
         origins["test"] = "the test split"
@@ -41,18 +58,19 @@ def choose_splits(
         test, validation = validation, validation[:0]
         origins["test"] = "the validation split, in place of a test split"
     else:
-        held = stratified(labels[train], test_fraction, len(train), derive_generator(seed, "test"))
+        held = hold_out(train, test_fraction, len(train), derive_generator(seed, "test"))
         train, test = train[~held], train[held]
         origins["test"] = "none" if has_labels else "none, as there are no labels"
         if len(test):
-            origins["test"] = f"held out from each class, with data.split_seed={seed}"
+            how = "from each class" if groups is None else "in whole groups"
+            origins["test"] = f"held out {how}, with data.split_seed={seed}"
             origins["train"] = "all that is not held out"
 
     generator = derive_generator(seed, "validation")
     if can_score(validation):
         origins["validation"] = "the validation split"
     elif has_labels:
-        held = stratified(labels[train], validation_fraction, MAX_VALIDATION, generator)
+        held = hold_out(train, validation_fraction, MAX_VALIDATION, generator)
         validation = train[held]
         origins["validation"] = "part of train, whose labels training does not see"
     else:
@@ -62,17 +80,41 @@ def choose_splits(
     return Splits(train, validation, test, origins)
 
 
-def stratified(labels: Tensor, fraction: float, most: int, generator: torch.Generator) -> Tensor:
+def whole_groups(
+    labels: Tensor, groups: Tensor, fraction: float, most: int, generator: torch.Generator
+) -> Tensor:
+    """A mask (N,) over `fraction` of the groups, stratified by the commonest label of each."""
+    groups = groups.unique(return_inverse=True)[1]
+    count, classes, known = int(groups.max()) + 1, int(labels.max()) + 1, labels >= 0
+    pairs, votes = (groups * classes + labels)[known].unique(return_counts=True)
+    commonest = {
+        pair // classes: pair % classes for pair in pairs[votes.argsort(stable=True)].tolist()
+    }
+    strata = torch.tensor([commonest.get(group, -1) for group in range(count)])
+    most = max(1, most * count // len(groups))
+    held = stratified(strata, fraction, most, generator, kept=1)
+    if not held.any():  # no class has two groups, as when the groups are the classes
+        held = stratified(strata.clamp(max=0), fraction, most, generator, kept=1)
+    return held[groups]
+
+
+def stratified(
+    labels: Tensor,
+    fraction: float,
+    most: int,
+    generator: torch.Generator,
+    kept: int = KEPT_PER_CLASS,
+) -> Tensor:
     """A mask (N,) over `fraction` of each class, and over `most` images at most.
 
-    Every class keeps two images back, and gives at least one if it has more.
+    Each class keeps at least `kept` training images, and gives at least one if it has more.
     """
     shuffled = torch.randperm(len(labels), generator=generator)
     order = shuffled[labels[shuffled].argsort(stable=True)]
     sizes = labels[order].unique_consecutive(return_counts=True)[1]
     size = sizes.repeat_interleave(sizes)
     rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    can_go = (labels[order] >= 0) & (rank < size - KEPT_PER_CLASS)
+    can_go = (labels[order] >= 0) & (rank < size - kept)
     order, rank, size = order[can_go], rank[can_go], size[can_go]
 
     # Images leave in the order of the share of their class that would then be gone.
