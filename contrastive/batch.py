@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
+
 
 @dataclass
 class Batch:
@@ -23,7 +25,7 @@ class Batch:
     def to(self, device: torch.device | str) -> "Batch":
         """`aspect` stays on the CPU, where the crops are drawn."""
         pixels, labels, ids = (
-            part.to(device, non_blocking=True) for part in (self.pixels, self.labels, self.ids)
+            to_device(part, device) for part in (self.pixels, self.labels, self.ids)
         )
         return replace(self, pixels=pixels, labels=labels, ids=ids)
 

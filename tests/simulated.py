@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 ROOT = str(Path(__file__).parents[1])
 CPU = torch.device("cpu")
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # The host has to wait for these, because their values or their shapes come from the device.
 SYNCHRONISING = {
     *("_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount"),
@@ -229,6 +230,9 @@ class _Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
         with torch._C.DisableTorchFunction():
+            if torch.is_inference_mode_enabled() and kernel.has_kernel_for_dispatch_key(COMPOSITE):
+                with self:  # in other modes, autograd has split these into their parts already
+                    return kernel._op_dk(COMPOSITE, *args, **(kwargs or {}))
             result = kernel(*args, **(kwargs or {}))
             inputs, costs = _tensors(args, kwargs), self.owner.costs
             if self.owner.on_device and not kernel.is_view:

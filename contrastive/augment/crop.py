@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate
 
 from contrastive.augment.boxes import Boxes
 from contrastive.augment.filters import Taps, separable
+from contrastive.devices import to_device
 from contrastive.sizes import Size, height_width
 
 LARGEST_TOGETHER = 192  # on the CPU; above this side, resizing uint8 one by one is faster
@@ -64,9 +65,10 @@ class CenterCrop(Crop):
 
 
 def crop_together(pixels: Tensor, boxes: Tensor, size: Size, mirror: Tensor) -> Tensor:
-    top, left, height, width = boxes[:, :, None].unbind(1)
-    down, across = ((torch.arange(side) + 0.5) / side for side in height_width(size))
-    across = torch.where(mirror[:, None], across.flip(0), across)
+    device = pixels.device
+    top, left, height, width = to_device(boxes, device)[:, :, None].unbind(1)
+    down, across = (torch.arange(0.5, side, device=device) / side for side in height_width(size))
+    across = torch.where(to_device(mirror, device)[:, None], across.flip(0), across)
     rows = _triangles(top, height, down, pixels.shape[2], total=1 / white_of(pixels))
     columns = _triangles(left, width, across, pixels.shape[3], total=1)
     return separable(pixels.to(down.dtype), rows, columns).clamp_(max=1)
@@ -90,7 +92,7 @@ def _triangles(start: Tensor, length: Tensor, shares: Tensor, side: int, total: 
     size, length = shares.shape[-1], length.to(shares.dtype)
     centres = shares * length - 0.5  # (N, size)
     reach = (length / size).clamp(min=1)
-    offsets = torch.arange(1.0, math.ceil(2 * max(1, side / size)) + 1)
+    offsets = torch.arange(1.0, math.ceil(2 * max(1, side / size)) + 1, device=shares.device)
     wanted = (centres - reach).floor() + offsets[:, None, None]  # taps first, which is faster
     place = wanted.clamp(min=0).minimum(length - 1)
     weight = (reach - (wanted - centres).abs()).clamp_(min=0).mul_(place == wanted)

@@ -10,6 +10,7 @@ from torch import Tensor
 from contrastive.augment.boxes import Boxes
 from contrastive.augment.filters import Taps, separable
 from contrastive.augment.operation import Operation, between, positive_range
+from contrastive.devices import to_device
 from contrastive.seeds import derive_generator
 
 NOISE_WINDOWS = 2**20
@@ -27,13 +28,13 @@ class GaussianBlur(Operation):
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         height, width = images.shape[2:]
         radius = min(math.ceil(3 * self.sigma[1]), height - 1, width - 1)
-        offsets = torch.arange(-radius, radius + 1)
-        exponent = -0.5 * (offsets / between(self.sigma, u)) ** 2
+        offsets = torch.arange(-radius, radius + 1, device=images.device)
+        exponent = -0.5 * (offsets / to_device(between(self.sigma, u), images.device)) ** 2
         # Weights that would be denormal make the CPU crawl, and add nothing.
         kernels = exponent.masked_fill(exponent < -20, -math.inf).softmax(1)
 
         def taps(side: int) -> Taps:
-            place = (torch.arange(side)[:, None] + offsets).abs()
+            place = (torch.arange(side, device=images.device)[:, None] + offsets).abs()
             mirrored = torch.minimum(place, 2 * (side - 1) - place)
             return Taps(*torch.broadcast_tensors(mirrored, kernels[:, None]))
 
@@ -51,7 +52,7 @@ class GaussianNoise(Operation):
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         # Each image takes its own window of one long table: one number then fixes its noise.
-        starts = (u[:, 0] * NOISE_WINDOWS).long().to(images.device, non_blocking=True)
+        starts = to_device((u[:, 0] * NOISE_WINDOWS).long(), images.device)
         size = images[0].numel()
         noise = _normal_table(size, images.device).unfold(0, size, 1)[starts]
         return images.add_(noise.view_as(images), alpha=self.sigma).clamp_(0, 1)
@@ -75,7 +76,7 @@ class Erase(Operation):
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         aspect = torch.full((len(u),), images.shape[3] / images.shape[2])
         boxes = self.boxes(u, aspect, *images.shape[2:])
-        top, left, height, width = boxes.to(images.device, non_blocking=True).split(1, dim=1)
+        top, left, height, width = to_device(boxes, images.device).split(1, dim=1)
         y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
         rows, columns = (y >= top) & (y < top + height), (x >= left) & (x < left + width)
         return images.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], self.value)

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from contrastive.augment.operation import beside
-
 
 class Taps(NamedTuple):
-    """For each image, out[i] = sum over t of weight[i, t] * in[place[i, t]]. On the CPU."""
+    """For each image, out[i] = sum over t of weight[i, t] * in[place[i, t]].
+
+    Taps are built on the images' device, from a few numbers for each: they are too large to send.
+    """
 
     place: Tensor  # (N, L', T) whole pixels
     weight: Tensor  # (N, L', T)
@@ -31,8 +32,8 @@ def _transposed(images: Tensor) -> Tensor:
 def _mix_rows(images: Tensor, taps: Taps) -> Tensor:
     """A bag of embeddings is just such a sum of rows, and several times as fast as matrices."""
     count, channels, height, width = images.shape
-    place = taps.place.to(images.device, non_blocking=True).flatten(1)[:, None]
-    weight = beside(images, taps.weight).flatten(1)[:, None].expand(-1, channels, -1)
+    place = taps.place.flatten(1)[:, None]
+    weight = taps.weight.to(images.dtype).flatten(1)[:, None].expand(-1, channels, -1)
     tops = torch.arange(0, count * channels * height, height, device=images.device)
     bags = -1, taps.place.shape[2]
     mixed = embedding_bag(

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 
 
@@ -42,7 +43,7 @@ class Operation:
             return self.apply(images, u[:, 1:])
         if len(chosen) == 0:
             return images
-        index = chosen.to(images.device, non_blocking=True)
+        index = to_device(chosen, images.device)
         changed = self.apply(images.index_select(0, index), u[chosen, 1:])
         if not images.is_cpu:
             return images.index_copy_(0, index, changed)
@@ -56,7 +57,7 @@ def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
 
 def beside(images: Tensor, values: Tensor) -> Tensor:
     """`values` on the images' device and in their precision."""
-    return values.to(images.device, images.dtype, non_blocking=True)
+    return to_device(values, images.device, images.dtype)
 
 
 def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.heads.rows import STORED, Problem, Rows
 from contrastive.noise.source import Stored
@@ -68,7 +69,7 @@ class Bank(Stored):
         if self.log_q is not None:  # a positive has a noise probability too: its image's
             targets = replace(problem.targets, log_q=self.log_q[problem.targets.image])
             problem = replace(problem, targets=targets)
-        return self._offer(problem, self.rows(drawn.to(self.z.device, non_blocking=True)))
+        return self._offer(problem, self.rows(to_device(drawn, self.z.device)))
 
     def store(self, keys: Rows) -> None:
         # Rows start at 0, so an image's first key is stored as it is.
