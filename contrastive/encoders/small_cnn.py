@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from torch import nn
 
+from contrastive.encoders.pooling import GridPool
 from contrastive.errors import UserError
 
 
@@ -34,4 +35,4 @@ class SmallCNN(nn.Sequential):
         ):
             convolution = nn.Conv2d(before, after, kernel, stride, (kernel - 1) // 2, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(grid), nn.Flatten())
+        super().__init__(*layers, GridPool(grid), nn.Flatten())

@@ -1,0 +1,23 @@
+"""Average pooling onto a grid, on every device."""
+
+import torch
+from torch import Tensor, nn
+
+
+class GridPool(nn.AdaptiveAvgPool2d):
+    """(N, C, H, W) -> (N, C, grid, grid). Apple's MPS has no kernel unless `grid` divides H, W."""
+
+    def __init__(self, grid: int) -> None:
+        super().__init__(grid)
+        self.grid = grid
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_mps and any(side % self.grid for side in maps.shape[2:]):
+            return self._pool_rows(self._pool_rows(maps).mT).mT
+        return super().forward(maps)
+
+    def _pool_rows(self, maps: Tensor) -> Tensor:
+        """Cell i is the mean of rows floor(i H / grid) up to ceil((i + 1) H / grid)."""
+        height, grid = maps.shape[2], self.grid
+        cells = (slice(i * height // grid, -(-(i + 1) * height // grid)) for i in range(grid))
+        return torch.stack([maps[:, :, rows].mean(2) for rows in cells], dim=2)
