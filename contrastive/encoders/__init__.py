@@ -1,17 +1,31 @@
-"""Backbones, the projector and predictor, the momentum copy, and encoders as files."""
+"""Encoders of images, texts, vectors and ids; projectors; the momentum encoder; saved encoders."""
 
 from contrastive.encoders.backbones import from_timm, from_torchvision, small_cnn
+from contrastive.encoders.base import BaseEncoder, ItemEncoder
 from contrastive.encoders.encoder import Encoder
+from contrastive.encoders.ids import IdEncoder
 from contrastive.encoders.loading import load_encoder
 from contrastive.encoders.mlp import MLP
 from contrastive.encoders.momentum import MomentumCopy
+from contrastive.encoders.text import TextEncoder, text_encoder
+from contrastive.encoders.tower import Tower
+from contrastive.encoders.vectors import VectorEncoder
+from contrastive.encoders.vision import from_transformers
 
 __all__ = [
     "MLP",
+    "BaseEncoder",
     "Encoder",
+    "IdEncoder",
+    "ItemEncoder",
     "MomentumCopy",
+    "TextEncoder",
+    "Tower",
+    "VectorEncoder",
     "from_timm",
     "from_torchvision",
+    "from_transformers",
     "load_encoder",
     "small_cnn",
+    "text_encoder",
 ]

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/auto@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/ids@_here_

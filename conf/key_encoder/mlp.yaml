@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/mlp@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/resnet18@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/resnet50@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/small_cnn@_here_

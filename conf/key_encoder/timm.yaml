@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/timm@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/torchvision@_here_

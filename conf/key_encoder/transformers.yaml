@@ -1,0 +1,2 @@
+defaults:
+  - /query_encoder/transformers@_here_

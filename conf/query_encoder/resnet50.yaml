@@ -1,0 +1,4 @@
+defaults: [torchvision, _self_]
+
+name: resnet50
+stem: auto

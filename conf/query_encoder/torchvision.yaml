@@ -1,0 +1,8 @@
+defaults: [auto, _self_]
+
+_target_: contrastive.encoders.from_torchvision
+image_size: auto # data.image_size
+name: ???
+pretrained: false
+weights: null # a state dict in a .pth or .safetensors file
+stem: standard # ResNets also take small and auto

@@ -1,0 +1,58 @@
+"""Which of a backbone's parameters the `freeze` setting names."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from contrastive.errors import UserError
+
+Freeze = str | int
+LISTS = (nn.Sequential, nn.ModuleList)
+
+
+def parse_freeze(freeze: object, pretrained: bool) -> Freeze:
+    """A user's setting -> "none", "norms", "all" or a number of blocks."""
+    word = str(freeze).strip().lower()
+    word = {"auto": "norms" if pretrained else "none", "true": "all", "false": "none"}.get(
+        word, word
+    )
+    if word.isdecimal():
+        return int(word)
+    if word not in ("none", "norms", "all"):
+        raise UserError(
+            f"freeze must be auto, none, norms, all or a number of leading blocks, not {freeze!r}."
+        )
+    return word
+
+
+def frozen_parameters(backbone: nn.Module, freeze: Freeze) -> list[str]:
+    """The names of the parameters that do not train."""
+    parameters = dict(backbone.named_parameters())
+    if isinstance(freeze, str) or freeze == 0:
+        return list(parameters) if freeze == "all" else []
+    found = blocks(backbone)
+    if freeze > len(found):
+        raise UserError(
+            f"freeze={freeze} asks for more blocks than the {len(found)} that this encoder has. "
+            "Use a smaller number, or freeze=all."
+        )
+    last = set(found[freeze - 1].parameters())
+    end = max(place for place, parameter in enumerate(parameters.values()) if parameter in last)
+    return list(parameters)[: end + 1]
+
+
+def blocks(backbone: nn.Module) -> list[nn.Module]:
+    """A transformer's layers or a ResNet's residual blocks; in a plain stack, each weight layer."""
+    layers = [m for m in backbone.modules() if any(p.ndim > 1 for p in m.parameters(recurse=False))]
+    return list(_listed_blocks(backbone)) or layers
+
+
+def _listed_blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The outermost members of lists that are made of several weight layers, stages apart."""
+    for child in module.children():
+        is_stage = isinstance(child, LISTS) or hasattr(child, "blocks") or hasattr(child, "layers")
+        matrices = sum(parameter.ndim > 1 for parameter in child.parameters())
+        if isinstance(module, LISTS) and not is_stage and matrices > 1:
+            yield child
+        else:
+            yield from _listed_blocks(child)

@@ -1,0 +1,58 @@
+"""Projectors and other small stacks of layers as plain values, from which no code is imported."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+
+class Normalize(nn.Module):
+    """Rows -> rows of length 1."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(x, dim=-1)
+
+
+ACTIVATIONS = (nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
+# Each layer that can be saved, with the attributes that are also its arguments.
+ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, ()) | {
+    nn.Linear: ("in_features", "out_features", "bias"),
+    nn.BatchNorm1d: ("num_features", "eps", "affine", "track_running_stats"),
+    nn.LayerNorm: ("normalized_shape", "eps", "elementwise_affine", "bias"),
+    nn.GELU: ("approximate",),
+    nn.Dropout: ("p",),
+    nn.Identity: (),
+    Normalize: (),
+}
+BY_NAME = {layer.__name__: layer for layer in ARGUMENTS}
+
+
+def describe_layers(module: nn.Module) -> dict[str, Any] | None:
+    """None if `module` is, or holds, anything but known layers in sequence."""
+    if type(module).forward is nn.Sequential.forward:
+        children = {name: describe_layers(module.get_submodule(name)) for name in module._modules}
+        return None if None in children.values() else {"layer": "Sequential", "children": children}
+    layer = nn.BatchNorm1d if isinstance(module, nn.SyncBatchNorm) else type(module)
+    if layer not in ARGUMENTS:
+        return None
+    arguments = {name: getattr(module, name) for name in ARGUMENTS[layer]}
+    if "bias" in arguments:
+        arguments["bias"] = arguments["bias"] is not None
+    return {"layer": layer.__name__, "arguments": arguments}
+
+
+def rebuild_layers(description: dict[str, Any]) -> nn.Module:
+    """What `describe_layers` described, with the same state keys and new weights."""
+    if description["layer"] != "Sequential":
+        return BY_NAME[description["layer"]](**description["arguments"])
+    stack = nn.Sequential()
+    for name, child in description["children"].items():
+        stack.add_module(name, rebuild_layers(child))
+    return stack
+
+
+def flatten_layers(module: nn.Module) -> list[nn.Module]:
+    """The layers in the order in which they run."""
+    if not isinstance(module, nn.Sequential):
+        return [module]
+    return [layer for child in module for layer in flatten_layers(child)]
