@@ -100,7 +100,7 @@ def text_encoder(
     Args:
         max_length: in tokens; by default the model's own.
         pooling: "auto" is what a sentence-transformers or CLIP model was trained with. For other
-            models it is "lasttoken" if they were trained to generate text, and otherwise "mean".
+            models it is "mean", or "lasttoken" for a ...ForCausalLM, as in that library.
         dropout: the probability for all of the model's dropout; by default its own.
         weights: a state dict to use in place of the model's own.
         freeze, lr_scale: see `BaseEncoder.tune`.
