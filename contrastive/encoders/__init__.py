@@ -8,7 +8,8 @@ from contrastive.encoders.loading import load_encoder
 from contrastive.encoders.mlp import MLP
 from contrastive.encoders.momentum import MomentumCopy
 from contrastive.encoders.text import TextEncoder, text_encoder
-from contrastive.encoders.tower import Tower
+from contrastive.encoders.tower import Tower, describe_tower
+from contrastive.encoders.tower_export import export_tower
 from contrastive.encoders.vectors import VectorEncoder
 from contrastive.encoders.vision import from_transformers
 
@@ -22,6 +23,8 @@ __all__ = [
     "TextEncoder",
     "Tower",
     "VectorEncoder",
+    "describe_tower",
+    "export_tower",
     "from_timm",
     "from_torchvision",
     "from_transformers",

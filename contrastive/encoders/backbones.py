@@ -1,4 +1,8 @@
-"""The built-in encoders. Each keeps its backbone's own key names, and records its architecture."""
+"""The built-in encoders. Each keeps its backbone's own key names, and records its architecture.
+
+All take `weights`, a file with a state dict to start from, and the `freeze` and `lr_scale` of
+`BaseEncoder.tune`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,18 +11,25 @@ from typing import Any
 from torch import nn
 
 from contrastive.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
+from contrastive.encoders.freezing import Freeze
 from contrastive.encoders.small_cnn import SmallCNN
+from contrastive.encoders.vision import rebuild_vision
+from contrastive.encoders.weights import File, load_weights
 from contrastive.errors import UserError, import_extra
+from contrastive.sizes import as_size, height_width, plain_size
 
 SMALL_STEM_BELOW = 64
 
 
 def small_cnn(
-    image_size: int,
+    image_size: int | Sequence[int],
     channels: Sequence[int] = (32, 64, 128, 128),
     strides: Sequence[int] = (2, 2, 2, 1),
     grid: int = 2,
     kernels: Sequence[int] | None = None,
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
 ) -> Encoder:
     """See `SmallCNN`."""
     backbone = SmallCNN(channels, strides, grid, kernels)
@@ -28,17 +39,24 @@ def small_cnn(
         "grid": grid,
         "kernels": kernels and list(kernels),
     }
-    return Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
+    encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
+    return _started(encoder, weights, freeze, lr_scale)
 
 
 def from_torchvision(
-    image_size: int, name: str, pretrained: bool = False, stem: str = "standard"
+    image_size: int | Sequence[int],
+    name: str,
+    pretrained: bool = False,
+    stem: str = "standard",
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
 ) -> Encoder:
     """One of torchvision's classifiers, less its last linear layer.
 
     Args:
         stem: for ResNets. "small" is a 3 x 3 convolution of stride 1 without max pooling. "auto"
-            chooses that for images under 64 px, unless the weights are pretrained.
+            chooses that for images under 64 px, unless the weights are pretrained or a file's.
     """
     from torchvision import models
 
@@ -47,23 +65,29 @@ def from_torchvision(
             f"torchvision has no classifier {name!r}. Set encoder.name to one such as resnet34, "
             "convnext_tiny or vit_b_16; torchvision.models.list_models() names them all."
         )
+    height, width = height_width(as_size(image_size))
+    pretrained = pretrained and weights is None  # nothing is fetched only to be replaced
     if stem == "auto":
-        stem = "small" if image_size < SMALL_STEM_BELOW and not pretrained else "standard"
+        is_new = not pretrained and weights is None
+        stem = "small" if min(height, width) < SMALL_STEM_BELOW and is_new else "standard"
     if stem not in ("standard", "small"):
         raise UserError(f"encoder.stem must be auto, standard or small, not {stem!r}.")
     if stem == "small" and pretrained:
         raise UserError("Pretrained weights need encoder.stem=standard.")
 
-    weights = models.get_model_weights(name)["DEFAULT"] if pretrained else None
-    options: dict[str, Any] = {"image_size": image_size} if name.startswith("vit_") else {}
+    if name.startswith("vit_") and height != width:
+        raise UserError(f"torchvision's {name} takes only squares. Use one of timm's ViTs.")
+
+    published = models.get_model_weights(name)["DEFAULT"] if pretrained else None
+    options: dict[str, Any] = {"image_size": height} if name.startswith("vit_") else {}
     has_side_outputs = name in ("googlenet", "inception_v3")
     if has_side_outputs:
         options["init_weights"] = not pretrained
     with _fetching(name):
-        model = models.get_model(name, weights=weights, **options)
+        model = models.get_model(name, weights=published, **options)
     mean, std = IMAGENET_MEAN, IMAGENET_STD
-    if weights is not None:
-        mean, std = weights.transforms().mean, weights.transforms().std
+    if published is not None:
+        mean, std = published.transforms().mean, published.transforms().std
     if has_side_outputs:
         if model.transform_input:  # it only swaps one normalisation for another
             mean = std = (0.5, 0.5, 0.5)
@@ -84,10 +108,18 @@ def from_torchvision(
         model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
         model.maxpool = nn.Identity()
     architecture = {"family": "torchvision", "name": name, "stem": stem}
-    return Encoder(model, image_size, mean, std, architecture)
+    encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
+    return _started(encoder, weights, freeze, lr_scale)
 
 
-def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
+def from_timm(
+    image_size: int | Sequence[int],
+    name: str,
+    pretrained: bool = False,
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
+) -> Encoder:
     """One of timm's models, with pooled features and its own normalisation."""
     timm = import_extra("timm", "timm")
     # A name with a colon would have timm fetch a configuration from elsewhere.
@@ -96,6 +128,7 @@ def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
             f"timm has no model {name!r}. Set encoder.name to one such as resnet18.a1_in1k; "
             "timm.list_models() names them all."
         )
+    image_size, pretrained = as_size(image_size), pretrained and weights is None
     with _fetching(name):
         # Only transformers take a size, and only some of them can vary it for multi-crop.
         for sizing in (
@@ -110,9 +143,9 @@ def from_timm(image_size: int, name: str, pretrained: bool = False) -> Encoder:
         else:
             model = timm.create_model(name, pretrained=pretrained, num_classes=0)
     mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    return Encoder(
-        model, image_size, mean, std, {"family": "timm", "name": name, "built_for": image_size}
-    )
+    architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
+    encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
+    return _started(encoder, weights, freeze, lr_scale)
 
 
 # All that a saved file can ask for. It names a family and these settings, never code.
@@ -120,14 +153,24 @@ FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
     "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels")),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (from_timm, ("name",)),
+    "transformers": (rebuild_vision, ("config", "pooling")),
 }
 
 
-def rebuild(architecture: dict[str, Any], image_size: int) -> Encoder:
+def rebuild(architecture: dict[str, Any], image_size: int | Sequence[int]) -> Encoder:
     """A recorded architecture, with new weights."""
     factory, settings = FAMILIES[architecture["family"]]
     size = architecture.get("built_for", image_size)  # it fixes a transformer's position table
     return factory(size, **{k: v for k, v in architecture.items() if k in settings})
+
+
+def _started(
+    encoder: Encoder, weights: File | None, freeze: Freeze, lr_scale: float | str
+) -> Encoder:
+    if weights is not None:
+        load_weights(encoder.backbone, weights)
+        encoder.pretrained = True
+    return encoder.tune(freeze, lr_scale)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from contrastive.encoders.base import BaseEncoder
 from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
 from contrastive.pixel_format import AUTO, FULL_RANGES, PixelFormat, on_white, to_uint8, to_unit
@@ -17,15 +18,17 @@ from contrastive.sizes import Size, as_size, height_width, plain_size
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Encoder(nn.Module):
+class Encoder(BaseEncoder):
     """Images in, backbone features out.
 
     Args:
         backbone: normalised (N, C, H, W) -> (N, D). C is 3, or the length of a longer `mean`.
         image_size: the side of a square, or (height, width).
         architecture: plain values from which a built-in backbone is rebuilt; None for a user's own.
+        pretrained: whether the weights are, which makes training gentler (see `tune`).
     """
 
+    kind = "image"
     mean: Tensor
     std: Tensor
 
@@ -36,9 +39,10 @@ class Encoder(nn.Module):
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         architecture: dict[str, Any] | None = None,
+        pretrained: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone, self.architecture = backbone, architecture
+        self.backbone, self.architecture, self.pretrained = backbone, architecture, pretrained
         self.image_size: Size = as_size(image_size)
         self.pixel_format = AUTO
         self._set_statistics(mean, std)

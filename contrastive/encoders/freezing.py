@@ -1,6 +1,7 @@
 """Which of a backbone's parameters the `freeze` setting names."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from torch import nn
 
@@ -36,9 +37,12 @@ def frozen_parameters(backbone: nn.Module, freeze: Freeze) -> list[str]:
             f"freeze={freeze} asks for more blocks than the {len(found)} that this encoder has. "
             "Use a smaller number, or freeze=all."
         )
-    last = set(found[freeze - 1].parameters())
-    end = max(place for place, parameter in enumerate(parameters.values()) if parameter in last)
-    return list(parameters)[: end + 1]
+    last, ordered = found[freeze - 1], list(parameters.values())
+    of_last = set(last.parameters())
+    end = 1 + max(place for place, parameter in enumerate(ordered) if parameter in of_last)
+    if not list(last.children()):  # a bare layer takes its norm along
+        end += len(list(takewhile(lambda parameter: parameter.ndim <= 1, ordered[end:])))
+    return list(parameters)[:end]
 
 
 def blocks(backbone: nn.Module) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Hugging Face image models as backbones."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ class VisionModel(nn.Module):
 
 
 def from_transformers(
-    image_size: int,
+    image_size: int | Sequence[int],
     name: File,
     pretrained: bool = True,
     pooling: str = "auto",
@@ -69,12 +70,12 @@ def from_transformers(
         mean, std = _normalisation(name)
     config = huggingface.describe_model(model)
     architecture = {"family": "transformers", "name": name, "pooling": pooling, "config": config}
-    encoder = Encoder(VisionModel(model, pooling), image_size, mean, std, architecture)
-    encoder.pretrained = pretrained or weights is not None
+    backbone, pretrained = VisionModel(model, pooling), pretrained or weights is not None
+    encoder = Encoder(backbone, image_size, mean, std, architecture, pretrained)
     return encoder.tune(freeze, lr_scale)
 
 
-def rebuild_vision(image_size: int, config: dict[str, Any], pooling: str) -> Encoder:
+def rebuild_vision(image_size: Any, config: dict[str, Any], pooling: str) -> Encoder:
     """A recorded architecture, with new weights."""
     return Encoder(VisionModel(huggingface.rebuild_model(config, "image"), pooling), image_size)
 
