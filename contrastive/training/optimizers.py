@@ -1,4 +1,4 @@
-"""LARS, the learning-rate schedule, and which parameters are spared weight decay."""
+"""LARS and the learning-rate schedule."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
+from contrastive.training.parameter_groups import parameter_groups as parameter_groups
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,6 @@ class WarmupCosine:
             return progress / self.warmup
         cosine = math.cos(math.pi * (progress - self.warmup) / (1 - self.warmup))
         return self.final + (1 - self.final) * (1 + cosine) / 2
-
-
-def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
-    """Weights; then biases, norms and the head's log Z, temperature and bias, which never decay."""
-    of_head = set(head.parameters())
-    trained = [p for p in model.parameters() if p.requires_grad]
-    return [
-        {"params": [p for p in trained if p.ndim > 1 and p not in of_head]},
-        {
-            "params": [p for p in trained if p.ndim <= 1 or p in of_head],
-            "weight_decay": 0.0,
-            "adapt": False,
-        },
-    ]
 
 
 class LARS(torch.optim.Optimizer):
