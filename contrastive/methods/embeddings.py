@@ -1,6 +1,6 @@
 """The embeddings of one batch, as a pairing sees them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -18,21 +18,26 @@ class Embeddings:
     image: Tensor
     project: Callable[[int], Tensor]  # view -> projector(encoder(view))
     predict: Callable[[Tensor], Tensor] | None
-    remember: Callable[[int], Tensor] | None  # view -> the momentum copy's output
+    encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
+    tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, image), where they differ
+    remember: Callable[[int], Tensor] | None = None  # the first release's name of encode_momentum
     _projected: dict[int, Tensor] = field(default_factory=dict)
     _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.encode_momentum = self.remember = self.encode_momentum or self.remember
+
     @property
     def keys_are_queries(self) -> bool:
-        return self.predict is None and self.remember is None
+        return self.predict is None and self.encode_momentum is None
 
     def queries(self, views: Iterable[int]) -> Rows:
         """Through the predictor, if there is one."""
         return self._cat("predicted" if self.predict else "projected", views)
 
     def keys(self, views: Iterable[int]) -> Rows:
-        """From the momentum copy, if there is one."""
-        return self._cat("remembered" if self.remember else "projected", views)
+        """From the momentum encoder, if there is one."""
+        return self._cat("momentum" if self.encode_momentum else "projected", views)
 
     def others(self, view: int) -> list[int]:
         return [other for other in self.views if other != view]
@@ -42,14 +47,13 @@ class Embeddings:
 
     def _tagged(self, kind: str, view: int) -> Rows:
         if (kind, view) not in self._rows:
-            self._rows[kind, view] = Rows.tag(
-                self._encode(kind, view), self.group, self.image, view
-            )
+            group, image = self.tags[view] if self.tags else (self.group, self.image)
+            self._rows[kind, view] = Rows.tag(self._encode(kind, view), group, image, view)
         return self._rows[kind, view]
 
     def _encode(self, kind: str, view: int) -> Tensor:
-        if kind == "remembered" and self.remember:
-            return self.remember(view)
+        if kind == "momentum" and self.encode_momentum:
+            return self.encode_momentum(view)
         if view not in self._projected:
             self._projected[view] = self.project(view)
         z = self._projected[view]

@@ -1,7 +1,8 @@
 """All the parts of a method, joined: views -> representations -> pairing -> noise -> head."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,32 +10,20 @@ from torch import Tensor, nn
 from contrastive import distributed
 from contrastive.augment.views import View, Views
 from contrastive.batch import Batch
-from contrastive.encoders import Encoder, MomentumCopy
-from contrastive.encoders.statistics import (
-    evaluating,
-    running_statistics,
-    statistics_kept,
-    statistics_replaced,
-)
+from contrastive.encoders import MomentumCopy
+from contrastive.encoders.statistics import running_statistics, statistics_kept, statistics_replaced
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
+from contrastive.methods.network import Network, make_network
+from contrastive.methods.pair_views import PairViews
+from contrastive.methods.paired import QUERY
 from contrastive.methods.pairings import Pairing
-from contrastive.noise import Noise
-
-
-class Network(nn.Module):
-    """Views -> the backbone's features (N, D), detached, and their projection (N, d)."""
-
-    def __init__(self, encoder: Encoder, projector: nn.Module) -> None:
-        super().__init__()
-        self.encoder, self.projector = encoder, projector
-
-    def forward(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.encoder.features(views)
-        return features.detach(), self.projector(features)
+from contrastive.methods.tagging import TaggedView, tag_images, tag_pairs
+from contrastive.noise import Bank, InBatch, Noise
+from contrastive.pair_batch import PairBatch
 
 
 class Step(NamedTuple):
@@ -44,22 +33,24 @@ class Step(NamedTuple):
     problems: list[Problem]
     keys: Rows | None  # detached, for the queue or bank
     features: Tensor  # (N, D), detached, of the first view
+    queries: Rows | None = None  # the same as `keys`, for the queries of symmetric pairs
 
 
 class Learner(nn.Module):
-    """The forward pass reads the queue, bank, Z and momentum copy. Only `update` moves them.
+    """The forward pass reads the queue, bank, Z and momentum encoder. Only `update` moves them.
 
     Args:
         projector, predictor: called with their input's width, to build them.
-        momentum: called with the network, to build its copy.
+        momentum: called with a network, to build its momentum (EMA) encoder.
         images: how many the training split has. If unknown yet, call `allocate` later.
+        key_encoder: for the keys of pairs, where they do not share `encoder`.
     """
 
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: Any,
         projector: Callable[[int], nn.Module],
-        views: Views,
+        views: Views | PairViews,
         pairing: Pairing,
         noise: Noise,
         head: Head,
@@ -67,43 +58,66 @@ class Learner(nn.Module):
         predictor: Callable[[int], nn.Module] | None = None,
         momentum: Callable[[nn.Module], MomentumCopy] | None = None,
         micro_batch_size: int | None = None,
+        key_encoder: Any = None,
     ) -> None:
         super().__init__()
         pairing.check(len(views), views.full, noise)
-        self.feature_width = _feature_width(encoder, {p.size for p in views.pipelines})
-        self.network = Network(encoder, projector(self.feature_width))
-        with torch.no_grad(), evaluating(self.network):
-            width = self.network.projector(torch.zeros(2, self.feature_width)).shape[1]
-        self.predictor = predictor(width) if predictor else None
+        noise.configure(momentum=momentum is not None or pairing.stored_targets)
+        sizes = [pipeline.size for pipeline in views.pipelines if pipeline]
+        own_sizes = set(sizes[:1] if isinstance(views, PairViews) else sizes)
+        self.network, self.feature_width, self.width = make_network(encoder, projector, own_sizes)
+        self.predictor = predictor(self.width) if predictor else None
         self.momentum = momentum(self.network) if momentum else None
+        self.key_network: Network | None = None
+        self.key_momentum: MomentumCopy | None = None
+        if key_encoder is not None and key_encoder is not encoder:
+            self.key_network, _, key_width = make_network(key_encoder, projector, sizes[-1:])
+            _check_towers(self.width, key_width, bool(momentum) and not pairing.symmetric)
+            self.key_momentum = momentum(self.key_network) if momentum else None
         self.views, self.pairing, self.noise, self.head = views, pairing, noise, head
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
-        self.width = width
+        self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None
+        self.capacity = 0  # how many images or pairs must be encoded to fill the queue and bank
         if images is not None:
             self.allocate(images)
 
-    def allocate(self, images: int) -> None:
-        """Make room in the queue and bank, for a training set of this size."""
-        for store in self.stores:
-            store.allocate(self.width, images)
-
     @property
-    def capacity(self) -> int:
-        """How many images must be encoded to fill the queue and bank."""
-        return max(store.capacity for store in self.stores)
+    def towers(self) -> tuple[Network, Network]:
+        """The networks of the queries and of the keys, which may be one."""
+        return self.network, self.key_network or self.network
 
-    def forward(self, batch: Batch, views: Sequence[View], generator: torch.Generator) -> Step:
-        """The loss of a batch. `generator` draws the noise."""
+    def allocate(self, images: int, queries: int | None = None, keys: int | None = None) -> None:
+        """Make room in the queue and bank, for a training set of this many images or pairs.
+
+        For pairs, a bank has a row for each of the distinct `queries` or `keys`.
+        """
+        for store in self.stores:
+            store.allocate(self.width, keys or images)
+        if self.query_noise is not None:
+            self.query_noise.allocate(self.width, queries or images)
+        self.capacity = max(images if isinstance(s, Bank) else s.capacity for s in self.stores)
+
+    def forward(
+        self,
+        batch: Batch | PairBatch,
+        views: Sequence[View],
+        generator: torch.Generator,
+        in_batch: bool = False,
+    ) -> Step:
+        """The loss of a batch. `generator` draws the noise, unless `in_batch` asks for none."""
         features: list[Tensor] = []
         embeddings = self._embeddings(batch, views, features)
+        noises = [self.noise, self.query_noise or self.noise]
         problems = self.pairing(embeddings, self.noise)
-        problems = [self.noise.supply(problem, generator) for problem in problems]
+        problems = self.pairing.supply(
+            problems, embeddings, [InBatch()] * 2 if in_batch else noises, generator
+        )
         if self.training:
             self.head.prepare(problems)
-        loss = torch.stack([self.head.solve(problem) for problem in problems]).mean()
-        keys = embeddings.keys([self.pairing.key_view]).detach() if self.capacity else None
-        return Step(loss, problems, keys, features[0])
+        loss = self.head.solve_all(problems)
+        keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
+        return Step(loss, problems, keys, features[0], queries)
 
     @torch.no_grad()
     def update(self, steps: Sequence[Step], progress: float) -> None:
@@ -113,70 +127,85 @@ class Learner(nn.Module):
         """
         self.head.update([problem for step in steps for problem in step.problems])
         for step in steps:
-            self._store(step.keys)
+            self._store(step.keys, step.queries)
         distributed.average_(running_statistics(self))
-        if self.momentum:
-            self.momentum.follow(self.network, progress)
+        for network, momentum in self._followed():
+            momentum.follow(network, progress)
 
     @torch.no_grad()
     def calibrate(self, views: Sequence[View]) -> None:
-        """Give the momentum copy real BatchNorm statistics to start from."""
-        if self.momentum:
-            with statistics_replaced(self.network):
-                self.network(views[self.pairing.key_view](slice(self.micro_batch_size)))
-            distributed.average_(running_statistics(self.network))
-            self.momentum.network.load_state_dict(self.network.state_dict())
+        """Give the momentum encoders real BatchNorm statistics to start from."""
+        own = [views[self.pairing.key_view]] if isinstance(self.views, Views) else views
+        for (network, momentum), view in zip(self._followed(), own, strict=False):
+            with statistics_replaced(network):
+                network(view(slice(self.micro_batch_size)))
+            distributed.average_(running_statistics(network))
+            momentum.network.load_state_dict(network.state_dict())
 
     @torch.no_grad()
-    def fill(self, batch: Batch, views: Sequence[View]) -> None:
+    def fill(self, batch: Batch | PairBatch, views: Sequence[View]) -> None:
         """Put a batch's keys in the queue and bank, so that the first step has real noise."""
-        with statistics_kept(self.network):
-            self._store(self._embeddings(batch, views, []).keys([self.pairing.key_view]))
+        with statistics_kept(nn.ModuleList(self.towers)):
+            self._store(*self._to_store(self._embeddings(batch, views, [])))
 
-    def _store(self, keys: Rows | None) -> None:
+    def _followed(self) -> list[tuple[Any, MomentumCopy]]:
+        both = (self.network, self.momentum), (self.key_network, self.key_momentum)
+        return [(network, momentum) for network, momentum in both if momentum]
+
+    def _to_store(self, embeddings: Embeddings) -> tuple[Rows, Rows | None]:
+        queries = embeddings.keys([QUERY]).detach() if self.query_noise else None
+        return embeddings.keys([self.pairing.key_view]).detach(), queries
+
+    def _store(self, keys: Rows | None, queries: Rows | None) -> None:
         if keys is not None:
             keys = keys.gathered()
             for store in self.stores:
                 store.store(keys)
+        if queries is not None and self.query_noise is not None:
+            self.query_noise.store(queries.gathered())
 
     def _embeddings(
-        self, batch: Batch, views: Sequence[View], features: list[Tensor]
+        self, batch: Batch | PairBatch, views: Sequence[View], features: list[Tensor]
     ) -> Embeddings:
-        def encode(network: nn.Module, view: int) -> Tensor:
-            hidden, z = in_micro_batches(
-                network, views[view], len(batch.ids), self.micro_batch_size
-            )
-            if network is self.network and not features:
-                features.append(hidden)
-            return z
+        if isinstance(batch, PairBatch):
+            tagged = tag_pairs(batch, views)
+        else:
+            tagged = tag_images(batch, views, self.pairing.uses_labels)
+        outputs: dict[tuple[nn.Module, int], Tensor] = {}
 
-        momentum = self.momentum
-        group = batch.ids
-        if self.pairing.uses_labels:  # an image without a label is a class of its own
-            group = torch.where(batch.labels >= 0, batch.labels, -1 - batch.ids)
+        def encode(networks: Sequence[nn.Module], view: TaggedView) -> Tensor:
+            tower, inputs, count = view.source
+            network = networks[tower % len(networks)]
+            if (key := (network, id(view.source))) not in outputs:
+                micro_size = (
+                    self.micro_batch_size if any(True for _ in network.parameters()) else None
+                )
+                hidden, outputs[key] = in_micro_batches(network, inputs, count, micro_size)
+                if network is self.network and not features:
+                    features.append(hidden)
+            return outputs[key] if view.rows is None else outputs[key][view.rows]
+
+        copies = [momentum.network for _, momentum in self._followed()]
         return Embeddings(
-            views=range(len(views)),
+            views=range(len(tagged)),
             full=range(self.views.full),
-            group=group,
-            image=batch.ids,
-            project=lambda view: encode(self.network, view),
+            group=tagged[0].group,
+            image=tagged[0].image,
+            project=lambda view: encode(self.towers, tagged[view]),
             predict=self.predictor,
-            remember=(lambda view: encode(momentum.network, view)) if momentum else None,
+            encode_momentum=(lambda view: encode(copies, tagged[view])) if copies else None,
+            tags=[(view.group, view.image) for view in tagged],
         )
 
 
-def _feature_width(encoder: Encoder, sizes: set[int]) -> int:
-    """Measure the features, which also shows whether the backbone takes the views' sizes."""
-    widths = set()
-    for size in sizes:
-        try:
-            with torch.no_grad(), evaluating(encoder):
-                widths.add(encoder.features(torch.zeros(2, 3, size, size)).shape[1:])
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise UserError(
-                f"The encoder fails on {size} px views ({str(error).partition(chr(10))[0]}). "
-                "Change data.image_size or augment.small_size, or choose another encoder."
-            ) from error
-    if len(widths) > 1 or len(shape := widths.pop()) != 1:
-        raise UserError("A backbone must map (N, 3, H, W) to (N, D), with one D. Pool and flatten.")
-    return shape[0]
+def _check_towers(width: int, key_width: int, keys_never_train: bool) -> None:
+    if width != key_width:
+        raise UserError(
+            f"The towers end in {width} and {key_width} numbers, but need one shared space. "
+            "Give the projector an out_width, or give the encoders one width."
+        )
+    if keys_never_train:
+        raise UserError(
+            "With a momentum encoder and a one-way loss, the key tower would get no gradient. "
+            "Make the pairing symmetric, share one tower, or drop the momentum encoder."
+        )

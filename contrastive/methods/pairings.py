@@ -1,5 +1,6 @@
 """Which rows are anchors, and which their targets. Anchors are local, and candidates global."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -17,6 +18,10 @@ class Pairing(nn.Module):
 
     key_view = 0  # whose keys go into a queue or bank
     uses_labels = False
+    stored_targets = False  # whether the positives come from the bank
+    symmetric = (
+        False  # whether the queries of pairs are targets too, with a queue or bank of theirs
+    )
 
     def check(self, views: int, full: int, noise: Noise) -> None:
         """Refuse a combination that has no meaning."""
@@ -25,6 +30,16 @@ class Pairing(nn.Module):
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         raise NotImplementedError
+
+    def supply(
+        self,
+        problems: list[Problem],
+        embeddings: Embeddings,
+        noises: Sequence[Noise],
+        generator: torch.Generator,
+    ) -> list[Problem]:
+        """The problems with their negatives. `noises` has one source for each target tower."""
+        return [noises[0].supply(problem, generator) for problem in problems]
 
 
 def against(anchors: Rows, targets: Rows, positives: int | None) -> Problem:
@@ -71,6 +86,8 @@ class QueryKey(Pairing):
 
 class OwnBankRow(Pairing):
     """Each view's target is its image's row in the bank: instance discrimination."""
+
+    stored_targets = True
 
     def check(self, views: int, full: int, noise: Noise) -> None:
         if not isinstance(noise, Bank):

@@ -1,0 +1,93 @@
+"""The pairing of two towers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from contrastive import distributed
+from contrastive.heads.rows import Problem, Rows, paired_problem
+from contrastive.methods.embeddings import Embeddings
+from contrastive.methods.pairings import Pairing
+from contrastive.noise import Bank, Noise
+
+QUERY, KEY, NEGATIVES = range(3)  # the views of a batch of pairs
+
+
+class Paired(Pairing):
+    """Each query picks out its key. If `symmetric`, each key also picks out its query, as in CLIP.
+
+    Pairs that share a query or a key are not each other's negatives. Hard negatives join the noise
+    of every query.
+    """
+
+    key_view = KEY
+    key_log_q: Tensor | None
+    query_log_q: Tensor | None
+
+    def __init__(self, symmetric: bool = True) -> None:
+        super().__init__()
+        self.symmetric = symmetric
+        self.correct_for(None, None)
+
+    def correct_for(self, query_log_q: Tensor | None, key_log_q: Tensor | None) -> None:
+        """Subtract log q from scores. Each has one value for each item, or is None for none."""
+        self.register_buffer("query_log_q", query_log_q, persistent=False)
+        self.register_buffer("key_log_q", key_log_q, persistent=False)
+
+    def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
+        directions = [(QUERY, KEY), (KEY, QUERY)][: 1 + self.symmetric]
+        return [
+            paired_problem(embeddings.queries([anchor]), embeddings.keys([target]), gather=True)
+            for anchor, target in directions
+        ]
+
+    def supply(
+        self,
+        problems: list[Problem],
+        embeddings: Embeddings,
+        noises: Sequence[Noise],
+        generator: torch.Generator,
+    ) -> list[Problem]:
+        tables = self.key_log_q, self.query_log_q
+        problems = [
+            _corrected(noise.supply(problem, generator), noise, log_q)
+            for problem, noise, log_q in zip(problems, noises, tables, strict=False)
+        ]
+        if NEGATIVES in embeddings.views:
+            problems[0] = problems[0].with_negatives(_gathered(embeddings.keys([NEGATIVES])))
+        return problems
+
+
+def _corrected(problem: Problem, source: Noise, table: Tensor | None) -> Problem:
+    """The problem with the log q of its noise distribution, on the positives too.
+
+    The batch and the queue draw items by popularity, as `table` says. The bank draws them evenly,
+    so with the batch beside it q is the mixture of the two, and alone it needs no correction.
+    """
+    targets, noise = problem.targets, problem.noise
+    share = 1 - source.size / len(noise) if isinstance(source, Bank) else 1
+    if table is None or share == 0:
+        return problem
+
+    def tagged(rows: Rows) -> Rows:
+        log_q = table[rows.image].to(rows.z.dtype)
+        return replace(rows, log_q=log_q if share == 1 else (share * log_q.expm1()).log1p())
+
+    corrected = tagged(targets)
+    return replace(
+        problem, targets=corrected, noise=corrected if noise is targets else tagged(noise)
+    )
+
+
+def _gathered(rows: Rows) -> Rows:
+    """The rows of all processes, which may each have another number of them."""
+    if distributed.world_size() == 1:
+        return rows
+    counts = distributed.gather(rows.group.new_tensor([len(rows)])).tolist()
+    most = max(counts)
+    spare = rows.group.new_zeros(most - len(rows))
+    padding = Rows(rows.z.new_zeros(len(spare), rows.z.shape[1]), spare, spare)
+    padded = Rows.cat([rows, padding]).gathered() if most else rows
+    return Rows.cat([padded[rank * most : rank * most + n] for rank, n in enumerate(counts)])
