@@ -21,6 +21,7 @@ class Bank(Stored):
         momentum: row = normalise(momentum * row + (1 - momentum) * key).
         weights: one positive number for each training image, or a .npy file of them. Rows are
             drawn in proportion, and carry log_q = log(weight / mean weight).
+        with_batch: see `Stored`.
     """
 
     log_q: Tensor | None
@@ -30,16 +31,11 @@ class Bank(Stored):
         size: int = 4096,
         momentum: float = 0.5,
         weights: Sequence[float] | Tensor | str | None = None,
-        with_batch: bool = False,
+        with_batch: bool | None = None,
     ) -> None:
         super().__init__(size, with_batch)
         if not 0 <= momentum < 1:
             raise UserError(f"The bank's momentum must be at least 0 and below 1, not {momentum}.")
-        if with_batch and weights is not None:
-            raise UserError(
-                "A weighted bank and the batch are two noise distributions, and a head corrects "
-                "for one. Set noise.with_batch=false, or drop noise.weights."
-            )
         self.momentum = momentum
         self._weights = None if weights is None else _read_weights(weights)
 
@@ -66,12 +62,22 @@ class Bank(Stored):
         else:
             u = torch.rand(self.size, generator=generator, dtype=torch.float64)
             drawn = torch.searchsorted(self._cumulative, u).clamp(max=self.capacity - 1)
-        if self.log_q is not None:  # a positive has a noise probability too: its image's
-            targets = replace(problem.targets, log_q=self.log_q[problem.targets.image])
-            problem = replace(problem, targets=targets)
-        return self._offer(problem, self.rows(to_device(drawn, self.z.device)))
+        offered = self._offer(problem, self.rows(to_device(drawn, self.z.device)))
+        if self.log_q is None:
+            return offered
+        log_q = self.log_q
+        if self.joins_batch:  # the noise is a mixture of uniform batch rows and weighted bank rows
+            log_q = torch.log1p(log_q.expm1() * self.size / len(offered.noise))
+        # A positive has a noise probability too: its image's.
+        targets, noise = (
+            replace(x, log_q=log_q[x.image]) for x in (offered.targets, offered.noise)
+        )
+        return replace(offered, targets=targets, noise=noise)
 
     def store(self, keys: Rows) -> None:
+        # Of an image's several keys take the last, since racing writes would have no fixed winner.
+        images, order = keys.image.sort(stable=True)
+        keys = keys[order[torch.searchsorted(images, keys.image, right=True) - 1]]
         # Rows start at 0, so an image's first key is stored as it is.
         z = self.momentum * self.z[keys.image] + (1 - self.momentum) * keys.z
         self._write(keys.image, Rows.tag(z, keys.group, keys.image, STORED))

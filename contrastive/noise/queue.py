@@ -10,7 +10,7 @@ from contrastive.noise.source import Stored
 class Queue(Stored):
     """The last `size` keys, whatever the batch size. An image's own entries are not its noise."""
 
-    def __init__(self, size: int = 4096, with_batch: bool = False) -> None:
+    def __init__(self, size: int = 4096, with_batch: bool | None = None) -> None:
         super().__init__(size, with_batch)
         self._pushed = 0  # kept on the host, so that no step waits for the device
 

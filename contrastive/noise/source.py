@@ -15,7 +15,7 @@ class Noise(nn.Module):
     capacity = 0  # how many encoded images it needs before the first step
 
     def configure(self, momentum: bool) -> None:
-        """Learn whether the method's keys come from a momentum encoder, before the first step."""
+        """Called once by the learner: whether targets move slowly, as a momentum encoder's do."""
 
     def allocate(self, width: int, images: int) -> None:
         """Make room for embeddings of this width, from a data set of this many images."""
@@ -36,17 +36,27 @@ class InBatch(Noise):
 
 
 class Stored(Noise):
-    """Rows from earlier steps. They replace the batch's noise, or with `with_batch` join it."""
+    """Rows from earlier steps.
+
+    Args:
+        with_batch: whether they join the batch's own negatives, or replace them. By default they
+            replace them only where the keys come from a momentum encoder. Otherwise positives would
+            be fresh and all negatives stale, and the network could win by drifting, not learning.
+    """
 
     z: Tensor
     group: Tensor
     source: Tensor
 
-    def __init__(self, size: int, with_batch: bool) -> None:
+    def __init__(self, size: int, with_batch: bool | None) -> None:
         super().__init__()
         if not isinstance(size, int) or size < 1:
             raise UserError(f"The noise's size must be a whole number above 0, not {size!r}.")
         self.size, self.with_batch = size, with_batch
+        self.joins_batch = bool(with_batch)
+
+    def configure(self, momentum: bool) -> None:
+        self.joins_batch = not momentum if self.with_batch is None else self.with_batch
 
     def _reserve(self, capacity: int, width: int) -> None:
         self.capacity = capacity
@@ -60,4 +70,4 @@ class Stored(Noise):
         self.source[slots] = rows.source
 
     def _offer(self, problem: Problem, rows: Rows) -> Problem:
-        return replace(problem, noise=Rows.cat([problem.noise, rows]) if self.with_batch else rows)
+        return problem.with_negatives(rows) if self.joins_batch else replace(problem, noise=rows)

@@ -69,6 +69,31 @@ def test_an_images_own_older_entry_is_not_its_negative(kind, with_batch, fused):
     torch.testing.assert_close(NCE(0.2, 1.0, fused=fused).solve(problem), expected)
 
 
+@pytest.mark.parametrize("kind", [Queue, Bank])
+@pytest.mark.parametrize(
+    ("with_batch", "momentum", "joined"),
+    [(None, False, True), (None, True, False), (False, False, False), (True, True, True)],
+)
+def test_the_batch_joins_stale_noise_unless_told_otherwise(kind, with_batch, momentum, joined):
+    noise = holding(kind(4, with_batch=with_batch), 4)
+    noise.configure(momentum)
+    assert len(supplied(noise, [0, 2]).noise) == 4 + 2 * joined
+
+
+def test_a_weighted_bank_and_the_batch_are_one_mixture():
+    weights = torch.tensor([1.0, 2.0, 3.0, 10.0], dtype=torch.float64)
+    problem = supplied(holding(Bank(6, weights=weights, with_batch=True), 4), [1, 3])
+    mixture = 2 / 8 * (1 / 4) + 6 / 8 * weights / 16
+    for rows in (problem.targets, problem.noise):
+        torch.testing.assert_close(rows.log_q.exp(), 4 * mixture[rows.image])
+
+
+def test_a_bank_keeps_the_last_of_an_images_keys():
+    bank, new = holding(Bank(momentum=0.0), 3), keys([1, 2, 1, 0, 2, 1])
+    bank.store(new)
+    torch.testing.assert_close(bank.z, new.z[[3, 5, 4]])
+
+
 def test_a_bank_row_moves_with_momentum():
     bank, new = holding(Bank(momentum=0.8), 3), keys([1])
     expected = bank.z.clone()
@@ -98,7 +123,6 @@ def test_a_weighted_bank_draws_in_proportion_and_still_estimates_the_true_z():
         (lambda: Bank(weights=[1, 0]), "above 0"),
         (lambda: Bank(weights="missing.npy"), "missing.npy"),
         (lambda: Bank(weights=[1, 2]).allocate(4, 3), "3 training images"),
-        (lambda: Bank(weights=[1, 2], with_batch=True), "two noise distributions"),
     ],
 )
 def test_bad_settings(call, message):
