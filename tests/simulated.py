@@ -150,10 +150,10 @@ class SimulatedDevice(TorchFunctionMode):
         return _mark(copied) if is_marked(tensor) else copied
 
     def _on_getitem(self, function, tensor, index, *value):
-        if is_marked(tensor):  # torch sends indices, and a value for a slice, by itself
+        if is_marked(tensor):  # torch sends indices by itself
             index = tuple(map(self._sent, index)) if type(index) is tuple else self._sent(index)
-            if not _tensors(index):
-                value = map(self._sent, value)
+        if _tensors(value) and not _tensors(index):  # and a slice takes a value from anywhere
+            value = [self._move(value[0], is_marked(tensor))]
         return self._call(function, tensor, index, *value)
 
     _on_setitem = _on_getitem
