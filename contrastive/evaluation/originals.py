@@ -1,18 +1,21 @@
 """Encoding images as decoded, not as stored, so that the result is exactly `load_encoder`'s."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from contrastive.data import Source
-from contrastive.data.images.decode import UnreadableImage
+from contrastive.data.images.intensity import with_pixel_format
+from contrastive.data.images.notices import Notices
 from contrastive.data.images.prepare import report_skipped
+from contrastive.data.images.raster import UnreadableImage
 from contrastive.data.loading import fetch, usual_workers
 from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import centre_square
+from contrastive.encoders.encoder import centre_crop
 from contrastive.errors import UserError
 from contrastive.evaluation.features import batch_size_for
+from contrastive.sizes import Size, height_width
 from contrastive.terminal import track
 
 FILES_WORTH_WORKERS = 256
@@ -22,7 +25,14 @@ FILES_WORTH_WORKERS = 256
 def encode_originals(
     encoder: Encoder, source: Source, max_unreadable: float, workers: int | None
 ) -> tuple[Tensor, list[int]]:
-    """The features (N, D) of the readable images, and their N positions in the source."""
+    """The features (N, D) of the readable images, and their N positions in the source.
+
+    A source that has no pixel format yet is read in the encoder's.
+    """
+    if source.pixel_format.bands is None:
+        source = with_pixel_format(
+            source, trained=replace(encoder.pixel_format, bands=encoder.bands)
+        )
     size = batch_size_for(encoder)
     batches = [
         range(start, min(start + size, len(source))) for start in range(0, len(source), size)
@@ -32,15 +42,19 @@ def encode_originals(
     features = torch.empty(0)
     rows: list[int] = []
     skipped: dict[str, str] = {}
-    fetched = fetch(_Squares(source, encoder.image_size), batches, workers)
+    notices = Notices()
+    fetched = fetch(_Crops(source, encoder.bands, encoder.image_size), batches, workers)
     for pixels, read, unreadable in track(fetched, "Encoding", len(batches)):
         skipped |= unreadable
+        for row, notice in read.items():
+            notices.add(notice, row)
         if read:
-            part = encoder(pixels)
+            part = encoder.encode_pixels(pixels)
             if not rows:
                 features = torch.empty(len(source), part.shape[1], dtype=torch.float32)
             features[len(rows) : len(rows) + len(read)] = part
             rows += read
+    notices.report(source.name)
     report_skipped(skipped, len(source), max_unreadable)
     if not rows:
         raise UserError(f"{source.title} has no readable images. Check data.root.")
@@ -48,20 +62,22 @@ def encode_originals(
 
 
 @dataclass
-class _Squares:
+class _Crops:
     source: Source
-    size: int
+    bands: int
+    size: Size
 
-    def __getitem__(self, rows: range) -> tuple[Tensor, list[int], dict[str, str]]:
-        pixels = torch.empty(len(rows), 3, self.size, self.size, dtype=torch.uint8)
-        read: list[int] = []
+    def __getitem__(self, rows: range) -> tuple[Tensor, dict[int, str], dict[str, str]]:
+        """The pixels, each readable row with its notice, and the unreadable with the cause."""
+        pixels = torch.empty(len(rows), self.bands, *height_width(self.size), dtype=torch.uint8)
+        read: dict[int, str] = {}
         unreadable = {}
         for row in rows:
             try:
-                image = self.source.decode(row).pixels
+                picture = self.source.decode(row)
             except UnreadableImage as error:
                 unreadable[self.source.name(row)] = str(error)
             else:
-                pixels[len(read)] = centre_square(image[None], self.size)[0]
-                read.append(row)
+                pixels[len(read)] = centre_crop(picture.pixels[None], self.size)[0]
+                read[row] = picture.notice
         return pixels[: len(read)], read, unreadable

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from contrastive.data import Npz
+from contrastive.data.images.intensity import with_pixel_format
 from contrastive.errors import UserError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 3, 6, 5), dtype=np.uint8)
@@ -36,7 +37,8 @@ def test_layouts_and_ranges(npz, images):
 
 def test_grey_and_alpha(npz):
     assert np.array_equal(npz(images=PIXELS[:, 0]).read(1), PIXELS[1, :1])
-    assert npz(images=np.zeros((1, 6, 5, 4), np.uint8)).read(0).tolist() == [[[255] * 5] * 6] * 3
+    clear = npz(images=np.zeros((1, 6, 5, 4), np.uint8))
+    assert with_pixel_format(clear, channels="rgb").read(0).tolist() == [[[255] * 5] * 6] * 3
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_large_dataset_is_streamed(monkeypatch):
     ("dataset", "message"),
     [
         (iter([PIXELS]), "__len__"),
-        ([{"image": PIXELS}], "dict for an image"),
+        ([{"photo": PIXELS}], "keys photo"),
         ([(PIXELS, [1, 2])], "list for a label"),
         ([PIXELS / 45 - 1], "Normalize"),
         ([torch.rand(9)], "shape"),

@@ -9,11 +9,11 @@ from contrastive.reports import figures
 def test_hidden_and_system_files_are_not_images(make_images):
     hidden = ["a/._1.jpg", ".ipynb_checkpoints/1.jpg", "a/.ipynb_checkpoints/1.jpg"]
     root = make_images("a/1.jpg", "b/1.JPG", "__MACOSX/a/1.jpg", *hidden)
-    (root / "a/photo.HEIC").touch()
+    (root / "a/photo.CR2").touch()
     (root / "empty").mkdir()
     source = Folder(root)
     assert (source.paths, source.classes) == (["a/1.jpg", "b/1.JPG"], ["a", "b"])
-    assert "1 .heic" in source.notes[0]
+    assert "1 .cr2" in source.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """Decoded images on disk, as records of one size."""
 
 import hashlib
+import json
 import math
 import os
 import shutil
 import weakref
 import zipfile
+import zlib
+from array import array
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +17,17 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from contrastive.data.images.decode import UnreadableImage
-from contrastive.data.images.scan import Shape, Survey, scan
+from contrastive.data.images.notices import Notices
+from contrastive.data.images.raster import UnreadableImage
+from contrastive.data.images.scan import Shape, Survey, draft_for, scan
 from contrastive.data.images.source import Source
 from contrastive.errors import UserError
 from contrastive.files import atomic_write
+from contrastive.sizes import Size
 
-FORMAT_VERSION = 1  # raise it when decoding or the files' layout changes
+FORMAT_VERSION = 2  # raise it when decoding or the files' layout changes
 SPARE_BYTES = 1 << 30  # left free for checkpoints and everything else
+VERIFIED_BYTES = 512 << 20  # of a larger file that looks untouched, only this much is checked
 
 
 class Records:
@@ -59,10 +65,12 @@ class Records:
 class DiskCache:
     """The one stored copy of a source's images at one size."""
 
-    def __init__(self, source: Source, side: int, stamp: str, directory: Path) -> None:
+    def __init__(self, source: Source, side: Size, stamp: str, directory: Path) -> None:
         self.source, self.side = source, side
         key = hashlib.sha256(ascii((source.title, side)).encode()).hexdigest()[:16]
         self.folder = directory / "images" / key
+        if not (form := source.pixel_format).is_ordinary or not isinstance(form.range, str):
+            stamp = hashlib.sha256(ascii((stamp, form)).encode()).hexdigest()
         self._pixels = self.folder / f"v{FORMAT_VERSION}-{stamp[:24]}.pixels"
         self._index = self._pixels.with_suffix(".npz")
 
@@ -73,7 +81,10 @@ class DiskCache:
                 shape = tuple(index["shape"].tolist())
                 bad = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
                 survey = Survey(shape, index["aspects"], index["checksums"], bad)
+                survey.notices = Notices(json.loads(index["notices"].item()))
+                sums, modified = index["record_checksums"], index["modified"].item()
             is_whole = self._pixels.stat().st_size == len(self.source) * math.prod(shape)
+            is_whole = is_whole and self._is_intact(math.prod(shape), sums, modified)
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             return None
         if not is_whole or any(map(self._is_readable, survey.unreadable)):
@@ -87,10 +98,11 @@ class DiskCache:
             if stored := self.load():
                 return stored
             self._clear()
-            survey = self._write(shape)
+            survey, sums = self._write(shape)
             if survey.shape != shape:
                 self._pixels.unlink()
-                shape, survey = survey.shape, self._write(survey.shape)
+                shape = survey.shape
+                survey, sums = self._write(shape)
             with atomic_write(self._index) as file:
                 np.savez(
                     file,
@@ -99,16 +111,37 @@ class DiskCache:
                     checksums=survey.checksums,
                     unreadable=list(survey.unreadable),
                     causes=list(survey.unreadable.values()),
+                    notices=json.dumps(survey.notices.counts),
+                    record_checksums=sums,
+                    modified=self._pixels.stat().st_ctime_ns,
                 )
             return Records(self._pixels, shape), survey
 
-    def _write(self, shape: Shape) -> Survey:
+    def _write(self, shape: Shape) -> tuple[Survey, np.ndarray]:
+        """The survey, and the checksum of each record."""
         needed = len(self.source) * math.prod(shape)
         free = shutil.disk_usage(self.folder).free
         if needed + min(needed, SPARE_BYTES) > free:
             raise OSError(f"it needs {needed / 1e9:.1f} GB and some to spare, of {free / 1e9:.1f}")
+        sums = array("I")
+
+        def keep(block: np.ndarray) -> None:
+            file.write(block.data)
+            sums.extend(map(zlib.crc32, block))
+
         with atomic_write(self._pixels) as file:
-            return scan(self.source, self.side, shape, lambda block: file.write(block.data))
+            return scan(self.source, self.side, shape, keep), np.asarray(sums)
+
+    def _is_intact(self, size: int, sums: np.ndarray, modified: int) -> bool:
+        """Whether records of `size` bytes still have their checksums."""
+        is_untouched = self._pixels.stat().st_ctime_ns == modified
+        step = -(-len(sums) * size // VERIFIED_BYTES) if is_untouched else 1
+        with self._pixels.open("rb") as file:
+            for row in range((len(sums) - 1) % step, len(sums), step):
+                file.seek(row * size)
+                if zlib.crc32(file.read(size)) != sums[row]:
+                    return False
+        return True
 
     def _clear(self) -> None:
         """Delete this source's older copies, and the copies of folders that are gone."""
@@ -123,7 +156,7 @@ class DiskCache:
     def _is_readable(self, index: int) -> bool:
         """Whether a skipped file has recovered, as one on a network drive may."""
         try:
-            self.source.decode(index, self.side)
+            self.source.decode(index, draft_for(self.side))
         except UnreadableImage:
             return False
         return True

@@ -1,5 +1,6 @@
 """Images from a user's own torch Dataset."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +10,27 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from contrastive.data.images.decode import Picture, UnreadableImage
-from contrastive.data.images.pixels import from_array, from_pillow, value_range
-from contrastive.data.images.source import Source, Split, class_name, number_classes, wants_labels
+from contrastive.data.images.decode import Picture, convert
+from contrastive.data.images.raster import Raster, UnreadableImage, value_range
+from contrastive.data.images.readers.npy import from_array
+from contrastive.data.images.readers.pillow import from_pillow
+from contrastive.data.images.source import (
+    Source,
+    Split,
+    class_name,
+    number_classes,
+    some,
+    wants_labels,
+)
 from contrastive.errors import UserError
+from contrastive.pixel_format import PixelFormat
 from contrastive.terminal import track
 
 
 class TorchDataset(Source):
-    """Datasets whose items are an image or (image, label): a Pillow image, array or tensor.
+    """Datasets whose items are an image, (image, label) or {"image": ..., "label": ...}.
+
+    An image is a Pillow image, an array or a tensor.
 
     Labels come with the images, so asking for them reads any item that has not been read yet.
     """
@@ -42,8 +55,11 @@ class TorchDataset(Source):
         return self._numbered[1]
 
     def decode(self, index: int, draft: int | None = None) -> Picture:
+        return Picture.of(*convert(self.raster(index, self.pixel_format), self.pixel_format))
+
+    def raster(self, index: int, form: PixelFormat) -> Raster:
         try:
-            return Picture.of(_pixels(self._image(index)))
+            return _raster(self._image(index), form)
         except OSError as error:
             raise UnreadableImage(str(error)) from error
 
@@ -55,7 +71,7 @@ class TorchDataset(Source):
             item = self._train[index]
         else:
             item = self._test[index - self._train_size]
-        image, *rest = item if isinstance(item, tuple | list) else (item,)
+        image, *rest = _unpacked(item)
         if rest and self._use_labels:
             self._names[index] = _name(rest[0])
         return image
@@ -91,23 +107,40 @@ def _size(dataset: Any) -> int:
     return len(dataset)
 
 
-def _pixels(image: object) -> Tensor:
+def _unpacked(item: Any) -> Sequence[object]:
+    """The image, and then the label if there is one."""
+    if not isinstance(item, Mapping):
+        return item if isinstance(item, tuple | list) else (item,)
+    image = [item[key] for key in ("image", "img") if key in item]
+    if not image:
+        raise UserError(
+            f"The Dataset gave a dict with the keys {some(list(map(str, item)))}. Each item needs "
+            "an `image`, and may have a `label`."
+        )
+    return image[:1] + [item[key] for key in ("label", "labels", "target") if key in item]
+
+
+def _raster(image: object, form: PixelFormat) -> Raster:
     if isinstance(image, Image.Image):
-        return from_pillow(image)
+        return from_pillow(image, form)
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if not isinstance(image, np.ndarray):
         raise UserError(
-            f"The Dataset gave a {type(image).__name__} for an image. Each item must be an image "
-            "or (image, label), where the image is a Pillow image, an array or a tensor."
+            f"The Dataset gave a {type(image).__name__} for an image. Each item must be an image, "
+            "(image, label) or a dict of them, where the image is a Pillow image, an array or a "
+            "tensor."
         )
     try:
-        black, white = (0, 65535) if image.dtype == np.uint16 else value_range(image)
-        if (black, white) not in ((0, 1), (0, 255), (0, 65535)):  # the others' range is unknown
-            raise ValueError("its values are outside 0 to 1 and 0 to 255; take out any Normalize")
-        return from_array(image[None], black, white)[0]
-    except ValueError as error:
+        raster = from_array(image)
+    except UnreadableImage as error:  # a mistake in the Dataset, and not in one file
         raise UserError(f"Cannot use the Dataset's images: {error}.") from error
+    if isinstance(form.range, str) and image.dtype.kind == "f" and value_range(image)[0] < 0:
+        raise UserError(
+            "The Dataset's images have values below 0. Take out any Normalize or, if these are "
+            "their own values, set data.range=[black,white]."
+        )
+    return raster
 
 
 def _name(label: object) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from contrastive.data.images.readers import FORMAT_NAMES, choose_images
 from contrastive.data.images.source import (
     SPLIT_NAMES,
     FileSource,
@@ -21,7 +22,6 @@ from contrastive.data.images.source import (
 from contrastive.errors import UserError
 from contrastive.outputs import COMMON_FILES, is_own_file, kind_of_run
 
-IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE)
 VIEWS_PICTURE = re.compile(r"views.*\.png$")  # may be the output of `contrastive views`
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
@@ -77,17 +77,13 @@ class Folder(FileSource):
                 f"There is no folder {self.root}. Set data.root to the folder that holds your "
                 "images. For a file, use data=csv or data=npz."
             )
-        images, others = [], Counter[str]()
-        for path in walk(self.root, self.notes):
-            if IMAGE_NAME.search(path):
-                images.append(path)
-            else:
-                others[Path(path).suffix.lower() or "without a suffix"] += 1
+        images, rest = choose_images(self.root, walk(self.root, self.notes))
+        others = Counter(Path(path).suffix.lower() or "without a suffix" for path in rest)
         if others:
             kinds = [f"{count:,} {suffix}" for suffix, count in others.most_common()]
             self.notes.append(f"Ignored files of other types: {some(kinds, 5)}.")
         if not images:
-            advice = "Set data.root to a folder of JPEG, PNG, TIFF, WebP, BMP, GIF or AVIF files."
+            advice = f"Set data.root to a folder of {FORMAT_NAMES} files."
             raise UserError(" ".join([f"There are no images in {self.root}.", *self.notes, advice]))
         return images
 

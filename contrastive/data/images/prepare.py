@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils.data import Dataset
 from contrastive.data.images.cache import Records, cache_directory
 from contrastive.data.images.datasets import as_source
 from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.intensity import with_pixel_format
 from contrastive.data.images.leakage import split_warnings
 from contrastive.data.images.recorded import Record, recorded_splits
 from contrastive.data.images.scan import Survey
@@ -22,6 +24,7 @@ from contrastive.data.images.source import Source, Split, some
 from contrastive.data.images.splits import Splits, choose_splits
 from contrastive.data.images.storage import CACHES, Store, open_store
 from contrastive.errors import UserError
+from contrastive.sizes import as_size, height_width
 from contrastive.terminal import say, warn
 
 CROP_ROOM = 1.5  # stored side / image size, so that a crop still has detail
@@ -76,7 +79,7 @@ class Data:
 def load_data(
     source: Source | Dataset,
     *,
-    image_size: int,
+    image_size: int | Sequence[int],
     test_fraction: float = 0.2,
     validation_fraction: float = 0.1,
     split_seed: int = 0,
@@ -84,17 +87,21 @@ def load_data(
     cache_dir: str | os.PathLike[str] | None = None,
     max_unreadable: float = 0.1,
     recorded: Record | None = None,
+    channels: str | Sequence[int] = "auto",
+    range: str | Sequence[float] = "auto",
 ) -> Data:
     """Decode, store and split a source's images, and print what was found.
 
     `recorded` is an earlier run's `Data.record()`. If it is of these images, its test and
-    validation splits are kept, whatever was added since.
+    validation splits are kept, whatever was added since. `channels` and `range` are as in
+    `PixelFormat`, and what they come to is `data.source.pixel_format`.
     """
-    _check_options(image_size, test_fraction, validation_fraction, cache, max_unreadable)
+    side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(image_size))])
+    _check_options(test_fraction, validation_fraction, cache, max_unreadable)
     source = as_source(source)
     if not (source.splits == Split.TRAIN).any():
         raise UserError(f"{source.title} has no training images. Add some, or a train split.")
-    side = math.ceil(CROP_ROOM * image_size)
+    source = with_pixel_format(source, channels, range)
     store, survey = open_store(source, side, cache, cache_directory(cache_dir))
 
     skipped = {source.name(row): cause for row, cause in sorted(survey.unreadable.items())}
@@ -114,6 +121,7 @@ def load_data(
         warnings += changes
     warnings += split_warnings(source, splits, store, survey.checksums)
     _describe(source, splits, store, survey)
+    survey.notices.report(source.name)
     for warning in (warnings := list(map(_printable, warnings))):
         warn(warning)
 
@@ -139,14 +147,11 @@ def load_data(
 
 
 def _check_options(
-    image_size: int,
     test_fraction: float,
     validation_fraction: float,
     cache: str,
     max_unreadable: float,
 ) -> None:
-    if not isinstance(image_size, int) or image_size < 1:
-        raise UserError(f"data.image_size is {image_size!r}. Use a whole number, such as 224.")
     for name, share in (("test", test_fraction), ("validation", validation_fraction)):
         if not isinstance(share, int | float) or not 0 <= share < 1:
             raise UserError(f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1.")

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from contrastive.data.images.arrays import ArraySource
-from contrastive.data.images.pixels import from_array
+from contrastive.data.images.raster import bands_first
 from contrastive.data.images.source import Split, locate, wants_labels
 from contrastive.errors import UserError
+from contrastive.pixel_format import to_uint8, to_unit
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 FASHION_CLASSES = [
@@ -47,7 +48,7 @@ class Digits(ArraySource):
 
         digits = load_digits()
         self.title = "scikit-learn's digits"
-        self.pixels = from_array(digits.images, black=0, white=16)
+        self.pixels = to_uint8(to_unit(torch.from_numpy(digits.images)[:, None], (0, 16)))
         self.splits = torch.full((len(self.pixels),), Split.TRAIN)
         _set_labels(self, digits.target, [str(digit) for digit in range(10)], labels)
 
@@ -67,7 +68,9 @@ class Torchvision(ArraySource):
         else:
             parts, classes = _fetch(name, self.root)
         self.title = f"{name} in {folder or self.root}"
-        self.pixels = torch.cat([from_array(images, 0, 255) for _, images, _ in parts])
+        self.pixels = torch.from_numpy(
+            np.ascontiguousarray(np.concatenate([bands_first(images) for _, images, _ in parts]))
+        )
         self.splits = torch.cat([torch.full((len(images),), split) for split, images, _ in parts])
         _set_labels(self, np.concatenate([values for _, _, values in parts]), classes, labels)
 

@@ -4,15 +4,17 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.data.images.decode import UnreadableImage
+from contrastive.data.images.notices import Notices
+from contrastive.data.images.raster import UnreadableImage
 from contrastive.data.images.source import Source
+from contrastive.sizes import Size, height_width
 from contrastive.terminal import Bar
 
 T = TypeVar("T")
@@ -31,6 +33,7 @@ class Survey:
     aspects: np.ndarray  # (N,) float32
     checksums: np.ndarray  # (N,) uint32
     unreadable: dict[int, str]  # position -> cause
+    notices: Notices = field(default_factory=Notices)
 
 
 def stretch(pixels: Tensor, shape: Shape) -> Tensor:
@@ -40,22 +43,28 @@ def stretch(pixels: Tensor, shape: Shape) -> Tensor:
     return pixels if len(pixels) == shape[0] else pixels[:1].expand(shape)
 
 
-def common_shape(shapes: set[Shape], side: int) -> Shape:
-    """The shape that holds images of all these shapes, at most `side` high and wide."""
+def common_shape(shapes: set[Shape], side: Size) -> Shape:
+    """The shape that holds images of all these shapes, and is no larger than `side`."""
+    height, width = height_width(side)
     channels = max((shape[0] for shape in shapes), default=3)
-    sizes = {shape[1:] for shape in shapes} or {(side, side)}
-    longest = max(map(max, sizes))
-    if len(sizes) == 1 and longest <= side:
-        return channels, *sizes.pop()
-    return channels, min(longest, side), min(longest, side)
+    sizes = {shape[1:] for shape in shapes} or {(height, width)}
+    tallest, widest = map(max, zip(*sizes, strict=True))
+    if height == width and (len(sizes) > 1 or max(tallest, widest) > height):
+        tallest = widest = max(tallest, widest)
+    return channels, min(tallest, height), min(widest, width)
 
 
-def guess_shape(source: Source, side: int) -> Shape:
+def draft_for(side: Size) -> int:
+    """The shortest side at which a JPEG may be decoded."""
+    return max(height_width(side))
+
+
+def guess_shape(source: Source, side: Size) -> Shape:
     """The common shape of a few images, which is nearly always that of all."""
     shapes = set()
     for index in range(0, len(source), max(1, len(source) // 8)):
         try:
-            channels, height, width = source.decode(index, side).pixels.shape
+            channels, height, width = source.decode(index, draft_for(side)).pixels.shape
         except UnreadableImage:
             continue
         shapes.add((channels, height, width))
@@ -63,7 +72,7 @@ def guess_shape(source: Source, side: int) -> Shape:
 
 
 def scan(
-    source: Source, side: int, shape: Shape, keep: Callable[[np.ndarray], object] | None
+    source: Source, side: Size, shape: Shape, keep: Callable[[np.ndarray], object] | None
 ) -> Survey:
     """Decode all images, and hand them to `keep` in order, a few (n, *shape) at a time.
 
@@ -77,10 +86,12 @@ def scan(
         block = np.zeros((len(indices), *shape), np.uint8)
         for row, index in enumerate(indices):
             try:
-                pixels, survey.aspects[index], survey.checksums[index] = source.decode(index, side)
+                picture = source.decode(index, draft_for(side))
             except UnreadableImage as error:
                 survey.unreadable[index] = str(error)
                 continue
+            pixels, survey.aspects[index], survey.checksums[index] = picture
+            survey.notices.add(picture.notice, index)
             channels, height, width = pixels.shape
             shapes.add((channels, height, width))
             if keep:
@@ -88,7 +99,7 @@ def scan(
         return block
 
     tasks = (range(count)[i : i + IMAGES_PER_TASK] for i in range(0, count, IMAGES_PER_TASK))
-    is_small = max(shape) <= SMALL_SIDE and max(shape) < side
+    is_small = max(shape) <= SMALL_SIDE and max(shape) < draft_for(side)
     in_turn = is_small or not source.is_thread_safe
     bar, done = Bar("Reading images", count), 0
     try:

@@ -1,5 +1,6 @@
 """What every source of images offers."""
 
+import copy
 import hashlib
 import os
 from abc import ABC, abstractmethod
@@ -7,12 +8,15 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from types import MappingProxyType
+from typing import BinaryIO, Self
 
 import torch
 from torch import Tensor
 
-from contrastive.data.images.decode import Picture, UnreadableImage, read_picture
+from contrastive.data.images.decode import Picture, decode_picture, is_8_bit, open_file, read_raster
+from contrastive.data.images.raster import Raster, UnreadableImage
 from contrastive.errors import UserError
+from contrastive.pixel_format import AUTO, PixelFormat
 
 
 class Split(IntEnum):
@@ -41,6 +45,7 @@ class Source(ABC):
     warnings: Sequence[str] = ()  # the same, where a result may be other than they expect
     groups: Tensor | None = None  # (N,) int64, such as patients: a group is held out whole
     likely_groups: Mapping[str, Tensor] = MappingProxyType({})  # by heading, to warn about
+    pixel_format = AUTO  # the bands and range of what `decode` gives; see `with_pixel_format`
     is_thread_safe = True
 
     def __len__(self) -> int:
@@ -69,15 +74,41 @@ class Source(ABC):
     def decode(self, index: int, draft: int | None = None) -> Picture:
         """One image, or an `UnreadableImage` that gives the cause."""
 
+    def raster(self, index: int, form: PixelFormat) -> Raster | None:
+        """One image's values before scaling, to be measured. None means an ordinary 8-bit one."""
+        return None
 
-class FileSource(Source):
+    def with_format(self, form: PixelFormat) -> Self:
+        """A copy that decodes in this format."""
+        source = copy.copy(self)
+        source.pixel_format = form
+        return source
+
+
+class EncodedSource(Source):
+    """A source that has each image as the bytes of an image file."""
+
+    @abstractmethod
+    def open(self, index: int) -> BinaryIO:
+        """One image's bytes, seekable, or an `UnreadableImage` that gives the cause."""
+
+    def decode(self, index: int, draft: int | None = None) -> Picture:
+        with self.open(index) as file:
+            return decode_picture(file, draft, self.pixel_format)
+
+    def raster(self, index: int, form: PixelFormat) -> Raster | None:
+        with self.open(index) as file:
+            return None if not form.keeps_alpha and is_8_bit(file) else read_raster(file, form)
+
+
+class FileSource(EncodedSource):
     """A source with one file to each image."""
 
     paths: list[str]
     root: Path
 
-    def decode(self, index: int, draft: int | None = None) -> Picture:
-        return read_picture(self._full(self.paths[index]), draft)
+    def open(self, index: int) -> BinaryIO:
+        return open_file(self._full(self.paths[index]))
 
     def stamp(self) -> str:
         digest = hashlib.sha256()

@@ -1,6 +1,7 @@
 """Where the decoded images live: in memory, on disk, or nowhere."""
 
 import math
+import operator
 import zlib
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from contrastive.data.images.arrays import ArraySource
 from contrastive.data.images.cache import DiskCache, Records
-from contrastive.data.images.scan import Shape, Survey, guess_shape, scan, stretch
+from contrastive.data.images.scan import Shape, Survey, draft_for, guess_shape, scan, stretch
 from contrastive.data.images.source import Source
 from contrastive.errors import UserError
+from contrastive.sizes import Size, height_width
 from contrastive.terminal import warn
 
 CACHES = ("auto", "memory", "disk", "none")
@@ -23,24 +25,25 @@ MANY_IMAGES = 1_000  # from here on a copy on disk is worth having, even if they
 class Stream:
     """A source that is decoded at each access, indexed like a tensor."""
 
-    def __init__(self, source: Source, side: int, shape: Shape) -> None:
+    def __init__(self, source: Source, side: Size, shape: Shape) -> None:
         self.source, self.side, self.shape = source, side, shape
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         pixels = np.empty((len(rows), *self.shape), np.uint8)
         for position, row in enumerate(rows.tolist()):
-            pixels[position] = stretch(self.source.read(row, draft=self.side), self.shape).numpy()
+            image = self.source.read(row, draft=draft_for(self.side))
+            pixels[position] = stretch(image, self.shape).numpy()
         return torch.from_numpy(pixels)
 
 
 Store = Tensor | Records | Stream  # store[rows] is uint8 (len(rows), C, H, W)
 
 
-def open_store(source: Source, side: int, cache: str, directory: Path) -> tuple[Store, Survey]:
-    """Check every image of `source`, and keep them, at most `side` high and wide."""
+def open_store(source: Source, side: Size, cache: str, directory: Path) -> tuple[Store, Survey]:
+    """Check every image of `source`, and keep them, no larger than `side`."""
     if isinstance(source, ArraySource) and cache in ("auto", "memory"):
         cache = "memory"  # they are there already
-        if max(source.pixels.shape[2:]) <= side:
+        if all(map(operator.le, source.pixels.shape[2:], height_width(side))):
             return source.pixels, _survey_of(source.pixels)
 
     shape = guess_shape(source, side)
@@ -69,7 +72,7 @@ def _fits(source: Source, shape: Shape) -> bool:
 
 
 def _from_disk(
-    source: Source, side: int, shape: Shape, cache: str, directory: Path
+    source: Source, side: Size, shape: Shape, cache: str, directory: Path
 ) -> tuple[Records, Survey] | None:
     stamp = source.stamp()
     if stamp is None:
@@ -87,7 +90,7 @@ def _from_disk(
         return None
 
 
-def _into_memory(source: Source, side: int, shape: Shape) -> tuple[Tensor, Survey]:
+def _into_memory(source: Source, side: Size, shape: Shape) -> tuple[Tensor, Survey]:
     try:
         pixels = np.empty((len(source), *shape), np.uint8)
     except MemoryError as error:

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from contrastive.data.images.folder import IMAGE_NAME, walk
+from contrastive.data.images.folder import walk
+from contrastive.data.images.readers import IMAGE_NAME
 from contrastive.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)([.,]0+)?")  # a spreadsheet turns the id 007 into 7 or 7.0
