@@ -63,7 +63,7 @@ class BinaryHead(Head):
     def _fused_loss(self, scores: Scores) -> Tensor:
         offset = self.offset(scores.k)
         positives = data_loss(scores.positives() + offset[:, None])
-        return positives.mean(1) + scores.sum_softplus(offset)
+        return positives.mean(1) + scores.mean_softplus(offset)
 
     def _logits(self, scores: Tensor, negative: Tensor) -> Tensor:
         return scores + self.offset(negative.sum(1).to(scores.dtype))[:, None]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.heads.arguments import make_problem
-from contrastive.heads.fused import Scores, can_fuse
+from contrastive.heads.fused import Scores
 from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
@@ -141,17 +141,18 @@ class Head(nn.Module):
 
     def solve_all(self, problems: Sequence[Problem]) -> Tensor:
         """The mean of the problems' losses. Changes no state."""
+        if len(problems) == 1:
+            return self.solve(problems[0])
+        if type(self).solve is Head.solve and (loss := self._solve_fused(problems)) is not None:
+            return loss
         return torch.stack([self.solve(problem) for problem in problems]).mean()
 
     def solve(self, problem: Problem) -> Tensor:
         """The mean loss of a tagged problem. Changes no state."""
-        problem = self.as_scored(problem)
-        scale = 1 / self.temperature
+        if (loss := self._solve_fused([problem])) is not None:
+            return loss
+        problem, scale = self.as_scored(problem), 1 / self.temperature
         with full_precision(problem.anchors.z):
-            if self._can_fuse(problem):
-                scores = Scores(problem, scale, self.tile_size)
-                if (losses := self._fused_loss(scores)) is not None:
-                    return problem.mean(losses, scores.has_negative)
             return problem.mean(*map_rows(self._snapshot().loss, problem, scale, self.tile_size))
 
     def prepare(self, problems: Sequence[Problem]) -> None:
@@ -180,11 +181,19 @@ class Head(nn.Module):
         head._buffers = copy.deepcopy(self._buffers)
         return head
 
-    def _can_fuse(self, problem: Problem) -> bool:
-        return self.fused and can_fuse(problem)
+    def _solve_fused(self, problems: Sequence[Problem]) -> Tensor | None:
+        """The mean loss by way of the fast engine, or None where that does not apply."""
+        if not self.fused or type(self)._fused_loss is Head._fused_loss:
+            return None
+        problems = [self.as_scored(problem) for problem in problems]
+        with full_precision(problems[0].anchors.z):
+            scores = Scores.of(problems, 1 / self.temperature, self.tile_size)
+            if scores is None or (losses := self._fused_loss(scores)) is None:
+                return None
+            return problems[0].mean(losses, scores.has_negative)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
-        """`loss` for all anchors by way of the fast engine, or None where there is no such way."""
+        """(N,) values with the same mean as `loss`, from the fast engine; None if it has none."""
         return None
 
     def extra_repr(self) -> str:

@@ -94,8 +94,8 @@ class NCE(BinaryHead):
     def _log_z_of_anchors(self, problem: Problem) -> tuple[Tensor, Tensor]:
         scale = 1 / self.temperature
         with full_precision(problem.anchors.z):
-            if self._can_fuse(problem) and self._min_temperature >= MIN_FUSED_TEMPERATURE:
-                scores = Scores(problem, scale, self.tile_size)
+            warm = self._min_temperature >= MIN_FUSED_TEMPERATURE
+            if self.fused and warm and (scores := Scores.of([problem], scale, self.tile_size)):
                 return scores.logsumexp() - scores.k.log(), scores.has_negative
             return map_rows(_log_z, problem, scale, self.tile_size)
 

@@ -92,7 +92,7 @@ def _normalize(z: Tensor) -> Tensor:
     shortest = torch.finfo(z.dtype).tiny if z.dtype == torch.float16 else 1e-12
     z = z.to(torch.promote_types(z.dtype, torch.float32))
     length = torch.linalg.vector_norm(z, dim=1, keepdim=True)
-    return z / torch.where(length < shortest, 1, length)
+    return z * torch.where(length < shortest, 1, length).reciprocal()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,148 @@
+"""Sums of exp and of softplus over tiles of scores, with their gradients written by hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import softplus
+
+from contrastive.heads.tiles import LOG2_E, Gradient, Tiles
+
+FOLDS = 4  # one logarithm serves 2^4 terms
+
+Kernel = Callable[[Tensor, Tensor], Tensor]
+
+
+class SumExp(torch.autograd.Function):
+    """(anchors,) for each anchor, the sum over its negatives j of weight_j * exp(score_j).
+
+    The anchors are the left rows and, if the tiles are mirrored, then the right rows. `weights`
+    (N + M,) belong to the left rows and then the right rows; None is all ones.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        left: Tensor,
+        right: Tensor,
+        scale: Tensor | float,
+        weights: Tensor | None,
+        tiles: Tiles,
+    ) -> Tensor:
+        n = len(left)
+        sums = left.new_zeros(n + len(right) * tiles.mirrored)
+        of_right = sums[n:] if tiles.mirrored else sums
+        for i, j, tile, scratch in tiles.visit(left, right, scale):
+            tile.exp2_()
+            sums[:n][i].add_(tile.sum(1) if weights is None else tile @ weights[n:][j])
+            if tiles.both_ways(i, j):
+                of_right[j].add_(tile.sum(0) if weights is None else weights[:n][i] @ tile)
+            ctx.kept = [(i, j, tile, scratch)] if tiles.single else None
+        ctx.save_for_backward(left, right, weights)
+        ctx.scale, ctx.tiles = scale, tiles
+        return sums
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_sums: Tensor) -> tuple[Tensor | None, ...]:
+        (left, right, weights), tiles = ctx.saved_tensors, ctx.tiles
+        n = len(left)
+        d_left, d_right = d_sums[:n, None], d_sums[n:] if tiles.mirrored else d_sums
+        gradient = Gradient(tiles, left, right, ctx.needs_input_grad[1])
+        for i, j, tile, (factor,) in ctx.kept or tiles.visit(left, right, ctx.scale):
+            if weights is not None:
+                torch.mul(d_left[i], weights[n:][j], out=factor)
+                if tiles.mirrored:
+                    factor.addcmul_(weights[:n][i, None], d_right[j])
+            elif tiles.mirrored or tiles.symmetric:  # a score counts in two sums
+                torch.add(d_left[i], d_right[j], out=factor)
+            else:
+                factor.copy_(d_left[i])
+            gradient.add(i, j, factor.mul_(tile if ctx.kept else tile.exp2_()))
+        return *gradient.finish(ctx.scale), None, None
+
+
+class SumSoftplus(torch.autograd.Function):
+    """The sum over all anchors i and their negatives j of softplus(score + offset_i - log_q_j).
+
+    No term's slope depends on another term, so one pass gives both the value and the gradient.
+    Anchors are ordered as in `SumExp`, and `log_q` as its weights. Symmetric tiles need equal
+    offsets.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        left: Tensor,
+        right: Tensor,
+        scale: Tensor | float,
+        offsets: Tensor,
+        log_q: Tensor | None,
+        tiles: Tiles,
+        differentiate: bool,
+    ) -> Tensor:
+        n = len(left)
+
+        def one_pass(kernel: Kernel) -> Tensor:
+            gradient = Gradient(tiles, left, right, differentiate and ctx.needs_input_grad[1])
+            totals, slopes = [], torch.zeros_like(offsets)
+            for i, j, tile, spare in tiles.visit(left, right, scale, 1 + tiles.mirrored):
+                if tiles.mirrored:
+                    back = torch.add(tile, offsets[n:][j], alpha=LOG2_E, out=spare[1])
+                    if log_q is not None:
+                        back.sub_(log_q[:n][i, None], alpha=LOG2_E)
+                    totals.append(kernel(back, spare[0]))
+                    slopes[n:][j].add_(back.sum(0))
+                tile.add_(offsets[:n][i, None], alpha=LOG2_E)
+                if log_q is not None:
+                    tile.sub_(log_q[n:][j], alpha=LOG2_E)
+                totals.append(kernel(tile, spare[0]))
+                slopes[:n][i].add_(tile.sum(1))
+                if tiles.symmetric and i != j:
+                    totals.append(totals[-1])
+                    slopes[j].add_(tile.sum(0))
+                if differentiate:
+                    gradient.add(i, j, tile.add_(back) if tiles.mirrored else tile)
+            if differentiate:
+                ctx.gradients = *gradient.finish(scale), slopes
+            return torch.stack(totals).sum()
+
+        ctx.times = 2 if tiles.symmetric else 1  # the transposed tile has the same slopes
+        if left.is_cpu and (total := one_pass(_folded_softplus)).isfinite():
+            return total
+        return one_pass(_softplus)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
+        *of_scores, slopes = ctx.gradients
+        factor = d_total * ctx.times
+        scaled = (None if part is None else part * factor for part in of_scores)
+        return *scaled, slopes * d_total, None, None, None
+
+
+def _softplus(bits: Tensor, scratch: Tensor) -> Tensor:
+    """The sum of softplus(h) over a tile of h in bits, which it replaces by sigmoid(h)."""
+    total = softplus(bits.div_(LOG2_E), threshold=40).sum()
+    bits.sigmoid_()
+    return total
+
+
+def _folded_softplus(bits: Tensor, scratch: Tensor) -> Tensor:
+    """`_softplus` with few calls of log1p, which on a CPU would cost more than all the rest.
+
+    log1p(a) + log1p(b) = log1p(a + b + ab), which loses no digits, since every term is positive.
+    It overflows where scores are very high, and the result is then not finite.
+    """
+    terms = bits.exp2_().view(-1)
+    folded, rest = terms.split([len(terms) >> FOLDS << FOLDS, len(terms) % 2**FOLDS])
+    for _ in range(FOLDS):
+        a, b = folded.tensor_split(2)
+        folded = torch.addcmul(a, a, b, out=scratch.view(-1)[: len(a)]).add_(b)
+    total = folded.log1p_().sum()
+    if len(rest):
+        total += rest.log1p().sum()
+    bits.div_(torch.add(bits, 1, out=scratch))
+    return total

@@ -1,0 +1,50 @@
+"""The fast engine's short cuts, in float32 and at sizes where they apply, against the plain one."""
+
+import pytest
+import torch
+
+from contrastive.heads import NCE, InfoNCE, NegativeSampling, Sigmoid
+
+ROWS = 701  # more than one tile, and tiles of odd size
+
+
+def value_and_gradients(head, z, paired):
+    z = z.clone().requires_grad_()
+    ids = torch.arange(z.shape[1])
+    options = {"query_ids": ids // 2, "key_ids": ids % 690, "log_q": ids.double().sin()}
+    loss = head.to(z.dtype).paired(*z, **options) if paired else head.to(z.dtype)(*z)
+    return [loss, *torch.autograd.grad(loss, [z, *head.parameters()])]
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (InfoNCE, {"temperature": 0.1, "learn_temperature": True}),
+        (NCE, {"temperature": 0.2}),
+        (NCE, {"temperature": 0.005, "log_z": 0.0}),  # exp(score) overflows
+        (NegativeSampling, {"temperature": 0.02}),  # a product of 16 terms overflows
+        (Sigmoid, {"temperature": 0.1, "bias": -8.0}),
+    ],
+)
+def test_float32_keeps_its_digits(kind, settings, paired):
+    z = torch.randn(2, ROWS, 8)
+    ours = value_and_gradients(kind(**settings), z, paired)
+    exact = value_and_gradients(kind(**settings, fused=False), z.double(), paired)
+    for got, expected in zip(ours, exact, strict=True):
+        assert (got - expected).norm() <= 1e-5 * expected.norm() + 1e-6
+
+
+def test_terms_too_small_to_change_one_still_count():
+    key, noise = torch.eye(2)[:1], torch.eye(2)[1:].expand(ROWS, -1)
+    loss = Sigmoid(0.02, bias=-20.0)(key, key, noise=noise)
+    expected = torch.tensor([-30.0] + [-20.0] * ROWS, dtype=torch.float64).exp().log1p().sum()
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("kind", [InfoNCE, NCE])
+def test_a_second_backward_pass_gives_the_same_gradient(kind):
+    z = torch.randn(2, 5, 4, requires_grad=True)
+    loss = kind()(*z)
+    first = torch.autograd.grad(loss, z, retain_graph=True)[0].clone()
+    torch.testing.assert_close(torch.autograd.grad(3 * loss, z)[0], 3 * first)
