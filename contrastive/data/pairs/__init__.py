@@ -1,0 +1,1 @@
+"""Tables of pairs: images and captions, questions and answers, users and items."""

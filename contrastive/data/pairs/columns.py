@@ -1,0 +1,67 @@
+"""From numbered cells to columns that hand out batches."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from contrastive.data.images.cache import cache_directory
+from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.intensity import with_pixel_format
+from contrastive.data.images.prepare import CROP_ROOM, report_skipped
+from contrastive.data.images.source import Source
+from contrastive.data.images.storage import CACHES, open_store
+from contrastive.data.pairs.items import Numbering
+from contrastive.data.pairs.pair_set import Column
+from contrastive.errors import UserError
+from contrastive.sizes import as_size, height_width
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """How a column of images is decoded and kept. See `load_data`."""
+
+    image_size: Any = 224  # or a function that gives it, called only if there are images
+    channels: str | Sequence[int] = "auto"
+    range: str | Sequence[float] = "auto"
+    cache: str = "auto"
+    cache_dir: str | os.PathLike[str] | None = None
+    max_unreadable: float = 0.1
+
+
+def make_column(numbering: Numbering, options: ImageOptions) -> Column:
+    table, kind = numbering.table, numbering.kind
+    heading, items = table.headings[numbering.role], list[Any](numbering.numbers)
+    if kind == "image":
+        return image_column(heading, table.images(numbering.role, items), options)
+    if kind == "vector":
+        matrix, names = numbering.matrix(), [f"row {row + 1}" for row in numbering.first_rows]
+        return Column(heading, kind, names, _digest(matrix.numpy().tobytes()), matrix)
+    return Column(heading, kind, items, _digest(ascii(items).encode()))
+
+
+def image_column(heading: str, source: Source, options: ImageOptions) -> Column:
+    """Decode and store a source's images. Those that cannot be read are named."""
+    if options.cache not in CACHES:
+        raise UserError(f"data.cache is {options.cache!r}. Use one of {', '.join(CACHES)}.")
+    size = options.image_size() if callable(options.image_size) else options.image_size
+    side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(size))])
+    source = with_pixel_format(source, options.channels, options.range)
+    store, survey = open_store(source, side, options.cache, cache_directory(options.cache_dir))
+    skipped = {source.name(row): cause for row, cause in sorted(survey.unreadable.items())}
+    report_skipped(skipped, len(source), options.max_unreadable)
+    survey.notices.report(source.name)
+    images = ImageSet(
+        store, torch.arange(len(source)), torch.from_numpy(survey.aspects), source.labels
+    )
+    names = source.paths or [source.name(row) for row in range(len(source))]
+    digest = _digest(survey.checksums.tobytes())
+    return Column(heading, "image", names, digest, images, tuple(survey.unreadable), source)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
