@@ -9,6 +9,7 @@ from contrastive.data.images.prepare import Data, load_data
 from contrastive.data.images.public import Digits, Torchvision
 from contrastive.data.images.source import Source
 from contrastive.data.images.table import Table
+from contrastive.data.shards.images import Shards
 
 __all__ = [
     "Data",
@@ -16,6 +17,7 @@ __all__ = [
     "Folder",
     "ImageSet",
     "Npz",
+    "Shards",
     "Source",
     "Table",
     "TorchDataset",

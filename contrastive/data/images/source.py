@@ -38,8 +38,8 @@ class Source(ABC):
     title: str  # what the user is told it is
     labels: Tensor  # (N,) int64, -1 where unknown
     classes: list[str]
-    splits: Tensor  # (N,) int64, the `Split` that each image came in
-    paths: list[str] | None = None  # relative to `root`, with forward slashes
+    splits: Tensor  # (N,) integers, the `Split` that each image came in
+    paths: Sequence[str] | None = None  # relative to `root`, with forward slashes
     root: Path | None = None
     notes: Sequence[str] = ()  # what else the user should know about the listing
     warnings: Sequence[str] = ()  # the same, where a result may be other than they expect
@@ -47,6 +47,7 @@ class Source(ABC):
     likely_groups: Mapping[str, Tensor] = MappingProxyType({})  # by heading, to warn about
     pixel_format = AUTO  # the bands and range of what `decode` gives; see `with_pixel_format`
     is_thread_safe = True
+    is_large = False  # made for more images than memory holds, so cache=auto keeps none there
 
     def __len__(self) -> int:
         return len(self.splits)

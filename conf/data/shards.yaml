@@ -1,0 +1,24 @@
+# @package _global_
+# WebDataset tar files or Parquet files: a folder, one shard, or 'train-{000..099}.tar'.
+defaults:
+  - _common@data
+  - _self_
+  - override /augment: mild
+
+data:
+  columns: # members or columns, where they are not the usual ones; none ignores one
+    image: null
+    label: null
+    split: null
+    group: null
+  shuffle_window: null # samples that are shuffled together; by default about 512 MB of them
+  source:
+    _target_: contrastive.data.Shards
+    root: ${data.root}
+    labels: ${data.labels}
+    columns: ${data.columns}
+    cache_dir: ${data.cache_dir}
+    shuffle_window: ${data.shuffle_window}
+
+recipe:
+  epochs: 50

@@ -1,0 +1,1 @@
+"""WebDataset tar files and Parquet files, indexed once and then read in any order."""
