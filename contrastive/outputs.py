@@ -18,10 +18,11 @@ from contrastive.errors import UserError
 Inputs = Iterable[str | os.PathLike[str] | None]
 
 MARK = "Written by contrastive"  # in the metadata of pictures and pages
+RELEASED_PAGE = " · contrastive</title>".encode()  # version 0.1 wrote no mark
 BYTES_SEARCHED = 1 << 16
 EMBEDDING_ARRAYS = {"embeddings.npy", "paths.npy", "root.npy"}
 RUN_FILES = {  # what each kind of run may replace in its folder
-    "train": ("pictures", "splits.json"),
+    "train": ("pictures", "splits.json", "probe.safetensors"),
     "probe": ("pictures", "splits.json", "probe.safetensors"),
     "density": ("pictures", "scores.csv", "density.safetensors"),
 }
@@ -102,7 +103,7 @@ def is_own_file(file: Path, header: Sequence[str] = (), suffix: str | None = Non
             return b"format_version" in part and b"preprocessing" in part
         if header:
             return part.startswith(",".join(header).encode() + b"\n")
-        return MARK.encode() in part
+        return MARK.encode() in part or RELEASED_PAGE in part
     return False
 
 

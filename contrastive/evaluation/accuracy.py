@@ -13,7 +13,7 @@ from torch import Tensor
 
 from contrastive.data.images.splits import MAX_VALIDATION, stratified
 from contrastive.errors import UserError
-from contrastive.evaluation.linear import DRAWS, SHOTS, Labelled, fit_few_shot, tuned_probe
+from contrastive.evaluation.linear import SHOTS, Labelled, fit_few_shot, tune
 from contrastive.evaluation.neighbours import NEIGHBOURS, TEMPERATURE, knn_accuracy
 from contrastive.seeds import derive_generator
 
@@ -29,7 +29,7 @@ def linear_probe(
     train, test, classes = _checked(train_features, train_labels, test_features, test_labels)
     held = stratified(train.y, VALIDATION_FRACTION, MAX_VALIDATION, derive_generator("probe"))
     fit, validation = (Labelled(train.x[rows], train.y[rows]) for rows in (~held, held))
-    return tuned_probe(fit, validation, train, classes, train.x.device)[0].accuracy(test)
+    return tune(fit, validation, train, classes, train.x.device)[0].accuracy(test)
 
 
 def knn_probe(
@@ -55,10 +55,13 @@ def few_shot_probe(
     test_labels: Values,
     *,
     shots: int = SHOTS,
-    draws: int = DRAWS,
+    draws: int | None = None,
 ) -> float:
-    """Logistic regression on `shots` rows of each class: the mean over `draws` seeded choices."""
-    if shots < 1 or draws < 1:
+    """Logistic regression on `shots` rows of each class: the mean over `draws` seeded choices.
+
+    By default there are 10 draws, and fewer above 200 classes.
+    """
+    if shots < 1 or (draws is not None and draws < 1):
         raise UserError(f"shots and draws must be 1 or more, not {shots} and {draws}.")
     train, test, classes = _checked(train_features, train_labels, test_features, test_labels)
     models = fit_few_shot(train, classes, train.x.device, shots, draws)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from contrastive.evaluation.discriminant import fit_discriminant
 from contrastive.seeds import derive_generator
 
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
@@ -14,6 +15,8 @@ PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
 STRONGEST = 1000  # penalty * rows, which is 1 / C in scikit-learn
 PATIENCE = 2  # weaker penalties tried after the best so far
 SHOTS, DRAWS = 5, 10
+CLASSES_DRAWN = 2_000  # with more classes, fewer draws give as steady a mean
+MANY_CLASSES, FEW_ROWS, MAX_CLASSES = 1_000, 20, 10_000  # see `needs_closed_form`
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 
 
@@ -29,9 +32,8 @@ class Linear(NamedTuple):
     def rank(self, x: Tensor, top: int = 1) -> Tensor:
         """(N, top) classes, likeliest first."""
         top = min(top, len(self.bias))
-        logits = (
-            torch.addmm(self.bias, part, self.weight) for part in _batches(x, self.bias.device)
-        )
+        parts = x.split(_rows_in_a_batch(self))
+        logits = (torch.addmm(self.bias, part.to(self.bias.device), self.weight) for part in parts)
         return torch.cat([part.topk(top).indices.cpu() for part in logits])
 
     def accuracy(self, data: Labelled) -> float:
@@ -94,34 +96,57 @@ class Regression:
         return Linear(weight, (solution[-1] - self.mean @ weight).masked_fill(absent, -torch.inf))
 
 
+def needs_closed_form(y: Tensor) -> bool:
+    """Whether the classes are so many that LDA stands in for logistic regression.
+
+    Each of the regression's hundreds of passes costs rows x classes, which is quadratic where more
+    data means more classes, as with faces or products.
+    """
+    classes = len(y.unique())
+    return classes > MAX_CLASSES or (classes > MANY_CLASSES and len(y) < FEW_ROWS * classes)
+
+
 def tuned_probe(
     fit: Labelled, validation: Labelled, train: Labelled, classes: int, device: torch.device
 ) -> tuple[Linear, float | None]:
+    """The classifier of `tune`, and its validation accuracy (None without validation rows)."""
+    model, held_out = tune(fit, validation, train, classes, device)
+    return model, None if held_out is None else held_out.accuracy(validation)
+
+
+def tune(
+    fit: Labelled, validation: Labelled, train: Labelled, classes: int, device: torch.device
+) -> tuple[Linear, Linear | None]:
     """Choose the penalty by fitting `fit` and scoring `validation`, then fit all of `train`.
 
-    Returns that classifier and the validation accuracy (None without validation images).
+    Returns that classifier, and the chosen one of `fit` (None without validation rows).
     """
+    if needs_closed_form(fit.y):
+        held_out = Linear(*fit_discriminant(*fit, classes, device)) if len(validation.y) else None
+        return Linear(*fit_discriminant(*train, classes, device)), held_out
     regression = Regression(fit.x, classes, device)
     if len(validation.y) == 0:
         return regression.fit(train, 1 / len(train.y)), None
-    best, chosen, solution = (-1.0, 0.0), 0, regression.solution
+    best, chosen, solution, held_out = (-1.0, 0.0), 0, regression.solution, None
     penalties = [penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST]
     for place, penalty in enumerate(penalties):
         model = regression.fit(fit, penalty, tolerance=1e-3)
         # The loss breaks ties, which are common with few validation images.
         score = model.accuracy(validation), -_cross_entropy(model, validation)[0].item()
         if score > best:
-            best, chosen, solution = score, place, regression.solution
+            best, chosen, solution, held_out = score, place, regression.solution, model
         elif place - chosen >= PATIENCE and penalty < 0.02:
             break
     regression.solution = solution
-    return regression.fit(train, penalties[chosen], tolerance=3e-4), best[0]
+    return regression.fit(train, penalties[chosen], tolerance=3e-4), held_out
 
 
 def fit_few_shot(
-    data: Labelled, classes: int, device: torch.device, shots: int = SHOTS, draws: int = DRAWS
+    data: Labelled, classes: int, device: torch.device, shots: int = SHOTS, draws: int | None = None
 ) -> Iterator[Linear]:
     """For each draw, a fit to `shots` rows of every class, or to all rows of a rarer class."""
+    if draws is None:
+        draws = min(DRAWS, max(1, CLASSES_DRAWN // len(data.y.unique())))
     if data.y.bincount().max() <= shots:  # every draw would take every row
         draws = 1
     for draw in range(draws):
@@ -129,8 +154,10 @@ def fit_few_shot(
         y, by_class = data.y[order].sort(stable=True)
         rows = order[by_class][torch.arange(len(y)) - torch.searchsorted(y, y) < shots]
         few = Labelled(data.x[rows], data.y[rows])
-        # These are too few rows to tune a penalty on.
-        yield Regression(few.x, classes, device).fit(few, 1 / len(rows), tolerance=1e-3)
+        if needs_closed_form(few.y):
+            yield Linear(*fit_discriminant(*few, classes, device))
+        else:  # with too few rows to tune a penalty on
+            yield Regression(few.x, classes, device).fit(few, 1 / len(rows), tolerance=1e-3)
 
 
 def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tensor]:
@@ -139,8 +166,9 @@ def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tenso
     loss, d_bias = model.bias.new_zeros(()), torch.zeros_like(model.bias)
     d_weight = model.weight.new_zeros(model.weight.T.shape)
     weight = model.weight.T.contiguous()  # with classes as rows, the products are 3x faster
-    labels = data.y.to(device).split(_rows_in_a_batch(data.x, device))
-    for x, y in zip(_batches(data.x, device), labels, strict=True):
+    size = _rows_in_a_batch(model)
+    for rows, y in zip(data.x.split(size), data.y.to(device).split(size), strict=True):
+        x = rows.to(device)
         log_p = torch.addmm(model.bias[:, None], weight, x.T).log_softmax(0)
         images = torch.arange(len(y), device=device)
         loss -= log_p[y, images].clamp(min=-1e4).sum()
@@ -151,11 +179,6 @@ def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tenso
     return loss / len(data.y), d_weight.T / len(data.y), d_bias / len(data.y)
 
 
-def _rows_in_a_batch(x: Tensor, device: torch.device) -> int:
-    return max(
-        256, VALUES_IN_A_BATCH["cpu" if device.type == "cpu" else "accelerator"] // x.shape[1]
-    )
-
-
-def _batches(x: Tensor, device: torch.device) -> Iterator[Tensor]:
-    return (part.to(device) for part in x.split(_rows_in_a_batch(x, device)))
+def _rows_in_a_batch(model: Linear) -> int:
+    budget = VALUES_IN_A_BATCH["cpu" if model.bias.is_cpu else "accelerator"]
+    return max(256, budget // max(model.weight.shape))

@@ -1,6 +1,6 @@
-"""The final evaluation: three probes, on the encoder and on its baselines."""
+"""The final evaluation: three probes and retrieval, on the encoder and on its baselines."""
 
-from statistics import fmean
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,15 +11,19 @@ from contrastive.data import Data, ImageSet
 from contrastive.encoders import Encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, raw_pixels
-from contrastive.evaluation.linear import Labelled, Linear, fit_few_shot, tuned_probe
-from contrastive.evaluation.neighbours import knn_accuracy
-from contrastive.terminal import track
+from contrastive.evaluation.scores import ACCURACIES, FeatureSplits, FittedProbe, score_features
+from contrastive.terminal import Bar, say
 
-ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
+MAX_IMAGES_FOR_PIXELS = 200_000  # whose pixels, as floats, take 2.5 GB
 
 
 def labelled(images: ImageSet) -> ImageSet:
     return images.subset((images.labels >= 0).nonzero()[:, 0])
+
+
+def classifiable(images: ImageSet, data: Data) -> ImageSet:
+    """Those of `images` whose class a probe can learn from `data.fit`."""
+    return images.subset(torch.isin(images.labels, labelled(data.fit).labels.unique()))
 
 
 def can_probe(data: Data) -> bool:
@@ -27,87 +31,68 @@ def can_probe(data: Data) -> bool:
 
 
 def no_results() -> dict[str, Any]:
-    """The keys of summary.json that `evaluate` fills."""
+    """The keys of summary.json that `evaluate` always fills."""
     baselines: dict[str, Any] = {"untrained": {}, "pixels": {}}
-    return dict.fromkeys(ACCURACIES) | {"validation": {}, "baselines": baselines}
+    scores = dict.fromkeys((*ACCURACIES, "balanced_top1"))
+    return scores | {"validation": {}, "baselines": baselines}
 
 
-def evaluate(encoder: Encoder, untrained: Encoder | None, data: Data) -> dict[str, Any]:
-    """Probe `encoder` and, unless `untrained` is None, that and raw pixels.
+def evaluate(
+    encoder: Encoder,
+    untrained: Encoder | None,
+    data: Data,
+    on_probe: Callable[[FittedProbe], object] | None = None,
+) -> dict[str, Any]:
+    """Score `encoder` and, unless `untrained` is None, that and raw pixels.
 
     Every process must call this. They share the encoding, and only the first gets results.
+    There `on_probe` is given the linear probe of `encoder`, if one was fitted.
     """
     results = no_results()
-    if not can_probe(data):
-        if untrained is not None:
-            results["baselines"] = {
-                name: dict.fromkeys(ACCURACIES) for name in results["baselines"]
-            }
-        return results
-    splits = [labelled(split) for split in (data.fit, data.validation, data.test)]
-    device = encoder.mean.device
-    features = {"trained": encode(encoder, splits)}
     if untrained is not None:
-        features |= {
-            "untrained": encode(untrained.to(device), splits),
-            "pixels": raw_pixels(splits),
-        }
+        results["baselines"] = {name: dict.fromkeys(ACCURACIES) for name in results["baselines"]}
+        results["pretrained"] = bool(getattr(untrained, "pretrained", False))
+    splits = [labelled(split) for split in (data.fit, data.validation, data.test)]
+    if not can_probe(data) and len(splits[2].labels.unique()) < 2:
+        return results
+    features: Iterable[tuple[str, Tensor]] = _features(encoder, untrained, splits)
+    if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
+        features = list(features)
     if distributed.rank() > 0:
         return results
 
-    y = torch.cat([split.labels for split in splits])
-    sizes = [len(split) for split in splits]
-    # Validation images that were taken out of the training split go back for the final fit.
-    train_size = sizes[0] + (sizes[1] if len(data.validation_ids) else 0)
-    for name, x in track(features.items(), "Probing", len(features)):
+    y, sizes = torch.cat([split.labels for split in splits]), [len(split) for split in splits]
+    for name, x in features:
         if not x.sum().isfinite():
             raise UserError(
                 "The encoder's features are not finite. Train with a lower optimizer.lr."
             )
-        fit, validation, test = map(Labelled, x.split(sizes), y.split(sizes))
-        train = Labelled(x[:train_size], y[:train_size])
-        scores, model = _probe(fit, validation, train, test, len(data.classes), device)
+        bar = Bar(f"Probing ({name})", 1)
+        try:
+            parts = FeatureSplits.of(x, y, sizes, refit=len(data.validation_ids) > 0)
+            scores, probe = score_features(
+                parts, data.classes, encoder.mean.device, name == "trained"
+            )
+        finally:
+            bar.close()
         if name == "trained":
-            results |= scores | _details(model, test, data.classes)
+            results |= scores
+            if probe and on_probe:
+                on_probe(probe)
         else:
             results["baselines"][name] = scores
+        del x, parts, probe  # before the next features are made
     return results
 
 
-def _probe(
-    fit: Labelled,
-    validation: Labelled,
-    train: Labelled,
-    test: Labelled,
-    classes: int,
-    device: torch.device,
-) -> tuple[dict[str, Any], Linear]:
-    model, tuned = tuned_probe(fit, validation, train, classes, device)
-    few = list(fit_few_shot(fit, classes, device))
-
-    def scores(linear: float, known: Labelled, asked: Labelled) -> dict[str, Any]:
-        knn = knn_accuracy(known, asked, classes, device)
-        five_shot = fmean(probe.accuracy(asked) for probe in few)
-        return dict(zip(ACCURACIES, (linear, knn, five_shot), strict=True))
-
-    on_test = (
-        scores(model.accuracy(test), train, test) if len(test.y) else dict.fromkeys(ACCURACIES)
-    )
-    return on_test | {"validation": {} if tuned is None else scores(tuned, fit, validation)}, model
-
-
-def _details(model: Linear, test: Labelled, classes: list[str]) -> dict[str, Any]:
-    if len(test.y) == 0:
-        return {}
-    ranked, count = model.rank(test.x, top=5), len(classes)
-    confusion: Tensor = torch.bincount(test.y * count + ranked[:, 0], minlength=count**2)
-    confusion = confusion.view(count, count)  # a row for each true class
-    right, totals = confusion.diagonal().tolist(), confusion.sum(1).tolist()
-    return {
-        "linear_top5": (ranked == test.y[:, None]).any(1).double().mean().item(),
-        "per_class_top1": {
-            name: hits / total if total else None
-            for name, hits, total in zip(classes, right, totals, strict=True)
-        },
-        "confusion": confusion.tolist(),
-    }
+def _features(
+    encoder: Encoder, untrained: Encoder | None, splits: list[ImageSet]
+) -> Iterator[tuple[str, Tensor]]:
+    yield "trained", encode(encoder, splits)
+    if untrained is None:
+        return
+    yield "untrained", encode(untrained.to(encoder.mean.device), splits)
+    if sum(map(len, splits)) <= MAX_IMAGES_FOR_PIXELS:
+        yield "pixels", raw_pixels(splits, encoder.image_size)
+    else:
+        say(f"Raw pixels are not probed above {MAX_IMAGES_FOR_PIXELS:,} labelled images.")

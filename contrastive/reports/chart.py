@@ -30,14 +30,14 @@ class Chart:
     ) -> None:
         self.title, self.note, self.lines, self.share = title, note, lines, share
         steps = [step for line in lines for step, _ in line.points]
-        values = [value for line in lines for _, value in _thin(line.points)]
+        values = [value for line in lines for _, value in thin(line.points)]
         values += [0] if from_zero else []
         self._last_step = max(*steps, 1)
         self._levels = _round_levels(min(values), max(values))
 
     def path(self, line: Line) -> str:
         """A single point is a line of no length, which round caps make a dot."""
-        places = (f"{self._x(step):.1f},{self._y(value):.1f}" for step, value in _thin(line.points))
+        places = (f"{self._x(step):.1f},{self._y(value):.1f}" for step, value in thin(line.points))
         return f"M{' '.join(places)}h0"
 
     def x_ticks(self) -> list[tuple[float, str]]:
@@ -55,9 +55,9 @@ class Chart:
         return round(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low), 1)
 
 
-def _thin(points: Points) -> Points:
+def thin(points: Points) -> Points:
     """A long series as the means of equal stretches, between its true first and last points."""
-    if len(points) <= MAX_POINTS:
+    if len(points) <= MAX_POINTS + 2:
         return points
     size = math.ceil(len(points) / MAX_POINTS)
     stretches = (points[start : start + size] for start in range(0, len(points), size))

@@ -88,14 +88,24 @@ def singular_values(values: np.ndarray) -> bytes:
         return png(axes)
 
 
-def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
-    """Counts by true class (rows) and predicted class, shaded by their share of the row."""
-    matrix = np.asarray(matrix)
-    size = len(matrix)
-    shares = matrix / matrix.sum(axis=1, keepdims=True).clip(1)
+def confusion(matrix: Any, classes: Sequence[str]) -> bytes:
+    """Counts by true class (rows) and predicted class, shaded by their share of the row.
+
+    `matrix` is a summary's `confusion`: its rows, or its `size` and non-zero `cells`.
+    """
+    if isinstance(matrix, np.ndarray) and matrix.ndim == 0:
+        matrix = matrix.item()
+    if isinstance(matrix, dict):
+        size, cells = matrix["size"], matrix["cells"]
+    else:
+        size = len(matrix)
+        cells = [(i, j, row[j]) for i, row in enumerate(matrix) for j in np.flatnonzero(row)]
+    rows, columns, counts = np.array(cells, np.int64).reshape(-1, 3).T
+    shares = counts / np.bincount(rows, counts)[rows].clip(1)
     # Where cells would be finer than pixels, show each block's strongest.
-    starts = np.arange(0, size, -(-size // 200))
-    blocks = np.maximum.reduceat(np.maximum.reduceat(shares, starts, axis=0), starts, axis=1)
+    step = -(-size // 200)
+    blocks = np.zeros([-(-size // step)] * 2)
+    np.maximum.at(blocks, (rows // step, columns // step), shares)
     with canvas(height=4.4) as axes:
         from matplotlib.colors import LinearSegmentedColormap
 
@@ -112,10 +122,9 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
             axes.set_xticks(range(size), names, **(slant if max(map(len, names)) > 2 else {}))
             axes.set_yticks(range(size), names)
         if size <= 12:
-            for row, column in np.argwhere(matrix):
-                colour = "white" if shares[row, column] > 0.45 else INK
-                count = f"{matrix[row, column]:.0f}"
-                axes.text(column, row, count, color=colour, size=7, ha="center", va="center")
+            for row, column, count, share in zip(rows, columns, counts, shares, strict=True):
+                colour = "white" if share > 0.45 else INK
+                axes.text(column, row, str(count), color=colour, size=7, ha="center", va="center")
         return png(axes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
+from contrastive.outputs import MARK
 from contrastive.reports import formats
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -30,6 +31,7 @@ def _environment(folder: Path) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals["MARK"] = MARK
     environment.filters.update(
         number=formats.number, percent=formats.percent, duration=formats.duration
     )

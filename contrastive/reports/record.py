@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import chain, islice
 from typing import Any
 
+from contrastive.reports.chart import thin
 from contrastive.reports.results import ACCURACIES, LABEL_FREE, known, section
+from contrastive.tracking.metrics_file import iterate_rows
 from contrastive.tracking.run_folder import RunFolder
 
+ROWS_AT_ONCE = 10_000
 LARGEST = 1e100  # beyond this a curve has diverged, and arithmetic on it may overflow
 
 
@@ -24,15 +28,27 @@ class Record:
             "test": known(summary, ACCURACIES),
             "label_free": known(section(summary, "label_free"), LABEL_FREE),
         }
-        rows = folder.read_metrics()
-        self.curves: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for row in rows:
-            for column, value in row.items():
-                if abs(value) < LARGEST:
-                    self.curves[column].append((row["step"], value))
+        summary.pop("confusion", None)  # the largest part by far, and drawn already
+        self.curves = _read_curves(folder)
         # While a run goes on, its metrics are newer than its summary.
-        is_ahead = rows and (self.status == "running" or not summary.get("steps"))
-        self.steps = rows[-1]["step"] if is_ahead else summary.get("steps")
+        is_ahead = self.curves and (self.status == "running" or not summary.get("steps"))
+        self.steps = self.curves["step"][-1][0] if is_ahead else summary.get("steps")
+
+
+def _read_curves(folder: RunFolder) -> dict[str, list[tuple[float, float]]]:
+    """Each column's points. A long file is thinned as it is read, and never held whole."""
+    curves: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    rows = iterate_rows(folder.metrics)
+    while block := list(islice(rows, ROWS_AT_ONCE)):
+        for column in dict.fromkeys(chain.from_iterable(block)):
+            points = [
+                (row["step"], row[column])
+                for row in block
+                if abs(row.get(column, LARGEST)) < LARGEST
+            ]
+            if points:
+                curves[column] += thin(points)
+    return curves
 
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

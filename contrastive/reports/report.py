@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 from contrastive.errors import UserError
 from contrastive.files import write_text
-from contrastive.reports import comparison
+from contrastive.outputs import is_own_file
+from contrastive.reports import comparison, results
 from contrastive.reports.curves import overlaid_charts, run_charts
 from contrastive.reports.formats import is_number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
 from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
-from contrastive.reports.results import ACCURACIES, LABEL_FREE, accuracies, section
 from contrastive.tracking.run_folder import RunFolder
 
 PICTURES = {
@@ -50,13 +50,16 @@ def _write_run(run: Record) -> Path:
         for name in PICTURES | files
         if name in files
     ]
-    classes = section(run.summary, "per_class_top1").items()
+    classes = results.section(run.summary, "per_class_top1").items()
     return _write(
         run.folder.report,
         "run.html",
         run=run,
         name=run.folder.name,
-        accuracies=accuracies(run.summary),
+        accuracies=results.accuracies(run.summary),
+        image_retrieval=results.image_retrieval(run.summary),
+        top5=results.shown_top5(run.summary),
+        start=results.start_name(run.summary),
         per_class=sorted((pair for pair in classes if is_number(pair[1])), key=lambda p: p[1]),
         charts=run_charts(run.curves),
         pictures=pictures,
@@ -122,12 +125,16 @@ def _find_runs(path: Path) -> Iterator[RunFolder]:
 
 
 def _write(path: Path, template: str, **values: Any) -> Path:
+    if path.exists() and not is_own_file(path):
+        raise UserError(f"{path} was not written by contrastive. Move it away to make a report.")
     written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
     page = render_page(
         TEMPLATES / template,
         written=written,
-        ACCURACIES=ACCURACIES,
-        LABEL_FREE=LABEL_FREE,
+        ACCURACIES=results.ACCURACIES,
+        TEST_ACCURACIES=results.TEST_ACCURACIES,
+        RETRIEVAL=results.RETRIEVAL,
+        LABEL_FREE=results.LABEL_FREE,
         **values,
     )
     try:

@@ -1,12 +1,14 @@
 """The measures in a summary, and their table for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rich import box
 from rich.table import Table
 
 from contrastive.reports.formats import is_number, number, percent
+
+Rows = dict[str, dict[str, float]]  # features -> measure -> value
 
 
 class Measure(NamedTuple):
@@ -25,8 +27,18 @@ LABEL_FREE = {
     "uniformity": Measure("Uniformity", "How evenly images spread; lower is better", False),
     "effective_rank": Measure("Effective rank", "Directions in use; near 1 is collapse"),
 }
+BALANCED = {
+    "balanced_top1": Measure("Balanced", "The linear probe, with every class weighted alike")
+}
+TEST_ACCURACIES = ACCURACIES | BALANCED
+RETRIEVAL = {
+    "hit_at_1": Measure("Hit@1", "The nearest image has the same class"),
+    "hit_at_5": Measure("Hit@5", "One of the five nearest has"),
+    "hit_at_10": Measure("Hit@10", "One of the ten nearest has"),
+    "map": Measure("mAP", "Mean average precision over the whole ranking"),
+}
 BASELINES = {"untrained": "Untrained encoder", "pixels": "Raw pixels"}
-TRAINED = "Trained encoder"
+TRAINED, PRETRAINED = "Trained encoder", "Pretrained encoder"
 
 
 def section(values: Mapping[str, Any], key: str) -> dict[str, Any]:
@@ -39,27 +51,67 @@ def known(values: Mapping[str, Any], measures: Mapping[str, Measure]) -> dict[st
     return {key: values[key] for key in measures if is_number(values.get(key))}
 
 
-def accuracies(summary: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+def accuracies(summary: Mapping[str, Any]) -> Rows:
     """Test accuracies by the features' name, baselines last. Empty without labels."""
-    if not (trained := known(summary, ACCURACIES)):
+    return _rows(summary, lambda scores: known(scores, TEST_ACCURACIES))
+
+
+def image_retrieval(summary: Mapping[str, Any]) -> Rows:
+    """The same for retrieval among the test images."""
+    return _rows(summary, _retrieval)
+
+
+def start_name(summary: Mapping[str, Any]) -> str:
+    """What to call the encoder as it was before the first step."""
+    return PRETRAINED if summary.get("pretrained") else BASELINES["untrained"]
+
+
+def shown_top5(summary: Mapping[str, Any]) -> float | None:
+    """The top-5 accuracy, unless there are so few classes that it must be 100%."""
+    top5, classes = summary.get("linear_top5"), summary.get("classes")
+    is_trivial = isinstance(classes, list) and len(classes) <= 5
+    return top5 if is_number(top5) and not is_trivial else None
+
+
+def _rows(
+    summary: Mapping[str, Any], pick: Callable[[Mapping[str, Any]], dict[str, float]]
+) -> Rows:
+    if not (trained := pick(summary)):
         return {}
-    baselines = section(summary, "baselines")
-    rows = {name: known(section(baselines, key), ACCURACIES) for key, name in BASELINES.items()}
+    names = BASELINES | {"untrained": start_name(summary)}
+    rows = {name: pick(section(section(summary, "baselines"), key)) for key, name in names.items()}
     return {TRAINED: trained} | {name: row for name, row in rows.items() if row}
 
 
+def _retrieval(scores: Mapping[str, Any]) -> dict[str, float]:
+    return known(section(section(scores, "retrieval"), "image_to_image"), RETRIEVAL)
+
+
+def _fill(table: Table, title: str, measures: Mapping[str, Measure], rows: Rows) -> None:
+    shown = {key: measure for key, measure in measures.items() if key in rows[TRAINED]}
+    table.add_column(title)
+    for measure in shown.values():
+        table.add_column(measure.title, justify="right")
+    for name, row in rows.items():
+        cells = (percent(row.get(key)) for key in shown)
+        table.add_row(name, *cells, style="bold" if name == TRAINED else None)
+
+
 def results_table(summary: Mapping[str, Any]) -> Table:
-    """Accuracies against the baselines, or the label-free measures where there are no labels."""
+    """Accuracies against the baselines; failing those retrieval, and else label-free measures."""
     table = Table(box=box.SIMPLE_HEAD, caption_justify="left")
+    retrieved = image_retrieval(summary)
     if rows := accuracies(summary):
-        table.add_column("Test accuracy, %")
-        for measure in ACCURACIES.values():
-            table.add_column(measure.title, justify="right")
-        for name, row in rows.items():
-            cells = (percent(row.get(key)) for key in ACCURACIES)
-            table.add_row(name, *cells, style="bold" if name == TRAINED else None)
-        if is_number(top5 := summary.get("linear_top5")):
-            table.caption = f"  Linear probe, top-5: {percent(top5)}%"
+        _fill(table, "Test accuracy, %", TEST_ACCURACIES, rows)
+        lines = []
+        if (top5 := shown_top5(summary)) is not None:
+            lines.append(f"  Linear probe, top-5: {percent(top5)}%")
+        if retrieved:
+            hit, precision = (percent(retrieved[TRAINED].get(key)) for key in ("hit_at_1", "map"))
+            lines.append(f"  Retrieval among test images: hit@1 {hit}%, mAP {precision}%")
+        table.caption = "\n".join(lines) or None
+    elif retrieved:
+        _fill(table, "Test retrieval, %", RETRIEVAL, retrieved)
     else:
         table.add_column("Without labels")
         table.add_column("Value", justify="right", style="bold")

@@ -1,9 +1,8 @@
 """metrics.csv: a row for each step, a column for each measure, and blanks where none was taken."""
 
 import csv
-import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from contrastive.files import write_csv
@@ -15,13 +14,17 @@ MAX_CELL_BYTES = 32
 
 def read_rows(path: Path) -> list[Row]:
     """Every whole row, without its blanks."""
-    if not path.exists():
-        return []
-    text = path.read_text(encoding="utf-8", errors="replace")
-    # A line without its end was cut short, perhaps in the middle of a number.
-    lines = io.StringIO(text[: text.rfind("\n") + 1])
-    names = _header(lines)
-    return [row for line in lines if (row := _parse(names, line))]
+    return list(iterate_rows(path))
+
+
+def iterate_rows(path: Path) -> Iterator[Row]:
+    """The same, one at a time."""
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            # A line without its end was cut short, perhaps in the middle of a number.
+            lines = (line for line in file if line.endswith("\n"))
+            names = _header(lines)
+            yield from (row for line in lines if (row := _parse(names, line)))
 
 
 def write_rows(path: Path, rows: list[Row]) -> None:

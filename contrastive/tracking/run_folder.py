@@ -46,7 +46,7 @@ class RunFolder:
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         summary = {"format_version": FORMAT_VERSION, **summary}
-        write_text(self.summary, json.dumps(plain(summary), indent=2, ensure_ascii=False) + "\n")
+        write_text(self.summary, _as_json(summary))
 
     def read_summary(self) -> dict[str, Any]:
         summary = _read_mapping(self.summary, json.loads)
@@ -87,6 +87,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_json(summary: Mapping[str, Any]) -> str:
+    """Indented, but for the confusion matrix, which would take a line for each of its cells."""
+    matrix = summary.get("confusion")
+    if not isinstance(matrix, list | dict):
+        return json.dumps(plain(summary), indent=2, ensure_ascii=False) + "\n"
+    rest = _as_json({key: value for key, value in summary.items() if key != "confusion"})
+    cells = json.dumps(matrix, separators=(",", ":")).replace("],[", "],\n    [")
+    return rest.removesuffix("\n}\n") + f',\n  "confusion": {cells}\n}}\n'
 
 
 def _read_mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:

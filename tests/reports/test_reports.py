@@ -160,3 +160,26 @@ def test_the_terminal_table_sets_results_against_baselines(make_run):
 def test_the_terminal_table_without_labels(make_run):
     lines = printed(results_table(make_run("a", **UNLABELLED).read_summary()))
     assert any(line.startswith("Effective rank 31.5") for line in lines)
+
+
+@pytest.mark.parametrize("classes", [5, 6])
+def test_top5_is_shown_only_above_five_classes(make_run, classes):
+    folder = make_run("a", linear_top5=1.0, balanced_top1=0.501, classes=[*"abcdef"][:classes])
+    for text in (report(folder.path), " ".join(printed(results_table(folder.read_summary())))):
+        assert ("top-5" in text) == (classes > 5)
+        assert "Balanced" in text and "50.1" in text
+
+
+def test_a_pretrained_start_is_not_called_untrained(make_run):
+    folder = make_run("a", pretrained=True)
+    assert "points against pretrained" in report(folder.path)
+    assert "Pretrained encoder 67.8" in " ".join(printed(results_table(folder.read_summary())))
+
+
+def test_someone_elses_page_is_not_replaced(make_run, tmp_path):
+    make_run("a")
+    assert report(tmp_path) and report(tmp_path)
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(UserError, match="not written by contrastive"):
+        write_report(tmp_path)
+    assert (tmp_path / "report.html").read_text() == "mine"

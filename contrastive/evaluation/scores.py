@@ -1,0 +1,134 @@
+"""Every score of one set of labelled features."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from contrastive.evaluation.linear import (
+    SHOTS,
+    Labelled,
+    Linear,
+    fit_few_shot,
+    needs_closed_form,
+    tune,
+)
+from contrastive.evaluation.neighbours import knn_accuracy
+from contrastive.evaluation.retrieval import label_retrieval
+from contrastive.seeds import derive_generator
+
+ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
+MAX_DENSE_CLASSES = 5_000
+# Each query is compared with every image, so without a limit the cost would be quadratic.
+MAX_CPU_QUERIES = 10_000
+RETRIEVAL_QUERIES = 1_000  # where there are accuracies too
+
+
+class FeatureSplits(NamedTuple):
+    fit: Labelled
+    validation: Labelled
+    train: Labelled  # `fit`, and `validation` too if that was taken out of the training split
+    test: Labelled
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, sizes: Sequence[int], refit: bool) -> Self:
+        """Views of rows that are in the order fit, validation, test."""
+        fit, validation, test = map(Labelled, x.split(list(sizes)), y.split(list(sizes)))
+        end = sizes[0] + sizes[1] * refit
+        return cls(fit, validation, Labelled(x[:end], y[:end]), test)
+
+
+class FittedProbe(NamedTuple):
+    model: Linear  # fitted to all the training images
+    held_out: Linear | None  # fitted without `validation`, if there is any
+    validation: Labelled
+    classes: list[str]  # one for each column of the models
+
+
+def score_features(
+    splits: FeatureSplits, classes: list[str], device: torch.device, details: bool = True
+) -> tuple[dict[str, Any], FittedProbe | None]:
+    """The scores under their keys in summary.json, and the linear probe.
+
+    Images of a class that no probe can have learned count only in retrieval.
+    """
+    fit, train = splits.fit, splits.train
+    validation, test = _among(splits.validation, fit.y), _among(splits.test, train.y)
+    scores: dict[str, Any] = dict.fromkeys((*ACCURACIES, "balanced_top1")) | {"validation": {}}
+    if len(validation.y) < len(splits.validation.y):
+        scores["validation"] |= _retrieval(splits.validation, MAX_CPU_QUERIES, device)
+    all_seen = len(test.y) == len(splits.test.y)
+    scores |= _retrieval(splits.test, RETRIEVAL_QUERIES if all_seen else MAX_CPU_QUERIES, device)
+    if len(fit.y.unique()) < 2:
+        return scores, None
+
+    model, held_out = tune(fit, validation, train, len(classes), device)
+    is_few = held_out is None and fit.y.bincount().max() <= SHOTS and len(fit.y) == len(train.y)
+    few = [model] if is_few else list(fit_few_shot(fit, len(classes), device))
+
+    def others(known: Labelled, asked: Labelled) -> dict[str, float]:
+        queries = _sample(asked, MAX_CPU_QUERIES) if device.type == "cpu" else asked
+        return {
+            "knn_top1": knn_accuracy(known, queries, len(classes), device),
+            "five_shot_top1": fmean(probe.accuracy(asked) for probe in few),
+        }
+
+    if held_out is not None:
+        linear = {"linear_top1": held_out.accuracy(validation)}
+        scores["validation"] |= linear | others(fit, validation)
+    if len(test.y):
+        scores |= others(train, test) | _linear_scores(model, test, classes, details)
+    if details:
+        closed_form = needs_closed_form(fit.y)
+        scores["linear_method"] = "lda" if closed_form else "logistic_regression"
+        scores["classified_images"] = len(test.y)
+    return scores, FittedProbe(model, held_out, validation, classes)
+
+
+def _linear_scores(
+    model: Linear, test: Labelled, classes: list[str], details: bool
+) -> dict[str, Any]:
+    ranked, count = model.rank(test.x, top=5), len(classes)
+    is_right = ranked[:, 0] == test.y
+    hits, totals = (y.bincount(minlength=count).tolist() for y in (test.y[is_right], test.y))
+    recalls = [hit / total if total else None for hit, total in zip(hits, totals, strict=True)]
+    scores: dict[str, Any] = {
+        "linear_top1": is_right.double().mean().item(),
+        "balanced_top1": fmean(recall for recall in recalls if recall is not None),
+    }
+    if details:
+        scores["linear_top5"] = (ranked == test.y[:, None]).any(1).double().mean().item()
+        scores["per_class_top1"] = dict(zip(classes, recalls, strict=True))
+        scores["confusion"] = _confusion(test.y, ranked[:, 0], count)
+    return scores
+
+
+def _confusion(true: Tensor, predicted: Tensor, count: int) -> list[list[int]] | dict[str, Any]:
+    """A row for each true class or, for very many, the cells [true, predicted, images] above 0."""
+    places, images = (true * count + predicted).unique(return_counts=True)
+    cells = torch.stack([places // count, places % count, images], 1).tolist()
+    if count > MAX_DENSE_CLASSES:
+        return {"size": count, "cells": cells}
+    matrix = [[0] * count for _ in range(count)]
+    for row, column, number in cells:
+        matrix[row][column] = number
+    return matrix
+
+
+def _retrieval(data: Labelled, queries: int, device: torch.device) -> dict[str, Any]:
+    found = label_retrieval(data.x, data.y, device, queries) if len(data.y.unique()) > 1 else {}
+    return {"retrieval": {"image_to_image": found}} if found else {}
+
+
+def _among(data: Labelled, classes: Tensor) -> Labelled:
+    rows = torch.isin(data.y, classes.unique())
+    return data if rows.all() else Labelled(data.x[rows], data.y[rows])
+
+
+def _sample(data: Labelled, most: int) -> Labelled:
+    if len(data.y) <= most:
+        return data
+    rows = torch.randperm(len(data.y), generator=derive_generator("queries"))[:most]
+    return Labelled(data.x[rows], data.y[rows])
