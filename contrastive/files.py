@@ -1,7 +1,7 @@
 """Writing files so that a crash or a spreadsheet cannot spoil them."""
 
+import codecs
 import csv
-import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -38,9 +38,9 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Write a table atomically. Text that a spreadsheet would run gets a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    write_text(path, text.getvalue())
+    with atomic_write(path) as file:
+        text = codecs.getwriter("utf-8")(file, errors="backslashreplace")
+        csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
 
 
 def _inert(cell: object) -> object:

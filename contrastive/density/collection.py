@@ -18,7 +18,7 @@ EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of n
 class Collection:
     file: Path
     rows: Tensor  # (N, D)
-    names: list[str]  # each row's path, or else its number
+    names: np.ndarray  # (N,), each row's path, or else its number
     root: Path | None  # where the paths start, if the rows are of image files
 
 
@@ -30,11 +30,11 @@ def read_collection(file: Path) -> Collection:
     rows = as_rows(arrays["embeddings"])
     if len(rows) == 0:
         raise UserError(f"{file} holds no rows. {EXPECTED}")
-    paths = arrays.get("paths", np.arange(len(rows)))
+    paths = arrays["paths"].astype(str, copy=False) if "paths" in arrays else np.arange(len(rows))
     if paths.shape != (len(rows),):
         raise UserError(f"{file} has {len(rows):,} rows but {paths.size:,} paths. Embed again.")
     root = str(arrays.get("root", "")) if "paths" in arrays else ""
-    return Collection(file, rows, paths.astype(str).tolist(), Path(root) if root else None)
+    return Collection(file, rows, paths, Path(root) if root else None)
 
 
 def _read_arrays(file: Path) -> dict[str, np.ndarray]:
@@ -44,6 +44,8 @@ def _read_arrays(file: Path) -> dict[str, np.ndarray]:
             if isinstance(loaded, np.ndarray):
                 return {"embeddings": loaded}
             return {key: loaded[key] for key in ("embeddings", "paths", "root") if key in loaded}
+    except MemoryError as error:
+        raise UserError(f"{file} does not fit in memory ({error}). Give fewer rows.") from None
     except OSError as error:
         raise UserError(f"Cannot read {file} ({error.strerror or error}). {EXPECTED}") from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -9,10 +9,18 @@ from torch import Tensor
 from contrastive.errors import UserError
 
 MIN_ROWS = 20
+VALUES_AT_ONCE = 2**21
+# Rows of these types are kept as they are, and widened a block at a time.
+KEPT_TYPES = (np.float16, np.float32, np.uint8, np.int8, np.int16)
+
+
+def rows_at_once(width: int) -> int:
+    """The size of a block. Work on rows goes block by block, so that they are never copied."""
+    return max(256, VALUES_AT_ONCE // width)
 
 
 def as_rows(x: Any, width: int | None = None) -> Tensor:
-    """An array, tensor or nested list as a finite float matrix (N, D) on the CPU."""
+    """An array, tensor or nested list as a finite matrix (N, D) on the CPU."""
     if isinstance(x, Tensor):
         x = (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
     try:
@@ -31,13 +39,16 @@ def as_rows(x: Any, width: int | None = None) -> Tensor:
             f"The model was fitted to rows of {width} columns, but these have {array.shape[1]}. "
             "Embed them with the same encoder, or fit a new model."
         )
-    if len(bad := np.flatnonzero(~np.isfinite(array).all(1))):
+    size = rows_at_once(array.shape[1])
+    blocks = np.split(array, range(size, len(array), size))
+    if len(bad := np.flatnonzero(np.concatenate([~np.isfinite(part).all(1) for part in blocks]))):
         raise UserError(
             f"There are NaN or infinite values in {len(bad):,} of {len(array):,} rows, first in "
             f"row {bad[0]}. Remove those rows or fill them in."
         )
-    dtype = np.float32 if array.dtype == np.float32 else np.float64
-    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+    dtype = array.dtype if array.dtype in KEPT_TYPES else np.float64
+    order = "F" if array.flags.f_contiguous else "C"  # as pandas gives it
+    return torch.from_numpy(np.require(array, dtype, [order, "W"]))
 
 
 def as_training_rows(x: Any) -> Tensor:
@@ -45,7 +56,7 @@ def as_training_rows(x: Any) -> Tensor:
     rows = as_rows(x)
     if len(rows) < MIN_ROWS:
         raise UserError(f"A fit needs at least {MIN_ROWS} rows, but got {len(rows)}. Give more.")
-    if (rows == rows[0]).all():
+    if all((part == rows[0]).all() for part in rows.split(rows_at_once(rows.shape[1]))):
         raise UserError(
             "All rows are the same, so they have no density. Check where they came from."
         )

@@ -1,16 +1,18 @@
 """The change of coordinates from the user's rows to those that the energy and noise see."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from contrastive.density.rows import rows_at_once
 from contrastive.errors import UserError
 
 MAX_COLUMNS = 10_000
 MAX_ROWS = 100_000  # more would hardly change the covariance
-ROWS_AT_ONCE = 8192
+MAX_ROWS_FOR_LENGTH = 10_000  # for the mean and spread of log r
 ROWS_PER_DIMENSION = 4
 TRIMMED = 0.02  # the share of wide rows, the oddest, that the axes are not fitted to
 FLAT = 1e-9  # a direction with less than this share of the largest variance has none
@@ -51,11 +53,16 @@ class Space:
 
     def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """z in float32, and the offset (N,) in float64."""
-        inner, offsets = zip(*map(self._transform, rows.split(ROWS_AT_ONCE)), strict=True)
-        return torch.cat(inner), torch.cat(offsets)
+        inner = torch.empty(len(rows), self.width, dtype=torch.float32)
+        offset = torch.empty(len(rows), dtype=torch.float64)
+        size = rows_at_once(self.columns)
+        for start in range(0, len(rows), size):
+            block = slice(start, start + size)
+            inner[block], offset[block] = self._transform(rows[block])
+        return inner, offset
 
     def _transform(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        centred = (_polar(rows) if self.polar else rows.double()) - self.mean
+        centred = _widened(rows, bool(self.polar)) - self.mean
         inner, rest = centred @ self.leading, centred @ self.rest
         if self.reduced:
             log_r, (centre, spread) = _log_length(rest), self.log_length
@@ -66,8 +73,18 @@ class Space:
         return inner.clamp(-HUGE, HUGE).float(), offset + self.log_jacobian
 
 
+def check_width(columns: int) -> None:
+    """Refuse rows that are too wide: a space holds a matrix of D x D."""
+    if columns > MAX_COLUMNS:
+        raise UserError(
+            f"The rows have {columns:,} columns, and a density takes at most {MAX_COLUMNS:,}. "
+            "Embed or reduce them first."
+        )
+
+
 def unchanged_space(columns: int) -> Space:
     """z = x."""
+    check_width(columns)
     eye = torch.eye(columns, dtype=torch.float64)
     zeros = eye.new_zeros
     return Space(zeros(columns), eye, zeros(columns, 0), zeros(0), zeros(()), torch.tensor(False))
@@ -75,50 +92,45 @@ def unchanged_space(columns: int) -> Space:
 
 def whitened_space(rows: Tensor, dimensions: int, polar: bool | None) -> Space:
     """Fit to `rows` (N, D). `polar=None` means polar if they span more than `dimensions`."""
-    if rows.shape[1] > MAX_COLUMNS:
-        raise UserError(
-            f"The rows have {rows.shape[1]:,} columns, and whitening takes at most "
-            f"{MAX_COLUMNS:,}. Embed or reduce them first."
-        )
+    check_width(rows.shape[1])
     rows = rows[:: math.ceil(len(rows) / MAX_ROWS)]
     space = _fit(rows, dimensions, bool(polar))
     if not space.reduced:
         return space
     if polar is None:
         polar = space.columns > dimensions
-    # An odd row can claim a principal component, and would then look more usual than any other.
-    trimmed = _fit(_without_oddest(rows, dimensions, polar), dimensions, polar)
+    # An outlier can claim a principal component, and would then look more usual than any other row.
+    trimmed = _fit(rows, dimensions, polar, _without_outliers(rows, dimensions, polar))
     return trimmed if trimmed.reduced else space
 
 
-def _without_oddest(rows: Tensor, dimensions: int, polar: bool) -> Tensor:
-    """Drop from each half the rows that are least likely in the other half's space."""
-    halves = rows[::2], rows[1::2]
+def _without_outliers(rows: Tensor, dimensions: int, polar: bool) -> Tensor:
+    """The rows' numbers, less those of each half that are least likely in the other's space."""
     kept = []
-    for half, other in (halves, halves[::-1]):
-        inner, offset = _fit(other, dimensions, polar)(half)
+    for half in (0, 1):
+        inner, offset = _fit(rows[1 - half :: 2], dimensions, polar)(rows[half::2])
         order = (offset - inner.square().sum(1) / 2).argsort()
-        kept.append(half[order[math.ceil(TRIMMED * len(half)) :]])
-    return torch.cat(kept)
+        kept.append(half + 2 * order[math.ceil(TRIMMED * len(order)) :])
+    return torch.cat(kept).sort().values
 
 
-def _fit(rows: Tensor, dimensions: int, polar: bool) -> Space:
-    x = _polar(rows) if polar else rows.double()
+def _fit(rows: Tensor, dimensions: int, polar: bool, chosen: Tensor | None = None) -> Space:
+    """Fit to the rows with the `chosen` numbers, or to all."""
+    chosen = torch.arange(len(rows)) if chosen is None else chosen
+    mean, covariance = _moments(rows, chosen, polar)
     # A direction's columns share a unit. Other columns may not, and small ones must not vanish.
-    is_constant = x.amax(0) == x.amin(0)
-    scales = torch.where(is_constant | polar, 1.0, x.std(0))
-    mean = torch.where(is_constant, x[0], x.mean(0))
-    variances, axes = torch.linalg.eigh(torch.atleast_2d(((x - mean) / scales).T.cov()))
+    scales = torch.where((covariance.diagonal() == 0) | polar, 1.0, covariance.diagonal().sqrt())
+    variances, axes = torch.linalg.eigh(covariance / scales / scales[:, None])
     variances, axes = variances.flip(0), axes.flip(1)
 
     rank = int((variances > FLAT * variances[0]).sum())
-    most = min(dimensions, len(x) // ROWS_PER_DIMENSION)
+    most = min(dimensions, len(chosen) // ROWS_PER_DIMENSION)
     reduced = rank > most + 1
     kept = most if reduced else rank
     others = variances[kept:]
     if reduced:
         # Few rows cannot tell many small variances apart, so those move towards their mean.
-        others = others.lerp(others.mean(), min(1.0, len(others) / len(x)))
+        others = others.lerp(others.mean(), min(1.0, len(others) / len(chosen)))
     else:
         others = torch.full_like(others, FLAT_SPREAD**2)
     spreads = torch.cat([variances[:kept], others]).sqrt()
@@ -127,17 +139,39 @@ def _fit(rows: Tensor, dimensions: int, polar: bool) -> Space:
 
     inverse = axes * spreads * scales[:, None]
     log_jacobian = -_log_volume(inverse if reduced else inverse[:, :kept])
-    log_length = x.new_zeros(0)
+    log_length = mean.new_zeros(0)
     if reduced:
-        log_r, m = _log_length((x - mean) @ rest), len(others)
+        some, m = chosen[:: math.ceil(len(chosen) / MAX_ROWS_FOR_LENGTH)], len(others)
+        log_r = torch.cat([_log_length((x - mean) @ rest) for x in _blocks(rows, some, polar)])
         log_length = torch.stack([log_r.mean(), log_r.std().clamp(min=FLAT_SPREAD)])
         log_area = math.log(2) + m / 2 * math.log(math.pi) - math.lgamma(m / 2)
         log_jacobian -= log_length[1].log() + log_area
     return Space(mean, leading, rest, log_length, log_jacobian, torch.tensor(polar))
 
 
-def _polar(rows: Tensor) -> Tensor:
-    log_length = _log_length(rows.double())
+def _moments(rows: Tensor, chosen: Tensor, polar: bool) -> tuple[Tensor, Tensor]:
+    """The mean and covariance. Sums start from the first row, so a constant column's are exact."""
+    first = _widened(rows[chosen[:1]], polar)[0]
+    total, products = torch.zeros_like(first), first.new_zeros(len(first), len(first))
+    for x in _blocks(rows, chosen, polar):
+        total += (x - first).sum(0)
+    mean = first + total / len(chosen)
+    for x in _blocks(rows, chosen, polar):
+        centred = x - mean
+        products.addmm_(centred.T, centred)
+    return mean, products / (len(chosen) - 1)
+
+
+def _blocks(rows: Tensor, chosen: Tensor, polar: bool) -> Iterator[Tensor]:
+    return (_widened(rows[part], polar) for part in chosen.split(rows_at_once(rows.shape[1])))
+
+
+def _widened(rows: Tensor, polar: bool) -> Tensor:
+    """In float64, and if `polar` as (x / |x|, log |x|)."""
+    rows = rows.to(torch.float64, memory_format=torch.contiguous_format)
+    if not polar:
+        return rows
+    log_length = _log_length(rows)
     return torch.cat([rows / log_length.exp(), log_length], 1)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from contrastive.cli.job import Job, build
 from contrastive.density import FitWarning, NCEDensity, page
 from contrastive.density.collection import Collection, read_collection
 from contrastive.density.rows import as_rows, as_training_rows
+from contrastive.density.space import check_width
 from contrastive.errors import UserError
 from contrastive.files import write_csv, write_text
 from contrastive.terminal import Bar, say, warn
@@ -27,7 +29,7 @@ def run(job: Job) -> None:
         raise UserError("Nothing to score. Add input=FILE, from `contrastive embed` or a .npy.")
     collection = read_collection(Path(str(config.input)).expanduser())
     if config.model is None:
-        as_training_rows(collection.rows)
+        check_width(as_training_rows(collection.rows).shape[1])
         settings = {field.name: config.get(field.name) for field in dataclasses.fields(NCEDensity)}
         parts = {"energy": build(config.energy), "noise": build(config.density_noise)}
         density = NCEDensity(**settings | parts)
@@ -73,9 +75,10 @@ def _record(
     """Write and show the results, and return their summary."""
     density.save(folder.path / MODEL)
     scores = density.score_samples(collection.rows)
-    ranked = [(collection.names[i], scores[i].item()) for i in np.argsort(scores, kind="stable")]
-    heading = "row" if all(map(str.isdecimal, collection.names)) else "path"
-    write_csv(folder.path / SCORES, [(heading, "log_density"), *ranked])
+    names, order = collection.names, np.argsort(scores, kind="stable")
+    heading = "row" if all(str(name).isdecimal() for name in names) else "path"
+    ranked = ((str(names[i]), scores[i].item()) for i in order)
+    write_csv(folder.path / SCORES, chain([(heading, "log_density")], ranked))
 
     steps = int(density.history_[-1]["step"]) if density.history_ else 0
     histogram = page.histogram(scores)
@@ -91,7 +94,7 @@ def _record(
         f"and the noise's {check.noise_log_likelihood:.2f}"
     )
     say(f"Least likely {heading}s:")
-    for name, score in ranked[:5]:
+    for name, score in ((str(names[i]), scores[i]) for i in order[:5]):
         say(f"{score:12.5g}  {ascii(name) if not name.isprintable() else name}")
     for caution in cautions:
         warn(caution)
