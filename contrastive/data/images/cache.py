@@ -1,12 +1,9 @@
 """Decoded images on disk, as records of one size."""
 
-import hashlib
-import json
 import math
 import os
 import shutil
 import weakref
-import zipfile
 import zlib
 from array import array
 from contextlib import suppress
@@ -17,15 +14,20 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from contrastive.data.images.notices import Notices
-from contrastive.data.images.raster import UnreadableImage
-from contrastive.data.images.scan import Shape, Survey, draft_for, scan
+from contrastive.data.images.saved_survey import (
+    DAMAGE,
+    FORMAT_VERSION,
+    cache_key,
+    from_arrays,
+    stamp_with_format,
+    to_arrays,
+)
+from contrastive.data.images.scan import Shape, Survey, scan
 from contrastive.data.images.source import Source
 from contrastive.errors import UserError
 from contrastive.files import atomic_write
 from contrastive.sizes import Size
 
-FORMAT_VERSION = 2  # raise it when decoding or the files' layout changes
 SPARE_BYTES = 1 << 30  # left free for checkpoints and everything else
 VERIFIED_BYTES = 512 << 20  # of a larger file that looks untouched, only this much is checked
 
@@ -67,10 +69,8 @@ class DiskCache:
 
     def __init__(self, source: Source, side: Size, stamp: str, directory: Path) -> None:
         self.source, self.side = source, side
-        key = hashlib.sha256(ascii((source.title, side)).encode()).hexdigest()[:16]
-        self.folder = directory / "images" / key
-        if not (form := source.pixel_format).is_ordinary or not isinstance(form.range, str):
-            stamp = hashlib.sha256(ascii((stamp, form)).encode()).hexdigest()
+        self.folder = directory / "images" / cache_key(source, side)
+        stamp = stamp_with_format(source, stamp)
         self._pixels = self.folder / f"v{FORMAT_VERSION}-{stamp[:24]}.pixels"
         self._index = self._pixels.with_suffix(".npz")
 
@@ -78,16 +78,14 @@ class DiskCache:
         """The stored copy, if it is whole and up to date."""
         try:
             with np.load(self._index, allow_pickle=False) as index:
-                shape = tuple(index["shape"].tolist())
-                bad = dict(zip(index["unreadable"].tolist(), index["causes"].tolist(), strict=True))
-                survey = Survey(shape, index["aspects"], index["checksums"], bad)
-                survey.notices = Notices(json.loads(index["notices"].item()))
+                if (survey := from_arrays(index, self.source, self.side)) is None:
+                    return None
                 sums, modified = index["record_checksums"], index["modified"].item()
-            is_whole = self._pixels.stat().st_size == len(self.source) * math.prod(shape)
-            is_whole = is_whole and self._is_intact(math.prod(shape), sums, modified)
-        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-            return None
-        if not is_whole or any(map(self._is_readable, survey.unreadable)):
+            size = math.prod(survey.shape)
+            is_whole = self._pixels.stat().st_size == len(self.source) * size
+            if not (is_whole and self._is_intact(size, sums, modified)):
+                return None
+        except DAMAGE:
             return None
         return Records(self._pixels, survey.shape), survey
 
@@ -104,17 +102,8 @@ class DiskCache:
                 shape = survey.shape
                 survey, sums = self._write(shape)
             with atomic_write(self._index) as file:
-                np.savez(
-                    file,
-                    shape=shape,
-                    aspects=survey.aspects,
-                    checksums=survey.checksums,
-                    unreadable=list(survey.unreadable),
-                    causes=list(survey.unreadable.values()),
-                    notices=json.dumps(survey.notices.counts),
-                    record_checksums=sums,
-                    modified=self._pixels.stat().st_ctime_ns,
-                )
+                modified = self._pixels.stat().st_ctime_ns
+                np.savez(file, record_checksums=sums, modified=modified, **to_arrays(survey))
             return Records(self._pixels, shape), survey
 
     def _write(self, shape: Shape) -> tuple[Survey, np.ndarray]:
@@ -152,14 +141,6 @@ class DiskCache:
         shutil.rmtree(self.folder, ignore_errors=True)
         with atomic_write(self.folder / "origin") as file:
             file.write(os.fsencode(self.source.root or self.folder))
-
-    def _is_readable(self, index: int) -> bool:
-        """Whether a skipped file has recovered, as one on a network drive may."""
-        try:
-            self.source.decode(index, draft_for(self.side))
-        except UnreadableImage:
-            return False
-        return True
 
 
 def cache_directory(given: str | os.PathLike[str] | None) -> Path:

@@ -3,6 +3,7 @@
 import math
 import operator
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,16 @@ from torch import Tensor
 
 from contrastive.data.images.arrays import ArraySource
 from contrastive.data.images.cache import DiskCache, Records
+from contrastive.data.images.saved_survey import shared_survey
 from contrastive.data.images.scan import Shape, Survey, draft_for, guess_shape, scan, stretch
 from contrastive.data.images.source import Source
 from contrastive.errors import UserError
 from contrastive.sizes import Size, height_width
-from contrastive.terminal import warn
+from contrastive.terminal import say, warn
 
 CACHES = ("auto", "memory", "disk", "none")
 MEMORY_BYTES = 512 << 20
+DISK_BYTES = 20 * 10**9  # the largest copy that is written without being asked for
 MANY_IMAGES = 1_000  # from here on a copy on disk is worth having, even if they fit in memory
 
 
@@ -49,7 +52,8 @@ def open_store(source: Source, side: Size, cache: str, directory: Path) -> tuple
     shape = guess_shape(source, side)
     is_large = len(source) >= MANY_IMAGES or not _fits(source, shape)
     wants_disk = cache == "disk" or (cache == "auto" and is_large)
-    if wants_disk and (stored := _from_disk(source, side, shape, cache, directory)):
+    stamp = source.stamp() if wants_disk or (is_large and cache == "none") else None
+    if wants_disk and (stored := _from_disk(source, side, shape, stamp, cache, directory)):
         records, survey = stored
         if cache == "auto" and _fits(source, survey.shape):
             return records[torch.arange(len(source))], survey
@@ -63,8 +67,15 @@ def open_store(source: Source, side: Size, cache: str, directory: Path) -> tuple
             shape = survey.shape
             del pixels
 
-    survey = scan(source, side, shape, keep=None)
+    survey = _survey(source, side, shape, stamp, directory)
     return Stream(source, side, survey.shape), survey
+
+
+def _survey(source: Source, side: Size, shape: Shape, stamp: str | None, directory: Path) -> Survey:
+    if stamp is not None:
+        with suppress(OSError):  # it only saves time
+            return shared_survey(source, side, shape, stamp, directory)
+    return scan(source, side, shape, keep=None)
 
 
 def _fits(source: Source, shape: Shape) -> bool:
@@ -72,16 +83,22 @@ def _fits(source: Source, shape: Shape) -> bool:
 
 
 def _from_disk(
-    source: Source, side: Size, shape: Shape, cache: str, directory: Path
+    source: Source, side: Size, shape: Shape, stamp: str | None, cache: str, directory: Path
 ) -> tuple[Records, Survey] | None:
-    stamp = source.stamp()
     if stamp is None:
         if cache == "disk":
             warn(f"{source.title} is not cached on disk, where changes to it would go unnoticed.")
         return None
     disk = DiskCache(source, side, stamp, directory)
+    needed = len(source) * math.prod(shape)
     try:
-        return disk.load() or disk.build(shape)
+        if (stored := disk.load()) or cache == "disk" or needed <= DISK_BYTES:
+            return stored or disk.build(shape)
+        say(
+            f"Notice: a cache of these images would take {needed / 1e9:,.0f} GB, so they are "
+            f"decoded at each use. To write one to {directory}, set data.cache=disk."
+        )
+        return None
     except OSError as error:
         problem = f"Cannot cache the images in {directory}: {error}. Set data.cache_dir"
         if cache == "disk":

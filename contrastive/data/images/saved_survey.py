@@ -1,0 +1,70 @@
+"""What a pass over the images found, kept on disk so that no later start has to repeat it."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from contrastive.data.images.notices import Notices
+from contrastive.data.images.raster import UnreadableImage
+from contrastive.data.images.scan import Shape, Survey, draft_for, scan
+from contrastive.data.images.source import Source
+from contrastive.files import atomic_write
+from contrastive.sizes import Size
+
+FORMAT_VERSION = 2  # of all cached files; raise it when decoding or their layout changes
+DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
+
+
+def shared_survey(source: Source, side: Size, shape: Shape, stamp: str, directory: Path) -> Survey:
+    """Scan the images, unless an earlier start or another process has. May raise OSError."""
+    path = directory / "surveys" / f"{cache_key(source, side)}.npz"
+    version = f"v{FORMAT_VERSION}-{stamp_with_format(source, stamp)}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        with suppress(*DAMAGE), np.load(path, allow_pickle=False) as saved:
+            if saved["version"].item() == version and (survey := from_arrays(saved, source, side)):
+                return survey
+        with atomic_write(path) as file:  # opened first, to fail before the work and not after
+            survey = scan(source, side, shape, keep=None)
+            np.savez(file, version=version, **to_arrays(survey))
+        return survey
+
+
+def cache_key(source: Source, side: Size) -> str:
+    return hashlib.sha256(ascii((source.title, side)).encode()).hexdigest()[:16]
+
+
+def stamp_with_format(source: Source, stamp: str) -> str:
+    """A digest that also changes with the bands and range in which the images are decoded."""
+    if (form := source.pixel_format).is_ordinary and isinstance(form.range, str):
+        return stamp
+    return hashlib.sha256(ascii((stamp, form)).encode()).hexdigest()
+
+
+def to_arrays(survey: Survey) -> dict[str, Any]:
+    return {
+        "shape": survey.shape,
+        "aspects": survey.aspects,
+        "checksums": survey.checksums,
+        "unreadable": list(survey.unreadable),
+        "causes": list(survey.unreadable.values()),
+        "notices": json.dumps(survey.notices.counts),
+    }
+
+
+def from_arrays(saved: Mapping[str, np.ndarray], source: Source, side: Size) -> Survey | None:
+    """None if a skipped file has recovered, as one on a network drive may."""
+    unreadable = dict(zip(saved["unreadable"].tolist(), saved["causes"].tolist(), strict=True))
+    for index in unreadable:
+        with suppress(UnreadableImage):
+            source.decode(index, draft_for(side))
+            return None
+    shape, notices = tuple(saved["shape"].tolist()), Notices(json.loads(saved["notices"].item()))
+    return Survey(shape, saved["aspects"], saved["checksums"], unreadable, notices)
