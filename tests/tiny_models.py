@@ -13,6 +13,8 @@ VISION = LAYERS | {"image_size": 16, "patch_size": 8}
 MODELS = {
     "bert": lambda t: t.BertForMaskedLM(t.BertConfig(**TEXT, **IDS)),
     "roberta": lambda t: t.RobertaModel(t.RobertaConfig(**TEXT, **IDS)),
+    "mpnet": lambda t: t.MPNetModel(t.MPNetConfig(**TEXT, **IDS)),
+    "distilbert": lambda t: t.DistilBertModel(t.DistilBertConfig(**TEXT, **IDS, hidden_dim=32)),
     "gpt2": lambda t: t.GPT2LMHeadModel(t.GPT2Config(**TEXT, **IDS)),
     "llama": lambda t: t.LlamaForCausalLM(t.LlamaConfig(**TEXT, **IDS)),
     "t5": lambda t: t.T5ForConditionalGeneration(

@@ -5,14 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from contrastive.devices import to_device
 from contrastive.encoders import huggingface
+from contrastive.encoders.cpu_kernels import cpu_kernels
 from contrastive.errors import UserError
 
 END = -1  # fills a row of token ids after its text
 POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens")
 # What one more pass through the model costs, in the time of so many tokens.
 PASS_COST = {"cpu": 150, "accelerator": 8192}
+# Models that use token ids only to look up their embeddings, which all groups can do at once.
+PLAIN_LOOKUP = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
 
 
 class TextModel(nn.Module):
@@ -37,24 +42,36 @@ class TextModel(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         lengths, order = (tokens != END).sum(1).cpu().sort(stable=True)
         sizes = group_sizes(lengths, PASS_COST["cpu" if tokens.is_cpu else "accelerator"])
-        groups = zip(tokens[order].long().split(sizes), lengths.split(sizes), strict=True)
-        vectors = torch.cat([self._pooled(group[:, : int(own[-1])]) for group, own in groups])
-        return self.layers(vectors[order.argsort()])
+        order, places = (to_device(rows, tokens.device) for rows in (order, order.argsort()))
+        parts = zip(tokens[order].long().split(sizes), lengths.split(sizes), strict=True)
+        groups = [group[:, : int(own[-1])] for group, own in parts]
+        with cpu_kernels(self, tokens):
+            vectors = torch.cat([self._pooled(**inputs) for inputs in self._inputs(groups)])
+        return self.layers(vectors[places])
 
-    def _pooled(self, tokens: Tensor) -> Tensor:
-        if self.model.config.model_type.startswith("siglip"):  # trained on padding, unmasked
-            missing = self.model.config.text_config.max_position_embeddings - tokens.shape[1]
-            tokens = nn.functional.pad(tokens, (0, missing), value=END)
-            tokens = tokens.masked_fill(tokens == END, self.pad_id)
-        mask = tokens != END
-        inputs = {
-            "input_ids": tokens.masked_fill(~mask, self.pad_id),
-            "attention_mask": mask.long(),
-        }
+    def _inputs(self, groups: list[Tensor]) -> list[dict[str, Tensor]]:
+        """The model's arguments for each group."""
+        config = self.model.config
+        if config.model_type.startswith("siglip"):  # trained at full length, padding unmasked
+            length = config.text_config.max_position_embeddings
+            groups = [pad(group, (0, length - group.shape[1]), value=END) for group in groups]
+            groups = [group.masked_fill(group == END, self.pad_id) for group in groups]
+        masks = [(group != END).long() for group in groups]
+        name, values = (
+            "input_ids",
+            [group.masked_fill(group == END, self.pad_id) for group in groups],
+        )
+        if config.model_type in PLAIN_LOOKUP:  # each lookup's gradient is as large as the table
+            found = self.model.get_input_embeddings()(torch.cat([ids.flatten() for ids in values]))
+            parts = zip(found.split([ids.numel() for ids in values]), values, strict=True)
+            name, values = "inputs_embeds", [part.unflatten(0, ids.shape) for part, ids in parts]
+        return [{name: x, "attention_mask": mask} for x, mask in zip(values, masks, strict=True)]
+
+    def _pooled(self, **inputs: Tensor) -> Tensor:
         if not self.pooling:
             return huggingface.pooled(self.model.get_text_features(**inputs))
         model = self.model.text_model if huggingface.has_two_towers(self.model) else self.model
-        hidden = model(**inputs).last_hidden_state
+        hidden, mask = model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
         return torch.cat([pool(hidden, mask, name) for name in self.pooling], 1)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.encoders import huggingface
+from contrastive.encoders.cpu_kernels import cpu_kernels
 from contrastive.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.encoders.freezing import Freeze
 from contrastive.encoders.weights import File
@@ -31,6 +32,10 @@ class VisionModel(nn.Module):
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, images: Tensor) -> Tensor:
+        with cpu_kernels(self, images):
+            return self._pooled(images)
+
+    def _pooled(self, images: Tensor) -> Tensor:
         if huggingface.has_two_towers(self.model):
             if self.pooling == "auto":
                 return huggingface.pooled(self.model.get_image_features(images, **self.options))

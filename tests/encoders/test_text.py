@@ -43,7 +43,9 @@ def alone(folder, text):
     return hidden[-1] if folder.name == "llama" else hidden.mean(0)
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "gpt2", "llama", "t5", "clip", "siglip"])
+@pytest.mark.parametrize(
+    "kind", ["bert", "roberta", "mpnet", "distilbert", "gpt2", "llama", "t5", "clip", "siglip"]
+)
 def test_a_text_has_the_same_vector_as_alone_though_its_tokenizer_pads_left(kind, tmp_path):
     folder = tiny_model(kind, tmp_path, padding_side="left")
     encoder = text_encoder(folder).eval()
