@@ -79,7 +79,7 @@ def _survey(source: Source, side: Size, shape: Shape, stamp: str | None, directo
 
 
 def _fits(source: Source, shape: Shape) -> bool:
-    return len(source) * math.prod(shape) <= MEMORY_BYTES
+    return not source.is_large and len(source) * math.prod(shape) <= MEMORY_BYTES
 
 
 def _from_disk(
