@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images.source import Source, some
-from contrastive.data.images.splits import Splits
+from contrastive.data.images.splits import Splits, classes_in, mask_of
 from contrastive.data.images.storage import Store
 
 PAIRS_COMPARED = 256
@@ -19,7 +19,7 @@ def split_warnings(
 ) -> Iterator[str]:
     """`checksums` (N,) are those of the source's files."""
     held_out = {"test": splits.test}
-    if not torch.isin(splits.validation, splits.train).any():
+    if not mask_of(len(source), splits.train)[splits.validation].any():
         held_out["validation"] = splits.validation
     if isinstance(store, Tensor) and len(splits.test):  # this finds copies in other formats too
         checksums = np.array([zlib.crc32(image) for image in store.contiguous().numpy()])
@@ -34,11 +34,12 @@ def split_warnings(
 def _copies(
     source: Source, store: Store, checksums: np.ndarray, train: Tensor, rows: Tensor, share: str
 ) -> Iterator[str]:
-    originals = dict(zip(checksums[train.numpy()].tolist(), train.tolist(), strict=True))
-    sums = zip(rows.tolist(), checksums[rows.numpy()].tolist(), strict=True)
-    pairs = [(row, originals[checksum]) for row, checksum in sums if checksum in originals]
+    trained, held = checksums[train.numpy()], checksums[rows.numpy()]
+    order = trained.argsort(kind="stable")
+    nearest = order[np.searchsorted(trained, held, "right", order) - 1]
+    pairs = torch.stack([rows, train[nearest]], dim=1)[trained[nearest] == held]
     # Among millions of images a few 32-bit checksums agree by chance, so the pixels decide.
-    compared = pairs[:PAIRS_COMPARED]
+    compared = pairs[:PAIRS_COMPARED].tolist()
     equal = [pair for pair in compared if torch.equal(*store[torch.tensor(pair)])]
     if equal:
         count, (copy, original) = len(pairs) - len(compared) + len(equal), equal[0]
@@ -68,7 +69,7 @@ def _shared_groups(source: Source, train: Tensor, rows: Tensor, share: str) -> I
 
 def _unseen_classes(source: Source, train: Tensor, rows: Tensor, share: str) -> Iterator[str]:
     labels = source.labels[rows]
-    unseen = labels[(labels >= 0) & ~torch.isin(labels, source.labels[train])]
+    unseen = labels[(labels >= 0) & ~torch.isin(labels, classes_in(source.labels, train))]
     if len(unseen):
         names = [source.classes[label] for label in unseen.unique().tolist()]
         yield (

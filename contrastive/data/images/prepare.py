@@ -21,7 +21,7 @@ from contrastive.data.images.leakage import split_warnings
 from contrastive.data.images.recorded import Record, recorded_splits
 from contrastive.data.images.scan import Survey
 from contrastive.data.images.source import Source, Split, some
-from contrastive.data.images.splits import Splits, choose_splits
+from contrastive.data.images.splits import Splits, choose_splits, mask_of
 from contrastive.data.images.storage import CACHES, Store, open_store
 from contrastive.errors import UserError
 from contrastive.sizes import as_size, height_width
@@ -30,6 +30,7 @@ from contrastive.terminal import say, warn
 CROP_ROOM = 1.5  # stored side / image size, so that a crop still has detail
 ALWAYS_SKIPPED = 3  # so many bad files never stop a run, however small the folder
 SKIPPED_SHOWN = 20
+MOST_RECORDED = 50_000  # members of a split of shards
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ class Data:
         """Plain values for JSON. Members are paths, or positions where there are no files."""
         splits: dict[str, dict[str, Any]] = {}
         for name in ("train", "validation", "test"):
-            rows = getattr(self, name).rows.tolist()
-            splits[name] = {"origin": self.origins[name], "images": len(rows)}
-            if name != "train":
-                paths = self.source.paths
+            images = getattr(self, name)
+            splits[name] = {"origin": self.origins[name], "images": len(images)}
+            if name != "train" and not (self.source.is_large and len(images) > MOST_RECORDED):
+                rows, paths = images.rows.tolist(), self.source.paths
                 splits[name]["members"] = [paths[row] for row in rows] if paths else rows
                 if self.checksums is not None:
                     splits[name]["checksums"] = self.checksums[rows].tolist()
@@ -125,18 +126,19 @@ def load_data(
     for warning in (warnings := list(map(_printable, warnings))):
         warn(warning)
 
-    images = ImageSet(
-        store, torch.arange(len(source)), torch.from_numpy(survey.aspects), source.labels
-    )
-    validates = torch.isin(splits.train, splits.validation)
+    def images(rows: Tensor) -> ImageSet:
+        return ImageSet(store, rows, torch.from_numpy(survey.aspects)[rows], source.labels[rows])
+
+    fingerprint = _fingerprint(source, splits, survey)
+    validates = mask_of(len(source), splits.validation)[splits.train]
     return Data(
-        train=images.subset(splits.train),
-        validation=images.subset(splits.validation),
-        fit=images.subset(splits.train[~validates]),
-        test=images.subset(splits.test),
+        train=images(splits.train),
+        validation=images(splits.validation),
+        fit=images(splits.train[~validates]),
+        test=images(splits.test),
         validation_ids=torch.where(validates)[0],
         classes=source.classes,
-        fingerprint=_fingerprint(source, splits, survey),
+        fingerprint=fingerprint,
         source=source,
         origins=splits.origins,
         split_seed=split_seed,
@@ -183,14 +185,14 @@ def _describe(source: Source, splits: Splits, store: Store, survey: Survey) -> N
         lines.append(f"  {name:<10} {len(getattr(splits, name)):>9,}  {splits.origins[name]}")
     labels = source.labels[splits.train]
     if source.classes:
-        counts = labels[labels >= 0].bincount(minlength=len(source.classes)).tolist()
+        counts = (labels + 1).bincount(minlength=len(source.classes) + 1)[1:].tolist()
         sizes = zip(source.classes, counts, strict=True)
         named = [f"{name} ({count:,})" for name, count in sizes if count]
         lines.append(f"  {len(named):,} classes in train: {some(named)}")
-    if unlabelled := int((labels < 0).sum()):
+    if unlabelled := int((labels < 0).count_nonzero()):
         lines.append(f"  {unlabelled:,} training images have no label.")
-    used = torch.cat([splits.train, splits.validation, splits.test]).unique()
-    if unused := len(source) - len(survey.unreadable) - len(used):
+    used = mask_of(len(source), splits.train, splits.validation, splits.test)
+    if unused := len(source) - len(survey.unreadable) - int(used.count_nonzero()):
         lines.append(f"  Left out: {unused:,} test or validation images that cannot be scored.")
     lines += [f"  {note}" for note in source.notes]
     place = "decoded at each use"
@@ -209,6 +211,6 @@ def _fingerprint(source: Source, splits: Splits, survey: Survey) -> str:
     digest = hashlib.sha256(ascii(source.classes).encode())
     for rows in (splits.train, splits.validation, splits.test):
         digest.update(len(rows).to_bytes(8))
-        digest.update(survey.checksums[rows.numpy()].tobytes())
-        digest.update(source.labels[rows].numpy().tobytes())
+        digest.update(survey.checksums[rows.numpy()].data)
+        digest.update(source.labels[rows].numpy().data)
     return digest.hexdigest()[:32]

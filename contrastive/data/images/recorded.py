@@ -80,17 +80,19 @@ def _find(
     split: Record, source: Source, given: Tensor, checksums: np.ndarray, is_same_place: bool
 ) -> Tensor:
     """The rows of a split's members, ascending. One that has moved is known by its checksum."""
-    readable = torch.where(given >= 0)[0].tolist()
-    sums = checksums.tolist()
-    by_name = {source.paths[row] if source.paths else row: row for row in readable}
-    by_content = {sums[row]: row for row in readable}
+    members = split.get("members", [])  # a very large split lists none
+    readable, names = np.flatnonzero(given.numpy() >= 0), set(members)
+    named = ((source.paths[row] if source.paths else row, row) for row in map(int, readable))
+    by_name = {name: row for name, row in named if name in names} if names else {}
+    alike = readable[np.isin(checksums[readable], split.get("checksums", []))]
+    by_content = dict(zip(checksums[alike].tolist(), alike.tolist(), strict=True))
     trusts_names = is_same_place and source.paths is not None  # positions shift as rows are added
-    members, rows = split["members"], set()
+    rows = set()
     for member, checksum in zip(
         members, split.get("checksums", [None] * len(members)), strict=True
     ):
         row = by_name.get(member)
-        if row is None or not (sums[row] == checksum or trusts_names):
+        if row is None or not (checksums[row] == checksum or trusts_names):
             row = by_content.get(checksum)
         rows.add(row)
     return torch.tensor(sorted(row for row in rows if row is not None), dtype=torch.int64)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,17 +36,18 @@ def choose_splits(
     Images with the same number in `groups` (N,) are held out together.
     """
     train, validation, test = (torch.where(given == split)[0] for split in Split)
-    has_labels = len(labels[train][labels[train] >= 0].unique()) > 1
+    trained = classes_in(labels, train)
+    has_labels = len(trained) > 1
     if not has_labels:  # one class is nothing to score
-        labels = torch.full_like(labels, -1)
+        labels = torch.tensor(-1).expand_as(labels)
     origins = {"train": "the training split" if len(validation) + len(test) else "all images"}
 
     def can_score(rows: Tensor) -> bool:
         if not has_labels:
             return len(rows) > 0
-        classes = labels[rows][labels[rows] >= 0].unique()
+        classes = classes_in(labels, rows)
         # One new class, such as test/unknown/, can be neither classified nor retrieved.
-        return len(classes) > 1 or bool(torch.isin(classes, labels[train]).any())
+        return len(classes) > 1 or bool(torch.isin(classes, trained).any())
 
     def hold_out(rows: Tensor, fraction: float, most: int, generator: torch.Generator) -> Tensor:
         if groups is None or not has_labels:
@@ -80,6 +82,19 @@ def choose_splits(
     return Splits(train, validation, test, origins)
 
 
+def classes_in(labels: Tensor, rows: Tensor) -> Tensor:
+    """The classes that these rows have, ascending."""
+    return labels[rows].add_(1).bincount()[1:].nonzero()[:, 0]
+
+
+def mask_of(count: int, *rows: Tensor) -> Tensor:
+    """(count,) bool, true at these rows. It takes far less memory than `isin` or `unique`."""
+    mask = torch.zeros(count, dtype=torch.bool)
+    for some in rows:
+        mask[some] = True
+    return mask
+
+
 def whole_groups(
     labels: Tensor, groups: Tensor, fraction: float, most: int, generator: torch.Generator
 ) -> Tensor:
@@ -109,17 +124,20 @@ def stratified(
 
     Each class keeps at least `kept` training images, and gives at least one if it has more.
     """
-    shuffled = torch.randperm(len(labels), generator=generator)
-    order = shuffled[labels[shuffled].argsort(stable=True)]
-    sizes = labels[order].unique_consecutive(return_counts=True)[1]
-    size = sizes.repeat_interleave(sizes)
-    rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    can_go = (labels[order] >= 0) & (rank < size - kept)
-    order, rank, size = order[can_go], rank[can_go], size[can_go]
+    # Narrow types and no more than the images that may leave: N can be hundreds of millions.
+    shuffled = torch.randperm(len(labels), generator=generator, dtype=torch.int32).numpy()
+    keys = (labels.numpy() + 1).astype(np.min_scalar_type(labels.numpy().max(initial=0) + 1))
+    by_class = torch.from_numpy(shuffled[keys[shuffled].argsort(kind="stable")])
+    sizes = torch.from_numpy(np.bincount(keys, minlength=1))
+    may_go = (
+        (sizes.double() * fraction + 2).long().clamp(max=most).minimum(sizes - kept).clamp(min=0)
+    )
+    may_go[0] = 0  # those without a label
+    size = sizes.repeat_interleave(may_go)
+    rank = torch.arange(len(size)) - (may_go.cumsum(0) - may_go).repeat_interleave(may_go)
+    order = by_class[rank + (sizes.cumsum(0) - sizes).repeat_interleave(may_go)]
 
     # Images leave in the order of the share of their class that would then be gone.
     share = torch.where(rank == 0, 0, (rank + 0.5).double() / size)
     count = min(int((share < fraction).sum()), most)
-    mask = torch.zeros(len(labels), dtype=torch.bool)
-    mask[order[share.argsort(stable=True)[:count]]] = True
-    return mask
+    return mask_of(len(labels), order[share.argsort(stable=True)[:count]])
