@@ -1,0 +1,6 @@
+_target_: contrastive.training.muon.Muon
+_partial_: true
+lr: ${oc.select:recipe.muon_lr,0.05} # a step moves each layer by this share of its norm
+momentum: 0.9
+iterations: 3 # of Newton-Schulz
+adam_lr_scale: 0.1 # biases, norms and the head's parameters use Adam, at this share of lr
