@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from contrastive.reports.record import Record
-from contrastive.reports.results import ACCURACIES, LABEL_FREE, section
+from contrastive.reports.results import LABEL_FREE, SHARES, section
 
 NOISE = re.compile(r"(.*\.)?_(target|partial)_|run_dir|resume|(logger|recipe)(\..*)?")
 OVERLAYS = ("method", "data", "experiment")  # choices that reach into other groups' settings
@@ -43,9 +43,7 @@ def differing_settings(runs: Sequence[Record]) -> list[str]:
 def result_columns(runs: Sequence[Record]) -> dict[str, list[str]]:
     """By split, the measures that any run has."""
     columns = {
-        split: [
-            key for key in ACCURACIES | LABEL_FREE if any(key in r.results[split] for r in runs)
-        ]
+        split: [key for key in SHARES | LABEL_FREE if any(key in r.results[split] for r in runs)]
         for split in runs[0].results
     }
     return {split: keys for split, keys in columns.items() if keys}
@@ -62,7 +60,7 @@ def gathered_warnings(runs: Sequence[Record]) -> dict[str, list[str]]:
 
 def ranking_measure(runs: Sequence[Record]) -> tuple[str, str] | None:
     """The runs' common objective, or else the first measure that any has. Never a test one."""
-    measures = [("validation", key) for key in ACCURACIES]
+    measures = [("validation", key) for key in SHARES]
     measures += [("label_free", key) for key in reversed(LABEL_FREE)]
     objectives = {str(section(run.summary, "objective").get("name")) for run in runs} - {"None"}
     if len(objectives) == 1:
@@ -76,7 +74,7 @@ def ranked(runs: Sequence[Record], measure: tuple[str, str] | None) -> list[Reco
     if measure is None:
         return list(runs)
     split, key = measure
-    sign = -1 if (ACCURACIES | LABEL_FREE)[key].higher_is_better else 1
+    sign = -1 if (SHARES | LABEL_FREE)[key].higher_is_better else 1
     return sorted(
         runs, key=lambda r: (key not in r.results[split], sign * r.results[split].get(key, 0))
     )

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from contrastive.reports.chart import Chart, Line, Points
+from contrastive.reports.pairs import HEADLINES
 from contrastive.reports.palette import COLOURS
-from contrastive.reports.results import LABEL_FREE
+from contrastive.reports.results import LABEL_FREE, PAIR_RETRIEVAL
 
 
 class Topic(NamedTuple):
@@ -21,6 +22,12 @@ TOPICS = [
         "Held-out accuracy",
         "On training images kept aside",
         {"validation/online_top1": "online probe", "validation/knn_top1": "kNN"},
+        share=True,
+    ),
+    Topic(
+        "Held-out retrieval",
+        "From query to key, on the validation pairs",
+        {f"validation/{key}": PAIR_RETRIEVAL[key].title for key in HEADLINES},
         share=True,
     ),
     Topic("Loss", "Its scale depends on the head and the noise", {"train/loss": ""}),
@@ -54,7 +61,7 @@ TOPICS = [
     Topic("Temperature", "Lower gives hard negatives more weight", {"head/temperature": ""}),
     Topic("Bias", "Added to every score", {"head/bias": ""}),
     Topic("Learning rate", "As scheduled", {"train/lr": ""}),
-    Topic("Speed", "Images a second", {"speed/images_per_second": ""}, from_zero=True),
+    Topic("Speed", "Images, or pairs, a second", {"speed/images_per_second": ""}, from_zero=True),
     Topic(
         "Waiting for data", "Share of the time", {"speed/data_wait": ""}, share=True, from_zero=True
     ),
@@ -92,6 +99,9 @@ def _topics(columns: Iterable[str]) -> Iterator[Topic]:
     """The known topics, then one for each column that they leave out."""
     yield from TOPICS
     placed = {"step", "epoch"}.union(*(topic.columns for topic in TOPICS))
+    placed |= {
+        f"validation/{key}" for key in (*PAIR_RETRIEVAL, "map")
+    }  # the headlines stand for all
     yield from (
         Topic(name, "", {name: ""}) for name in dict.fromkeys(columns) if name not in placed
     )

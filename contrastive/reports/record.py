@@ -6,7 +6,8 @@ from itertools import chain, islice
 from typing import Any
 
 from contrastive.reports.chart import thin
-from contrastive.reports.results import ACCURACIES, LABEL_FREE, known, section
+from contrastive.reports.pairs import HEADLINES
+from contrastive.reports.results import ACCURACIES, LABEL_FREE, SHARES, known, section
 from contrastive.tracking.metrics_file import iterate_rows
 from contrastive.tracking.run_folder import RunFolder
 
@@ -23,9 +24,12 @@ class Record:
         self.status = str(summary.get("status", "running"))
         self.choices = {k: str(v) for k, v in section(summary, "choices").items() if v is not None}
         self.warnings = found if isinstance(found := summary.get("warnings"), list) else []
+        chosen = (*ACCURACIES, *HEADLINES, section(summary, "objective").get("name"))
+        shown = {key: measure for key, measure in SHARES.items() if key in chosen}
+        retrieval = section(section(summary, "retrieval"), "query_to_key")
         self.results = {
-            "validation": known(section(summary, "validation"), ACCURACIES),
-            "test": known(summary, ACCURACIES),
+            "validation": known(section(summary, "validation"), shown),
+            "test": known(summary | retrieval, shown),
             "label_free": known(section(summary, "label_free"), LABEL_FREE),
         }
         summary.pop("confusion", None)  # the largest part by far, and drawn already

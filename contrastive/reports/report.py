@@ -12,7 +12,7 @@ from urllib.parse import quote
 from contrastive.errors import UserError
 from contrastive.files import write_text
 from contrastive.outputs import is_own_file
-from contrastive.reports import comparison, results
+from contrastive.reports import comparison, pairs, results
 from contrastive.reports.curves import overlaid_charts, run_charts
 from contrastive.reports.formats import is_number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
@@ -58,6 +58,8 @@ def _write_run(run: Record) -> Path:
         name=run.folder.name,
         accuracies=results.accuracies(run.summary),
         image_retrieval=results.image_retrieval(run.summary),
+        directions=pairs.directions(run.summary),
+        examples=pairs.read_examples(run.folder),
         top5=results.shown_top5(run.summary),
         start=results.start_name(run.summary),
         per_class=sorted((pair for pair in classes if is_number(pair[1])), key=lambda p: p[1]),
@@ -131,7 +133,8 @@ def _write(path: Path, template: str, **values: Any) -> Path:
     page = render_page(
         TEMPLATES / template,
         written=written,
-        ACCURACIES=results.ACCURACIES,
+        SHARES=results.SHARES,
+        PAIR_RETRIEVAL=results.PAIR_RETRIEVAL,
         TEST_ACCURACIES=results.TEST_ACCURACIES,
         RETRIEVAL=results.RETRIEVAL,
         LABEL_FREE=results.LABEL_FREE,

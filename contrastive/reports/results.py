@@ -23,8 +23,8 @@ ACCURACIES = {
     "five_shot_top1": Measure("5 labels a class", "When labels are scarce"),
 }
 LABEL_FREE = {
-    "alignment": Measure("Alignment", "Distance between views; lower is better", False),
-    "uniformity": Measure("Uniformity", "How evenly images spread; lower is better", False),
+    "alignment": Measure("Alignment", "Distance between positives; lower is better", False),
+    "uniformity": Measure("Uniformity", "How evenly embeddings spread; lower is better", False),
     "effective_rank": Measure("Effective rank", "Directions in use; near 1 is collapse"),
 }
 BALANCED = {
@@ -37,6 +37,17 @@ RETRIEVAL = {
     "hit_at_10": Measure("Hit@10", "One of the ten nearest has"),
     "map": Measure("mAP", "Mean average precision over the whole ranking"),
 }
+PAIR_RETRIEVAL = {
+    "ndcg_at_10": Measure("nDCG@10", "Right results in the top ten, the higher up the better"),
+    "mrr": Measure("MRR", "Mean of 1 / the rank of the first right result"),
+    "hit_at_1": Measure("Hit@1", "The top result is right"),
+    "hit_at_5": Measure("Hit@5", "One of the top five is right"),
+    "hit_at_10": Measure("Hit@10", "One of the top ten is right"),
+    "recall_at_1": Measure("Recall@1", "The share of the right results that comes first"),
+    "recall_at_5": Measure("Recall@5", "The share of the right results in the top five"),
+    "recall_at_10": Measure("Recall@10", "The share of the right results in the top ten"),
+}
+SHARES = ACCURACIES | PAIR_RETRIEVAL  # what runs are compared by, as percentages
 BASELINES = {"untrained": "Untrained encoder", "pixels": "Raw pixels"}
 TRAINED, PRETRAINED = "Trained encoder", "Pretrained encoder"
 

@@ -1,0 +1,64 @@
+"""The retrieval results of a run on pairs, and its examples."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.table import Table
+
+from contrastive.reports.formats import percent
+from contrastive.reports.results import PAIR_RETRIEVAL, Rows, known, section
+from contrastive.tracking.run_folder import RunFolder
+
+HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10")
+BASELINES = {"untrained": "Starting towers", "most_popular": "Most popular", "chance": "Chance"}
+TRAINED = "Trained towers"
+EXAMPLES = "examples.json"  # in the pictures' folder
+
+
+class Direction(NamedTuple):
+    title: str  # such as "caption to image"
+    rows: Rows  # the trained towers, then the baselines
+
+    @property
+    def headlines(self) -> Rows:
+        return {name: {k: row[k] for k in HEADLINES if k in row} for name, row in self.rows.items()}
+
+
+def directions(summary: Mapping[str, Any]) -> list[Direction]:
+    """The test results both ways. Empty for a run on images, or one without a test split."""
+    baselines, columns = section(summary, "baselines"), section(summary, "columns")
+    sources = {TRAINED: summary} | {name: section(baselines, k) for k, name in BASELINES.items()}
+    found = []
+    for way in ("query_to_key", "key_to_query"):
+        rows = {
+            name: row
+            for name, source in sources.items()
+            if (row := known(section(section(source, "retrieval"), way), PAIR_RETRIEVAL))
+        }
+        headings = (section(columns, role).get("heading", role) for role in way.split("_to_"))
+        if TRAINED in rows:
+            found.append(Direction(" to ".join(map(str, headings)), rows))
+    return found
+
+
+def retrieval_table(found: list[Direction]) -> Table:
+    table = Table("Test retrieval, %", box=box.SIMPLE_HEAD)
+    for key in HEADLINES:
+        table.add_column(PAIR_RETRIEVAL[key].title, justify="right")
+    for direction in found:
+        table.add_row(direction.title, style="dim")
+        for name, row in direction.rows.items():
+            cells = (percent(row.get(key)) for key in HEADLINES)
+            table.add_row(f"  {name}", *cells, style="bold" if name == TRAINED else None)
+    return table
+
+
+def read_examples(folder: RunFolder) -> list[Any]:
+    """Queries with their top results, if the run wrote any."""
+    with suppress(OSError, ValueError):
+        examples = json.loads((folder.pictures / EXAMPLES).read_bytes())
+        return examples if isinstance(examples, list) else []
+    return []
