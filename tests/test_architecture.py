@@ -12,8 +12,9 @@ LAYERS = [
     {"heads", "encoders", "augment", "data", "tracking"},
     {"noise", "reports"},
     {"methods", "evaluation"},
+    {"predict", "search"},
     {"training"},
-    {"density", "search"},
+    {"density"},
     {"cli"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}

@@ -17,28 +17,35 @@ from contrastive.pixel_format import PixelFormat, to_uint8
 from contrastive.sizes import height_width
 
 EXPORT_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
+PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an export
 DESCRIBED = ("architecture", "image_size", "mean", "std", *(f.name for f in fields(PixelFormat)))
 
 
 def export_encoder(encoder: Encoder, path: Path) -> None:
     """Write .safetensors or .onnx, by the name's ending, with the preprocessing as metadata."""
-    is_plain = encoder.pixel_format.is_ordinary and isinstance(encoder.image_size, int)
-    version = 1 if is_plain and encoder.bands == 3 else EXPORT_VERSION  # the lowest that holds it
-    described = encoder.description() | {"format_version": version}
-    metadata = {key: json.dumps(value) for key, value in described.items()}
-    metadata["preprocessing"] = _preprocessing(encoder)
     if path.suffix == ".safetensors":
-        weights = encoder.backbone.state_dict()
-        plain = {
-            k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in weights.items()
-        }
-        content = save(plain, metadata | {"format": "pt"})
+        content = save(*export_contents(encoder))
     elif path.suffix == ".onnx":
-        content = _as_onnx(encoder, metadata)
+        content = _as_onnx(encoder, _metadata(encoder))
     else:
         raise UserError(f"Cannot tell the format of {path}. End it in .safetensors or .onnx.")
     with atomic_write(path) as file:
         file.write(content)
+
+
+def export_contents(encoder: Encoder) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata of a .safetensors export."""
+    weights = encoder.backbone.state_dict()
+    plain = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
+    return plain, _metadata(encoder) | {"format": "pt"}
+
+
+def _metadata(encoder: Encoder) -> dict[str, str]:
+    is_plain = encoder.pixel_format.is_ordinary and isinstance(encoder.image_size, int)
+    version = 1 if is_plain and encoder.bands == 3 else EXPORT_VERSION  # the lowest that holds it
+    described = encoder.description() | {"format_version": version}
+    metadata = {key: json.dumps(value) for key, value in described.items()}
+    return metadata | {"preprocessing": _preprocessing(encoder)}
 
 
 def _takes_raw_values(encoder: Encoder) -> bool:

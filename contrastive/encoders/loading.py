@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from contrastive.checkpoints import check_version, find_checkpoint, read_checkpoint
 from contrastive.encoders.backbones import FAMILIES, rebuild
 from contrastive.encoders.encoder import Encoder
-from contrastive.encoders.export import DESCRIBED, EXPORT_VERSION
+from contrastive.encoders.export import DESCRIBED, EXPORT_VERSION, PROBE_KEYS
 from contrastive.encoders.layers import rebuild_layers
 from contrastive.encoders.tower import ITEM_ENCODERS, TOWERS, Tower
 from contrastive.encoders.tower_export import TOWER_KEY
@@ -122,7 +122,8 @@ def _read_export(file: Path, _: str | None) -> tuple[dict[str, Any], dict[str, T
     with safe_open(file, "pt") as export:
         metadata = export.metadata() or {}
         check_version(json.loads(metadata.get("format_version", "null")), EXPORT_VERSION, file)
-        weights = {key: export.get_tensor(key) for key in export.keys()}  # noqa: SIM118
+        keys = [key for key in export.keys() if not key.startswith(PROBE_KEYS)]  # noqa: SIM118
+        weights = {key: export.get_tensor(key) for key in keys}
     if TOWER_KEY in weights:
         return json.loads(weights.pop(TOWER_KEY).numpy().tobytes()), weights
     return {key: json.loads(metadata[key]) for key in DESCRIBED if key in metadata}, weights

@@ -1,0 +1,89 @@
+"""The table and the page of `contrastive predict`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from contrastive.data.images.source import Split
+from contrastive.errors import UserError
+from contrastive.predict.classifier import Classifier, Predictions
+from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
+from contrastive.reports.page import render_page
+
+HEADER = ("path", "label", "confidence")
+TEMPLATE = Path(__file__).with_name("predictions.html")
+UNSURE_SHOWN, CLASSES_SHOWN, SHOWN_OF_A_CLASS = 20, 30, 10
+FEW_FOR_CALIBRATION = 50
+
+
+def prediction_table(found: Predictions) -> Iterator[tuple[object, ...]]:
+    yield HEADER
+    paths = found.source.paths
+    for row, label, value in zip(found.rows, found.labels, found.confidence.tolist(), strict=True):
+        yield paths[row] if paths else row, label, round(value, 6)
+
+
+def calibration_warnings(classifier: Classifier) -> list[str]:
+    count = classifier.calibration_images
+    if count >= FEW_FOR_CALIBRATION:
+        return []
+    state = f"rough: they were calibrated on only {count}" if count else "not calibrated: it had no"
+    return [
+        f"The probe's confidences are {state} validation images. To mend that, run `contrastive "
+        "probe` with more labelled images, or a larger data.validation_fraction."
+    ]
+
+
+def agreement(found: Predictions, classes: list[str]) -> dict[str, tuple[float, int]]:
+    """For each split, the share of its given labels that were predicted, and their number.
+
+    Only labels among `classes` count, so folders that are no classes give nothing.
+    """
+    source, known = found.source, set(classes)
+    given = zip(source.labels[found.rows].tolist(), source.splits[found.rows].tolist(), strict=True)
+    outcomes = defaultdict(list)
+    for (number, split), label in zip(given, found.labels, strict=True):
+        if number >= 0 and source.classes[number] in known:
+            outcomes[split].append(source.classes[number] == label)
+    has_splits = bool((source.splits != Split.TRAIN).any())
+    return {
+        Split(split).name.lower() if has_splits else "labelled": (sum(hits) / len(hits), len(hits))
+        for split, hits in sorted(outcomes.items())
+    }
+
+
+def prediction_page(found: Predictions, classifier: Classifier, table: str) -> str:
+    """The least confident images, and a sample of each class. `table` names the CSV file."""
+    source = found.source
+
+    def card(place: int, heading: str = "") -> Card:
+        row = found.rows[place]
+        try:
+            picture = thumbnail(source.read(row, draft=THUMBNAIL))
+        except UserError:  # it has gone since it was labelled
+            picture = None
+        return Card(source.name(row), picture, f"{heading}{found.confidence[place]:.1%}")
+
+    order = found.confidence.argsort(descending=True, stable=True).tolist()
+    members = defaultdict(list)
+    for place in order:
+        members[found.labels[place]].append(place)
+    classes = []
+    for name, count in Counter(found.labels).most_common(CLASSES_SHOWN):
+        shown = torch.linspace(0, count - 1, min(count, SHOWN_OF_A_CLASS)).round().long().tolist()
+        classes.append((name, count, [card(members[name][nth]) for nth in shown]))
+    return render_page(
+        TEMPLATE,
+        title=Path(source.title).name,
+        table=table,
+        warnings=calibration_warnings(classifier),
+        images=len(found.rows),
+        mean_confidence=found.confidence.mean().item(),
+        calibration_images=classifier.calibration_images,
+        agreement=agreement(found, classifier.classes),
+        unsure=[card(place, f"{found.labels[place]} ") for place in order[::-1][:UNSURE_SHOWN]],
+        classes=classes,
+        class_count=len(members),
+    )

@@ -1,0 +1,87 @@
+"""A run's probe.safetensors: an export of the encoder, with the linear probe added.
+
+It holds only tensors and JSON, so loading it runs no code.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import nn
+
+from contrastive.checkpoints import LAST, check_version
+from contrastive.encoders import load_encoder
+from contrastive.encoders.export import PROBE_KEYS, export_contents
+from contrastive.errors import UserError
+from contrastive.evaluation.linear import Linear
+from contrastive.files import atomic_write
+from contrastive.predict.classifier import Classifier
+
+PROBE_FILE, PROBE_VERSION = "probe.safetensors", 1
+METADATA_KEY = "probe"
+
+
+def save_classifier(classifier: Classifier, path: Path) -> None:
+    tensors, metadata = export_contents(classifier.encoder)
+    for name, tensor in classifier.linear._asdict().items():
+        tensors[PROBE_KEYS + name] = tensor.cpu().clone(memory_format=torch.contiguous_format)
+    described = {
+        "format_version": PROBE_VERSION,
+        "stored_size": classifier.stored_size,
+        "temperature": classifier.temperature,
+        "calibration_images": classifier.calibration_images,
+        "classes": classifier.classes,
+    }
+    with atomic_write(path) as file:
+        file.write(save(tensors, metadata | {METADATA_KEY: json.dumps(described)}))
+
+
+def load_classifier(path: str | os.PathLike[str], backbone: nn.Module | None = None) -> Classifier:
+    """The classifier that `train` or `probe` saved, on the CPU.
+
+    Args:
+        path: the run's folder, or its probe.safetensors.
+        backbone: your own architecture, if the run used one. It receives the weights.
+    """
+    file = find_probe(Path(path))
+    try:
+        with safe_open(file, "pt") as saved:
+            if METADATA_KEY not in (metadata := saved.metadata() or {}):
+                raise _no_probe(file)
+            described = json.loads(metadata[METADATA_KEY])
+            check_version(described["format_version"], PROBE_VERSION, file)
+            # Copies, since the file may be replaced while they are in use.
+            linear = Linear(*(saved.get_tensor(PROBE_KEYS + key).clone() for key in Linear._fields))
+        height, width = described["stored_size"]
+        facts = described["temperature"], described["calibration_images"]
+        classes = described["classes"]
+    except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
+        raise UserError(
+            f"{file} is damaged ({error!r}). Restore it from a copy, or run `contrastive probe`."
+        ) from error
+    return Classifier(load_encoder(file, backbone), linear, classes, (height, width), *facts)
+
+
+def find_probe(path: Path) -> Path:
+    """The file that `path` means: itself, or the probe of the run whose last weights it names."""
+    path = path.expanduser()
+    if not path.exists():
+        raise UserError(f"There is no {path}. Give the folder of a run of `train` or `probe`.")
+    if path.is_file() and path.suffix == ".safetensors":
+        return path
+    run = path.parent if path.name == LAST else path
+    run = run.parent if run.name == "checkpoints" else run
+    if not (run.is_dir() and (run / PROBE_FILE).is_file()):
+        raise _no_probe(path)
+    return run / PROBE_FILE
+
+
+def _no_probe(path: Path) -> UserError:
+    return UserError(
+        f"{path} has no saved probe. Fit one on labelled images with `contrastive probe "
+        f"checkpoint={path} data=folder data.root=LABELLED run_dir=PROBED`, and then give "
+        "checkpoint=PROBED."
+    )
