@@ -36,7 +36,7 @@ class CsvFile:
 
     def __init__(self, path: Path, expected: Iterable[str] = (), strip: bool = False) -> None:
         self.path = path
-        self._lines = io.StringIO(_read_text(path), newline=None).readlines()
+        self._lines = io.StringIO(read_text(path), newline=None).readlines()
         self._start, self.delimiter = _find_header(self._lines, set(map(heading_key, expected)))
         header = "".join(self._lines[self._start : self._start + 1])
         self.headings = [cell.strip("\ufeff").strip() for cell in _cells(header, self.delimiter)]
@@ -105,7 +105,8 @@ def heading_key(heading: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold()) or heading
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A file in UTF-8, UTF-16 or Windows-1252, as text."""
     try:
         data = path.read_bytes()
     except OSError as error:

@@ -1,0 +1,70 @@
+"""The page that shows the matches of a search."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from contrastive.data.images.decode import read_picture
+from contrastive.errors import UserError
+from contrastive.pixel_format import AUTO, PixelFormat
+from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
+from contrastive.reports.page import render_page
+from contrastive.search.embeddings import Embeddings
+from contrastive.search.matches import Matches
+
+TEMPLATE = Path(__file__).with_name("search.html")
+QUERIES_SHOWN, MATCHES_SHOWN, PAIRS_SHOWN = 30, 20, 100
+
+
+def search_page(
+    found: Matches,
+    title: str,
+    table: str,
+    warnings: Sequence[str] = (),
+    pixel_format: PixelFormat = AUTO,
+) -> str:
+    """The first queries beside their matches, or the closest pairs. `table` names the CSV file."""
+    pictures: dict[Path, str | None] = {}
+
+    def card(items: Embeddings, row: int, heading: str = "") -> Card:
+        if (file := items.file(row)) is None:
+            return Card(items.name(row), None, heading)
+        if file not in pictures:
+            pictures[file] = _thumbnail(file, pixel_format)
+        return Card(items.name(row), pictures[file], heading)
+
+    def match(place: int) -> Card:
+        heading = f"{found.similarities[place]:.4f}"
+        return card(found.collection, int(found.pairs[place, 1]), heading)
+
+    askers = found.pairs[:, 0]
+    if found.queries is None:
+        first = enumerate(askers[:PAIRS_SHOWN].tolist())
+        groups = [(card(found.collection, row), [match(place)]) for place, row in first]
+    else:
+        groups = []
+        for row in range(min(QUERIES_SHOWN, len(found.queries.names))):
+            places = (askers == row).nonzero()[:MATCHES_SHOWN, 0].tolist()
+            groups.append((card(found.queries, row), [*map(match, places)]))
+    if missing := [file for file, picture in pictures.items() if picture is None]:
+        warnings = [
+            *warnings,
+            f"{len(missing)} of this page's images, such as {missing[0]}, could not be read. "
+            "Their similarities are unaffected.",
+        ]
+    return render_page(
+        TEMPLATE,
+        title=title,
+        table=table,
+        warnings=warnings,
+        size=len(found.collection.names),
+        queries=found.queries and len(found.queries.names),
+        found=len(found.pairs),
+        groups=groups,
+    )
+
+
+def _thumbnail(file: Path, pixel_format: PixelFormat) -> str | None:
+    try:
+        return thumbnail(read_picture(str(file), THUMBNAIL, pixel_format).pixels)
+    except UserError:
+        return None
