@@ -30,15 +30,16 @@ def small_cnn(
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
+    whiten: bool = False,
 ) -> Encoder:
     """See `SmallCNN`."""
-    backbone = SmallCNN(channels, strides, grid, kernels)
+    backbone = SmallCNN(channels, strides, grid, kernels, whiten)
     settings = {
         "channels": list(channels),
         "strides": list(strides),
         "grid": grid,
         "kernels": kernels and list(kernels),
-    }
+    } | ({"whiten": True} if whiten else {})
     encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
     return _started(encoder, weights, freeze, lr_scale)
 
@@ -150,7 +151,7 @@ def from_timm(
 
 # All that a saved file can ask for. It names a family and these settings, never code.
 FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
-    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels")),
+    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", "whiten")),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (from_timm, ("name",)),
     "transformers": (rebuild_vision, ("config", "pooling")),

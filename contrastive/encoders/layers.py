@@ -13,6 +13,17 @@ class Normalize(nn.Module):
         return normalize(x, dim=-1)
 
 
+class MeanOfCells(nn.Module):
+    """A flattened map (N, C * cells) -> (N, C), the mean over each channel's cells."""
+
+    def __init__(self, cells: int) -> None:
+        super().__init__()
+        self.cells = cells
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (-1, self.cells)).mean(2)
+
+
 ACTIVATIONS = (nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
 # Each layer that can be saved, with the attributes that are also its arguments.
 ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, ()) | {
@@ -23,6 +34,7 @@ ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, (
     nn.Dropout: ("p",),
     nn.Identity: (),
     Normalize: (),
+    MeanOfCells: ("cells",),
 }
 BY_NAME = {layer.__name__: layer for layer in ARGUMENTS}
 
