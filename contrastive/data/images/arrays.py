@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images.decode import Picture
-from contrastive.data.images.intensity import with_pixel_format
 from contrastive.data.images.raster import Raster, UnreadableImage, bands_first, value_range
 from contrastive.data.images.source import (
     Source,
@@ -83,7 +82,7 @@ class Npz(ArraySource):
 
     @cached_property
     def pixels(self) -> Tensor:  # type: ignore[override]
-        return with_pixel_format(self).pixels
+        return self._measured.pixels
 
 
 def _converted(values: np.ndarray, form: PixelFormat) -> Tensor:

@@ -30,6 +30,8 @@ class Raster:
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "buif":
             raise UnreadableImage(f"the pixels are of type {self.values.dtype}, not numbers")
+        if not self.values.size:
+            raise UnreadableImage("it has no pixels")
         if self.values.dtype == bool:
             self.values = self.values * np.uint8(255)
         if self.values.dtype == np.uint8:

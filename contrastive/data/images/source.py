@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import BinaryIO, Self
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images.decode import Picture, decode_picture, is_8_bit, open_file, read_raster
+from contrastive.data.images.measure import measure
 from contrastive.data.images.raster import Raster, UnreadableImage
 from contrastive.errors import UserError
 from contrastive.pixel_format import AUTO, PixelFormat
@@ -57,9 +59,9 @@ class Source(ABC):
         return self.require(index, draft).pixels
 
     def require(self, index: int, draft: int | None = None) -> Picture:
-        """`decode`, with an error that names the image."""
+        """`decode` in the data set's own format, with an error that names the image."""
         try:
-            return self.decode(index, draft)
+            return (self if self.pixel_format.bands else self._measured).decode(index, draft)
         except UnreadableImage as error:
             raise UnreadableImage(f"Cannot read {self.name(index)}: {error}.") from error
 
@@ -84,6 +86,10 @@ class Source(ABC):
         source = copy.copy(self)
         source.pixel_format = form
         return source
+
+    @cached_property
+    def _measured(self) -> Self:
+        return self.with_format(measure(self.raster, len(self), AUTO, not self.is_thread_safe)[0])
 
 
 class EncodedSource(Source):

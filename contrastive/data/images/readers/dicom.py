@@ -23,7 +23,8 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     pydicom = import_extra("pydicom", "dicom")
     warnings.filterwarnings("ignore", module="pydicom")  # about fields that pixels do not need
     scan = pydicom.dcmread(file, force=True)
-    if not any(key in scan for key in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+    has_pixels = any(key in scan for key in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"))
+    if not has_pixels or "Rows" not in scan:
         raise UnreadableImage("it is a DICOM file without an image")
     check_size(scan.Rows, scan.Columns)
     values = _first_frame(pydicom, scan)
@@ -51,7 +52,11 @@ def _first_frame(pydicom: Any, scan: Any) -> np.ndarray:
         codecs = import_extra("imagecodecs", "dicom")
     frames = int(scan.get("NumberOfFrames") or 1)
     frame = pydicom.encaps.get_frame(scan.PixelData, 0, number_of_frames=frames)
-    values = codecs.imread(frame, codec=["jpeg8", "ljpeg", "jpegls", "jpeg2k"])
+    syntax = scan.file_meta.TransferSyntaxUID
+    if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
+        return codecs.jpeg2k_decode(frame)
+    is_jpeg_ls = syntax in pydicom.uid.JPEGLSTransferSyntaxes
+    values = codecs.jpegls_decode(frame) if is_jpeg_ls else codecs.jpeg8_decode(frame)
     if scan.PixelRepresentation == 1:  # signed, in the lowest BitsStored bits
         sign = 1 << (scan.BitsStored - 1)
         values = ((values.astype(np.int32) & (2 * sign - 1)) ^ sign) - sign
@@ -69,11 +74,12 @@ def _grey(pydicom: Any, scan: Any, stored: np.ndarray, use_window: bool) -> Rast
     values = pydicom.pixels.apply_modality_lut(stored, scan)
     if use_window and (shown := _windowed(pydicom, scan, values)) is not None:
         return Raster(np.rint(255 * (1 - shown if is_inverted else shown)).astype(np.uint8)[None])
-    ends = np.array(_stored_range(scan) or (stored.min(), stored.max()), stored.dtype)
-    black, white = sorted(pydicom.pixels.apply_modality_lut(ends, scan).tolist())
-    if is_inverted:
-        values = (black + white - values.astype(np.float64)).astype(values.dtype)
-    return Raster(values[None], (black, white) if "BitsStored" in scan else None)
+    is_8_bit = values.dtype == np.uint8 and scan.BitsStored == 8
+    if is_inverted:  # within the range that the file could hold
+        ends = np.array(_stored_range(scan) or (stored.min(), stored.max()), stored.dtype)
+        values = sum(pydicom.pixels.apply_modality_lut(ends, scan).tolist()) - values.astype(float)
+    # Scans seldom fill their type, so they are measurements like floats, with no full range.
+    return Raster(values[None].astype(np.uint8 if is_8_bit else np.float32))
 
 
 def _windowed(pydicom: Any, scan: Any, values: np.ndarray) -> np.ndarray | None:

@@ -1,0 +1,120 @@
+"""Training, `load_encoder` and ONNX make the same pixels of a file."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import tifffile
+import torch
+from safetensors import safe_open
+
+from contrastive import load_encoder
+from contrastive.data import Folder, load_data, read_image
+from contrastive.data.images.intensity import with_pixel_format
+from contrastive.encoders import from_timm, from_torchvision, small_cnn
+from contrastive.encoders.export import export_encoder
+from contrastive.encoders.stem import patch_size
+from contrastive.errors import UserError
+from contrastive.evaluation.features import encode
+from contrastive.evaluation.originals import encode_originals
+from contrastive.pixel_format import PixelFormat
+from tests.runs import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def write_scans(root, bands, dtype="u2", shape=(8, 16)):
+    values = np.random.default_rng(0).integers(4, 45, (6, bands, *shape)).astype(dtype)
+    root.mkdir()
+    for number, image in enumerate(values):
+        layout = "separate" if bands > 1 else None
+        tifffile.imwrite(root / f"{number}.tif", image, photometric=1, planarconfig=layout)
+    return values
+
+
+def tiny(size=(8, 16)):
+    torch.manual_seed(0)
+    return small_cnn(size, channels=[8], strides=[2]).eval()
+
+
+@pytest.mark.parametrize("bands", [2, 4, 13])
+@pytest.mark.parametrize("build", [from_torchvision, from_timm])
+def test_an_adapted_stem_gives_its_old_features_on_a_grey_picture(build, bands):
+    encoder = build(32, "resnet18" if build is from_torchvision else "test_vit").eval()
+    encoder._set_statistics([0.5] * 3, [0.25] * 3)
+    grey = torch.rand(2, 1, 32, 32)
+    before = encoder.features(grey)
+    encoder.adapt(PixelFormat(bands=bands))
+    torch.testing.assert_close(encoder.features(grey.repeat(1, bands, 1, 1)), before, atol=1e-4, rtol=0)
+    assert patch_size(encoder.backbone) == (1 if build is from_torchvision else 16)
+
+
+@pytest.mark.parametrize(
+    ("bands", "dtype", "options", "with_onnx"),
+    [
+        (13, "u2", {}, True),
+        (13, "i2", {"channels": [3, 2, 1], "range": [10, 30]}, True),
+        (1, "f4", {}, False),
+        (3, "u1", {"channels": [2, 1, 0], "range": [0, 50]}, False),
+        (4, "u1", {}, False),
+        (5, "u2", {"channels": [4]}, False),
+    ],
+)
+@torch.no_grad()
+def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
+    values = write_scans(root := tmp_path / "scans", bands, dtype)
+    data, encoder = load_data(Folder(root), image_size=[8, 16], **options), tiny()
+    encoder.adapt(data.source.pixel_format)
+    trained = encode(encoder, [data.train])
+    assert len(trained.unique(dim=0)) == 6
+
+    export_encoder(encoder, tmp_path / "a.safetensors")
+    again = load_encoder(tmp_path / "a.safetensors")
+    assert again.description() == encoder.description()
+    (root / "5.tif").unlink()  # the saved range holds, whatever the images now are
+    for features in (
+        again(torch.from_numpy(values)),
+        again([read_image(root / f"{number}.tif", raw=True) for number in range(5)]),
+        encode_originals(again, Folder(root), 0, 0)[0],
+    ):
+        torch.testing.assert_close(features, trained[: len(features)], atol=1e-5, rtol=0)
+    if with_onnx:
+        export_encoder(again, tmp_path / "a.onnx")
+        session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+        features = session.run(None, {"images": values.astype("f4")})[0]
+        np.testing.assert_allclose(features, trained, atol=1e-5)
+
+
+def test_a_released_encoder_keeps_the_full_range_of_each_type(tmp_path, capsys):
+    values = write_scans(tmp_path / "scans", 1, shape=(8, 8))
+    encoder = load_encoder(FIXTURES / "encoder_v1.safetensors")
+    features, _ = encode_originals(encoder, Folder(tmp_path / "scans"), 0, 0)
+    expected = encoder(torch.from_numpy(np.rint(values / 257).astype("u1")))
+    torch.testing.assert_close(features, expected)
+    assert "data.range" in "".join(capsys.readouterr())
+
+    export_encoder(encoder, tmp_path / "a.safetensors")
+    with safe_open(tmp_path / "a.safetensors", "pt") as new:
+        with safe_open(FIXTURES / "encoder_v1.safetensors", "pt") as old:
+            assert new.metadata() == old.metadata()
+
+
+def test_an_export_of_version_2_gives_the_features_it_gave_when_saved():
+    then = np.load(FIXTURES / "features_v2.npz")
+    with safe_open(FIXTURES / "encoder_v2.safetensors", "pt") as export:
+        assert json.loads(export.metadata()["format_version"]) == 2
+    features = load_encoder(FIXTURES / "encoder_v2.safetensors")(torch.from_numpy(then["images"]))
+    np.testing.assert_allclose(features.detach(), then["features"], atol=1e-5)
+
+
+def test_images_that_do_not_suit_the_encoder(tmp_path):
+    write_scans(tmp_path / "scans", 13)
+    encoder = tiny()
+    encoder.adapt(PixelFormat(range=(4, 44)))
+    with pytest.raises(UserError, match=r"takes 3 bands.*have 13.*data\.channels"):
+        with_pixel_format(Folder(tmp_path / "scans"), trained=encoder.pixel_format)
+    with pytest.raises(UserError, match=r"\(N, 3, H, W\)"):
+        encoder(torch.zeros(1, 13, 8, 8))
+    with pytest.warns(UserWarning, match="raw=True"):
+        encoder(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))
