@@ -38,7 +38,9 @@ def test_every_operation_takes_any_bands_and_rectangles(bands):
 
 def test_many_equal_bands_get_what_a_grey_picture_gets():
     grey, views = noise(6, 1, 12, 12), Views(8)
-    for one, many in zip(*(views(x, seeded()) for x in (grey, grey.repeat(1, 7, 1, 1))), strict=True):
+    for one, many in zip(
+        *(views(x, seeded()) for x in (grey, grey.repeat(1, 7, 1, 1))), strict=True
+    ):
         torch.testing.assert_close(many, one.expand_as(many))
 
 
@@ -56,7 +58,9 @@ def test_one_image_and_the_global_generator():
     assert torch.equal(first, Views(8)(image[None], seeded())[0][0])
 
 
-@pytest.mark.parametrize("images", [torch.randn(2, 3, 8, 8), torch.zeros(8, 8), noise(2, 3, 8, 8).int()])
+@pytest.mark.parametrize(
+    "images", [torch.randn(2, 3, 8, 8), torch.zeros(8, 8), noise(2, 3, 8, 8).int()]
+)
 def test_other_tensors_are_refused(images):
     with pytest.raises(UserError, match="from 0 to 1"):
         Views(8)(images)

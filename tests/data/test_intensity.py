@@ -1,7 +1,5 @@
 """One intensity range and one choice of bands for a whole data set."""
 
-import os
-
 import numpy as np
 import pytest
 import tifffile
@@ -20,7 +18,7 @@ def folder(tmp_path):
     def write(*images, **options):
         (root := tmp_path / "images").mkdir(exist_ok=True)
         for image in images:
-            tifffile.imwrite(root / f"{len(os.listdir(root)):02}.tif", image, **options)
+            tifffile.imwrite(root / f"{len(list(root.iterdir())):02}.tif", image, **options)
         return Folder(root)
 
     return write

@@ -46,7 +46,9 @@ def test_an_adapted_stem_gives_its_old_features_on_a_grey_picture(build, bands):
     grey = torch.rand(2, 1, 32, 32)
     before = encoder.features(grey)
     encoder.adapt(PixelFormat(bands=bands))
-    torch.testing.assert_close(encoder.features(grey.repeat(1, bands, 1, 1)), before, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        encoder.features(grey.repeat(1, bands, 1, 1)), before, atol=1e-4, rtol=0
+    )
     assert patch_size(encoder.backbone) == (1 if build is from_torchvision else 16)
 
 
@@ -95,9 +97,9 @@ def test_a_released_encoder_keeps_the_full_range_of_each_type(tmp_path, capsys):
     assert "data.range" in "".join(capsys.readouterr())
 
     export_encoder(encoder, tmp_path / "a.safetensors")
-    with safe_open(tmp_path / "a.safetensors", "pt") as new:
-        with safe_open(FIXTURES / "encoder_v1.safetensors", "pt") as old:
-            assert new.metadata() == old.metadata()
+    files = tmp_path / "a.safetensors", FIXTURES / "encoder_v1.safetensors"
+    new, old = (safe_open(file, "pt").metadata() for file in files)
+    assert new == old
 
 
 def test_an_export_of_version_2_gives_the_features_it_gave_when_saved():
