@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from contrastive.batch import Batch
+from contrastive.devices import to_device
 
 
 class Features(NamedTuple):
@@ -16,7 +17,7 @@ class Features(NamedTuple):
     values: Tensor  # (N, D)
 
     def to(self, device: torch.device | str) -> "Features":
-        return Features(self.values.to(device))
+        return Features(to_device(self.values, device))
 
 
 Items = Batch | list[str] | Tensor | Features  # images; texts or ids; vectors; any, encoded already
@@ -34,7 +35,10 @@ class PairBatch:
     negative_ids: Tensor | None = None  # (H,), numbered like keys; None if no batch has any
 
     def to(self, device: torch.device | str) -> "PairBatch":
-        return self._map("to", lambda part: part.to(device))
+        return self._map(
+            "to",
+            lambda part: to_device(part, device) if isinstance(part, Tensor) else part.to(device),
+        )
 
     def pin_memory(self) -> "PairBatch":
         """Called by a DataLoader with `pin_memory=True`."""
