@@ -3,4 +3,4 @@ defaults: [auto, _self_]
 
 _target_: contrastive.encoders.IdEncoder
 width: 64
-init_std: 0.1
+init_std: 0.01

@@ -30,7 +30,7 @@ class IdEncoder(ItemEncoder):
         self,
         ids: Sequence[str],
         width: int = 64,
-        init_std: float = 0.1,
+        init_std: float = 0.01,
         freeze: Freeze = "auto",
         lr_scale: float | str = "auto",
     ) -> None:

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from contrastive.checkpoints import check_version, find_checkpoint, read_checkpoint
 from contrastive.encoders.backbones import FAMILIES, rebuild
+from contrastive.encoders.base import BaseEncoder
+from contrastive.encoders.custom import CustomEncoder
 from contrastive.encoders.encoder import Encoder
 from contrastive.encoders.export import DESCRIBED, EXPORT_VERSION, PROBE_KEYS
 from contrastive.encoders.layers import rebuild_layers
@@ -79,6 +81,15 @@ def load_encoder(
     return model.eval()
 
 
+def load_towers(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What a file offers for "query" and for "key". A single encoder or tower serves for both."""
+    file = find_checkpoint(Path(path))
+    towers = None if file.suffix == ".safetensors" else read_checkpoint(file).get("towers")
+    if towers and towers["query"]["prefix"] != towers["key"]["prefix"]:
+        return {tower: load_encoder(file, tower=tower) for tower in TOWERS}
+    return dict.fromkeys(TOWERS, load_encoder(file))
+
+
 def _image_encoder(saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Encoder:
     architecture, size = saved["architecture"], saved["image_size"]
     if backbone is None:
@@ -97,7 +108,7 @@ def _tower(saved: dict[str, Any], backbone: Any, projector: nn.Module | None, fi
                 f"file. Pass it in: load_encoder(path, tower=..., {argument}=...)."
             )
     if saved["encoder"] is None:  # the user's is a whole encoder, since only it can read the items
-        encoder = backbone
+        encoder = backbone if isinstance(backbone, BaseEncoder) else CustomEncoder(backbone)
     elif saved["kind"] == "image":
         encoder = _image_encoder(saved["encoder"], backbone, file)
     else:

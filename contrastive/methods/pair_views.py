@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.augment.crop import CenterCrop
 from contrastive.augment.views import Pipeline, View, Views
 from contrastive.batch import Batch
 from contrastive.devices import to_device
@@ -23,7 +24,7 @@ class PairViews:
     full = 2
 
     def __init__(self, encoders: Sequence[Any], augment: Views | None = None) -> None:
-        self.encoders, self.augments = encoders, augment is not None
+        self.encoders = encoders
         self.pipelines = [
             None if encoder.kind != "image"
             else Pipeline({}, encoder.image_size) if augment is None
@@ -33,6 +34,15 @@ class PairViews:
 
     def __len__(self) -> int:
         return self.full
+
+    def augments(self, side: int) -> bool:
+        """Whether training sees anything other than what evaluation does, of this side's items."""
+        if (pipeline := self.pipelines[side]) is None:
+            return False
+        is_plain = type(pipeline.crop) is CenterCrop and not (
+            pipeline.flip.p or pipeline.operations
+        )
+        return not is_plain or pipeline.size != self.encoders[side].image_size
 
     def plan(self, batch: PairBatch, generator: torch.Generator) -> list[View]:
         """The queries' view and the keys'. A shared text tower gets one view that holds both.
@@ -50,6 +60,5 @@ class PairViews:
             return lambda rows: Features(items.values[rows])
         if isinstance(items, Batch) and (pipeline := self.pipelines[side]):
             return pipeline.plan(items, generator)
-        if not isinstance(items, Tensor):
-            items = to_device(self.encoders[side].prepare(items), device)
-        return items.__getitem__
+        inputs = items if isinstance(items, Tensor) else self.encoders[side].prepare(items)
+        return (to_device(inputs, device) if isinstance(inputs, Tensor) else inputs).__getitem__

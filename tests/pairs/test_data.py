@@ -38,7 +38,9 @@ def write(path, rows, headings=("q", "k")):
 
 
 def load(path, negatives=None, **options):
-    return load_pairs(PairFiles(path, "q", "k", negatives), **options)
+    return load_pairs(
+        PairFiles(path, {"query": "q", "key": "k", "negatives": negatives}), **options
+    )
 
 
 def spelled(pairs):

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from contrastive.sizes import as_size, height_width
 class ImageOptions:
     """How a column of images is decoded and kept. See `load_data`."""
 
-    image_size: Any = 224  # or a function that gives it, called only if there are images
+    image_size: Any = 224  # or a function from a role and its images to that
     channels: str | Sequence[int] = "auto"
     range: str | Sequence[float] = "auto"
     cache: str = "auto"
@@ -37,7 +37,10 @@ def make_column(numbering: Numbering, options: ImageOptions) -> Column:
     table, kind = numbering.table, numbering.kind
     heading, items = table.headings[numbering.role], list[Any](numbering.numbers)
     if kind == "image":
-        return image_column(heading, table.images(numbering.role, items), options)
+        source = table.images(numbering.role, items)
+        if callable(options.image_size):
+            options = replace(options, image_size=options.image_size(numbering.role, source))
+        return image_column(heading, source, options)
     if kind == "vector":
         matrix, names = numbering.matrix(), [f"row {row + 1}" for row in numbering.first_rows]
         return Column(heading, kind, names, _digest(matrix.numpy().tobytes()), matrix)
@@ -48,8 +51,9 @@ def image_column(heading: str, source: Source, options: ImageOptions) -> Column:
     """Decode and store a source's images. Those that cannot be read are named."""
     if options.cache not in CACHES:
         raise UserError(f"data.cache is {options.cache!r}. Use one of {', '.join(CACHES)}.")
-    size = options.image_size() if callable(options.image_size) else options.image_size
-    side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(size))])
+    side = as_size(
+        [math.ceil(CROP_ROOM * side) for side in height_width(as_size(options.image_size))]
+    )
     source = with_pixel_format(source, options.channels, options.range)
     store, survey = open_store(source, side, options.cache, cache_directory(options.cache_dir))
     skipped = {source.name(row): cause for row, cause in sorted(survey.unreadable.items())}

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.data.images.cache import cache_directory
 from contrastive.data.images.source import Split, some
+from contrastive.data.images.storage import MANY_IMAGES
 from contrastive.data.pairs.checks import describe, find_warnings
 from contrastive.data.pairs.columns import ImageOptions, make_column
 from contrastive.data.pairs.items import Numbering
@@ -34,6 +36,7 @@ class PairData:
     split_seed: int
     warnings: list[str]
     log_q: bool | str = "auto"  # whether training corrects for popularity; "auto" does for ids
+    cache: Path | None = None  # the folder in which a frozen encoder's features may be kept
 
     @property
     def splits(self) -> dict[str, PairSet]:
@@ -102,7 +105,8 @@ def load_pairs(
     is_whole = (queries.ids >= 0) & (keys.ids >= 0)
     _check_size(table, is_whole & (given == Split.TRAIN))
 
-    query, key = (make_column(side, ImageOptions(**image_options)) for side in (queries, keys))
+    options = ImageOptions(**image_options)
+    query, key = (make_column(side, options) for side in (queries, keys))
     bad_query, bad_key = (torch.tensor(column.unreadable).long() for column in (query, key))
     usable = is_whole & ~torch.isin(queries.ids, bad_query) & ~torch.isin(keys.ids, bad_key)
     _check_size(table, usable & (given == Split.TRAIN))
@@ -121,9 +125,10 @@ def load_pairs(
     for warning in warnings:
         warn(warning)
     train, validation, test = splits.values()
-    return PairData(
-        train, validation, test, table.title, table.root, origins, split_seed, warnings, log_q
-    )
+    on_disk = options.cache == "disk" or (options.cache == "auto" and len(given) >= MANY_IMAGES)
+    cache = cache_directory(options.cache_dir) if on_disk else None
+    facts = table.title, table.root, origins, split_seed, warnings, log_q, cache
+    return PairData(train, validation, test, *facts)
 
 
 def _check_options(fractions: dict[str, float], log_q: bool | str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from bisect import bisect_right
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,15 @@ class PairTable:
 
 
 class PairFiles(PairTable):
-    """One file with an optional `split` column, or a folder of `train.*`, `val.*` and `test.*`."""
+    """One file with an optional `split` column, or a folder of `train.*`, `val.*` and `test.*`.
+
+    `columns` gives the heading of each role that is wanted.
+    """
 
     def __init__(
         self,
         root: str | os.PathLike[str] | None,
-        query: str | None,
-        key: str | None,
-        negatives: str | None = None,
+        columns: Mapping[str, str | None],
         image_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         path = locate(root, "a table of pairs, or a folder that holds train.csv")
@@ -47,9 +49,9 @@ class PairFiles(PairTable):
         # Not the folder that a linked file points into: data versioning tools link to a store.
         folder = path if path.is_dir() else given.parent.resolve()
         self.title, self.root = str(path), folder / Path(image_dir or "").expanduser()
-        named = {"query": query, "key": key} | (
-            {} if negatives is None else {"negatives": negatives}
-        )
+        named = {
+            role: name for role, name in columns.items() if name is not None or role != "negatives"
+        }
         self.headings = {role: str(name) for role, name in named.items() if name is not None}
         self.cells, self.splits = {role: [] for role in named}, []
         self._starts: list[int] = []
