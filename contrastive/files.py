@@ -39,7 +39,7 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Write a table atomically. Text that a spreadsheet would run gets a leading apostrophe."""
     with atomic_write(path) as file:
-        text = codecs.getwriter("utf-8")(file, errors="backslashreplace")
+        text = codecs.getwriter("utf-8")(file, "backslashreplace")
         csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
 
 

@@ -47,8 +47,9 @@ def as_rows(x: Any, width: int | None = None) -> Tensor:
             f"row {bad[0]}. Remove those rows or fill them in."
         )
     dtype = array.dtype if array.dtype in KEPT_TYPES else np.float64
-    order = "F" if array.flags.f_contiguous else "C"  # as pandas gives it
-    return torch.from_numpy(np.require(array, dtype, [order, "W"]))
+    if array.flags.f_contiguous:  # as pandas gives it
+        return torch.from_numpy(np.require(array, dtype, ["F", "W"]))
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
 
 
 def as_training_rows(x: Any) -> Tensor:

@@ -27,6 +27,7 @@ def table(make_images):
         *[(title + PLAIN, "utf-8") for title in ("My photos, 2024\n\n", "Images\n", "sep=,\n")],
         *[(PLAIN.replace(",,", f",{gap},"), "utf-8") for gap in ("N/A", "-1", "#DIV/0!")],
         (PLAIN.replace("path,label,split", '"File name",Class,SPLIT'), "utf-8"),
+        (PLAIN.replace("cat,Test", "cat\0,\N{FULLWIDTH LATIN CAPITAL LETTER T}est."), "utf-8"),
         (PLAIN + PLAIN, "utf-8"),
         (PLAIN + "Total,4,\n", "utf-8"),
     ],
@@ -88,7 +89,7 @@ def competition(make_images):
 
 @pytest.mark.parametrize("ids", ["007 ab 1.2.3", "7 AB x/1.2.3", "7.0 ab.jpg 1.2.3.png"])
 def test_bare_ids_in_another_folder(competition, ids):
-    source = competition("ID;Diagnosis\n{};0\n{};1\n{};1\nTotal;2\n".format(*ids.split()))
+    source = competition("ID;Diagnosis\n{};0\n{};1\n{};1\nTotal;2\n---\n".format(*ids.split()))
     assert source.paths == ["007.png", "ab.JPG", "x/1.2.3.png"]
     assert (source.classes, source.labels.tolist()) == (["0", "1"], [0, 1, 1])
     assert source.read(2).shape == (3, 8, 8)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from contrastive.data.csv_file import heading_key
 from contrastive.data.images.source import SPLIT_NAMES, Split
 from contrastive.errors import UserError
 
@@ -49,12 +50,12 @@ def one_hot_names(
 def split_of(cell: str, where: str) -> Split:
     if NO_VALUE.fullmatch(cell):
         return Split.TRAIN
-    if cell.lower() not in SPLIT_NAMES:
+    if (name := heading_key(cell)) not in SPLIT_NAMES:
         raise UserError(
             f"{where} has the split {cell!r}. Use train, validation or test, or set "
             "data.columns.split=none."
         )
-    return SPLIT_NAMES[cell.lower()]
+    return SPLIT_NAMES[name]
 
 
 def group_numbers(cells: Sequence[str]) -> Tensor:
@@ -70,7 +71,7 @@ def group_numbers(cells: Sequence[str]) -> Tensor:
 
 def _canonical(cell: str) -> str:
     """One spelling for 3, 3.0 and 3.0E+00, and for each accented letter."""
-    if NUMBER.fullmatch(cell):
+    if NUMBER.fullmatch(cell := cell.strip("\0\u200b\ufeff")):
         number = float(cell.replace(",", "."))
         return str(int(number) if number.is_integer() else number)
     return unicodedata.normalize("NFKC" if cell.isdecimal() else "NFC", cell)

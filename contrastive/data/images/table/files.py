@@ -12,7 +12,7 @@ from contrastive.data.images.readers import IMAGE_NAME
 from contrastive.errors import UserError
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)([.,]0+)?")  # a spreadsheet turns the id 007 into 7 or 7.0
-SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|count|average|mean", re.IGNORECASE)
+SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|count|average|mean|\W+", re.IGNORECASE)
 
 
 def image_folder(beside_table: Path, given: str | os.PathLike[str] | None) -> Path:
