@@ -55,6 +55,13 @@ def find_warnings(splits: dict[str, PairSet]) -> Iterator[str]:
                 f"Ids under {column.heading} such as {rounded} were rounded by a spreadsheet, so "
                 "different ids may have become one. Export the column as text."
             )
+        if column.kind == "id":
+            floats = {name[:-2] for name in column.names if name.endswith(".0")}
+            if floats and (twice := min(floats.intersection(column.names), default="")):
+                yield (
+                    f"Under {column.heading}, {twice} and {twice}.0 count as two ids. If they are "
+                    "one, write all whole numbers without a decimal point."
+                )
     for name in ("validation", "test"):
         yield from _overlap(train, splits[name], name)
 

@@ -6,6 +6,7 @@ import math
 import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -77,7 +78,10 @@ def as_item(cell: Any, kind: str) -> Hashable:
         raise BadCell(f"holds a {type(cell).__name__} where one {kind} belongs")
     if isinstance(cell, float) and cell.is_integer():  # as pandas stores integers beside a gap
         cell = int(cell)
-    return str(cell).strip()
+    item = str(cell).strip()
+    if kind == "text" and not item.isascii():  # texts that look the same are one item
+        return unicodedata.normalize("NFC", item).replace("\xa0", " ")
+    return item
 
 
 def several(cell: Any, kind: str) -> list[Any]:

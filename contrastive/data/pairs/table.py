@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from contrastive.data.csv_file import heading_key
 from contrastive.data.images.source import SPLIT_NAMES, Source, Split, locate, some
 from contrastive.data.pairs.formats import READERS, Sheet, read_sheet
 from contrastive.data.pairs.image_cells import ImageCells
@@ -68,6 +69,8 @@ class PairFiles(PairTable):
 
     def _add(self, file: Path, split: Split | None) -> None:
         sheet = read_sheet(file, [*self.headings.values(), SPLIT_HEADING])
+        if not sheet.headings:
+            raise UserError(f"{file} is empty. Add a pair on each line, or remove the file.")
         start, count = len(self.splits), len(sheet.places)
         for role, cells in self.cells.items():
             name = self.headings.get(role)
@@ -79,7 +82,7 @@ class PairFiles(PairTable):
                 fault = f"{file} has no column {name!r}" if name else f"data.{role} is not set"
                 raise UserError(
                     f"{fault}. Set data.{role} to one of the columns of {file.name}: "
-                    f"{some([heading[:40] for heading in sheet.headings]) or '(it has none)'}."
+                    f"{some([heading[:40] for heading in sheet.headings])}."
                 )
         self._starts.append(start)
         self._sheets.append((file, sheet._replace(columns={})))
@@ -91,7 +94,7 @@ class PairFiles(PairTable):
             self.splits += [split or Split.TRAIN] * count
 
     def _split(self, cell: Any, row: int) -> Split:
-        name = "train" if cell is None else str(cell).strip().lower() or "train"
+        name = "train" if cell is None else heading_key(str(cell).strip()) or "train"
         if name not in SPLIT_NAMES:
             raise UserError(
                 f"The split is {cell!r} in {self.place(row)}. Use train, validation or test."
