@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from contrastive.data import Shards, load_data
+from contrastive.data.images import saved_survey
 from contrastive.data.shards import index
 from contrastive.data.shards.listing import names_shards
 from contrastive.errors import UserError
@@ -224,3 +225,27 @@ def test_an_unreadable_image_is_named_and_skipped(tmp_path):
     data = load_data(Shards(tmp_path, labels="none"), image_size=8, cache="none")
     assert list(data.skipped) == ["a.tar/00000.jpg"]
     assert data.train.rows.tolist() == list(range(1, 9))
+
+
+def test_the_first_scan_goes_on_where_it_stopped_and_is_never_repeated(tmp_path, monkeypatch):
+    root = uneven_tars(tmp_path / "shards")
+    write_tar(root / "003.tar", [sample(24, jpg=b"no image"), sample(25)])
+    expected = load_data(Shards(root), image_size=8, cache="memory")
+    scanned, scan = [], saved_survey.scan
+
+    def interrupted(*arguments, rows, **options):
+        scanned.append(rows.start)
+        if len(scanned) == 2:
+            raise KeyboardInterrupt
+        return scan(*arguments, rows=rows, **options)
+
+    monkeypatch.setattr(saved_survey, "IMAGES_PER_PART", 10)
+    monkeypatch.setattr(saved_survey, "scan", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        load_data(Shards(root), image_size=8, cache="none")
+    for _ in range(2):
+        data = load_data(Shards(root), image_size=8, cache="none")
+        assert (data.fingerprint, data.skipped) == (expected.fingerprint, expected.skipped)
+        assert data.train.aspects.equal(expected.train.aspects)
+        assert data.train[range(9)].pixels.equal(expected.train[range(9)].pixels)
+    assert scanned == [0, 10, 10, 20]

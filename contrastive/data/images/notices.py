@@ -16,11 +16,11 @@ class Notices:
 
     counts: dict[str, tuple[int, int]] = field(default_factory=dict)
 
-    def add(self, text: str, position: int) -> None:
+    def add(self, text: str, position: int, times: int = 1) -> None:
         if text:
             with _LOCK:
                 count, first = self.counts.get(text, (0, position))
-                self.counts[text] = count + 1, min(first, position)
+                self.counts[text] = count + times, min(first, position)
 
     def report(self, name: Callable[[int], str]) -> None:
         """Print the commonest. `name` says what to call the image at a position."""

@@ -39,7 +39,9 @@ class Survey:
 def stretch(pixels: Tensor, shape: Shape) -> Tensor:
     """uint8 (C, H, W) pixels in `shape`, antialiased."""
     if pixels.shape[1:] != shape[1:]:
-        pixels = interpolate(pixels[None], shape[1:], mode="bilinear", antialias=True)[0]
+        # Added this way, the batch axis lets torch see channels-last pixels, which resize faster.
+        batch = pixels.permute(1, 2, 0)[None].permute(0, 3, 1, 2)
+        pixels = interpolate(batch, shape[1:], mode="bilinear", antialias=True)[0]
     return pixels if len(pixels) == shape[0] else pixels[:1].expand(shape)
 
 
@@ -72,13 +74,19 @@ def guess_shape(source: Source, side: Size) -> Shape:
 
 
 def scan(
-    source: Source, side: Size, shape: Shape, keep: Callable[[np.ndarray], object] | None
+    source: Source,
+    side: Size,
+    shape: Shape,
+    keep: Callable[[np.ndarray], object] | None,
+    rows: range | None = None,
 ) -> Survey:
     """Decode all images, and hand them to `keep` in order, a few (n, *shape) at a time.
 
     Unreadable ones are black. If the survey's shape is not `shape`, what was kept is of no use.
+    With `rows`, only those are decoded, and the survey's arrays cover only them.
     """
-    count = len(source)
+    rows = range(len(source)) if rows is None else rows
+    count, first = len(rows), rows.start
     survey = Survey(shape, np.ones(count, np.float32), np.zeros(count, np.uint32), {})
     shapes: set[Shape] = set()
 
@@ -90,7 +98,7 @@ def scan(
             except UnreadableImage as error:
                 survey.unreadable[index] = str(error)
                 continue
-            pixels, survey.aspects[index], survey.checksums[index] = picture
+            pixels, survey.aspects[index - first], survey.checksums[index - first] = picture
             survey.notices.add(picture.notice, index)
             channels, height, width = pixels.shape
             shapes.add((channels, height, width))
@@ -98,7 +106,7 @@ def scan(
                 block[row] = stretch(pixels, shape).numpy()
         return block
 
-    tasks = (range(count)[i : i + IMAGES_PER_TASK] for i in range(0, count, IMAGES_PER_TASK))
+    tasks = (rows[i : i + IMAGES_PER_TASK] for i in range(0, count, IMAGES_PER_TASK))
     is_small = max(shape) <= SMALL_SIDE and max(shape) < draft_for(side)
     in_turn = is_small or not source.is_thread_safe
     bar, done = Bar("Reading images", count), 0

@@ -38,7 +38,7 @@ def find_warnings(splits: dict[str, PairSet]) -> Iterator[str]:
     train = splits["train"]
     for role in ROLES:
         column, counts = train.side(role)[0], train.counts(role)
-        if int((counts > 0).sum()) == 1:
+        if int(counts.count_nonzero()) == 1:
             yield (
                 f"All training pairs have the same {column.heading}, so none is a negative for "
                 f"another and nothing can be learned. Check data.{role}."
@@ -68,7 +68,7 @@ def find_warnings(splits: dict[str, PairSet]) -> Iterator[str]:
 
 def _overlap(train: PairSet, held: PairSet, name: str) -> Iterator[str]:
     if train.query.kind != "id":
-        if count := int(torch.isin(held.query_ids.unique(), train.query_ids).sum()):
+        if count := int(train.counts("query")[held.query_ids.unique()].count_nonzero()):
             yield (
                 f"{count:,} of {len(held.query_ids.unique()):,} {name} queries are in training "
                 "too, which flatters the results. Give each query's rows one split."

@@ -1,6 +1,7 @@
 """From a table of pairs to the splits that a run trains and tests on."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from contrastive.data.pairs.items import Numbering
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.splits import split_pairs, training_items_first
 from contrastive.data.pairs.table import PairTable
+from contrastive.data.shards.pairs import split_samples, stay_in_shards
 from contrastive.errors import UserError
 from contrastive.terminal import say, warn
 
@@ -49,7 +51,8 @@ class PairData:
         for pairs in self.splits.values():
             hard = pairs.negatives_of(torch.arange(len(pairs)))
             for numbers in (pairs.query_ids, pairs.key_ids, hard):
-                digest.update(len(numbers).to_bytes(8) + numbers.numpy().tobytes())
+                digest.update(len(numbers).to_bytes(8))
+                digest.update(numbers.contiguous().numpy().data)
         return digest.hexdigest()[:32]
 
     def correction(self, role: str) -> Tensor | None:
@@ -99,13 +102,34 @@ def load_pairs(
     """
     fractions = {"test": test_fraction, "validation": validation_fraction}
     _check_options(fractions, log_q)
-    queries, keys = Numbering(table, "query", query_kind), Numbering(table, "key", key_kind)
+    options, kinds = ImageOptions(**image_options), (query_kind, key_kind)
+    split: Any = split_samples if stay_in_shards(table, kinds) else _split_cells
+    splits, origins, usable, warnings = split(table, kinds, fractions, split_seed, options)
+    say(describe(table.title, splits, origins, usable))
+    warnings = [*table.warnings, *warnings, *find_warnings(splits)]
+    for warning in warnings:
+        warn(warning)
+    train, validation, test = splits.values()
+    on_disk = options.cache == "disk" or (options.cache == "auto" and usable >= MANY_IMAGES)
+    cache = cache_directory(options.cache_dir) if on_disk else None
+    facts = table.title, table.root, origins, split_seed, warnings, log_q, cache
+    return PairData(train, validation, test, *facts)
+
+
+def _split_cells(
+    table: PairTable,
+    kinds: Sequence[str],
+    fractions: dict[str, float],
+    seed: int,
+    options: ImageOptions,
+) -> tuple[dict[str, PairSet], dict[str, str], int, list[str]]:
+    """The splits, where each came from in words, the number of usable rows, and warnings."""
+    queries, keys = Numbering(table, "query", kinds[0]), Numbering(table, "key", kinds[1])
     negatives = keys.negatives() if "negatives" in table.cells else None
     given = torch.tensor(table.splits, dtype=torch.int64)
     is_whole = (queries.ids >= 0) & (keys.ids >= 0)
     _check_size(table, is_whole & (given == Split.TRAIN))
 
-    options = ImageOptions(**image_options)
     query, key = (make_column(side, options) for side in (queries, keys))
     bad_query, bad_key = (torch.tensor(column.unreadable).long() for column in (query, key))
     usable = is_whole & ~torch.isin(queries.ids, bad_query) & ~torch.isin(keys.ids, bad_key)
@@ -116,19 +140,8 @@ def load_pairs(
 
     same_items = queries.numbers if query.kind == key.kind != "id" else {}
     as_query = torch.tensor([same_items.get(item, -1) for item in keys.numbers])
-    splits, origins = split_pairs(
-        pairs.subset(usable), given[usable], as_query, fractions, split_seed
-    )
-    splits = training_items_first(splits)
-    say(describe(table.title, splits, origins, int(usable.sum())))
-    warnings = [*_empty_rows(table, ~is_whole), *find_warnings(splits)]
-    for warning in warnings:
-        warn(warning)
-    train, validation, test = splits.values()
-    on_disk = options.cache == "disk" or (options.cache == "auto" and len(given) >= MANY_IMAGES)
-    cache = cache_directory(options.cache_dir) if on_disk else None
-    facts = table.title, table.root, origins, split_seed, warnings, log_q, cache
-    return PairData(train, validation, test, *facts)
+    splits, origins = split_pairs(pairs.subset(usable), given[usable], as_query, fractions, seed)
+    return training_items_first(splits), origins, int(usable.sum()), _empty_rows(table, ~is_whole)
 
 
 def _check_options(fractions: dict[str, float], log_q: bool | str) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class PairTable:
     headings: dict[str, str]  # role -> the column's name
     cells: dict[str, list[Any]]  # role -> N cells
     splits: list[int]  # the `Split` that each row came in
+    warnings: Sequence[str] = ()  # about its files
 
     def place(self, row: int) -> str:
         """Where a row stands, for a message."""

@@ -1,5 +1,6 @@
 """Shards as a source of images."""
 
+import hashlib
 import io
 import os
 from collections.abc import Mapping
@@ -11,29 +12,40 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images.decode import open_file
-from contrastive.data.images.raster import UnreadableImage
+from contrastive.data.images.raster import Raster, UnreadableImage
 from contrastive.data.images.source import EncodedSource, Split, number_classes, some, wants_labels
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.samples import Lazy, Samples
 from contrastive.errors import UserError
+from contrastive.pixel_format import PixelFormat
 
 ROLES = ("image", "label", "split", "group")
 
 
 class ShardImages(EncodedSource):
-    """One field of some samples, as images without labels."""
+    """One field of all samples, or of those at `rows`, as images without labels."""
 
     is_large = True
 
-    def __init__(self, samples: Samples, role: str) -> None:
+    def __init__(self, samples: Samples, role: str, rows: list[int] | None = None) -> None:
         self.samples, self.role = samples, role
-        self.title, self.root, self.classes = samples.title, samples.folder, []
-        self.paths = Lazy(samples.name, len(samples))
-        self.labels = torch.tensor(-1).expand(len(samples))
-        self.splits = samples.splits()
+        self.rows = range(len(samples)) if rows is None else rows
+        self.title = samples.title if role == "image" else f"{samples.title}, {role}"
+        self.root, self.classes = samples.folder, []
+        self.paths = Lazy(self.name, len(self.rows))
+        self.labels = torch.tensor(-1).expand(len(self.rows))
+        self.splits = samples.splits() if rows is None else samples.splits()[rows]
+        self._are_8_bit = all(index.facts["are_8_bit"] for index in samples.indexes)
+
+    def name(self, index: int) -> str:
+        return self.samples.name(self.rows[index])
+
+    def raster(self, index: int, form: PixelFormat) -> Raster | None:
+        # The index spares each start a few hundred reads, each of a whole row group.
+        return None if self._are_8_bit and not form.keeps_alpha else super().raster(index, form)
 
     def open(self, index: int) -> BinaryIO:
-        cell = self.samples.cell(index, self.role)
+        cell = self.samples.cell(self.rows[index], self.role)
         if isinstance(cell, Path):
             return open_file(str(cell))
         if not isinstance(cell, bytes):
@@ -41,7 +53,11 @@ class ShardImages(EncodedSource):
         return io.BytesIO(cell)
 
     def stamp(self) -> str | None:
-        return self.samples.stamp(self.role)
+        """None where the shards only name some of their images."""
+        if any(index.facts["has_links"] for index in self.samples.indexes):
+            return None
+        facts = self.role, self.rows, list(self.samples.digests.values())
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 class Shards(ShardImages):

@@ -1,6 +1,7 @@
 """One shard's index: where its samples are and what they hold, found once and kept on disk."""
 
 import hashlib
+import io
 import json
 import zipfile
 from array import array
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
+from contrastive.data.images.decode import is_8_bit
+from contrastive.data.images.raster import UnreadableImage
 from contrastive.data.images.source import Split, class_name
 from contrastive.data.shards.shard import Shard
 from contrastive.errors import UserError
@@ -116,7 +119,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
     values: dict[str, dict[str, int]] = {role: {} for role in categories}
     columns = {role: array("Q" if role in items else "i") for role in items | categories}
     places, blocks, names, lacking = array("I"), dict[int, int](), list[bytes](), list[str]()
-    has_links = False
+    has_links, are_8_bit = False, True
     for sample in () if is_empty else shard.scan(items | categories):
         hashes = {role: _hash(sample.cells[role]) for role in items}
         if not all(hashes.values()):
@@ -128,6 +131,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
         for role, code in hashes.items():
             columns[role].append(code)
             has_links |= isinstance(sample.cells[role], Path)
+            are_8_bit = are_8_bit and not _may_be_deep(sample.cells[role])
         for role, numbers in values.items():
             name = _category(sample.cells[role], shard, categories[role], wanted[role].setting)
             columns[role].append(-1 if name is None else numbers.setdefault(name, len(numbers)))
@@ -141,6 +145,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
         "lacking": len(lacking),
         "first_lacking": lacking[:NAMES_KEPT],
         "has_links": has_links,
+        "are_8_bit": are_8_bit,
         "digest": hashlib.sha256(b"".join([ascii(spelt).encode(), *columns.values()])).hexdigest(),
     }
     return facts, {
@@ -160,6 +165,13 @@ def _hash(cell: Any) -> int:
     content = cell if isinstance(cell, bytes) else str(cell).strip().encode(errors="surrogatepass")
     digest = hashlib.sha1(content, usedforsecurity=False).digest()
     return (int.from_bytes(digest[:8]) or 1) if content else 0
+
+
+def _may_be_deep(cell: Any) -> bool:
+    """Whether a cell may be an image with more than 8 bits or three bands."""
+    with suppress(UnreadableImage):
+        return not is_8_bit(io.BytesIO(cell)) if isinstance(cell, bytes) else isinstance(cell, Path)
+    return False
 
 
 def _category(cell: Any, shard: Shard, field: str, setting: str) -> str | None:

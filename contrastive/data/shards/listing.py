@@ -17,6 +17,7 @@ from contrastive.errors import UserError
 FORMATS: dict[str, type[TarShard | ParquetShard]] = {".tar": TarShard, ".parquet": ParquetShard}
 COMPRESSED = re.compile(r"\.(tar\.(gz|bz2|xz|zst)|tgz)$", re.IGNORECASE)
 RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")  # WebDataset's train-{000..099}.tar
+PATTERN = re.compile(r"[*?\[{]")
 ONE_OF = re.compile(r"(\d+)-of-(\d+)")  # the hub's train-00003-of-00010.parquet
 
 
@@ -45,16 +46,16 @@ def find_shards(root: str | os.PathLike[str] | None, notes: list[str]) -> tuple[
     return folder, [FORMATS[Path(n).suffix.lower()](folder / n, n, s) for n, s in splits.items()]
 
 
-def names_shards(root: str | os.PathLike[str]) -> bool:
+def names_shards(root: str | os.PathLike[str] | None) -> bool:
     """Whether `root` is a shard, a pattern of shards, or a folder of shards without images."""
     path = locate(root, "a folder of shards")
     if not path.is_dir():
-        return bool(_format(path.name))
+        return bool(_format(str(root)) or COMPRESSED.search(str(root)))
     is_found = False
     for name in walk(path, []):
         if IMAGE_NAME.search(name) and not name.lower().endswith(".npy"):
             return False
-        is_found |= bool(_format(name))
+        is_found |= bool(_format(name) or COMPRESSED.search(name))
     return is_found
 
 

@@ -1,6 +1,5 @@
 """The samples of many shards as one sequence, in eight bytes of memory each."""
 
-import hashlib
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor
 
 from contrastive.data.images.cache import cache_directory
-from contrastive.data.images.source import SPLIT_NAMES, some
+from contrastive.data.images.source import SPLIT_NAMES, Split, some
 from contrastive.data.shards.index import Index, Wanted
 from contrastive.data.shards.listing import find_shards
 from contrastive.errors import UserError
@@ -73,6 +72,15 @@ class Samples:
         field = index.facts["fields"][role]
         return index.shard.read(self._places[position].tolist(), field, self.window_blocks)
 
+    def column(self, name: str, setting: str) -> list[Any]:
+        """Every sample's cell of a field that was not indexed, and that only training needs."""
+        cells: list[Any] = []
+        for index in self.indexes:
+            shard = index.shard
+            field = shard.require(name, setting) if shard.split == Split.TRAIN else shard.find(name)
+            cells += [field and shard.read(place, field, 1) for place in index["places"].tolist()]
+        return cells
+
     def name(self, position: int) -> str:
         """SHARD/SAMPLE, starting from `folder`."""
         number = bisect_right(self.starts, position) - 1
@@ -114,12 +122,6 @@ class Samples:
         """Of each shard's wanted contents, by its name."""
         return {index.shard.name: index.facts["digest"][:16] for index in self.indexes}
 
-    def stamp(self, role: str) -> str | None:
-        """A digest that changes with a role's cells, or None where some are in other files."""
-        if any(index.facts["has_links"] for index in self.indexes):
-            return None
-        return hashlib.sha256(ascii([role, *self.digests.values()]).encode()).hexdigest()
-
     def _joined(self, part: Callable[[Index], Any], dtype: type, *shape: int) -> np.ndarray:
         whole: np.ndarray = np.empty((len(self), *shape), dtype)
         for index, start in zip(self.indexes, self.starts, strict=False):
@@ -158,8 +160,7 @@ class Lazy(Sequence[str]):
 
 def _build(indexes: list[Index]) -> None:
     """The processes of a run share the work: each skips the shards that another is reading."""
-    start = int(os.environ.get("RANK", 0)) * len(indexes) // int(os.environ.get("WORLD_SIZE", 1))
-    for index in track(indexes[start:] + indexes[:start], "Indexing shards", len(indexes)):
+    for index in track(indexes, "Indexing shards", len(indexes)):
         index.build(wait=False)
     for index in indexes:
         if not index.is_current:

@@ -79,8 +79,9 @@ class Shard(ABC):
         """`find`, or an error that lists the fields and names the `setting` to change."""
         if field := self.find(wanted):
             return field
+        fault = f"have no {wanted!r}" if wanted else f"need {setting} to be set"
         raise UserError(
-            f"The samples in {self.path} have no {wanted!r}. Their {self.noun}s are "
+            f"The samples in {self.path} {fault}. Their {self.noun}s are "
             f"{some(self.fields(), 30)}. Set {setting} to one of those, or use other shards."
         )
 
