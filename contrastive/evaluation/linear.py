@@ -11,6 +11,7 @@ from contrastive.seeds import derive_generator
 
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
 ROWS_FOR_STATISTICS = 8192
+ROWS_FOR_TUNING = 8192  # or more, for wide features or many classes
 PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
 STRONGEST = 1000  # penalty * rows, which is 1 / C in scikit-learn
 PATIENCE = 2  # weaker penalties tried after the best so far
@@ -127,18 +128,39 @@ def tune(
     regression = Regression(fit.x, classes, device)
     if len(validation.y) == 0:
         return regression.fit(train, 1 / len(train.y)), None
-    best, chosen, solution, held_out = (-1.0, 0.0), 0, regression.solution, None
-    penalties = [penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST]
-    for place, penalty in enumerate(penalties):
+    most = max(ROWS_FOR_TUNING, 10 * fit.x.shape[1], 100 * classes)
+    sample = sample_rows(fit, most) if len(fit.y) > 2 * most else fit
+    penalty, held_out = _choose_penalty(regression, sample, validation)
+    if sample is not fit:
+        penalty *= len(sample.y) / len(fit.y)  # the same prior on the weights
+        held_out = regression.fit(fit, penalty, tolerance=1e-3)
+    return regression.fit(train, penalty, tolerance=3e-4), held_out
+
+
+def _choose_penalty(
+    regression: Regression, fit: Labelled, validation: Labelled
+) -> tuple[float, Linear]:
+    """The best penalty and its model, at which `regression` is left."""
+    tried: list[tuple[tuple[float, float], float, Linear, Tensor]] = []  # from the best one on
+    for penalty in (penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST):
         model = regression.fit(fit, penalty, tolerance=1e-3)
         # The loss breaks ties, which are common with few validation images.
         score = model.accuracy(validation), -_cross_entropy(model, validation)[0].item()
-        if score > best:
-            best, chosen, solution, held_out = score, place, regression.solution, model
-        elif place - chosen >= PATIENCE and penalty < 0.02:
+        if not tried or score > tried[0][0]:
+            tried.clear()
+        tried.append((score, penalty, model, regression.solution))
+        if len(tried) > PATIENCE and penalty < 0.02:
             break
-    regression.solution = solution
-    return regression.fit(train, penalties[chosen], tolerance=3e-4), held_out
+    _, penalty, model, regression.solution = tried[0]
+    return penalty, model
+
+
+def sample_rows(data: Labelled, most: int) -> Labelled:
+    """The same random `most` rows at every call."""
+    if len(data.y) <= most:
+        return data
+    rows = torch.randperm(len(data.y), generator=derive_generator("rows"))[:most]
+    return Labelled(data.x[rows], data.y[rows])
 
 
 def fit_few_shot(

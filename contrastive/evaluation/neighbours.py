@@ -8,7 +8,6 @@ from contrastive.evaluation.linear import Labelled
 
 NEIGHBOURS, TEMPERATURE = 20, 0.07
 QUERIES_AT_ONCE, REFERENCES_AT_ONCE = 512, 8192
-GROUP = 16
 
 
 def nearest(
@@ -19,24 +18,15 @@ def nearest(
     rows = torch.empty(len(queries), 0, dtype=torch.long)
     for start in range(0, len(references), REFERENCES_AT_ONCE):
         block = normalize(references[start : start + REFERENCES_AT_ONCE].to(device), dim=1)
+        block = block.T.contiguous()  # which makes the product a fifth faster on a CPU
         parts = (normalize(part.to(device), dim=1) for part in queries.split(QUERIES_AT_ONCE))
-        values, columns = zip(*(_largest(part @ block.T, k) for part in parts), strict=True)
+        found = ((part @ block).topk(min(k, block.shape[1])) for part in parts)
+        values, columns = zip(*found, strict=True)
         cosines = torch.cat([cosines, torch.cat(values).cpu()], dim=1)
         rows = torch.cat([rows, torch.cat(columns).cpu() + start], dim=1)
         cosines, best = cosines.topk(min(k, cosines.shape[1]))
         rows = rows.gather(1, best)
     return cosines, rows
-
-
-def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk` of each row, but faster: the k largest lie in the k groups with the largest maxima."""
-    groups, rest = divmod(scores.shape[1], GROUP)
-    if rest or groups < 4 * k:
-        return scores.topk(min(k, scores.shape[1]))
-    best = scores.view(-1, GROUP, groups).amax(1).topk(k, sorted=False).indices
-    columns = (best[:, :, None] + groups * torch.arange(GROUP, device=best.device)).flatten(1)
-    values, places = scores.gather(1, columns).topk(k)
-    return values, columns.gather(1, places)
 
 
 def knn_accuracy(

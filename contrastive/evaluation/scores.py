@@ -13,16 +13,16 @@ from contrastive.evaluation.linear import (
     Linear,
     fit_few_shot,
     needs_closed_form,
+    sample_rows,
     tune,
 )
 from contrastive.evaluation.neighbours import knn_accuracy
 from contrastive.evaluation.retrieval import label_retrieval
-from contrastive.seeds import derive_generator
 
 ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
 MAX_DENSE_CLASSES = 5_000
 # Each query is compared with every image, so without a limit the cost would be quadratic.
-MAX_CPU_QUERIES = 10_000
+MAX_CPU_QUERIES, VALIDATION_QUERIES = 10_000, 2_000
 RETRIEVAL_QUERIES = 1_000  # where there are accuracies too
 
 
@@ -68,8 +68,8 @@ def score_features(
     is_few = held_out is None and fit.y.bincount().max() <= SHOTS and len(fit.y) == len(train.y)
     few = [model] if is_few else list(fit_few_shot(fit, len(classes), device))
 
-    def others(known: Labelled, asked: Labelled) -> dict[str, float]:
-        queries = _sample(asked, MAX_CPU_QUERIES) if device.type == "cpu" else asked
+    def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float]:
+        queries = sample_rows(asked, most) if device.type == "cpu" else asked
         return {
             "knn_top1": knn_accuracy(known, queries, len(classes), device),
             "five_shot_top1": fmean(probe.accuracy(asked) for probe in few),
@@ -77,9 +77,11 @@ def score_features(
 
     if held_out is not None:
         linear = {"linear_top1": held_out.accuracy(validation)}
-        scores["validation"] |= linear | others(fit, validation)
+        scores["validation"] |= linear | others(fit, validation, VALIDATION_QUERIES)
     if len(test.y):
-        scores |= others(train, test) | _linear_scores(model, test, classes, details)
+        scores |= others(train, test, MAX_CPU_QUERIES) | _linear_scores(
+            model, test, classes, details
+        )
     if details:
         closed_form = needs_closed_form(fit.y)
         scores["linear_method"] = "lda" if closed_form else "logistic_regression"
@@ -125,10 +127,3 @@ def _retrieval(data: Labelled, queries: int, device: torch.device) -> dict[str, 
 def _among(data: Labelled, classes: Tensor) -> Labelled:
     rows = torch.isin(data.y, classes.unique())
     return data if rows.all() else Labelled(data.x[rows], data.y[rows])
-
-
-def _sample(data: Labelled, most: int) -> Labelled:
-    if len(data.y) <= most:
-        return data
-    rows = torch.randperm(len(data.y), generator=derive_generator("queries"))[:most]
-    return Labelled(data.x[rows], data.y[rows])

@@ -5,11 +5,10 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
-from torch.nn.functional import normalize
 
 from contrastive.data import Folder, load_data
 from contrastive.encoders import small_cnn
-from contrastive.evaluation import linear, neighbours, probes, scores
+from contrastive.evaluation import linear, probes, scores
 from contrastive.evaluation.discriminant import fit_discriminant
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
@@ -98,12 +97,12 @@ def test_many_small_classes_are_solved_in_closed_form_and_written_compactly(
     assert folder.summary.stat().st_size < (60 * count if count > 5_000 else 2.1 * count**2)
 
 
-def test_neighbours_found_by_groups_are_the_nearest():
-    x = torch.randn(2068, 8, generator=torch.Generator().manual_seed(0))
-    cosines, rows = neighbours.nearest(x[:20], x[20:], 20, CPU)
-    expected = (normalize(x[:20]) @ normalize(x[20:]).T).topk(20)
-    assert torch.equal(rows, expected.indices)
-    torch.testing.assert_close(cosines, expected.values)
+def test_a_penalty_chosen_on_a_sample_does_as_well(monkeypatch):
+    y = torch.arange(5_000) % 3
+    x = clusters(y, width=8, noise=3)
+    whole = score(x, y, [3_500, 500, 1_000])[0]["linear_top1"]
+    monkeypatch.setattr(linear, "ROWS_FOR_TUNING", 500)
+    assert score(x, y, [3_500, 500, 1_000])[0]["linear_top1"] == pytest.approx(whole, abs=0.01)
 
 
 def test_knn_scores_a_sample_of_a_large_test_split(monkeypatch):
