@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from contrastive.augment.operation import Operation, beside, between
+from contrastive.augment.operation import Operation, between, to_like
 from contrastive.errors import UserError
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+LUMA = (0.2989, 0.587, 0.114)  # torchvision's weights
+LARGEST_TOGETHER = 128 * 128  # on the CPU; with more pixels, jitter is faster one by one
 
 
 class ColorJitter(Operation):
@@ -38,22 +40,37 @@ class ColorJitter(Operation):
         chosen = super().choose(u)
         return chosen[u[chosen, 5:].argsort(1).argmax(1).argsort()]
 
+    def __call__(self, images: Tensor, u: Tensor) -> Tensor:
+        is_large = images.shape[2] * images.shape[3] > LARGEST_TOGETHER
+        if not (images.is_cpu and is_large and type(self).apply is ColorJitter.apply):
+            return super().__call__(images, u)
+        # Each image is changed where it lies, and stays in the CPU's cache for all four changes.
+        order, amounts = (values.tolist() for values in self._changes(u[:, 1:]))
+        for row in self.choose(u).tolist():
+            for kind in order[row]:
+                adjust_(images[row : row + 1], kind, amounts[row][kind])
+        return images
+
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         """The images must come in the order that `choose` gives."""
-        order = u[:, 4:].argsort(1)  # (N, 4): which change each round makes
-        amounts = torch.stack([between(r, u[:, i]) for i, r in enumerate(self.ranges)], dim=1)
+        order, amounts = self._changes(u)
         amount = amounts.gather(1, order)
         towards = [(1 - amount) * (order == kind) for kind in (CONTRAST, SATURATION)]
-        rounds = beside(images, torch.stack([amount.T, towards[0].T, towards[1].T], dim=1))
+        rounds = to_like(images, torch.stack([amount.T, towards[0].T, towards[1].T], dim=1))
         rounds = rounds[..., None, None, None]  # (4 rounds, 3 weights, N, 1, 1, 1)
         turned = (order == HUE).sum(0).cumsum(0).tolist()  # images whose hue is done, by round
         for weights, start in zip(rounds[:3], turned[:3], strict=True):
             blend_(images[start:], *weights[:, start:])
         if images.shape[1] == 3 and self.ranges[HUE][1] > 0:
-            turn_hue_(images, beside(images, amounts[:, HUE]))
+            turn_hue_(images, to_like(images, amounts[:, HUE]))
         for weights, stop in zip(rounds[1:], turned[:3], strict=True):
             blend_(images[:stop], *weights[:, :stop])
         return images
+
+    def _changes(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """Which change each round makes, (N, 4), and each change's amount, (N, 4)."""
+        amounts = [between(bounds, u[:, kind]) for kind, bounds in enumerate(self.ranges)]
+        return u[:, 4:].argsort(1), torch.stack(amounts, dim=1)
 
 
 class Grayscale(Operation):
@@ -80,7 +97,19 @@ def luma(images: Tensor) -> Tensor:
     if images.shape[1] != 3:
         return images.mean(1, keepdim=True)
     red, green, blue = images.split(1, dim=1)
-    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return (LUMA[0] * red).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
+
+
+def adjust_(image: Tensor, kind: int, amount: float) -> None:
+    """One of ColorJitter's four changes to one image, (1, C, H, W)."""
+    if kind == HUE:
+        if image.shape[1] == 3 and amount != 0:
+            turn_hue_(image, torch.tensor([amount], dtype=image.dtype))
+    elif kind == BRIGHTNESS:
+        image.mul_(amount).clamp_(max=1)
+    else:
+        grey = luma(image.mean((2, 3), keepdim=True) if kind == CONTRAST else image)
+        torch.add(grey.mul_(1 - amount), image, alpha=amount, out=image).clamp_(0, 1)
 
 
 def blend_(images: Tensor, own: Tensor, mean: Tensor, grey: Tensor) -> None:

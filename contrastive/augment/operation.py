@@ -55,9 +55,12 @@ def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
     return bounds[0] + (bounds[1] - bounds[0]) * u
 
 
-def beside(images: Tensor, values: Tensor) -> Tensor:
+def to_like(images: Tensor, values: Tensor) -> Tensor:
     """`values` on the images' device and in their precision."""
     return to_device(values, images.device, images.dtype)
+
+
+beside = to_like
 
 
 def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from contrastive.augment.crop import CenterCrop, Crop, white_of
-from contrastive.augment.operation import Operation, beside
+from contrastive.augment.operation import Operation, to_like
 from contrastive.pixel_format import to_uint8
 from contrastive.sizes import Size, height_width
 
@@ -46,7 +46,7 @@ class PerImage(Operation, Crop):
         seeds = u[:, 0].tolist()
         size = images.shape[2], images.shape[3]
         views = [self._one(x, size, s) for x, s in zip(pixels, seeds, strict=True)]
-        return beside(images, torch.stack(views))
+        return to_like(images, torch.stack(views))
 
     def _one(self, image: Tensor, size: Size, u: float) -> Tensor:
         from torchvision.transforms.v2.functional import to_image, to_pil_image

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from contrastive.augment.operation import Operation, beside, between, positive_range
+from contrastive.augment.operation import Operation, between, positive_range, to_like
 
 
 class Flip(Operation):
@@ -51,6 +51,6 @@ class Affine(Operation):
         inverse = (inverse / zoom[:, None]).unflatten(1, (2, 2))
         aspect = images.shape[3] / images.shape[2]  # the grid's units are half of each side
         inverse = inverse * torch.tensor([[1, 1 / aspect], [aspect, 1]])
-        theta = beside(images, torch.cat([inverse, -inverse @ shift], dim=2))
+        theta = to_like(images, torch.cat([inverse, -inverse @ shift], dim=2))
         grid = affine_grid(theta, list(images.shape), align_corners=False)
         return grid_sample(images, grid, align_corners=False)

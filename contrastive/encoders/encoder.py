@@ -16,6 +16,7 @@ from contrastive.pixel_format import AUTO, FULL_RANGES, PixelFormat, on_white, t
 from contrastive.sizes import Size, as_size, height_width, plain_size
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LARGE_BATCH, VALUES_IN_CACHE = 2**22, 2**19
 
 
 class Encoder(BaseEncoder):
@@ -90,6 +91,8 @@ class Encoder(BaseEncoder):
 
     def features(self, views: Tensor) -> Tensor:
         """(N, 1 or C, H, W) in [0, 1] -> (N, D)."""
+        if views.is_cpu and views.numel() > LARGE_BATCH and not views.requires_grad:
+            return self.backbone(self._normalised_in_parts(views))
         normalised = (views - self.mean).div_(self.std).expand(-1, self.bands, -1, -1)
         return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
 
@@ -101,6 +104,18 @@ class Encoder(BaseEncoder):
         """All but the weights, as plain values."""
         shape = {"architecture": self.architecture, "image_size": plain_size(self.image_size)}
         return shape | self._statistics | self.pixel_format.description()
+
+    def _normalised_in_parts(self, views: Tensor) -> Tensor:
+        """The same values, channels last, without a temporary copy of the whole batch."""
+        count, _, height, width = views.shape
+        dtype = torch.result_type(views, self.mean)
+        result = torch.empty(count, height, width, self.bands, dtype=dtype).permute(0, 3, 1, 2)
+        step = max(1, VALUES_IN_CACHE // views[0].numel())
+        for part, target in zip(views.split(step), result.split(step), strict=True):
+            centred = (part - self.mean).expand_as(target)
+            for band, std in enumerate(self.std.expand(self.bands, 1, 1)):
+                torch.div(centred[:, band], std, out=target[:, band])
+        return result
 
     def _set_statistics(
         self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None

@@ -83,3 +83,11 @@ def test_a_rectangle_turns_without_shearing():
 def test_derived_sizes_are_whole_patches():
     views = Views(224, {}, shrink=0.8, small_count=1, size_step=32)
     assert [pipeline.size for pipeline in views.pipelines] == [192, 192, 96]
+
+
+@pytest.mark.parametrize("bands", [1, 3, 5])
+def test_large_images_get_the_same_jitter_one_by_one(bands):
+    images, u = noise(12, bands, 130, 130) / 255, torch.rand(12, 9, generator=seeded())
+    jitter = augment.ColorJitter(0.8, 0.8, 0.8, 0.2)
+    together = augment.Operation.__call__(jitter, images.clone(), u)
+    torch.testing.assert_close(jitter(images, u), together, atol=1e-5, rtol=0)

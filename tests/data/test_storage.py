@@ -129,3 +129,11 @@ def test_auto_uses_the_disk_only_if_it_has_room(make_images, load, monkeypatch):
     assert load(root).streamed
     with pytest.raises(UserError, match=r"data\.cache_dir"):
         load(root, "disk")
+
+
+@pytest.mark.parametrize("kind", ["memory", "disk", "none"])
+def test_large_pictures_are_the_same_in_their_own_layout(make_images, load, kind):
+    root = make_images("a.png", "b.png", size=(200, 20))
+    pixels = load(root, kind, image_size=224)[[1, 0]].pixels
+    assert pixels.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(pixels, torch.stack([read_image(root / f"{name}.png") for name in "ba"]))

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import torch
 from filelock import FileLock
 from torch import Tensor
 
+from contrastive.data.images.layout import as_images
 from contrastive.data.images.saved_survey import (
     DAMAGE,
     FORMAT_VERSION,
@@ -55,7 +55,7 @@ class Records:
         pixels = np.empty((len(rows), math.prod(self.shape)), np.uint8)
         for record, row in zip(pixels, rows.tolist(), strict=True):
             record[:] = np.frombuffer(self._read(record.size, row * record.size), np.uint8)
-        return torch.from_numpy(pixels).view(len(rows), *self.shape)
+        return as_images(pixels, self.shape)
 
     def _read(self, size: int, offset: int) -> bytes:
         if hasattr(os, "pread"):  # forked workers share the file's position

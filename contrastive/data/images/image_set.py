@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from contrastive.batch import Batch
+from contrastive.data.images.layout import take
 from contrastive.data.images.storage import Store, Stream
 
 
@@ -25,7 +26,7 @@ class ImageSet:
         ids = torch.as_tensor(indices, dtype=torch.int64)
         rows = self.rows[ids]
         store = self._store
-        pixels = store.index_select(0, rows) if isinstance(store, Tensor) else store[rows]
+        pixels = take(store, rows) if isinstance(store, Tensor) else store[rows]
         return Batch(pixels, self.aspects[ids], self.labels[ids], ids)
 
     def subset(self, indices: Tensor | Sequence[int]) -> "ImageSet":

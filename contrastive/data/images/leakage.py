@@ -22,7 +22,7 @@ def split_warnings(
     if not mask_of(len(source), splits.train)[splits.validation].any():
         held_out["validation"] = splits.validation
     if isinstance(store, Tensor) and len(splits.test):  # this finds copies in other formats too
-        checksums = np.array([zlib.crc32(image) for image in store.contiguous().numpy()])
+        checksums = np.array([zlib.crc32(image.ravel("K")) for image in store.numpy()])
     for name, rows in held_out.items():
         if len(rows):
             share = f"of the {len(rows):,} {name} images"

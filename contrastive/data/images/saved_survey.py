@@ -18,7 +18,7 @@ from contrastive.data.images.source import Source
 from contrastive.files import atomic_write
 from contrastive.sizes import Size
 
-FORMAT_VERSION = 2  # of all cached files; raise it when decoding or their layout changes
+FORMAT_VERSION = 3  # of all cached files; raise it when decoding or their layout changes
 IMAGES_PER_PART = 1 << 16
 DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
 

@@ -1,5 +1,6 @@
 """One pass over a source: decode every image, bring it to one shape, and note what was found."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from contrastive.data.images.layout import Shape, as_images
 from contrastive.data.images.notices import Notices
 from contrastive.data.images.raster import UnreadableImage
 from contrastive.data.images.source import Source
@@ -18,7 +20,6 @@ from contrastive.sizes import Size, height_width
 from contrastive.terminal import Bar
 
 T = TypeVar("T")
-Shape = tuple[int, int, int]  # (C, H, W)
 
 IMAGES_PER_TASK = 16
 MAX_THREADS = 8
@@ -80,7 +81,7 @@ def scan(
     keep: Callable[[np.ndarray], object] | None,
     rows: range | None = None,
 ) -> Survey:
-    """Decode all images, and hand them to `keep` in order, a few (n, *shape) at a time.
+    """Decode all images, and hand them to `keep` in order, a few records (n, C * H * W) at a time.
 
     Unreadable ones are black. If the survey's shape is not `shape`, what was kept is of no use.
     With `rows`, only those are decoded, and the survey's arrays cover only them.
@@ -91,7 +92,8 @@ def scan(
     shapes: set[Shape] = set()
 
     def decode(indices: Sequence[int]) -> np.ndarray:
-        block = np.zeros((len(indices), *shape), np.uint8)
+        block = np.zeros((len(indices), math.prod(shape)), np.uint8)
+        images = as_images(block, shape).numpy()
         for row, index in enumerate(indices):
             try:
                 picture = source.decode(index, draft_for(side))
@@ -103,7 +105,7 @@ def scan(
             channels, height, width = pixels.shape
             shapes.add((channels, height, width))
             if keep:
-                block[row] = stretch(pixels, shape).numpy()
+                images[row] = stretch(pixels, shape).numpy()
         return block
 
     tasks = (rows[i : i + IMAGES_PER_TASK] for i in range(0, count, IMAGES_PER_TASK))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from contrastive.data.images.arrays import ArraySource
 from contrastive.data.images.cache import DiskCache, Records
+from contrastive.data.images.layout import as_images
 from contrastive.data.images.saved_survey import shared_survey
 from contrastive.data.images.scan import Shape, Survey, draft_for, guess_shape, scan, stretch
 from contrastive.data.images.source import Source
@@ -32,11 +33,11 @@ class Stream:
         self.source, self.side, self.shape = source, side, shape
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        pixels = np.empty((len(rows), *self.shape), np.uint8)
+        pixels = as_images(np.empty((len(rows), math.prod(self.shape)), np.uint8), self.shape)
         for position, row in enumerate(rows.tolist()):
             image = self.source.read(row, draft=draft_for(self.side))
-            pixels[position] = stretch(image, self.shape).numpy()
-        return torch.from_numpy(pixels)
+            pixels.numpy()[position] = stretch(image, self.shape).numpy()
+        return pixels
 
 
 Store = Tensor | Records | Stream  # store[rows] is uint8 (len(rows), C, H, W)
@@ -109,7 +110,7 @@ def _from_disk(
 
 def _into_memory(source: Source, side: Size, shape: Shape) -> tuple[Tensor, Survey]:
     try:
-        pixels = np.empty((len(source), *shape), np.uint8)
+        pixels = np.empty((len(source), math.prod(shape)), np.uint8)
     except MemoryError as error:
         raise UserError(f"The images do not fit in memory. {error}. Set data.cache=disk.") from None
     filled = 0
@@ -119,7 +120,7 @@ def _into_memory(source: Source, side: Size, shape: Shape) -> tuple[Tensor, Surv
         pixels[filled : filled + len(block)] = block
         filled += len(block)
 
-    return torch.from_numpy(pixels), scan(source, side, shape, keep)
+    return as_images(pixels, shape), scan(source, side, shape, keep)
 
 
 def _survey_of(pixels: Tensor) -> Survey:
