@@ -1,6 +1,6 @@
 # Later entries beat earlier ones, and the command line beats all. Methods, data sets and
-# experiments choose parts, and write their advice under `recipe`. A part takes only the advice
-# that it asks for, so no setting leaks into a part that was swapped in.
+# experiments choose parts, and set defaults under `recipe`. Each part reads only the keys that it
+# uses, so no setting leaks into a part that was swapped in.
 defaults:
   - _self_
   - head: infonce
@@ -9,6 +9,7 @@ defaults:
   - augment: simclr
   - optimizer: adamw
   - logger: wandb
+  - callbacks: null
   - method: simclr
   - data: digits
   - experiment: null
@@ -44,8 +45,10 @@ trainer: # Lightning's flags; add others with a +
   max_steps: -1 # stops early; the schedule still follows epochs
   log_every_n_steps: 10
 
+callbacks: {} # Lightning callbacks by name, each with a _target_; the run adds its own
+
 monitor:
-  every_n_steps: null # between validations; null keeps them to about 3% of the work, 0 is never
+  every_n_steps: null # steps between validations; null is every few epochs, and 0 is never
   pictures: true
 
 evaluation:

@@ -13,12 +13,12 @@ import torch
 from contrastive.errors import UserError
 from contrastive.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Replace `path`, and keep what it held as previous.ckpt. A failure leaves `path` as it was."""
+    """Replace `path`, whole or not at all. What last.ckpt held is kept as previous.ckpt."""
     content = io.BytesIO()  # torch.save would hide the system's reason for a failed write
     torch.save(checkpoint | {"format_version": FORMAT_VERSION}, content)
     try:
@@ -82,7 +82,7 @@ def check_version(version: object, newest: int, path: Path) -> None:
 
 
 def _keep_as_previous(path: Path) -> None:
-    if not path.exists():
+    if path.name != LAST or not path.exists():
         return
     previous = path.with_name(PREVIOUS)
     previous.unlink(missing_ok=True)

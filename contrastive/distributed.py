@@ -1,10 +1,11 @@
 """Sharing tensors between the processes of a run. On one process these do nothing."""
 
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 T = TypeVar("T")
 
@@ -44,6 +45,43 @@ def from_first_rank(value: T) -> T:
     if world_size() > 1:
         dist.broadcast_object_list(values)
     return values[0]
+
+
+def broadcast_(tensors: list[Tensor]) -> None:
+    """Give every rank the values that rank 0 has."""
+    for tensor in tensors if world_size() > 1 else ():
+        dist.broadcast(tensor, src=0)
+
+
+def largest(number: int) -> int:
+    """The largest of the ranks' numbers. It goes by the CPU, so nothing waits for a GPU."""
+    if world_size() == 1:
+        return number
+    vote = torch.tensor(number)
+    dist.all_reduce(vote, dist.ReduceOp.MAX, _cpu_group(dist.group.WORLD))
+    return int(vote)
+
+
+def using_all(loss: Tensor, model: nn.Module) -> Tensor:
+    """`loss`, joined to every parameter, because DDP waits for each one's gradient."""
+    if world_size() == 1:
+        return loss
+    return _Using.apply(loss, *(p for p in model.parameters() if p.requires_grad))
+
+
+@lru_cache(maxsize=1)
+def _cpu_group(world: Any) -> Any:
+    return world if "gloo" in dist.get_backend_config(world) else dist.new_group(backend="gloo")
+
+
+class _Using(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, *parameters: Tensor) -> Tensor:
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 class _Gather(torch.autograd.Function):

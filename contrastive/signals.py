@@ -10,12 +10,15 @@ from types import FrameType
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class Stopped(BaseException):
-    """A signal has ended the work. Like KeyboardInterrupt, it passes through `except Exception`."""
+class Stopped(SystemExit):
+    """A signal has ended the work. Uncaught, it exits with the shell's status for that signal."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
-        self.exit_code = 128 + number
+        super().__init__(128 + number)
+        self.signal, self.exit_code = signal.Signals(number), 128 + number
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Stopped, (self.signal,)
 
 
 @contextmanager

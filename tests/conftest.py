@@ -4,6 +4,7 @@ os.environ.update(
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
     LIGHTLY_DID_VERSION_CHECK="True",  # or importing lightly asks its makers' server
+    MLFLOW_DISABLE_TELEMETRY="true",
     OMP_NUM_THREADS="1",  # the tests run in parallel, one to a core
 )
 

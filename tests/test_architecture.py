@@ -1,6 +1,7 @@
 """Imports point one way: from the command line towards the plain parts."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ KEPT_TO = {
     "hydra": {"cli"},
     "omegaconf": {"cli"},
     "wandb": {"tracking"},
-    "pytorch_lightning": {"training", "density"},
+    "pytorch_lightning": {"training", "density", "data", "tracking", "cli"},
     "lightning": set(),
 }
 
@@ -49,3 +50,27 @@ def test_imports_point_one_way(part):
 
 def test_every_folder_has_a_layer():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= LEVEL.keys()
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """Imports inside functions count too. A package's `__init__` may gather its own modules."""
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("[!_]*.py")
+    }
+    graph = {
+        name: {
+            module
+            for names in imported_by(path)
+            for module in (".".join(names), ".".join(names[:-1]))
+            if module in files
+        }
+        for name, path in files.items()
+    }
+    assert "contrastive.cli.sweep" in graph["contrastive.cli.main"]
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
+
+
+def test_only_the_commands_import_a_command():
+    for path in (PACKAGE / "cli").glob("*.py"):
+        assert all("commands" not in names for names in imported_by(path)), path

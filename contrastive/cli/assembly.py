@@ -1,18 +1,18 @@
-"""From the settings of a training run to its Lightning module."""
+"""From the settings of a training run to the objects of the Python interface."""
 
 import torch
 from omegaconf import DictConfig
+from pytorch_lightning import Callback
 
-from contrastive.cli.job import build
-from contrastive.cli.parts import require_count
-from contrastive.data import Data
-from contrastive.data.loading import BatchOrder
+from contrastive.cli.build import build
+from contrastive.cli.job import Job
+from contrastive.cli.parts import make_data, make_encoder, make_source, require_count
+from contrastive.data.images.module import ImageDataModule
+from contrastive.data.module import ResumableDataModule
 from contrastive.encoders import Encoder
 from contrastive.errors import UserError
-from contrastive.evaluation.probes import can_probe
-from contrastive.methods.learner import Learner
 from contrastive.seeds import derive_seed
-from contrastive.terminal import say
+from contrastive.training import callbacks
 from contrastive.training.module import ContrastiveModule
 
 LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
@@ -29,39 +29,36 @@ def check_settings(config: DictConfig) -> None:
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
     if not isinstance(config.resume, bool):
         raise UserError("resume is true or false. Name the run to continue with run_dir=DIR.")
-    if config.resume and config.run_dir is None:
-        raise UserError("resume=true needs the run_dir of the run to continue. Add run_dir=DIR.")
-    for part in ("head", "noise", "schedule", "logger"):
+    for part in ("head", "noise", "schedule"):
         build(config[part])
 
 
-def assemble(
-    config: DictConfig, encoder: Encoder, data: Data, order: BatchOrder
-) -> ContrastiveModule:
-    torch.manual_seed(derive_seed(config.seed, "projector"))
-    method = build(config.method)
-    if method["pairing"].uses_labels and not can_probe(data):
-        raise UserError(
-            "This method needs labels of two or more classes, and the data has none. "
-            "Use class folders or a label column, or method=simclr."
-        )
-    projector, views = build(config.projector), build(config.augment)
-    # A fused optimiser unscales gradients itself, too late for them to be clipped.
-    unfuse = config.trainer.get("gradient_clip_val") and config.optimizer.get("fused")
-    optimizer = build(config.optimizer, **({"fused": False} if unfuse else {}))
-    schedule = build(config.schedule)
-    try:  # these are only called here, so this is where their settings are first checked
-        learner = Learner(
-            encoder.train(),
-            projector,
-            views,
-            noise=build(config.noise),
-            head=build(config.head),
-            images=len(data.train),
+def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
+    """The module, the data module, and the job with the settings that the data has decided."""
+    source = make_source(job)
+    encoder = make_encoder(job, source, job.config.init_from, keep_size=False)
+    job = job.resolved()
+    config = job.config
+    data = make_data(job, source)
+    datamodule = ImageDataModule(
+        data, batch_size=config.batch_size, seed=config.seed, workers=config.data.workers
+    )
+    return job, make_module(config, encoder), datamodule
+
+
+def make_module(config: DictConfig, encoder: Encoder) -> ContrastiveModule:
+    torch.manual_seed(derive_seed(config.seed, "parts"))  # for a user's own that draw numbers
+    names = ("head", "noise", "projector", "optimizer", "schedule")
+    parts = {name: build(config[name]) for name in names} | build(config.method)
+    views = build(config.augment)
+    try:  # some parts are only called here, so this is where their settings are first checked
+        module = ContrastiveModule(
+            encoder,
+            views=views,
             micro_batch_size=config.micro_batch_size,
-            **method,
+            seed=config.seed,
+            **parts,
         )
-        module = ContrastiveModule(learner, data, order, config.epochs, optimizer, schedule)
         module.configure_optimizers()
     except UserError:
         raise
@@ -69,6 +66,19 @@ def assemble(
         raise UserError(
             f"{error}. Check the settings under method, projector and optimizer."
         ) from error
-    if order.batch_size < config.batch_size:
-        say(f"Notice: batch_size is cut to {order.batch_size}, as there are no more images.")
     return module
+
+
+def make_chores(config: DictConfig, recorder: callbacks.RunRecorder) -> list[Callback]:
+    """The callbacks that every run has. The weights are on disk before any evaluation."""
+    return [
+        callbacks.NaNGuard(),
+        callbacks.PeriodicCheckpoint(minutes=config.checkpoint_minutes),
+        callbacks.StopOnSignal(),
+        callbacks.SpeedMonitor(),
+        callbacks.Diagnostics(),
+        callbacks.FinalEvaluation(config.evaluation.baselines),
+        callbacks.HealthWarnings(),
+        recorder,
+        callbacks.Report(config.monitor.pictures),
+    ]

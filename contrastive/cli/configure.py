@@ -4,10 +4,10 @@
 configs last, and fails on Python 3.14.
 """
 
+import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,43 +16,64 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from contrastive.allocator import tune_allocator
+from contrastive.cli.config_errors import plain_errors, unknown_key, warn_of_near_misses
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
-from contrastive.cli.overrides import protect
+from contrastive.cli.overrides import for_hydra, key_of, leaves
 from contrastive.errors import UserError
+from contrastive.migrations import migrate_settings
+from contrastive.tracking.run_folder import RunFolder
 
 
 class Configurator:
-    """Composes the config of one command, from the user's folder and then the built-in one."""
+    """Composes the config of one command, from the user's folders and then the built-in one."""
 
-    def __init__(self, command: str, program: Sequence[str], config_dir: str | None = None) -> None:
+    def __init__(
+        self,
+        command: str,
+        program: Sequence[str],
+        config_dir: str | None = None,
+        config_path: str | None = None,
+        config_name: str | None = None,
+    ) -> None:
         self.command, self.program = command, list(program)
-        self._search_path = create_config_search_path(str(CONF))
-        importable = [Path.cwd()]
-        if config_dir is not None:
-            folder = Path(config_dir).expanduser().resolve()
-            if not folder.is_dir():
-                raise UserError(f"There is no folder {config_dir}. Correct --config-dir.")
-            self._search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
-            self.program += ["--config-dir", config_dir]
-            importable.append(folder)
+        self.config_name = config_name or command
+        self.folders: list[Path] = []
+        for flag, name in (("--config-path", config_path), ("--config-dir", config_dir)):
+            if name is not None:
+                self.folders.append(Path(name).expanduser().resolve())
+                self.program += [flag, name]
+                if not self.folders[-1].is_dir():
+                    raise UserError(f"There is no folder {name}. Correct {flag}.")
+        self.program += ["--config-name", config_name] if config_name else []
+        self._importable = [str(path) for path in (Path.cwd(), *self.folders)]
+        self.prepare_process()
+
+    def prepare_process(self) -> None:
+        """Called again in each process that a launcher starts."""
+        tune_allocator()
         # So that a _target_ can name a module of the user's that is not installed.
-        sys.path += [str(path) for path in importable if str(path) not in sys.path]
+        sys.path += [path for path in self._importable if path not in sys.path]
 
     @contextmanager
     def hydra(self) -> Iterator[Hydra]:
         """Hydra, with its errors put in a few words."""
-        version.setbase("1.3")  # or a sweep's jobs would change the working folder
+        version.setbase("1.3")  # or a job would change the working folder
+        search_path = create_config_search_path(str(CONF))
+        for folder in self.folders:
+            search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
         try:
             with plain_errors():
-                yield Hydra.create_main_hydra2("contrastive", self._search_path)
+                yield Hydra.create_main_hydra2("contrastive", search_path)
         finally:
             GlobalHydra.instance().clear()
+            HydraConfig.instance().cfg = None
 
     def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
         """The overrides, with those that a saved run implies."""
@@ -62,53 +83,63 @@ class Configurator:
 
         return with_data_of_run(overrides, sweeping)
 
+    def compose(self, hydra: Hydra, overrides: Sequence[str], sweeping: bool = False) -> DictConfig:
+        """The config with its `hydra` node, which the `hydra:` resolvers can then read."""
+        mode = RunMode.MULTIRUN if sweeping else RunMode.RUN
+        try:
+            config = hydra.compose_config(self.config_name, for_hydra(overrides, sweeping), mode)
+        except ConfigCompositionException as error:
+            if not (key := re.match(r"Could not override '([^']+)'\.\nTo append", str(error))):
+                raise
+            others = [text for text in overrides if key_of(text) != key[1]]
+            if len(others) == len(overrides):
+                raise
+            raise unknown_key(key[1], self.compose(hydra, others, sweeping)) from error
+        HydraConfig.instance().set_config(config)
+        OmegaConf.set_readonly(config.hydra, None)
+        return config
+
     def job(self, overrides: Sequence[str]) -> Job:
         overrides = self.completed(overrides)
         with self.hydra() as hydra:
-            config = hydra.compose_config(self.command, list(map(protect, overrides)), RunMode.RUN)
-            return self.job_from(config, config.hydra.runtime.choices, overrides)
+            return self.job_from(self.compose(hydra, overrides), overrides)
 
-    def job_from(
-        self, config: DictConfig, choices: Mapping[str, Any], overrides: Sequence[str]
-    ) -> Job:
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        OmegaConf.set_readonly(own, False)
+    def job_from(self, config: DictConfig, overrides: Sequence[str]) -> Job:
+        """Call it while Hydra is at work. The job needs Hydra no more."""
+        raw: Any = OmegaConf.to_container(config)
+        raw.pop("hydra", None)
+        own = OmegaConf.create(migrate_settings(raw))  # it may be an old run's config.yaml
+        for key, value in leaves(raw):
+            if re.search(r"\$\{(hydra|now)[:.]", str(value)):
+                found = OmegaConf.select(config, key)
+                is_node = OmegaConf.is_config(found)
+                found = OmegaConf.to_container(found, resolve=True) if is_node else found
+                OmegaConf.update(own, key, found, merge=False)
         OmegaConf.set_struct(own, True)
+        warn_of_near_misses(overrides, raw)
+        return Job(self.command, own, list(overrides), self.program, self._choices())
+
+    def describe(self, overrides: Sequence[str], part: str = "job", package: str = "") -> str:
+        """What --cfg prints."""
+        overrides = self.completed(overrides)
+        with self.hydra() as hydra:
+            config = self.compose(hydra, overrides)
+            shown: Any = {} if part == "hydra" else self.job_from(config, overrides).settings()
+            if part != "job":
+                shown["hydra"] = OmegaConf.to_container(config.hydra)
+        for name in package.split(".") if package else ():
+            if not isinstance(shown, dict) or name not in shown:
+                raise UserError(f"There is no {package} in the config. Drop --package to see all.")
+            shown = shown[name]
+        return OmegaConf.to_yaml(shown) if isinstance(shown, dict | list) else f"{shown}\n"
+
+    def _choices(self) -> dict[str, str]:
+        """The option of each config group. A run's config.yaml has them in the summary by it."""
         chosen = {
             group: option
-            for group, option in choices.items()
+            for group, option in HydraConfig.get().runtime.choices.items()
             if option and not group.startswith("hydra/")
         }
-        return Job(own, list(overrides), self.program, chosen)
-
-    def describe(self, overrides: Sequence[str]) -> str:
-        with plain_errors():
-            return OmegaConf.to_yaml(self.job(overrides).config, resolve=True)
-
-    def run(self, job: Job) -> Any:
-        with plain_errors():
-            OmegaConf.to_container(job.config, resolve=True, throw_on_missing=True)
-        return import_module(f"contrastive.cli.commands.{self.command}").run(job)
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        options = [option for option in error.options or [] if not option.startswith("_")]
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        remedy = f"Choose from {', '.join(options)}." if options else "See --help."
-        raise UserError(f"There is no {group or 'config'} named {option!r}. {remedy}") from error
-    except OverrideParseException as error:
-        raise UserError(
-            f"Cannot parse {error.override}. Write KEY=VALUE, and put odd values in quotes."
-        ) from error
-    except MissingMandatoryValue as error:
-        raise UserError(f"{error.full_key} needs a value. Add {error.full_key}=...") from error
-    except (HydraException, OmegaConfBaseException) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        remedy = "`--cfg job` lists the settings there are; a new one needs a + before it."
-        if "Ambiguous value" in reason:
-            remedy = "Add -m to sweep over the values."
-        raise UserError(f"{reason}. {remedy}") from error
+        if self.folders and Path(self.config_name).stem == "config":
+            return RunFolder(self.folders[0]).read_summary().get("choices", {}) | chosen
+        return chosen

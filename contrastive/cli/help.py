@@ -26,11 +26,14 @@ GROUPS = (
     "augment",
     "optimizer",
     "logger",
+    "callbacks",
     "experiment",
 )
 FLAGS = """Flags:
   -m, --multirun      sweep over values with commas: -m head=nce,infonce
   --config-dir DIR    look for configs in DIR first
+  --config-path DIR --config-name NAME
+                      start from DIR/NAME.yaml, such as a run's config.yaml
   --cfg job           print every setting, and stop"""
 
 

@@ -1,28 +1,37 @@
 """One configured piece of work: its settings, and the folder and dashboard that record it."""
 
+import re
 import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from contrastive.cli.build import build as build
+from contrastive.cli.config_errors import plain_errors
+from contrastive.cli.loggers import make_loggers
 from contrastive.cli.overrides import key_of
 from contrastive.errors import UserError
+from contrastive.outputs import check_run_folder
 from contrastive.signals import Stopped
 from contrastive.tracking import Dashboard
 from contrastive.tracking.run_folder import RunFolder
 
+RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
+INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model")
+NOT_REPEATED = ("run_dir", "hydra.run.dir", "resume")
+
 
 @dataclass
 class Job:
+    name: str  # of the command
     config: DictConfig
     overrides: list[str] = field(default_factory=list)
     program: list[str] = field(default_factory=list)  # what came before them on the command line
@@ -32,8 +41,13 @@ class Job:
     @property
     def command(self) -> str:
         """Shell text that repeats the job in a new folder."""
-        kept = [text for text in self.overrides if key_of(text) not in ("run_dir", "resume")]
+        kept = [text for text in self.overrides if key_of(text) not in NOT_REPEATED]
         return shlex.join([*self.program, *kept])
+
+    def run(self) -> Any:
+        with plain_errors():
+            OmegaConf.to_container(self.config, resolve=True, throw_on_missing=True)
+        return import_module(f"contrastive.cli.commands.{self.name}").run(self)
 
     def sets(self, key: str) -> bool:
         """Whether the command line gave this very key."""
@@ -44,41 +58,48 @@ class Job:
         settings: Any = OmegaConf.to_container(self.config, resolve=True)
         return settings
 
+    def resolved(self) -> "Job":
+        """With every interpolation replaced by its value, and read-only from here on."""
+        config = OmegaConf.create(escaped(self.settings()), flags={"struct": True})
+        OmegaConf.set_readonly(config, True)
+        return replace(self, config=config)
+
     def folder(self) -> RunFolder:
-        """The folder in `run_dir`, which is given a new name under runs/ if it has none."""
-        if self.config.run_dir is None:
-            self.config.run_dir = str(new_run_dir())
         return RunFolder(Path(str(self.config.run_dir)).expanduser())
+
+    @contextmanager
+    def claimed(self) -> Iterator[RunFolder]:
+        """The run's folder, locked, once it is clear that nothing else in it would be lost."""
+        with claim(folder := self.folder()):
+            inputs = [OmegaConf.select(self.config, key) for key in INPUTS]
+            check_run_folder(folder.path, self.name, inputs)
+            yield folder
 
     @contextmanager
     def tracked(self, kind: str) -> Iterator[tuple[RunFolder, Dashboard]]:
         """Claim the folder, record the config and start the dashboard, for work done in one go."""
-        folder = self.folder()
-        with claim(folder):
-            if folder.checkpoint.exists():
-                raise UserError(f"{folder.path} holds a training run. Choose another run_dir.")
-            with self.recorded(folder, kind, new_run_id()) as dashboard:
+        with self.claimed() as folder:
+            dashboard, _ = make_loggers(self.config.logger, has_trainer=False)
+            folder.write_config(self.settings())
+            dashboard.start(folder, self.settings(), secrets.token_hex(4), self.group, kind)
+            exit_code = 1
+            try:
                 yield folder, dashboard
-
-    @contextmanager
-    def recorded(self, folder: RunFolder, kind: str, run_id: str) -> Iterator[Dashboard]:
-        """Write the config and start the dashboard, which is finished whatever happens."""
-        dashboard: Dashboard = build(self.config.logger)
-        folder.write_config(self.settings())
-        dashboard.start(folder, self.settings(), run_id, self.group, kind)
-        exit_code = 1
-        try:
-            yield dashboard
-            exit_code = 0
-        except Stopped as stop:
-            exit_code = stop.exit_code
-            raise
-        finally:
-            dashboard.finish(exit_code)
+                exit_code = 0
+            except Stopped as stop:
+                exit_code = stop.exit_code
+                raise
+            finally:
+                dashboard.finish(exit_code)
 
 
-def new_run_id() -> str:
-    return secrets.token_hex(4)
+def escaped(value: Any) -> Any:
+    """Plain values in which OmegaConf will find no interpolation."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def new_run_dir() -> Path:
@@ -87,11 +108,9 @@ def new_run_dir() -> Path:
 
 @contextmanager
 def claim(folder: RunFolder) -> Iterator[None]:
-    """Make the folder and hold its lock, which the system frees if the process dies."""
+    """Hold the folder's lock, which the system frees if the process dies."""
     lock = FileLock(folder.path / ".lock")
     try:
-        is_new = not folder.path.exists()
-        folder.path.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=2)  # a killed run's last processes may need a moment to go
     except Timeout:
         raise UserError(
@@ -104,21 +123,7 @@ def claim(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     finally:
-        if all(path.name == ".lock" for path in folder.path.glob("*")):  # the job was refused
+        if not folder.summary.exists():  # the job was refused
             with suppress(OSError):
                 (folder.path / ".lock").unlink()
-                if is_new:
-                    folder.path.rmdir()
         lock.release()
-
-
-def build(node: Any, /, **extra: Any) -> Any:
-    """Instantiate a config node. A setting that its class refuses is the user's mistake."""
-    try:
-        return instantiate(node, _convert_="all", **extra)
-    except InstantiationException as error:
-        cause = error.__cause__
-        if isinstance(cause, UserError):
-            raise cause from None
-        reason = " ".join(str(error).split())
-        raise UserError(f"{reason}. Check that setting's name, type and value.") from error

@@ -18,6 +18,7 @@ from omegaconf import OmegaConf
 
 from contrastive.allocator import tune_allocator
 from contrastive.cli.job import Job
+from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
 from contrastive.signals import STOP_SIGNALS, Stopped, on_stop_signal
 
@@ -91,8 +92,6 @@ def _judge(codes: list[int | None]) -> None:
 
 def _serve() -> int:
     """One process's life: read the job, and do it for as long as the launcher lives."""
-    from contrastive.cli.main import exit_status
-
     tune_allocator()
     order = json.loads(sys.stdin.readline())
 
@@ -102,9 +101,7 @@ def _serve() -> int:
         os._exit(1)
 
     def work() -> None:
-        from contrastive.cli.commands.train import run
-
-        run(Job(**order | {"config": OmegaConf.create(order["config"])}))
+        Job(**order | {"config": OmegaConf.create(order["config"])}).run()
 
     threading.Thread(target=leave_with_launcher, daemon=True).start()
     return exit_status(work)

@@ -3,38 +3,19 @@
 import argparse
 import difflib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from contrastive.allocator import tune_allocator
 from contrastive.cli.help import COMMANDS, help_text
+from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
-from contrastive.signals import Stopped, on_stop_signal, stop_now
 
 
 def main(arguments: Sequence[str] | None = None, program: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. `program` is how messages spell that command."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     return exit_status(lambda: _dispatch(words, program))
-
-
-def exit_status(work: Callable[[], object]) -> int:
-    """Do the work. A user's mistake or a stop signal ends it with a message, not a traceback."""
-    try:
-        with on_stop_signal(stop_now):
-            work()
-    except Stopped as stop:
-        return stop.exit_code
-    except (UserError, OSError) as error:
-        complain(error)
-        return 1
-    return 0
-
-
-def complain(error: UserError | OSError) -> None:
-    remedy = " Check the path, its permissions and the free space." * isinstance(error, OSError)
-    print(f"Error: {error}{'.' if remedy else ''}{remedy}", file=sys.stderr)
 
 
 def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
@@ -52,21 +33,29 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
 
         print(f"Wrote {write_report(Path(rest[0]).expanduser())}")
     else:
-        options = _Parser().parse_intermixed_args(rest)
-        tune_allocator()
-        from contrastive.cli.configure import Configurator
+        _configure_and_run(command, _Parser().parse_intermixed_args(rest), program)
 
-        configurator = Configurator(
-            command, program or ["contrastive", command], options.config_dir
-        )
-        if options.cfg:
-            print(configurator.describe(options.overrides), end="")
-        elif options.multirun:
-            from contrastive.cli.sweep import sweep
 
-            sweep(configurator, options.overrides)
-        else:
-            configurator.run(configurator.job(options.overrides))
+def _configure_and_run(
+    command: str, options: argparse.Namespace, program: Sequence[str] | None
+) -> None:
+    from contrastive.cli.configure import Configurator
+    from contrastive.cli.hydra_run import asks_for_sweep, run_once
+    from contrastive.cli.sweep import sweep
+
+    configurator = Configurator(
+        command,
+        program or ["contrastive", command],
+        options.config_dir,
+        options.config_path,
+        options.config_name,
+    )
+    if options.cfg:
+        print(configurator.describe(options.overrides, options.cfg, options.package), end="")
+    elif options.multirun or asks_for_sweep(configurator, options.overrides):
+        sweep(configurator, options.overrides)
+    else:
+        run_once(configurator, options.overrides)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -75,8 +64,13 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("overrides", nargs="*")
         self.add_argument("-m", "--multirun", action="store_true")
         self.add_argument("-cd", "--config-dir")
-        self.add_argument("-c", "--cfg", choices=["job"])
-        self.add_argument("--resolve", action="store_true")  # Hydra's habit; --cfg always resolves
+        self.add_argument("-cp", "--config-path")
+        self.add_argument("-cn", "--config-name")
+        self.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
+        self.add_argument("-p", "--package")
+        # Hydra's habits. A run is the default, and --cfg always resolves the job's settings.
+        self.add_argument("-r", "--run", action="store_true")
+        self.add_argument("--resolve", action="store_true")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. Settings are written KEY=VALUE; see --help.")

@@ -28,7 +28,7 @@ def saved_encoder(job: Job, path: str) -> Encoder:
         return load_encoder(path, built.backbone if isinstance(built, Encoder) else built)
     assert encoder.architecture is not None
     name = encoder.architecture.get("name", encoder.architecture["family"])
-    if job.sets("encoder") and job.config.encoder.get("name", job.choices["encoder"]) != name:
+    if job.sets("encoder") and job.config.encoder.get("name", job.choices.get("encoder")) != name:
         raise UserError(f"{path} holds a {name}, and that decides the encoder. Drop encoder=.")
     return encoder
 

@@ -58,6 +58,11 @@ class RunFolder:
             )
         return summary
 
+    def objective(self) -> float:
+        """The one number that a sweep's job returns; NaN if the run has none."""
+        value = self.read_summary()["objective"]["value"]
+        return math.nan if value is None else value
+
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         """Add measures to the step's row of metrics.csv."""
         add_row(self.metrics, step, metrics)

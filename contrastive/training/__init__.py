@@ -1,1 +1,1 @@
-"""The Lightning module, and what keeps a run going."""
+"""The Lightning module, its optimisers, and a callback for each chore of a run."""

@@ -1,108 +1,261 @@
 """The one Lightning module. Methods differ only in the parts that its learner holds."""
 
+import math
+import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from contrastive.batch import Batch
-from contrastive.data import Data
-from contrastive.data.loading import BatchOrder, load_batches
+from contrastive import distributed
+from contrastive.augment import Views
+from contrastive.checkpoints import FORMAT_VERSION
+from contrastive.data.module import ResumableDataModule
 from contrastive.evaluation.online import OnlineProbe
-from contrastive.evaluation.probes import can_probe
-from contrastive.methods.learner import Learner, Step
+from contrastive.heads import Head
+from contrastive.methods import Pairing
+from contrastive.methods.learner import Step
+from contrastive.migrations import migrate_checkpoint
+from contrastive.noise import Noise
 from contrastive.seeds import derive_generator, derive_seed
-from contrastive.terminal import track
-from contrastive.training.optimizers import parameter_groups
+from contrastive.training import progress
+from contrastive.training.optimizers import WarmupCosine
+from contrastive.training.parameter_groups import parameter_groups
+from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
+from contrastive.training.warm_start import first_id, training_items, warm_start
+
+STEP_METRICS = ("train/", "head/", "similarity/", "speed/")
+WARMUP_COSINE = WarmupCosine()
 
 
 class ContrastiveModule(LightningModule):
-    """To Lightning a run is one long epoch. Everything else is a function of the step."""
+    """Trains an encoder so that each embedding picks out its positives from among the noise.
 
-    labels: Tensor
-    last: Step
+    Only the encoder is required, and the defaults are SimCLR's parts.
+
+    Args:
+        encoder: such as `small_cnn(32)`, or `Encoder(backbone, image_size=32)`.
+        key_encoder: the second tower, for pairs.
+        head: the loss. `InfoNCE(temperature=0.2)` by default.
+        noise: the source of negatives. `InBatch()` by default.
+        views: the augmentation. Ready-made views in a batch take its place.
+        pairing: which embeddings are positives for which. `AllViews()` by default.
+        projector, predictor: a module, or a function from its input's width to one. The projector
+            is by default an MLP of widths 256 and 64.
+        momentum: the decay of a momentum (EMA) encoder for keys, or a function that makes one.
+        optimizer: a function of the parameter groups, such as `partial(SGD, lr=0.1)`. AdamW by
+            default.
+        schedule: maps the share of training done to a factor on the learning rate. It spans the
+            Trainer's `max_epochs`, or else its `max_steps`. None leaves the rate alone.
+        micro_batch_size: encode so many items at a time. The gradient is still the whole batch's.
+        seed: of the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
+    """
+
+    last: Step  # the latest forward pass in training
+    last_batch_size = 0  # on this rank
 
     def __init__(
         self,
-        learner: Learner,
-        data: Data,
-        order: BatchOrder,
-        epochs: int,
-        optimizer: Callable[..., Optimizer],
-        schedule: Callable[[float], float],
+        encoder: Any,
+        *,
+        key_encoder: nn.Module | None = None,
+        head: Head | None = None,
+        noise: Noise | None = None,
+        views: Views | None = None,
+        pairing: Pairing | None = None,
+        projector: Layer | None = None,
+        predictor: Layer | None = None,
+        momentum: Momentum | None = None,
+        optimizer: Callable[..., Optimizer] | None = None,
+        schedule: Callable[[float], float] | None = WARMUP_COSINE,
+        micro_batch_size: int | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.learner, self.data, self.order, self.epochs = learner, data, order, epochs
-        self.make_optimizer, self.schedule = optimizer, schedule
-        self.probe = (
-            OnlineProbe(learner.feature_width, len(data.classes)) if can_probe(data) else None
-        )
-        # Neither SupCon nor the online probe may see the labels of the validation images.
-        labels = data.train.labels.index_fill(0, data.validation_ids, -1)
-        self.register_buffer("labels", labels, persistent=False)
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
+        self.save_hyperparameters({"seed": self.seed, "micro_batch_size": micro_batch_size})
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
+            self.task = make_task(
+                encoder,
+                key_encoder,
+                head=head,
+                noise=noise,
+                views=views,
+                pairing=pairing,
+                projector=projector,
+                predictor=predictor,
+                momentum=momentum,
+                micro_batch_size=micro_batch_size,
+            )
+        self.learner = self.task.learner
+        self.make_optimizer, self.schedule = optimizer or default_optimizer(encoder), schedule
+        self.probe: OnlineProbe | None = None
+        self.epochs_done = 0.0  # after the latest optimiser step
+        self.training_items: int | None = None  # known once the stores are allocated
+        self._is_warm = False
+        self._pending: list[tuple[Step, Any]] = []  # forward passes since that step, with batches
         self.to(memory_format=torch.channels_last)
 
-    def training_step(self, batch: Batch) -> Tensor:
-        views = self.learner.views.plan(batch, self._generator("views", self.global_rank))
-        self.last = self.learner(batch, views, self._generator("noise"))
-        self._labels = batch.labels
-        return self.last.loss
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        # Here and not at the batch's end, so that a checkpoint never holds half a step.
-        progress = self.progress
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["peak_lr"] * self.schedule(progress)
-        self._seed_dropout("step", self.global_step)
-        super().optimizer_step(*args, **kwargs)
-        self.learner.update([self.last], progress)
-        if self.probe:
-            self.probe.learn(self.last.features, self._labels)
+    @property
+    def encoder(self) -> Any:
+        return self.learner.network.encoder
 
     @property
-    def progress(self) -> float:
-        """The share of training done at the middle of this step, so no step has a rate of 0."""
-        return (
-            self.order.epochs_after(self.global_step) + 0.5 / self.order.per_epoch
-        ) / self.epochs
+    def logs_this_step(self) -> bool:
+        """In `on_train_batch_end`: whether this batch ended a step that goes to the loggers."""
+        step, every = self.global_step, self.trainer.log_every_n_steps
+        if self._pending or not every or step == 0:
+            return False
+        return step == 1 or step % every == 0 or progress.is_last_step(self.trainer)
+
+    def forward(self, items: Any) -> Tensor:
+        """The encoder's features (N, D)."""
+        return self.encoder(items)
+
+    # Setting up
+
+    def attach_data(self) -> None:
+        """Tell the task of the Trainer's data. Callbacks are set up first, and may ask early."""
+        source = self.trainer.datamodule  # type: ignore[attr-defined]
+        data = source.data if isinstance(source, ResumableDataModule) else None
+        if data is not self.task.data:
+            self.task.attach(data)
+
+    def setup(self, stage: str) -> None:
+        self.attach_data()
+        if stage == "fit":
+            self._allocate(training_items(self), self.task.probe_classes())
+            # The learner keeps its buffers equal; DDP would send a whole bank at every step.
+            self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = self.make_optimizer(parameter_groups(self.learner, self.learner.head))
+        if self._trainer and self.trainer.gradient_clip_val and optimizer.defaults.get("fused"):
+            # A fused optimiser unscales gradients itself, too late for them to be clipped.
+            groups = parameter_groups(self.learner, self.learner.head)
+            optimizer = self.make_optimizer(groups, fused=False)
         for group in optimizer.param_groups:
-            group["peak_lr"] = group["lr"]
+            group["lr"] = group["peak_lr"] = group["lr"] * group.get("lr_scale", 1)
         return optimizer
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, _: int = 0) -> Batch:
-        batch = batch.to(device)
-        return batch._replace(labels=self.labels[batch.ids])
+    def on_fit_start(self) -> None:
+        self._pending.clear()
+        if not self._is_warm:
+            distributed.broadcast_(list(self.buffers()))
+            warm_start(self)
+            self._is_warm = True
 
     def on_train_start(self) -> None:
-        """Give the momentum copy, the queue and the bank real images to start from."""
-        if self.global_step > 0:
+        if self.global_step == 0:
+            self.epochs_done = 0.0
+        self._set_learning_rate(self.global_step)
+
+    # A step
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        number = self.trainer.fit_loop.epoch_loop.total_batch_idx
+        batch = self.task.as_batch(batch, first_id(number), training=True)
+        self.last_batch_size = len(batch.ids)
+        if len(batch.ids) * self.trainer.world_size < 2:  # a loader's last item has no negatives
+            return None
+        again = [len(self._pending)] if self._pending else []  # while gradients accumulate
+        self.seed_dropout("step", self.global_step, *again)
+        views = self.task.plan(batch, self.generator("views", self.global_rank, *again))
+        self.last = self.learner(batch, views, self.generator("noise", *again))
+        self._pending.append((self.last, batch))
+        self.log("train/loss", self.last.loss, prog_bar=True, batch_size=len(batch.ids))
+        return distributed.using_all(self.last.loss, self)
+
+    def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
+        # Here and not at the batch's end, so that a checkpoint never holds half a step.
+        steps = self.global_step
+        done = progress.schedule_progress(self.trainer, self.epochs_done, steps) or 0.0
+        self._rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        super().optimizer_step(epoch, batch_idx, *args, **kwargs)
+        if self._pending:
+            self.learner.update([step for step, _ in self._pending], done)
+        for step, batch in self._pending if self.probe else ():
+            self.probe.learn(step.features, batch.labels)  # type: ignore[union-attr]
+        self._pending.clear()
+        batches = self.trainer.num_training_batches
+        is_sized = batches < math.inf
+        self.epochs_done = (epoch * batches + batch_idx + 1) / batches if is_sized else epoch
+        self._set_learning_rate(steps + 1)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if not self.logs_this_step:
             return
-        wanted = max(self.learner.capacity, int(self.learner.momentum is not None))
-        numbers = self.order.covering(wanted, self.global_rank)
-        batches = track(load_batches(self.data.train, numbers), "Encoding noise", len(numbers))
-        for number, batch in enumerate(batches):
-            batch = self.transfer_batch_to_device(batch, self.device)
-            views = self.learner.views.plan(
-                batch, self._generator("fill", number, self.global_rank)
-            )
-            self._seed_dropout("fill", number)
-            with self.trainer.precision_plugin.forward_context():
-                if number == 0:
-                    self.learner.calibrate(views)
-                if self.learner.capacity:
-                    self.learner.fill(batch, views)
+        self.log("train/lr", self._rate, batch_size=1)
+        if self.global_step % self.trainer.log_every_n_steps:  # Lightning skips the first and last
+            logged = self.trainer.logged_metrics.items()
+            row = {name: float(value) for name, value in logged if name.startswith(STEP_METRICS)}
+            for logger in self.loggers:
+                logger.log_metrics(row, self.global_step - 1)
 
-    def _generator(self, *purpose: int | str) -> torch.Generator:
-        return derive_generator(self.order.seed, self.global_step, *purpose)
+    # Validation and prediction
 
-    def _seed_dropout(self, *moment: int | str) -> None:
-        seed = derive_seed(self.order.seed, *moment, self.global_rank)
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        batch = self.task.as_batch(batch, first_id(0), training=False)
+        if len(batch.ids) * self.trainer.world_size > 1:
+            generator = derive_generator(self.seed, "validation", batch_idx, self.global_rank)
+            loss = self.task.validation_loss(batch, generator)
+            self.log("validation/loss", loss, batch_size=len(batch.ids), sync_dist=True)
+
+    def on_validation_epoch_end(self) -> None:
+        if not self.trainer.sanity_checking:
+            self.log_from_first_rank("validation", self.task.validate(self.probe))
+
+    def predict_step(self, batch: Any, *_: Any, **__: Any) -> Any:
+        return self.task.predict(self.task.as_batch(batch, 0, training=False))
+
+    def log_from_first_rank(self, prefix: str, measures: dict[str, float]) -> None:
+        """Log rank 0's measures on every rank, so that callbacks decide alike on them."""
+        shared = distributed.from_first_rank(measures)
+        self.log_dict({f"{prefix}/{k}": v for k, v in shared.items()}, sync_dist=True, batch_size=1)
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= self.task.describe()
+        checkpoint["format_version"] = FORMAT_VERSION
+        checkpoint["epochs_done"], checkpoint["training_items"] = (
+            self.epochs_done,
+            self.training_items,
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate_checkpoint(checkpoint)
+        probe = checkpoint["state_dict"].get("probe.weight")
+        self._allocate(checkpoint["training_items"], 0 if probe is None else probe.shape[1])
+        self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
+        source = self._trainer and self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(source, ResumableDataModule):
+            progress.align_loops(checkpoint, self.trainer, source.order.per_epoch)
+
+    # Derived randomness and the schedule
+
+    def generator(self, *purpose: int | str) -> torch.Generator:
+        return derive_generator(self.seed, self.global_step, *purpose)
+
+    def seed_dropout(self, *moment: int | str) -> None:
+        seed = derive_seed(self.seed, *moment, self.global_rank)
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
+
+    def _allocate(self, items: int | None, classes: int) -> None:
+        if items is not None and items != self.training_items:
+            self.learner.allocate(items)
+            self.training_items, self._is_warm = items, False
+        if classes != (self.probe.weight.shape[1] if self.probe else 0):
+            self.probe = OnlineProbe(self.learner.feature_width, classes) if classes else None
+
+    def _set_learning_rate(self, steps_done: int) -> None:
+        done = progress.schedule_progress(self.trainer, self.epochs_done, steps_done)
+        if self.schedule and done is not None and not self.trainer.lr_scheduler_configs:
+            for group in self.trainer.optimizers[0].param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * self.schedule(done)

@@ -11,6 +11,9 @@ HARMLESS = (
     r".*resuming from a checkpoint that ended before the epoch ended",
     r".*isinstance\(treespec, LeafSpec\)",
     r".*module\(s\) in eval mode at the start of training",
+    r".*Checkpoint directory .* exists and is not empty",
+    r".*is smaller than the logging interval",
+    r".*used to create the checkpoint",
     r".*GPU available but not used",
     r".*The `srun` command is available",
 )

@@ -119,3 +119,8 @@ def test_the_library_loads_neither_lightning_hydra_nor_wandb():
     loaded = set(loaded_by("from contrastive import NCE, Head, InfoNCE, load_encoder").split())
     assert "torch" in loaded
     assert not loaded & {"pytorch_lightning", "hydra", "wandb"}
+
+
+def test_the_python_interface_loads_neither_hydra_nor_wandb():
+    code = "from contrastive import *; import contrastive.training.callbacks"
+    assert not set(loaded_by(code).split()) & {"hydra", "wandb"}

@@ -6,18 +6,17 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 
-from contrastive.cli.job import Job, build
-from contrastive.cli.objective import choose_objective, returned_objective
+from contrastive.cli.job import Job, build, escaped
 from contrastive.cli.parts import choose_device, make_data, make_source, named_encoder, new_encoder
 from contrastive.cli.saved import saved_record
 from contrastive.data import Data
 from contrastive.encoders import Encoder
 from contrastive.encoders.backbones import rebuild
-from contrastive.evaluation.probes import evaluate
-from contrastive.evaluation.sample import encode_sample
+from contrastive.reports.results import results_table
 from contrastive.seeds import derive_seed
-from contrastive.terminal import warn
-from contrastive.training.journal import Journal
+from contrastive.terminal import say, warn
+from contrastive.training.summary import RunSummary
+from contrastive.training.tasks.image_evaluation import ImageEvaluation
 
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = ["checkpoint", "encoder", "data", "augment", "evaluation", "seed", "run_dir", "logger"]
@@ -29,25 +28,30 @@ def run(job: Job) -> float:
     source = make_source(job)
     encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
     data, views = make_data(job, source), build(config.augment)
-    objective = choose_objective(config.objective, data)
+    evaluation = ImageEvaluation(encoder, views, data)
+    objective = evaluation.objective(config.objective)
     untrained = _untrained_twin(job, encoder) if config.evaluation.baselines else None
 
     if config.checkpoint is not None:
         _check_splits(saved_record(config.checkpoint), config.data.root, data)
 
     settings = job.settings()
-    job.config = OmegaConf.create({key: settings[key] for key in SETTINGS})
-    choices = {group: job.choices[group] for group in ("encoder", "data")}
+    job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
+    choices = {group: job.choices.get(group) for group in ("encoder", "data")}
     with job.tracked("probe") as (folder, dashboard):
-        facts = {"kind": "probe", "choices": choices, "command": job.command}
-        journal = Journal(folder, dashboard, data, config.monitor.pictures, objective, **facts)
-        results = evaluate(encoder, untrained, data)
-        sample = encode_sample(encoder, views, data)
-        results["label_free"] = sample.label_free() if sample else {}
-        if sample:
-            journal.picture_sample(sample, encoder.image_size)
-        journal.finish(results)
-    return returned_objective(folder)
+        facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}
+        summary = RunSummary(folder, dashboard, objective, **facts)
+        summary.add_results(results := evaluation.results(untrained))
+        warnings = list(evaluation.warnings(results))
+        for warning in warnings[len(data.warnings) :]:
+            warn(warning)
+        if config.monitor.pictures:
+            summary.draw(evaluation.pictures(results))
+        summary.close("finished", warnings=warnings)
+        summary.write_report()
+        say(f"Report: {folder.report}")
+        say(results_table(summary.content))
+    return folder.objective()
 
 
 def _check_splits(run: dict[str, Any], root: str | None, data: Data) -> None:

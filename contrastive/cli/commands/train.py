@@ -1,105 +1,93 @@
-"""`contrastive train`: build the parts, find where to start, and hand over to a run."""
+"""`contrastive train`: build a module, a data module, callbacks and loggers, and call `fit`."""
 
-import copy
 import math
 import shlex
-from contextlib import ExitStack, nullcontext
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
 from contrastive import distributed
-from contrastive.cli.assembly import assemble, check_settings
-from contrastive.cli.job import Job, build, claim, new_run_id
+from contrastive.cli import resume
+from contrastive.cli.assembly import assemble, check_settings, make_chores
+from contrastive.cli.job import Job
 from contrastive.cli.launch import launch
-from contrastive.cli.objective import choose_objective, returned_objective
-from contrastive.cli.parts import make_data, make_encoder, make_source
-from contrastive.data import Data
-from contrastive.data.loading import BatchOrder
+from contrastive.cli.loggers import make_loggers
+from contrastive.cli.old_runs import with_own_settings
+from contrastive.cli.processes import process_group
+from contrastive.cli.trainer import (
+    make_trainer,
+    processes_to_launch,
+    trainer_flags,
+    validation_flags,
+)
+from contrastive.errors import UserError
+from contrastive.reports.results import results_table
+from contrastive.signals import Stopped
 from contrastive.terminal import say
-from contrastive.tracking.run_folder import RunFolder
-from contrastive.training import resume
-from contrastive.training.journal import Journal
-from contrastive.training.keeper import Keeper
-from contrastive.training.monitor import Monitor
-from contrastive.training.processes import make_trainer, process_group, processes_to_launch
+from contrastive.training.callbacks import RunRecorder
 from contrastive.training.quiet import quiet_lightning
-from contrastive.training.run import Run
+
+LIGHTNINGS_REFUSALS = ("val_check_interval", "Early stopping conditioned on")
 
 
 def run(job: Job) -> float:
     """Train, and return the objective."""
     check_settings(job.config)
     with quiet_lightning():
-        if (processes := processes_to_launch(build(job.config.trainer))) > 1:
-            job.folder()  # named once, for all of them
+        if (processes := processes_to_launch(trainer_flags(job.config))) > 1:
             launch(job, processes)
         else:
             with process_group():
-                job.config.run_dir = distributed.from_first_rank(str(job.folder().path))
-                first = distributed.rank() == 0
-                with claim(job.folder()) if first else nullcontext():
-                    _train(job, job.folder(), first)
-                if not first:
+                job.config.run_dir = distributed.from_first_rank(job.config.run_dir)
+                is_first = distributed.rank() == 0
+                with job.claimed() if is_first else nullcontext():
+                    _train(job)
+                if not is_first:
                     return math.nan
-    return returned_objective(job.folder())
+    return job.folder().objective()
 
 
-def _train(job: Job, folder: RunFolder, first: bool) -> None:
-    config = job.config
-    steps, saved = resume.saved_run(folder, config.resume)
-    source = make_source(job)
-    encoder = make_encoder(job, source, config.init_from, keep_size=False)
+def _train(job: Job) -> None:
+    folder = job.folder()
+    if saved := resume.saved_run(folder, job.config.resume):
+        job = with_own_settings(job, saved)
+    dashboard, loggers = make_loggers(job.config.logger, has_trainer=True)
+    job, module, datamodule = assemble(job)
+    datamodule.load()
+    config, settings, data = job.config, job.settings(), datamodule.data
     if saved:
-        resume.check_same_run(saved, job.settings())
-    data = make_data(job, source)
-    objective = choose_objective(config.objective, data)
-    untrained = copy.deepcopy(encoder) if config.evaluation.baselines else None
-
-    ranks = distributed.world_size()
-    order = BatchOrder.fitted(len(data.train), config.batch_size, config.seed, ranks)
-    if saved:
-        resume.check_same_data(saved, data.fingerprint)
-        order = order.continued(steps, saved["epochs_done"])
-        say(f"Resuming from step {steps}.")
-        for notice in resume.notices(saved, config.epochs, ranks):
+        resume.check_same_run(saved, settings, data.fingerprint)
+        say(f"Resuming from step {saved.step}.")
+        for notice in resume.notices(saved, settings, distributed.world_size()):
             say(f"Notice: {notice}")
-    module = assemble(config, encoder, data, order)
+    module.task.attach(data)
+    module.task.objective(config.objective)
 
     # A run that was killed before its first checkpoint starts again, but keeps its id.
-    run_id = (
-        saved.get("id") or (config.resume and folder.read_summary().get("run_id")) or new_run_id()
-    )
-    monitor = Monitor(config.monitor.every_n_steps)
-    keeper = Keeper(folder.checkpoint, config.checkpoint_minutes, _record(job, data, run_id))
-    last_step = order.steps_for(config.epochs)
-    if config.trainer.max_steps not in (None, -1):
-        last_step = min(last_step, config.trainer.max_steps)
-    trainer = make_trainer(build(config.trainer) | {"max_steps": last_step}, [monitor, keeper])
+    run_id = folder.read_summary().get("run_id") if config.resume else None
+    facts: dict[str, Any] = {"choices": job.choices, "command": job.command, "group": job.group}
+    recorder = RunRecorder(None, dashboard, settings, config.objective, run_id=run_id, **facts)
+    chores = [*make_chores(config, recorder), resume.RunRecord(job, data.fingerprint, saved)]
+    flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
+    cost = module.task.validation_cost() / len(datamodule.train_set)
+    trainer = make_trainer(validation_flags(config, flags, cost) | flags, chores, folder)
 
-    with ExitStack() as stack:
-        journal = None
-        if first:
-            folder.rewind_metrics(steps)
-            dashboard = stack.enter_context(job.recorded(folder, "train", run_id))
-            facts = {
-                "kind": "train",
-                "run_id": run_id,
-                "choices": job.choices,
-                "command": job.command,
-            }
-            journal = Journal(folder, dashboard, data, config.monitor.pictures, objective, **facts)
-        again = f"{job.command} {shlex.quote(f'run_dir={folder.path}')} resume=true"
-        run = Run(module, trainer, monitor, journal, folder.checkpoint, steps, again)
-        run.complete(config.data.workers, untrained)
-
-
-def _record(job: Job, data: Data, run_id: str) -> dict[str, Any]:
-    """What a checkpoint says about the run that it belongs to."""
-    root = job.config.data.root
-    return {
-        "id": run_id,
-        "settings": job.settings(),
-        "choices": job.choices,
-        "data_root": root and str(Path(root).expanduser().resolve()),
-        "data_fingerprint": data.fingerprint,
-    }
+    again = f"{job.command} {shlex.quote(f'run_dir={folder.path}')} resume=true"
+    try:
+        trainer.fit(module, datamodule, ckpt_path=folder.checkpoint if saved else None)
+    except Stopped:
+        say(f"Stopped at step {trainer.global_step}. To go on:\n  {again}")
+        raise
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        is_refusal = any(sign in str(error) for sign in LIGHTNINGS_REFUSALS)
+        if is_refusal or isinstance(error, MisconfigurationException):
+            raise UserError(f"Lightning refused a setting: {str(error).strip()}") from error
+        raise
+    if trainer.is_global_zero:
+        summary = folder.read_summary()
+        if summary["steps"] != summary["total_steps"]:
+            ending = f"Ended at step {summary['steps']} of {summary['total_steps']}"
+            say(f"{ending}: {summary['stop_reason']}")
+        say(f"Report: {folder.report}")
+        say(results_table(summary))

@@ -4,7 +4,7 @@ from contrastive.cli.job import Job, build
 from contrastive.cli.parts import make_data, make_source, output_path, settle_image_size
 from contrastive.files import atomic_write
 from contrastive.terminal import say
-from contrastive.training.pictures import views_picture
+from contrastive.training.tasks.image_pictures import views_picture
 
 
 def run(job: Job) -> None:

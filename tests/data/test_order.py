@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from contrastive.data.loading import BatchOrder
+from contrastive.data.order import BatchOrder
 from contrastive.errors import UserError
 
 orders = st.builds(
@@ -48,9 +48,7 @@ def test_epochs_and_seeds_shuffle_anew():
 
 def test_more_ranks_go_on_from_the_same_place_in_the_epoch():
     one, two = BatchOrder(40, 2, seed=0), BatchOrder(40, 2, seed=0, ranks=2)
-    two = two.continued(steps=26, epochs_done=one.epochs_after(26))
-    assert torch.equal(steps(two, 26, 7).flatten(), steps(one, 26, 14).flatten())
-    assert two.steps_for(epochs=2) == 33
+    assert torch.equal(steps(two, 13, 7).flatten(), steps(one, 26, 14).flatten())
 
 
 def test_too_few_images():

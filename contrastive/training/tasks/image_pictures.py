@@ -17,7 +17,6 @@ from contrastive.reports import figures
 from contrastive.seeds import derive_generator
 
 ROWS, COLUMNS, LARGEST_SIDE = 6, 8, 128
-SHOW_USER_IMAGES = ("views", "neighbours")
 
 
 def views_picture(views: Views, images: ImageSet, seed: int) -> bytes:

@@ -1,0 +1,6 @@
+early_stopping:
+  _target_: pytorch_lightning.callbacks.EarlyStopping
+  monitor: validation/loss
+  mode: min
+  patience: 5 # validations without progress
+  min_delta: 0.0

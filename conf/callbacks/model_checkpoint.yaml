@@ -1,0 +1,7 @@
+model_checkpoint:
+  _target_: pytorch_lightning.callbacks.ModelCheckpoint
+  monitor: validation/loss
+  mode: min
+  save_top_k: 1
+  filename: epoch{epoch}-step{step}
+  auto_insert_metric_name: false # Hydra cannot parse an = in a path

@@ -1,0 +1,20 @@
+"""From a config node to an object."""
+
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from contrastive.errors import UserError
+
+
+def build(node: Any, /, **extra: Any) -> Any:
+    """Instantiate a config node. A setting that its class refuses is the user's mistake."""
+    try:
+        return instantiate(node, _convert_="all", **extra)
+    except InstantiationException as error:
+        cause = error.__cause__
+        if isinstance(cause, UserError):
+            raise cause from None
+        reason = " ".join(str(error).split())
+        raise UserError(f"{reason}. Check that setting's name, type and value.") from error

@@ -1,0 +1,85 @@
+"""The Lightning data module for images."""
+
+import copy
+import os
+from collections.abc import Generator, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from contrastive.batch import Batch
+from contrastive.data.images.arrays import Npz
+from contrastive.data.images.folder import Folder
+from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.prepare import Data, load_data
+from contrastive.data.images.source import Source
+from contrastive.data.images.table import Table
+from contrastive.data.loader import FixedLoader
+from contrastive.data.loading import load_batches
+from contrastive.data.module import ResumableDataModule
+from contrastive.errors import UserError
+
+
+class ImageDataModule(ResumableDataModule):
+    """Images in splits, in an order that resumes exactly and is shared out between processes.
+
+    Args:
+        root: a folder, a .csv, .tsv or .npz file, a `Source`, a torch `Dataset`, or what
+            `load_data` returned.
+        image_size: the size to evaluate at. By default it is the encoder's.
+        batch_size: on each device. It is cut down where the data has fewer images.
+        seed: of the order of batches. By default it is the module's.
+        workers: loader processes. By default there are some only where files need decoding.
+        options: passed on to `load_data`, such as `test_fraction` and `cache`.
+    """
+
+    data: Data
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | Source | Dataset | Data,
+        image_size: Any = None,
+        batch_size: int = 256,
+        *,
+        seed: int | None = None,
+        workers: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(batch_size, seed, workers)
+        self.root, self.image_size, self.options = root, image_size, options
+
+    def load(self) -> None:
+        if self.data is not None:
+            return
+        self.data = self.root if isinstance(self.root, Data) else self._read(self.root)
+        # Neither SupCon nor the online probe may see the labels of the validation images.
+        self.train_set = copy.copy(self.data.train)
+        self.train_set.labels = self.data.train.labels.index_fill(0, self.data.validation_ids, -1)
+        self.validation_set = self.data.validation
+
+    def fetch(self, items: ImageSet, batches: Iterable[Tensor]) -> Generator[Batch, None, None]:
+        return load_batches(items, batches, self.workers)
+
+    def predict_dataloader(self) -> FixedLoader:
+        """The images of all splits, in the order of their source."""
+        splits = self.data.train, self.data.validation, self.data.test
+        images = copy.copy(self.data.train)
+        for field in ("rows", "aspects", "labels"):
+            setattr(images, field, torch.cat([getattr(split, field) for split in splits]))
+        rows, order = images.rows.sort()
+        images = images.subset(order[rows.diff(prepend=rows[:1] - 1) > 0])
+        batches = torch.arange(len(images)).split(self.batch_size)
+        return FixedLoader(partial(self.fetch, images), batches)
+
+    def _read(self, root: str | os.PathLike[str] | Source | Dataset) -> Data:
+        size = self.image_size or (self.module and self.module.encoder.image_size)
+        if size is None:
+            raise UserError("Without a Trainer, ImageDataModule needs an image_size. Give one.")
+        if isinstance(root, str | os.PathLike):
+            ending = "" if Path(root).expanduser().is_dir() else Path(root).suffix.lower()
+            root = {".csv": Table, ".tsv": Table, ".npz": Npz}.get(ending, Folder)(root)
+        return load_data(root, image_size=size, **self.options)

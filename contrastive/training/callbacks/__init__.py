@@ -1,0 +1,23 @@
+"""One callback for each chore of a run. Any of them can be added to a Trainer of your own."""
+
+from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
+from contrastive.training.callbacks.diagnostics import Diagnostics
+from contrastive.training.callbacks.evaluation import FinalEvaluation
+from contrastive.training.callbacks.health import HealthWarnings
+from contrastive.training.callbacks.nan_guard import NaNGuard
+from contrastive.training.callbacks.recorder import RunRecorder
+from contrastive.training.callbacks.report import Report
+from contrastive.training.callbacks.signals import StopOnSignal
+from contrastive.training.callbacks.speed import SpeedMonitor
+
+__all__ = [
+    "Diagnostics",
+    "FinalEvaluation",
+    "HealthWarnings",
+    "NaNGuard",
+    "PeriodicCheckpoint",
+    "Report",
+    "RunRecorder",
+    "SpeedMonitor",
+    "StopOnSignal",
+]

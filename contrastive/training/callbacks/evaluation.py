@@ -1,0 +1,49 @@
+"""The probes, or retrieval, once training is over."""
+
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+
+from contrastive.errors import UserError
+from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
+from contrastive.training.callbacks.lookup import find_callback
+
+
+class FinalEvaluation(Callback):
+    """Evaluates on the data module's splits after `fit`, and keeps the outcome in `results`.
+
+    Args:
+        baselines: also evaluate the model as it was passed to `fit`, and the raw data.
+    """
+
+    def __init__(self, baselines: bool = True) -> None:
+        self.baselines = baselines
+        self.results: dict[str, Any] | None = None  # as in summary.json; on the first process
+        self._start: Any = None
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        if stage != "fit":
+            return
+        module.attach_data()
+        if module.task.data is None:
+            raise UserError(
+                "FinalEvaluation needs the splits of an ImageDataModule or a PairDataModule. With "
+                "loaders of your own, use the functions in contrastive.evaluation."
+            )
+        # Now, before a checkpoint's weights are loaded.
+        self.results, self._start = None, module.task.baseline() if self.baselines else None
+
+    def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
+        try:
+            results = module.task.evaluate(self._start)
+        except Exception as error:
+            saver = find_callback(trainer, PeriodicCheckpoint)
+            safe = f" The trained weights are safe in {saver.path}." if saver else ""
+            raise UserError(
+                f"The evaluation failed ({type(error).__name__}: {error}).{safe} Resume the run to "
+                "try again."
+            ) from error
+        finally:
+            module.cpu()
+        self.results, self._start = results if trainer.is_global_zero else None, None

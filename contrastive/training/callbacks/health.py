@@ -1,0 +1,114 @@
+"""Plain warnings about a run, read off its measures. Each says what to try."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+
+from contrastive.noise import Queue
+from contrastive.terminal import warn
+from contrastive.training.callbacks.evaluation import FinalEvaluation
+from contrastive.training.callbacks.lookup import find_callback
+
+RECENT = 5  # logged values that a judgement rests on; with fewer, none is made
+SETTLING_STEPS = 50
+STEP_MEASURES, VALIDATION_MEASURES = ("similarity/", "head/", "speed/"), ("geometry/",)
+
+
+class HealthWarnings(Callback):
+    """Prints each warning once, and keeps those that stand in `warnings`.
+
+    It reads what `Diagnostics`, `SpeedMonitor` and `FinalEvaluation` measure, so put it after them.
+    """
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self._recent: dict[str, list[float]] = {}
+        self._said: set[str] = set()
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.review(trainer, module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if module.logs_this_step:
+            self._read(trainer, STEP_MEASURES)
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.sanity_checking:
+            self._read(trainer, VALIDATION_MEASURES)
+            self.review(trainer, module)
+
+    def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        self.review(trainer, module)
+
+    def review(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
+        evaluation = find_callback(trainer, FinalEvaluation)
+        self.warnings = [
+            *from_setup(module.learner.noise, module.training_items),
+            *(from_curves(self._recent) if trainer.global_step >= SETTLING_STEPS else ()),
+            *module.task.warnings(evaluation and evaluation.results),
+        ]
+        # The data's own warnings were printed when it was loaded.
+        self._said.update(getattr(module.task.data, "warnings", ()))
+        for warning in self.warnings:
+            if warning not in self._said:
+                self._said.add(warning)
+                warn(warning)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._recent)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._recent = dict(state_dict)
+
+    def _read(self, trainer: Trainer, prefixes: tuple[str, ...]) -> None:
+        for name, value in trainer.callback_metrics.items():
+            if name.startswith(prefixes):
+                self._recent[name] = [*self._recent.get(name, []), float(value)][-RECENT:]
+
+
+def from_setup(noise: Any, items: int | None) -> Iterator[str]:
+    if isinstance(noise, Queue) and items and noise.size > items:
+        yield (
+            f"The queue is larger than the data ({noise.size} rows for {items} items), so it "
+            f"holds stale repeats. Try noise.size={items} or less."
+        )
+
+
+def from_curves(latest: Mapping[str, Sequence[float]]) -> Iterator[str]:
+    """The texts hold no figures, so each is said only once."""
+
+    def recent(name: str, count: int = RECENT) -> float:
+        values = latest.get(name, [])[-count:]
+        return fmean(values) if len(values) == count else float("nan")
+
+    positive, negative = recent("similarity/positive"), recent("similarity/negative")
+    if negative > 0.98 or recent("geometry/effective_rank", 1) < 1.5:
+        yield (
+            "The embeddings have collapsed: all images map to nearly one point. Try a lower "
+            "optimizer.lr, a lower head.temperature or more negatives."
+        )
+    elif positive - negative < 0.02:
+        yield (
+            "The loss is stuck at chance: positives are no closer than negatives. Check with "
+            "`contrastive views` that views still show the image, and try another optimizer.lr."
+        )
+    if recent("similarity/positive_first") > 0.99:
+        yield (
+            "The task is too easy: the positive nearly always ranks first, so little is left to "
+            "learn. Try stronger augmentation, or more negatives with batch_size or noise=queue."
+        )
+    low, high = sorted([recent("head/positive_error"), recent("head/negative_error")])
+    if high > 0.1 and high > 5 * low:
+        yield (
+            "NCE's positives and negatives are far out of balance, so Z is far from its optimum "
+            "and one side gets nearly all the gradient. Try head.log_z=learned or moving_average."
+        )
+    if recent("speed/data_wait") > 0.3:
+        yield (
+            "Data loading is the bottleneck: over 30% of the time goes on waiting for it. Try more "
+            "data.workers, or data.cache=disk or memory."
+        )

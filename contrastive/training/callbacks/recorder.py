@@ -1,0 +1,155 @@
+"""A run's folder and dashboards, from its first step to its summary, however it ends."""
+
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, Timer
+
+from contrastive.encoders.export import export_encoder
+from contrastive.files import write_text
+from contrastive.outputs import check_run_folder
+from contrastive.signals import Stopped
+from contrastive.tracking import Dashboard
+from contrastive.tracking.loggers import RunLogger
+from contrastive.tracking.run_folder import RunFolder
+from contrastive.training.callbacks.evaluation import FinalEvaluation
+from contrastive.training.callbacks.health import HealthWarnings
+from contrastive.training.callbacks.lookup import find_callback
+from contrastive.training.callbacks.speed import SpeedMonitor
+from contrastive.training.progress import steps_in_all
+from contrastive.training.summary import RunSummary, not_fatal
+
+
+class RunRecorder(Callback):
+    """Writes metrics.csv, summary.json and splits.json in `run_dir`, and feeds a dashboard.
+
+    The summary takes in what `SpeedMonitor`, `HealthWarnings` and `FinalEvaluation` have found.
+
+    Args:
+        run_dir: by default the Trainer's `default_root_dir`.
+        dashboard: such as `contrastive.tracking.Wandb()`.
+        settings: plain values that describe the run, for config.yaml and the dashboard.
+        objective: the validation result that the summary singles out.
+        facts: more plain values for the summary.
+    """
+
+    def __init__(
+        self,
+        run_dir: str | os.PathLike[str] | None = None,
+        dashboard: Dashboard | None = None,
+        settings: Mapping[str, Any] | None = None,
+        objective: str = "auto",
+        **facts: Any,
+    ) -> None:
+        self.run_dir, self.dashboard = run_dir, dashboard or Dashboard()
+        self.settings, self.objective, self.facts = dict(settings or {}), objective, facts
+        self.run_id: str = facts.pop("run_id", None) or secrets.token_hex(4)
+        self.group: str | None = facts.pop("group", None)
+        self.summary: RunSummary | None = None  # on the first process, while the run is open
+        self.at_end: list[Callable[[], None]] = []  # called once the summary is final
+        self._first_step = 0
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if stage != "fit":
+            return
+        self.folder = RunFolder(Path(self.run_dir or trainer.default_root_dir).expanduser())
+        if trainer.is_global_zero:
+            check_run_folder(self.folder.path, "train")
+        self._logger, self._first_step = RunLogger(self.folder, self.dashboard), 0
+        others = [logger for logger in trainer.loggers if not isinstance(logger, RunLogger)]
+        trainer.loggers = [*others, self._logger]
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._first_step = checkpoint["global_step"]
+        self.run_id = checkpoint.get("run", {}).get("id", self.run_id)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault("run", {})["id"] = self.run_id
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        task, folder = module.task, self.folder
+        objective = task.objective(self.objective)
+        if not trainer.is_global_zero:
+            return
+        settings = self.settings or dict(module.hparams)
+        folder.rewind_metrics(self._first_step)
+        facts = task.facts() | {"kind": "train", "run_id": self.run_id} | self.facts
+        self.summary = RunSummary(folder, self.dashboard, objective, **facts)
+        self.summary.save(steps=self._first_step)
+        folder.write_config(settings)
+        self.dashboard.start(folder, settings, self.run_id, self.group, "train")
+        if task.data is not None:
+            write_text(folder.path / "splits.json", json.dumps(task.data.record(), indent=1))
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._logger.epochs_done = lambda: module.epochs_done
+        self._save(trainer, total_steps=steps_in_all(trainer, module.epochs_done))
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self._save(trainer)
+
+    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if self.summary is None:
+            return
+        evaluation = find_callback(trainer, FinalEvaluation)
+        if evaluation and evaluation.results:
+            self.summary.add_results(evaluation.results)
+        if self.dashboard.wants_encoder:
+            with not_fatal("The encoder's artifact"), tempfile.TemporaryDirectory() as folder:
+                export_encoder(module.encoder, path := Path(folder, "encoder.safetensors"))
+                self.dashboard.encoder(path)
+        status, reason = _ending(trainer, module)
+        total = steps_in_all(trainer, module.epochs_done)
+        self._close(trainer, status, 0, stop_reason=reason, total_steps=total)
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        with not_fatal("The summary"):
+            if isinstance(exception, Stopped):
+                reason = f"{exception.signal.name} was received"
+                self._close(trainer, "stopped", exception.exit_code, stop_reason=reason)
+            elif isinstance(exception, Exception):
+                self._close(trainer, "failed", 1, stop_reason="an error", error=str(exception))
+            else:
+                self._close(trainer, "stopped", 1, stop_reason=type(exception).__name__)
+
+    def _save(self, trainer: Trainer, **changes: Any) -> None:
+        if self.summary:
+            if speed := find_callback(trainer, SpeedMonitor):
+                changes |= speed.totals()
+            if health := find_callback(trainer, HealthWarnings):
+                changes["warnings"] = health.warnings
+            self.summary.save(steps=max(trainer.global_step, self._first_step), **changes)
+
+    def _close(self, trainer: Trainer, status: str, exit_code: int, **changes: Any) -> None:
+        if self.summary is None:
+            return
+        try:
+            self._save(trainer, status=status, **changes)
+            for call in self.at_end:
+                call()
+            self.summary.close(status)
+        finally:
+            self.summary, self.at_end = None, []
+            self.dashboard.finish(exit_code)
+
+
+def _ending(trainer: Trainer, module: Any) -> tuple[str, str]:
+    """The status of a run whose `fit` has returned, and why it ended."""
+    if module.epochs_done == trainer.max_epochs:
+        return "finished", "all epochs are done"
+    if trainer.global_step >= trainer.max_steps > 0:
+        return "finished", "max_steps was reached"
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, EarlyStopping) and callback.stopping_reason_message:
+            return "finished", f"EarlyStopping: {callback.stopping_reason_message}"
+        if isinstance(callback, Timer) and (callback.time_remaining() or 1) <= 0:
+            return "stopped", "Timer: the time limit was reached"
+    if trainer.should_stop:
+        return "stopped", "a callback set trainer.should_stop"
+    return "finished", "all epochs are done"

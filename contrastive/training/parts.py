@@ -1,0 +1,52 @@
+"""The parts that `ContrastiveModule` takes when it is not given others."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from contrastive.augment import Views
+from contrastive.encoders import MLP, Encoder, MomentumCopy
+from contrastive.errors import UserError
+from contrastive.heads import InfoNCE
+from contrastive.methods import AllViews
+from contrastive.methods.learner import Learner
+from contrastive.noise import InBatch
+from contrastive.training.tasks.images import ImageTask
+from contrastive.training.tasks.task import Task
+
+Layer = nn.Module | Callable[[int], nn.Module]  # a module, or a function of its input's width
+Momentum = float | Callable[[nn.Module], MomentumCopy]
+
+
+def make_task(encoder: Encoder, key_encoder: nn.Module | None, **parts: Any) -> Task:
+    """The learner for these parts, in the task for its kind of data. None means the default."""
+    if not isinstance(encoder, Encoder):
+        raise UserError(
+            f"The encoder is a {type(encoder).__name__}. Wrap a backbone of your own as "
+            "Encoder(backbone, image_size=...), from contrastive.encoders."
+        )
+    if not encoder.tuned:
+        encoder.tune()
+    given = {name: part for name, part in parts.items() if part is not None}
+    for name in given.keys() & {"projector", "predictor"}:
+        if isinstance(layer := given[name], nn.Module):
+            given[name] = lambda _, layer=layer: layer
+    if isinstance(given.get("momentum"), int | float):
+        given["momentum"] = partial(MomentumCopy, start=given["momentum"])
+    defaults: dict[str, Any] = {
+        "head": InfoNCE(temperature=0.2),
+        "noise": InBatch(),
+        "views": Views(encoder.image_size),
+        "pairing": AllViews(),
+        "projector": partial(MLP, hidden=[256], out_width=64),
+    }
+    return ImageTask(Learner(encoder.train(), **defaults | given))
+
+
+def default_optimizer(encoder: Encoder) -> Callable[..., Optimizer]:
+    is_small = (encoder.architecture or {}).get("family") == "small_cnn"
+    return partial(torch.optim.AdamW, lr=6e-3 if is_small else 1e-3, weight_decay=0.01, fused=True)
