@@ -15,7 +15,7 @@ import torch
 from contrastive.cli.main import main
 from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MY_MODULE = """
 from torchvision.datasets import FakeData
