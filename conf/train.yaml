@@ -16,6 +16,7 @@ defaults:
 
 epochs: ${oc.select:recipe.epochs,100}
 batch_size: ${oc.select:recipe.batch_size,256} # on each device
+samples_per_class: auto # class-balanced batches; auto is for supcon on many classes, null is never
 micro_batch_size: null # encode so many images at a time; the gradient is still the whole batch's
 seed: 0
 run_dir: null # a new folder under runs/

@@ -23,6 +23,7 @@ class Added(NamedTuple):
 
 ADDED = [
     Added("callbacks", {}),
+    Added("samples_per_class", None),
 ]
 MOVED: dict[str, str] = {}  # old `_target_` -> new
 

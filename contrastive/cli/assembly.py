@@ -25,6 +25,10 @@ def check_settings(config: DictConfig) -> None:
         require_count(config, key, least, optional=key in LEAST_IF_SET)
     if config.trainer.max_steps != -1:
         require_count(config, "trainer.max_steps", 1, optional=True)
+    if config.samples_per_class not in ("auto", None):
+        require_count(config, "samples_per_class", 1)
+        if "query" in config.data:
+            raise UserError("samples_per_class is for labelled images, not pairs. Drop it.")
     if not isinstance(config.checkpoint_minutes, int | float):
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
     if not isinstance(config.resume, bool):
@@ -41,7 +45,11 @@ def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
     config = job.config
     data = make_data(job, source)
     datamodule = ImageDataModule(
-        data, batch_size=config.batch_size, seed=config.seed, workers=config.data.workers
+        data,
+        batch_size=config.batch_size,
+        seed=config.seed,
+        workers=config.data.workers,
+        samples_per_class=config.samples_per_class,
     )
     return job, make_module(config, encoder), datamodule
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from contrastive.batch import Batch
+from contrastive.data.balanced import BalancedOrder, auto_samples_per_class, share_with_positives
 from contrastive.data.images.arrays import Npz
 from contrastive.data.images.folder import Folder
 from contrastive.data.images.image_set import ImageSet
@@ -21,7 +22,9 @@ from contrastive.data.images.table import Table
 from contrastive.data.loader import FixedLoader
 from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
+from contrastive.data.order import BatchOrder
 from contrastive.errors import UserError
+from contrastive.terminal import say
 
 
 class ImageDataModule(ResumableDataModule):
@@ -32,6 +35,8 @@ class ImageDataModule(ResumableDataModule):
             `load_data` returned.
         image_size: the size to evaluate at. By default it is the encoder's.
         batch_size: on each device. It is cut down where the data has fewer images.
+        samples_per_class: so many images of each class in a batch, or None for plain shuffles.
+            "auto" chooses them for a pairing that uses labels, where the classes are many.
         seed: of the order of batches. By default it is the module's.
         workers: loader processes. By default there are some only where files need decoding.
         options: passed on to `load_data`, such as `test_fraction` and `cache`.
@@ -45,12 +50,14 @@ class ImageDataModule(ResumableDataModule):
         image_size: Any = None,
         batch_size: int = 256,
         *,
+        samples_per_class: int | str | None = "auto",
         seed: int | None = None,
         workers: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(batch_size, seed, workers)
         self.root, self.image_size, self.options = root, image_size, options
+        self.samples_per_class = samples_per_class
 
     def load(self) -> None:
         if self.data is not None:
@@ -60,6 +67,24 @@ class ImageDataModule(ResumableDataModule):
         self.train_set = copy.copy(self.data.train)
         self.train_set.labels = self.data.train.labels.index_fill(0, self.data.validation_ids, -1)
         self.validation_set = self.data.validation
+
+    def make_order(self, seed: int, ranks: int) -> BatchOrder:
+        order, labels = super().make_order(seed, ranks), self.train_set.labels
+        samples: Any = self.samples_per_class
+        if samples == "auto":
+            pairing = getattr(getattr(self.module, "learner", None), "pairing", None)
+            whole, uses_labels = order.batch_size * ranks, getattr(pairing, "uses_labels", False)
+            samples = auto_samples_per_class(labels, whole) if uses_labels else None
+            if samples:
+                say(
+                    f"Notice: in random batches only {share_with_positives(labels, whole):.0%} of "
+                    "the labelled images would meet another of their class, so batches are drawn "
+                    f"with samples_per_class={samples}. samples_per_class=null turns that off."
+                )
+        if samples is None:
+            return order
+        balance = {"labels": labels, "samples_per_class": samples}
+        return BalancedOrder.fitted(len(labels), self.batch_size, seed, ranks, **balance)
 
     def fetch(self, items: ImageSet, batches: Iterable[Tensor]) -> Generator[Batch, None, None]:
         return load_batches(items, batches, self.workers)
