@@ -15,6 +15,7 @@ from contrastive.files import atomic_write
 
 FORMAT_VERSION = 2
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
+PROBE_FILE = "probe.safetensors"  # in a run's folder: the encoder and its linear probe
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
@@ -39,6 +40,8 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 def find_checkpoint(path: Path) -> Path:
     """The file that `path` means: itself, or the last checkpoint of the run in that folder."""
     file = path.expanduser()
+    if (file / PROBE_FILE).is_file() and not (file / "checkpoints").exists():
+        return file / PROBE_FILE  # all that a run of `probe` has
     if file.is_dir():
         file = file / LAST if file.name == "checkpoints" else file / "checkpoints" / LAST
     if not file.is_file():

@@ -77,7 +77,7 @@ class Configurator:
 
     def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
         """The overrides, with those that a saved run implies."""
-        if self.command not in ("probe", "embed"):
+        if self.command not in ("probe", "embed", "predict"):
             return overrides
         from contrastive.cli.saved import with_data_of_run  # it loads torch
 

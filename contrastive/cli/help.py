@@ -10,6 +10,14 @@ COMMANDS = {
     "probe": ("Score an encoder on labelled images", "checkpoint=RUN data=folder data.root=DIR"),
     "views": ("See the augmentations", "data=folder data.root=DIR output=views.png"),
     "embed": ("Save features", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
+    "predict": (
+        "Label new images",
+        "checkpoint=PROBED data=folder data.root=DIR output=labels.csv",
+    ),
+    "search": (
+        "Find similar items or, without a query, duplicates",
+        "input=features.npz checkpoint=RUN query=IMAGE_OR_TEXT output=hits.csv",
+    ),
     "export": (
         "Save weights as .safetensors or .onnx",
         "checkpoint=RUN output=encoder.safetensors",

@@ -19,6 +19,7 @@ PATH_KEYS = {
     "model",
     "noise.weights",
     "output",
+    "query",
     "run_dir",
 }
 # Hydra would read these as text, and any text counts as true.

@@ -5,6 +5,7 @@ It holds only tensors and JSON, so loading it runs no code.
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,15 +13,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from contrastive.checkpoints import LAST, check_version
-from contrastive.encoders import load_encoder
+from contrastive.checkpoints import LAST, PROBE_FILE, check_version
+from contrastive.encoders import Encoder, load_encoder
 from contrastive.encoders.export import PROBE_KEYS, export_contents
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Linear
 from contrastive.files import atomic_write
 from contrastive.predict.classifier import Classifier
 
-PROBE_FILE, PROBE_VERSION = "probe.safetensors", 1
+PROBE_VERSION = 1
 METADATA_KEY = "probe"
 
 
@@ -46,7 +47,12 @@ def load_classifier(path: str | os.PathLike[str], backbone: nn.Module | None = N
         path: the run's folder, or its probe.safetensors.
         backbone: your own architecture, if the run used one. It receives the weights.
     """
-    file = find_probe(Path(path))
+    file = find_probe(path)
+    return read_classifier(file, lambda: load_encoder(file, backbone))
+
+
+def read_classifier(file: Path, encoder: Callable[[], Encoder]) -> Classifier:
+    """`encoder` loads the file's encoder, and is called once the rest is known to be sound."""
     try:
         with safe_open(file, "pt") as saved:
             if METADATA_KEY not in (metadata := saved.metadata() or {}):
@@ -62,12 +68,12 @@ def load_classifier(path: str | os.PathLike[str], backbone: nn.Module | None = N
         raise UserError(
             f"{file} is damaged ({error!r}). Restore it from a copy, or run `contrastive probe`."
         ) from error
-    return Classifier(load_encoder(file, backbone), linear, classes, (height, width), *facts)
+    return Classifier(encoder(), linear, classes, (height, width), *facts)
 
 
-def find_probe(path: Path) -> Path:
-    """The file that `path` means: itself, or the probe of the run whose last weights it names."""
-    path = path.expanduser()
+def find_probe(given: str | os.PathLike[str]) -> Path:
+    """The file that `given` means: itself, or the probe of the run whose last weights it names."""
+    path = Path(given).expanduser()
     if not path.exists():
         raise UserError(f"There is no {path}. Give the folder of a run of `train` or `probe`.")
     if path.is_file() and path.suffix == ".safetensors":

@@ -1,5 +1,6 @@
 """From what the user gives as a query to its embeddings."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from contrastive.checkpoints import find_checkpoint, read_checkpoint
 from contrastive.data import Folder
 from contrastive.data.csv_file import read_text
 from contrastive.data.images.readers import IMAGE_NAME
@@ -26,6 +29,17 @@ ITEMS_AT_ONCE = 256
 SAME_ENCODER = 0.995  # the cosine that an item reaches with itself, whatever device encoded it
 
 
+def tower_kinds(checkpoint: str) -> dict[str, str]:
+    """What the query tower and the key tower read. Empty for an encoder of single images."""
+    file = find_checkpoint(Path(checkpoint))
+    if file.suffix == ".safetensors":  # an export has at most one tower, which goes by either name
+        with suppress(SafetensorError), safe_open(file, "pt") as export:
+            if kind := (export.metadata() or {}).get("kind"):
+                return {"query": json.loads(kind)}
+        return {}
+    return {name: tower["kind"] for name, tower in read_checkpoint(file).get("towers", {}).items()}
+
+
 def choose_tower(query: str, kinds: Mapping[str, str], searched: str | None) -> str:
     """The tower that can read `query`. If both can, the one that did not encode the collection.
 
@@ -37,7 +51,9 @@ def choose_tower(query: str, kinds: Mapping[str, str], searched: str | None) -> 
         wanted = {"image"}
     else:
         wanted = {"text", "id"}
-    towers = sorted(kinds, key=lambda tower: (kinds[tower] not in wanted, tower == searched))
+    towers = sorted(
+        kinds, key=lambda tower: (kinds[tower] not in wanted, tower == searched, tower != "query")
+    )
     return towers[0]
 
 
@@ -49,7 +65,7 @@ def encode_query(query: str, model: Model, max_unreadable: float = 0.1) -> Embed
     line; or a .npy matrix of vectors.
     """
     if model.kind == "image":
-        source = _image_source(query)
+        source = image_source(query)
         vectors, rows = _encode_images(model, source, max_unreadable)
         return Embeddings(vectors.numpy(), np.array(source.paths)[rows], source.root)
     if model.kind == "vector":
@@ -95,7 +111,8 @@ def _is_image(query: str) -> bool:
     return exists or bool(IMAGE_NAME.search(query))
 
 
-def _image_source(query: str) -> FileSource:
+def image_source(query: str) -> FileSource:
+    """The image, or the folder of images, that `query` names."""
     path = os.path.expanduser(query)  # noqa: PTH111
     if os.path.isdir(path):  # noqa: PTH112
         return Folder(path, labels="none")

@@ -42,6 +42,7 @@ def run(job: Job) -> float:
         facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}
         summary = RunSummary(folder, dashboard, objective, **facts)
         summary.add_results(results := evaluation.results(untrained))
+        evaluation.save_probe(folder.path)
         warnings = list(evaluation.warnings(results))
         for warning in warnings[len(data.warnings) :]:
             warn(warning)

@@ -27,7 +27,7 @@ from contrastive.training.summary import RunSummary, not_fatal
 
 
 class RunRecorder(Callback):
-    """Writes metrics.csv, summary.json and splits.json in `run_dir`, and feeds a dashboard.
+    """Writes metrics.csv, summary.json, splits.json and the probe, and feeds a dashboard.
 
     The summary takes in what `SpeedMonitor`, `HealthWarnings` and `FinalEvaluation` have found.
 
@@ -100,6 +100,8 @@ class RunRecorder(Callback):
         evaluation = find_callback(trainer, FinalEvaluation)
         if evaluation and evaluation.results:
             self.summary.add_results(evaluation.results)
+            with not_fatal("The probe"):
+                module.task.save_probe(self.folder.path)
         if self.dashboard.wants_encoder:
             with not_fatal("The encoder's artifact"), tempfile.TemporaryDirectory() as folder:
                 export_encoder(module.encoder, path := Path(folder, "encoder.safetensors"))

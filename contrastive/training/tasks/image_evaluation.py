@@ -3,17 +3,22 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
 from contrastive.augment import Views
+from contrastive.checkpoints import PROBE_FILE
 from contrastive.data import Data
 from contrastive.encoders import Encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.probes import ACCURACIES, can_probe, classifiable, evaluate, no_results
 from contrastive.evaluation.sample import Sample, encode_sample
+from contrastive.evaluation.scores import FittedProbe
+from contrastive.predict.classifier import Classifier
+from contrastive.predict.saving import save_classifier
 from contrastive.reports import figures
 from contrastive.training.tasks.image_pictures import sample_pictures
 from contrastive.training.tasks.task import Pictures
@@ -29,6 +34,7 @@ class ImageEvaluation:
     def __init__(self, encoder: Encoder, views: Views, data: Data) -> None:
         self.encoder, self.views, self.data = encoder, views, data
         self._sample: Sample | None = None
+        self._probes: list[FittedProbe] = []
         self._has_moved = True
 
     def facts(self) -> dict[str, Any]:
@@ -58,7 +64,16 @@ class ImageEvaluation:
 
     def results(self, baseline: Encoder | None) -> dict[str, Any]:
         self._has_moved = baseline is None or _has_moved(self.encoder, baseline)
-        return evaluate(self.encoder, baseline, self.data) | {"label_free": self.label_free()}
+        results = evaluate(self.encoder, baseline, self.data, self._probes.append)
+        return results | {"label_free": self.label_free()}
+
+    def save_probe(self, folder: Path) -> None:
+        """Write the linear probe of the latest `results`, or remove one that is out of date."""
+        if self._probes:
+            classifier = Classifier.from_probe(self._probes.pop(), self.encoder, self.data)
+            save_classifier(classifier, folder / PROBE_FILE)
+        else:
+            (folder / PROBE_FILE).unlink(missing_ok=True)
 
     def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
         classes = self.data.classes

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -116,6 +117,9 @@ class ImageTask(Task):
 
     def evaluate(self, baseline: Encoder | None) -> dict[str, Any]:
         return self.evaluation.results(baseline)
+
+    def save_probe(self, folder: Path) -> None:
+        self.evaluation.save_probe(folder)
 
     def facts(self) -> dict[str, Any]:
         return self.evaluation.facts() if self.data else {}

@@ -1,6 +1,7 @@
 """What the Lightning module and the callbacks need to know about a kind of data."""
 
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -70,6 +71,9 @@ class Task:
     def evaluate(self, baseline: Any) -> dict[str, Any]:
         """The final results, under their keys in summary.json."""
         raise NotImplementedError
+
+    def save_probe(self, folder: Path) -> None:
+        """Write the classifier that `evaluate` fitted, if there is one, for `predict`."""
 
     # Reporting
 
