@@ -1,13 +1,13 @@
 """`contrastive predict`, after `train` and after `probe`."""
 
 import csv
-import json
 import shutil
 
 import numpy as np
 import pytest
 
 from contrastive.cli.main import main
+from contrastive.data import Folder, load_data
 from tests.runs import QUIET, ROOT, noise_images, own_encoder, photo_folder, summary, train
 
 PROBE = ROOT / "tests" / "fixtures" / "probe_v1.safetensors"
@@ -22,8 +22,9 @@ def rows_of(file):
         return list(csv.DictReader(opened))
 
 
-def accuracy_on_test(run, labels):
-    members = json.loads((run / "splits.json").read_text())["splits"]["test"]["members"]
+def accuracy_on_test(labels, fraction=0.2):
+    data = load_data(Folder(labels.with_name("photos")), image_size=8, test_fraction=fraction)
+    members = data.record()["splits"]["test"]["members"]
     found = {row["path"]: row["label"] for row in rows_of(labels)}
     return sum(found[path] == path.split("/")[0] for path in members) / len(members)
 
@@ -43,7 +44,7 @@ def test_a_training_run_labels_its_test_split_as_its_probe_did(photos, tmp_path,
     assert list(rows_of(labels)[0]) == ["path", "label", "confidence"]
     assert len(rows_of(labels)) == 48
     assert all(0.25 <= float(row["confidence"]) <= 1 for row in rows_of(labels))
-    assert accuracy_on_test(run, labels) == summary(run)["linear_top1"] < 1
+    assert accuracy_on_test(labels, 0.5) == summary(run)["linear_top1"] < 1
     said = capsys.readouterr().out
     assert "broken.png" in said and "confidences are rough" in said and "48 labelled" in said
     assert predict(run / "checkpoints" / "last.ckpt", labels, *own) == 0  # and replaces its own
@@ -57,7 +58,7 @@ def test_a_released_run_is_told_to_probe_and_then_predicts(photos, tmp_path, cap
     assert main(["probe", f"checkpoint={old}", *photos, *QUIET, f"run_dir={probed}"]) == 0
     shutil.rmtree(old)
     assert predict(probed, labels, *photos) == 0
-    assert accuracy_on_test(probed, labels) == summary(probed)["linear_top1"]
+    assert accuracy_on_test(labels) == summary(probed)["linear_top1"]
     assert main(["embed", f"checkpoint={probed}", *photos, f"output={tmp_path}/a.npz"]) == 0
 
     unlabelled = ["data.labels=none", *QUIET, f"run_dir={probed}"]
