@@ -22,6 +22,7 @@ seed: 0
 run_dir: null # a new folder under runs/
 resume: false
 init_from: null # a run, checkpoint or export whose encoder this run starts from
+recorded_splits: true # keep the splits of the run in init_from or checkpoint, on the same data
 objective: auto # what a sweep's job returns
 checkpoint_minutes: 10
 

@@ -13,17 +13,27 @@ class Added(NamedTuple):
     """A config key, and the value that gives the behaviour from before it existed.
 
     Under a node with a `_target_` it applies only to `targets`, since a user's own class would not
-    take it. A target is named by its last part, as in "small_cnn".
+    take it. A target is named by its last part, as in "small_cnn". With `source`, it applies only
+    to runs whose `data.source` has that target.
     """
 
     key: str
     value: Any
     targets: tuple[str, ...] = ()
+    source: str | None = None
 
 
+TABLE_KEYS = {
+    "columns": dict.fromkeys(("path", "label", "split", "group")),
+    "image_dir": None,
+    "unknown_labels": None,
+}
 ADDED = [
     Added("callbacks", {}),
     Added("samples_per_class", None),
+    Added("recorded_splits", False),
+    *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
+    *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
 ]
 MOVED: dict[str, str] = {}  # old `_target_` -> new
 
@@ -43,7 +53,10 @@ def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def missing_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The added keys that `settings` lacks and has a place for, with their old values."""
     missing = {}
-    for key, value, targets in ADDED:
+    own_source = str((settings.get("data", {}).get("source") or {}).get("_target_"))
+    for key, value, targets, source in ADDED:
+        if source not in (None, own_source.rpartition(".")[2]):
+            continue
         *parents, name = key.split(".")
         node: Any = settings
         for parent in parents:

@@ -37,6 +37,8 @@ def check_output(path: Path, inputs: Inputs = (), header: Sequence[str] = ()) ->
     file = _real(path)
     if any(_is_same(file, given) for given in inputs):
         raise UserError(f"{path} is also this command's input. Choose another output.")
+    if any(file.name in names for names in RUN_FILES.values()) and kind_of_run(file.parent):
+        raise UserError(f"{path} belongs to the run in that folder. Choose another output.")
     if file.is_dir():
         raise UserError(f"{path} is a folder. Name a file in output=.")
     if file.exists() and not is_own_file(file, header, path.suffix):

@@ -25,7 +25,7 @@ from contrastive.tracking import Dashboard
 from contrastive.tracking.run_folder import RunFolder
 
 RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
-INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model")
+INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model", "encoder.weights")
 NOT_REPEATED = ("run_dir", "hydra.run.dir", "resume")
 
 
@@ -64,6 +64,11 @@ class Job:
         OmegaConf.set_readonly(config, True)
         return replace(self, config=config)
 
+    def inputs(self) -> list[str]:
+        """The files and folders that the job reads."""
+        values = (OmegaConf.select(self.config, key) for key in INPUTS)
+        return [str(value) for value in values if value is not None]
+
     def folder(self) -> RunFolder:
         return RunFolder(Path(str(self.config.run_dir)).expanduser())
 
@@ -71,8 +76,7 @@ class Job:
     def claimed(self) -> Iterator[RunFolder]:
         """The run's folder, locked, once it is clear that nothing else in it would be lost."""
         with claim(folder := self.folder()):
-            inputs = [OmegaConf.select(self.config, key) for key in INPUTS]
-            check_run_folder(folder.path, self.name, inputs)
+            check_run_folder(folder.path, self.name, self.inputs())
             yield folder
 
     @contextmanager

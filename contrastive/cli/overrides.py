@@ -11,6 +11,7 @@ from typing import Any
 PATH_KEYS = {
     "checkpoint",
     "data.cache_dir",
+    "data.image_dir",
     "data.root",
     "hydra.run.dir",
     "hydra.sweep.dir",

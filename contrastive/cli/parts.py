@@ -1,5 +1,7 @@
 """Building the parts that several commands share from their settings."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,9 +12,11 @@ from torch import nn
 
 from contrastive.cli.job import Job, build
 from contrastive.cli.saved import saved_encoder
+from contrastive.cli.splits import with_recorded_splits
 from contrastive.data import Data, Source, as_source, load_data
 from contrastive.encoders import Encoder
 from contrastive.errors import UserError
+from contrastive.outputs import check_output
 from contrastive.seeds import derive_seed
 
 LOADING = (
@@ -35,7 +39,8 @@ def make_source(job: Job) -> Source:
 def make_data(job: Job, source: Source) -> Data:
     settings = job.config.data
     loading = {key: settings[key] for key in LOADING if key in settings}
-    return load_data(source, image_size=settings.image_size, **loading)
+    load = partial(load_data, source, image_size=settings.image_size, **loading)
+    return with_recorded_splits(job, load)
 
 
 def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -> Encoder:
@@ -110,8 +115,10 @@ def named_encoder(job: Job, source: Source) -> Encoder:
     return make_encoder(job, source, job.config.checkpoint, keep_size=True).eval()
 
 
-def output_path(job: Job, *endings: str) -> Path:
+def output_path(job: Job, *endings: str, header: Sequence[str] = ()) -> Path:
+    """`output=`, once it is clear that writing it loses nothing. `header` is that of a CSV file."""
     path = Path(str(job.config.output)).expanduser()
     if path.suffix not in endings:
         raise UserError(f"output={path} must end in {' or '.join(endings)}.")
+    check_output(path, job.inputs(), header)
     return path

@@ -19,6 +19,7 @@ FREE = (
     *("run_dir", "resume", "objective", "recipe", "checkpoint_minutes"),
     *("logger", "callbacks", "monitor", "evaluation", "head.tile_size", "head.fused"),
     *("data.root", "data.source.root", "data.workers", "data.max_unreadable"),
+    *("data.image_dir", "data.source.image_dir", "recorded_splits"),
     *("data.cache", "data.cache_dir", "trainer"),
 )
 # The exceptions under `trainer`, which do.

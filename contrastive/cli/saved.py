@@ -7,12 +7,14 @@ from typing import Any
 from contrastive.checkpoints import find_checkpoint, read_checkpoint
 from contrastive.cli.help import options_of
 from contrastive.cli.job import Job, build
-from contrastive.cli.overrides import key_of, quote
+from contrastive.cli.overrides import key_of, leaves, quote
+from contrastive.data.images.recorded import read_record
 from contrastive.encoders import Encoder, load_encoder
 from contrastive.encoders.loading import BackboneNeeded
 from contrastive.errors import UserError
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
+TABLE_SETTINGS = ("columns", "image_dir", "unknown_labels")
 
 
 def saved_encoder(job: Job, path: str) -> Encoder:
@@ -55,9 +57,17 @@ def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[s
     if choices.get("augment") in options_of("augment"):
         inherited["augment"] = choices["augment"]
     settings = run["settings"]["data"] | {"root": run["data_root"]}
-    for name in DATA_SETTINGS:
-        if isinstance(value := settings[name], int | float):
-            inherited[f"data.{name}"] = value
-        elif value is not None:
-            inherited[f"data.{name}"] = quote(str(value).replace("${", r"\${"))
+    if settings.get("image_dir") and "data.root" not in given:  # it may have been relative
+        settings["image_dir"] = (read_record(Path(path.strip("'\""))) or {}).get(
+            "root", settings["image_dir"]
+        )
+    for name, value in leaves(settings):
+        if name.partition(".")[0] in DATA_SETTINGS + TABLE_SETTINGS and value is not None:
+            inherited[f"data.{name}"] = _as_override(value)
     return [*(f"{key}={value}" for key, value in inherited.items() if key not in given), *overrides]
+
+
+def _as_override(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_override, value))}]"
+    return str(value) if isinstance(value, int | float) else quote(str(value).replace("${", r"\${"))

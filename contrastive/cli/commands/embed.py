@@ -6,7 +6,7 @@ from contrastive.cli.job import Job
 from contrastive.cli.parts import choose_device, make_source, named_encoder, output_path
 from contrastive.evaluation.originals import encode_originals
 from contrastive.files import atomic_write
-from contrastive.terminal import say
+from contrastive.terminal import say, warn
 
 
 def run(job: Job) -> None:
@@ -15,6 +15,8 @@ def run(job: Job) -> None:
     encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
     for note in source.notes:
         say(note)
+    for warning in source.warnings:
+        warn(warning)
     with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
         embeddings, rows = encode_originals(
             encoder, source, config.data.max_unreadable, config.data.workers

@@ -1,17 +1,17 @@
 """`contrastive probe`: evaluate a saved or a pretrained encoder."""
 
-from pathlib import Path
-from typing import Any
+
+import json
 
 import torch
 from omegaconf import OmegaConf
 
 from contrastive.cli.job import Job, build, escaped
 from contrastive.cli.parts import choose_device, make_data, make_source, named_encoder, new_encoder
-from contrastive.cli.saved import saved_record
-from contrastive.data import Data
+from contrastive.data.images.recorded import FILE_NAME
 from contrastive.encoders import Encoder
 from contrastive.encoders.backbones import rebuild
+from contrastive.files import write_text
 from contrastive.reports.results import results_table
 from contrastive.seeds import derive_seed
 from contrastive.terminal import say, warn
@@ -19,7 +19,10 @@ from contrastive.training.summary import RunSummary
 from contrastive.training.tasks.image_evaluation import ImageEvaluation
 
 # The rest of the composed config is about training, and is not recorded.
-SETTINGS = ["checkpoint", "encoder", "data", "augment", "evaluation", "seed", "run_dir", "logger"]
+SETTINGS = [
+    *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
+    *("seed", "run_dir", "logger"),
+]
 
 
 def run(job: Job) -> float:
@@ -32,15 +35,13 @@ def run(job: Job) -> float:
     objective = evaluation.objective(config.objective)
     untrained = _untrained_twin(job, encoder) if config.evaluation.baselines else None
 
-    if config.checkpoint is not None:
-        _check_splits(saved_record(config.checkpoint), config.data.root, data)
-
     settings = job.settings()
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
     choices = {group: job.choices.get(group) for group in ("encoder", "data")}
     with job.tracked("probe") as (folder, dashboard):
         facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}
         summary = RunSummary(folder, dashboard, objective, **facts)
+        write_text(folder.path / FILE_NAME, json.dumps(data.record(), indent=1))
         summary.add_results(results := evaluation.results(untrained))
         evaluation.save_probe(folder.path)
         warnings = list(evaluation.warnings(results))
@@ -53,15 +54,6 @@ def run(job: Job) -> float:
         say(f"Report: {folder.report}")
         say(results_table(summary.content))
     return folder.objective()
-
-
-def _check_splits(run: dict[str, Any], root: str | None, data: Data) -> None:
-    same_place = root and run.get("data_root") == str(Path(root).expanduser().resolve())
-    if same_place and run["data_fingerprint"] != data.fingerprint:
-        warn(
-            "These images or splits are not the ones that the run had, so the test split may hold "
-            "images that the encoder was trained on."
-        )
 
 
 def _untrained_twin(job: Job, encoder: Encoder) -> Encoder:

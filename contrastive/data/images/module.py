@@ -26,6 +26,8 @@ from contrastive.data.order import BatchOrder
 from contrastive.errors import UserError
 from contrastive.terminal import say
 
+READER_OPTIONS = ("labels", "columns", "image_dir", "unknown_labels")
+
 
 class ImageDataModule(ResumableDataModule):
     """Images in splits, in an order that resumes exactly and is shared out between processes.
@@ -39,7 +41,8 @@ class ImageDataModule(ResumableDataModule):
             "auto" chooses them for a pairing that uses labels, where the classes are many.
         seed: of the order of batches. By default it is the module's.
         workers: loader processes. By default there are some only where files need decoding.
-        options: passed on to `load_data`, such as `test_fraction` and `cache`.
+        options: passed on to `load_data`, such as `test_fraction` and `cache`. `labels`, and a
+            table's `columns`, `image_dir` and `unknown_labels`, go to the reader of `root`.
     """
 
     data: Data
@@ -104,7 +107,9 @@ class ImageDataModule(ResumableDataModule):
         size = self.image_size or (self.module and self.module.encoder.image_size)
         if size is None:
             raise UserError("Without a Trainer, ImageDataModule needs an image_size. Give one.")
+        options = dict(self.options)
         if isinstance(root, str | os.PathLike):
+            reading = {key: options.pop(key) for key in READER_OPTIONS if key in options}
             ending = "" if Path(root).expanduser().is_dir() else Path(root).suffix.lower()
-            root = {".csv": Table, ".tsv": Table, ".npz": Npz}.get(ending, Folder)(root)
-        return load_data(root, image_size=size, **self.options)
+            root = {".csv": Table, ".tsv": Table, ".npz": Npz}.get(ending, Folder)(root, **reading)
+        return load_data(root, image_size=size, **options)
