@@ -54,7 +54,7 @@ def render(
             f"{collection.root}. Their scores are unaffected."
         )
     ends = {
-        title: [(collection.names[i], scores[i], pictures.get(i)) for i in indices]
+        title: [(str(collection.names[i]), scores[i], pictures.get(i)) for i in indices]
         for title, indices in {"Least likely": least, "Most likely": most}.items()
     }
     page = render_page(

@@ -1,6 +1,5 @@
 """`contrastive probe`: evaluate a saved or a pretrained encoder."""
 
-
 import json
 
 import torch
