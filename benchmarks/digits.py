@@ -12,6 +12,7 @@ def main() -> None:
     files = [*sorted((CONF / "method").iterdir()), *sorted((CONF / "head").iterdir())]
     parts = [f"{path.parent.name}={path.stem}" for path in files]
     parts.remove("head=infonce")  # the same run as method=simclr
+    parts.remove("method=pairs")  # which needs a table of pairs
     runs = train_side_by_side([part, *UNWATCHED] for part in parts)
     for part, run in zip(parts, runs, strict=True):
         trained, untrained = (r["five_shot_top1"] for r in (run, run["baselines"]["untrained"]))

@@ -1,3 +1,4 @@
 defaults: [probe, _self_]
 
 output: features.npz
+tower: null # query or key, for a run on pairs

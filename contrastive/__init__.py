@@ -5,14 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from contrastive.data.images.module import ImageDataModule
+    from contrastive.data.pairs.module import PairDataModule
     from contrastive.encoders import load_encoder
     from contrastive.heads import NCE, Head, InfoNCE
     from contrastive.training.module import ContrastiveModule
 
-__all__ = ["NCE", "ContrastiveModule", "Head", "ImageDataModule", "InfoNCE", "load_encoder"]
+__all__ = [
+    "NCE",
+    "ContrastiveModule",
+    "Head",
+    "ImageDataModule",
+    "InfoNCE",
+    "PairDataModule",
+    "load_encoder",
+]
 _HOMES = {
     "ContrastiveModule": "training.module",
     "ImageDataModule": "data.images.module",
+    "PairDataModule": "data.pairs.module",
     "load_encoder": "encoders",
 }
 

@@ -2,5 +2,5 @@
 defaults: [auto, _self_]
 
 _target_: contrastive.encoders.IdEncoder
-width: 64
+width: ${oc.select:recipe.id_width,64}
 init_std: 0.01

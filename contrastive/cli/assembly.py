@@ -1,15 +1,18 @@
 """From the settings of a training run to the objects of the Python interface."""
 
+from typing import Any
+
 import torch
 from omegaconf import DictConfig
 from pytorch_lightning import Callback
 
 from contrastive.cli.build import build
 from contrastive.cli.job import Job
+from contrastive.cli.pairs import assemble_pairs, is_pairs
 from contrastive.cli.parts import make_data, make_encoder, make_source, require_count
 from contrastive.data.images.module import ImageDataModule
 from contrastive.data.module import ResumableDataModule
-from contrastive.encoders import Encoder
+from contrastive.data.pairs.module import PairDataModule
 from contrastive.errors import UserError
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
@@ -27,7 +30,7 @@ def check_settings(config: DictConfig) -> None:
         require_count(config, "trainer.max_steps", 1, optional=True)
     if config.samples_per_class not in ("auto", None):
         require_count(config, "samples_per_class", 1)
-        if "query" in config.data:
+        if is_pairs(config):
             raise UserError("samples_per_class is for labelled images, not pairs. Drop it.")
     if not isinstance(config.checkpoint_minutes, int | float):
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
@@ -39,6 +42,16 @@ def check_settings(config: DictConfig) -> None:
 
 def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
     """The module, the data module, and the job with the settings that the data has decided."""
+    if is_pairs(job.config):
+        pairs, towers = assemble_pairs(job.config)
+        config = (job := job.resolved()).config
+        loading = {
+            "batch_size": config.batch_size,
+            "seed": config.seed,
+            "workers": config.data.workers,
+        }
+        return job, make_module(config, **towers), PairDataModule(pairs, **loading)
+
     source = make_source(job)
     encoder = make_encoder(job, source, job.config.init_from, keep_size=False)
     job = job.resolved()
@@ -54,11 +67,13 @@ def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
     return job, make_module(config, encoder), datamodule
 
 
-def make_module(config: DictConfig, encoder: Encoder) -> ContrastiveModule:
+def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModule:
+    """`own` holds the parts that are built already."""
     torch.manual_seed(derive_seed(config.seed, "parts"))  # for a user's own that draw numbers
     names = ("head", "noise", "projector", "optimizer", "schedule")
-    parts = {name: build(config[name]) for name in names} | build(config.method)
-    views = build(config.augment)
+    parts = {name: build(config[name]) for name in names if name not in own}
+    parts |= build(config.method) | own
+    views = parts.pop("views") if "views" in own else build(config.augment)
     try:  # some parts are only called here, so this is where their settings are first checked
         module = ContrastiveModule(
             encoder,

@@ -126,7 +126,7 @@ class Wandb(Dashboard):
 
             # A copy beside the log, for a later `wandb sync`; wandb would put its own in ~.
             copy = shutil.copy(path, Path(self._run.dir).parent / path.name)
-            artifact = wandb.Artifact(f"encoder-{self._run.id}", type="model")
+            artifact = wandb.Artifact(f"{path.stem}-{self._run.id}", type="model")
             artifact.add_file(str(copy), policy="immutable", skip_cache=True)
             self._run.log_artifact(artifact)
 

@@ -38,11 +38,11 @@ class ContrastiveModule(LightningModule):
 
     Args:
         encoder: such as `small_cnn(32)`, or `Encoder(backbone, image_size=32)`.
-        key_encoder: the second tower, for pairs.
-        head: the loss. `InfoNCE(temperature=0.2)` by default.
+        key_encoder: the second tower, for pairs. A text, vector or id encoder alone serves both.
+        head: the loss. `InfoNCE(temperature=0.2)` by default, or 0.1 for pairs.
         noise: the source of negatives. `InBatch()` by default.
         views: the augmentation. Ready-made views in a batch take its place.
-        pairing: which embeddings are positives for which. `AllViews()` by default.
+        pairing: which embeddings are positives for which. `AllViews()` by default, or `Paired()`.
         projector, predictor: a module, or a function from its input's width to one. The projector
             is by default an MLP of widths 256 and 64.
         momentum: the decay of a momentum (EMA) encoder for keys, or a function that makes one.
@@ -144,6 +144,8 @@ class ContrastiveModule(LightningModule):
 
     def on_fit_start(self) -> None:
         self._pending.clear()
+        with self.trainer.precision_plugin.forward_context():
+            self.task.start(self.trainer.datamodule)  # type: ignore[attr-defined]
         if not self._is_warm:
             distributed.broadcast_(list(self.buffers()))
             warm_start(self)
@@ -230,6 +232,7 @@ class ContrastiveModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
         probe = checkpoint["state_dict"].get("probe.weight")
+        self.task.restore(checkpoint)
         self._allocate(checkpoint["training_items"], 0 if probe is None else probe.shape[1])
         self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
         source = self._trainer and self.trainer.datamodule  # type: ignore[attr-defined]
@@ -249,7 +252,7 @@ class ContrastiveModule(LightningModule):
 
     def _allocate(self, items: int | None, classes: int) -> None:
         if items is not None and items != self.training_items:
-            self.learner.allocate(items)
+            self.task.allocate(items)
             self.training_items, self._is_warm = items, False
         if classes != (self.probe.weight.shape[1] if self.probe else 0):
             self.probe = OnlineProbe(self.learner.feature_width, classes) if classes else None

@@ -9,21 +9,36 @@ from torch import nn
 from torch.optim import Optimizer
 
 from contrastive.augment import Views
-from contrastive.encoders import MLP, Encoder, MomentumCopy
+from contrastive.encoders import MLP, Encoder, MomentumCopy, Tower
+from contrastive.encoders.base import ItemEncoder
 from contrastive.errors import UserError
 from contrastive.heads import InfoNCE
-from contrastive.methods import AllViews
+from contrastive.methods import AllViews, Paired
 from contrastive.methods.learner import Learner
 from contrastive.noise import InBatch
 from contrastive.training.tasks.images import ImageTask
+from contrastive.training.tasks.pair_parts import make_pair_learner
+from contrastive.training.tasks.pairs import PairTask
 from contrastive.training.tasks.task import Task
 
 Layer = nn.Module | Callable[[int], nn.Module]  # a module, or a function of its input's width
 Momentum = float | Callable[[nn.Module], MomentumCopy]
 
 
-def make_task(encoder: Encoder, key_encoder: nn.Module | None, **parts: Any) -> Task:
+def make_task(encoder: Any, key_encoder: nn.Module | None, **parts: Any) -> Task:
     """The learner for these parts, in the task for its kind of data. None means the default."""
+    given = {name: part for name, part in parts.items() if part is not None}
+    if isinstance(given.get("momentum"), int | float):
+        given["momentum"] = partial(MomentumCopy, start=given["momentum"])
+    is_tower = isinstance(encoder, ItemEncoder | Tower) or isinstance(given.get("pairing"), Paired)
+    has_pairs = is_tower or key_encoder is not None
+    for name in given.keys() & ({"predictor"} if has_pairs else {"projector", "predictor"}):
+        if isinstance(layer := given[name], nn.Module):
+            given[name] = lambda _, layer=layer: layer
+    if has_pairs:
+        given = {"head": InfoNCE(temperature=0.1), "noise": InBatch()} | given
+        return PairTask(make_pair_learner(encoder, key_encoder, **given))
+
     if not isinstance(encoder, Encoder):
         raise UserError(
             f"The encoder is a {type(encoder).__name__}. Wrap a backbone of your own as "
@@ -31,12 +46,6 @@ def make_task(encoder: Encoder, key_encoder: nn.Module | None, **parts: Any) -> 
         )
     if not encoder.tuned:
         encoder.tune()
-    given = {name: part for name, part in parts.items() if part is not None}
-    for name in given.keys() & {"projector", "predictor"}:
-        if isinstance(layer := given[name], nn.Module):
-            given[name] = lambda _, layer=layer: layer
-    if isinstance(given.get("momentum"), int | float):
-        given["momentum"] = partial(MomentumCopy, start=given["momentum"])
     defaults: dict[str, Any] = {
         "head": InfoNCE(temperature=0.2),
         "noise": InBatch(),
@@ -48,5 +57,5 @@ def make_task(encoder: Encoder, key_encoder: nn.Module | None, **parts: Any) -> 
 
 
 def default_optimizer(encoder: Encoder) -> Callable[..., Optimizer]:
-    is_small = (encoder.architecture or {}).get("family") == "small_cnn"
+    is_small = (getattr(encoder, "architecture", None) or {}).get("family") == "small_cnn"
     return partial(torch.optim.AdamW, lr=6e-3 if is_small else 1e-3, weight_decay=0.01, fused=True)

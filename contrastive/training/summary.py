@@ -1,9 +1,12 @@
 """What a run tells its folder and its dashboard."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from contrastive.files import write_text
+from contrastive.reports.pairs import EXAMPLES
 from contrastive.reports.report import write_report
 from contrastive.terminal import warn
 from contrastive.tracking import Dashboard
@@ -38,6 +41,9 @@ class RunSummary:
         measures = results.get("validation", {}) | results.get("label_free", {})
         objective["value"] = measures.get(objective["name"])
         self.content |= results
+        # They hold the user's data, so they stay out of the summary, which goes to the dashboard.
+        if examples := self.content.pop("examples", None):
+            write_text(self.folder.pictures / EXAMPLES, json.dumps(examples))
 
     def close(self, status: str, **changes: Any) -> None:
         """Record how the run ended."""

@@ -11,6 +11,7 @@ from contrastive.errors import UserError
 from tests.learners import compose
 
 PIPELINES = sorted(path.stem for path in (CONF / "augment").glob("[!_]*.yaml"))
+PIPELINES.remove("none")  # whose views do not differ
 
 
 def copies(channels=3, count=6):

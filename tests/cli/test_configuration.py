@@ -29,7 +29,12 @@ def test_the_command_line_beats_the_method_and_nothing_leaks():
     assert compose("data=cifar10", "encoder=small_cnn").encoder.channels[0] == 32
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "experiment").iterdir()))
+IMAGE_EXPERIMENTS = sorted(
+    path.stem for path in (CONF / "experiment").iterdir() if "/data: pairs" not in path.read_text()
+)
+
+
+@pytest.mark.parametrize("name", IMAGE_EXPERIMENTS)
 @pytest.mark.parametrize("data", ["folder", "digits"])
 def test_an_experiment_holds_with_other_data(name, data):
     own, other = compose(f"experiment={name}"), compose(f"experiment={name}", f"data={data}")

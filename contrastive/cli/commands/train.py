@@ -22,6 +22,7 @@ from contrastive.cli.trainer import (
     validation_flags,
 )
 from contrastive.errors import UserError
+from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.reports.results import results_table
 from contrastive.signals import Stopped
 from contrastive.terminal import say
@@ -90,4 +91,4 @@ def _train(job: Job) -> None:
             ending = f"Ended at step {summary['steps']} of {summary['total_steps']}"
             say(f"{ending}: {summary['stop_reason']}")
         say(f"Report: {folder.report}")
-        say(results_table(summary))
+        say(retrieval_table(found) if (found := directions(summary)) else results_table(summary))

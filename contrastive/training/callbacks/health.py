@@ -6,6 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
+from contrastive.methods import Paired
 from contrastive.noise import Queue
 from contrastive.terminal import warn
 from contrastive.training.callbacks.evaluation import FinalEvaluation
@@ -46,9 +47,14 @@ class HealthWarnings(Callback):
         if not trainer.is_global_zero:
             return
         evaluation = find_callback(trainer, FinalEvaluation)
+        has_pairs = isinstance(module.learner.pairing, Paired)
         self.warnings = [
             *from_setup(module.learner.noise, module.training_items),
-            *(from_curves(self._recent) if trainer.global_step >= SETTLING_STEPS else ()),
+            *(
+                from_curves(self._recent, has_pairs)
+                if trainer.global_step >= SETTLING_STEPS
+                else ()
+            ),
             *module.task.warnings(evaluation and evaluation.results),
         ]
         # The data's own warnings were printed when it was loaded.
@@ -78,7 +84,7 @@ def from_setup(noise: Any, items: int | None) -> Iterator[str]:
         )
 
 
-def from_curves(latest: Mapping[str, Sequence[float]]) -> Iterator[str]:
+def from_curves(latest: Mapping[str, Sequence[float]], has_pairs: bool = False) -> Iterator[str]:
     """The texts hold no figures, so each is said only once."""
 
     def recent(name: str, count: int = RECENT) -> float:
@@ -88,18 +94,21 @@ def from_curves(latest: Mapping[str, Sequence[float]]) -> Iterator[str]:
     positive, negative = recent("similarity/positive"), recent("similarity/negative")
     if negative > 0.98 or recent("geometry/effective_rank", 1) < 1.5:
         yield (
-            "The embeddings have collapsed: all images map to nearly one point. Try a lower "
+            "The embeddings have collapsed: all items map to nearly one point. Try a lower "
             "optimizer.lr, a lower head.temperature or more negatives."
         )
     elif positive - negative < 0.02:
+        check = "with `contrastive views` that views still show the image"
+        check = "that each row's query and key belong together" if has_pairs else check
         yield (
-            "The loss is stuck at chance: positives are no closer than negatives. Check with "
-            "`contrastive views` that views still show the image, and try another optimizer.lr."
+            "The loss is stuck at chance: positives are no closer than negatives. "
+            f"Check {check}, and try another optimizer.lr."
         )
     if recent("similarity/positive_first") > 0.99:
+        harder = "hard negatives in data.negatives" if has_pairs else "stronger augmentation"
         yield (
             "The task is too easy: the positive nearly always ranks first, so little is left to "
-            "learn. Try stronger augmentation, or more negatives with batch_size or noise=queue."
+            f"learn. Try {harder}, or more negatives with batch_size or noise=queue."
         )
     low, high = sorted([recent("head/positive_error"), recent("head/negative_error")])
     if high > 0.1 and high > 5 * low:

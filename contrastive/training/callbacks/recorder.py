@@ -11,7 +11,6 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
-from contrastive.encoders.export import export_encoder
 from contrastive.files import write_text
 from contrastive.outputs import check_run_folder
 from contrastive.signals import Stopped
@@ -104,8 +103,8 @@ class RunRecorder(Callback):
                 module.task.save_probe(self.folder.path)
         if self.dashboard.wants_encoder:
             with not_fatal("The encoder's artifact"), tempfile.TemporaryDirectory() as folder:
-                export_encoder(module.encoder, path := Path(folder, "encoder.safetensors"))
-                self.dashboard.encoder(path)
+                for path in module.task.export(Path(folder)):
+                    self.dashboard.encoder(path)
         status, reason = _ending(trainer, module)
         total = steps_in_all(trainer, module.epochs_done)
         self._close(trainer, status, 0, stop_reason=reason, total_steps=total)

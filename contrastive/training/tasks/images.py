@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from contrastive.augment.views import View
 from contrastive.batch import Batch
+from contrastive.data.pairs.prepare import PairData
 from contrastive.encoders import Encoder
+from contrastive.encoders.export import export_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, squares
 from contrastive.evaluation.linear import Labelled
@@ -39,6 +41,11 @@ class ImageTask(Task):
         return self.learner.network.encoder
 
     def attach(self, data: Any) -> None:
+        if isinstance(data, PairData):
+            raise UserError(
+                "Pairs need an encoder for each side. Pass key_encoder=, which for two columns of "
+                "images may be the same encoder."
+            )
         self.data = data
         if data is None:
             return
@@ -71,6 +78,10 @@ class ImageTask(Task):
 
     def describe(self) -> dict[str, Any]:
         return {"encoder": self.encoder.description()}
+
+    def export(self, folder: Path) -> list[Path]:
+        export_encoder(self.encoder, path := folder / "encoder.safetensors")
+        return [path]
 
     def probe_classes(self) -> int:
         return len(self.data.classes) if self.data and can_probe(self.data) else 0

@@ -27,6 +27,16 @@ class Task:
         """Called before the optimiser is built and the model goes to its device."""
         self.data = data
 
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take back what `describe` saved and `allocate` needs."""
+
+    def allocate(self, items: int) -> None:
+        """Make room in the queue and bank, for a training set of this size."""
+        self.learner.allocate(items)
+
+    def start(self, datamodule: Any) -> None:
+        """Called on the device and in the run's precision, before any batch is drawn."""
+
     def as_batch(self, batch: Any, first_id: int, training: bool) -> Any:
         """The learner's batch, from a user's. Items without ids are numbered from `first_id`."""
         raise NotImplementedError
@@ -40,6 +50,10 @@ class Task:
 
     def describe(self) -> dict[str, Any]:
         """Plain values for the checkpoint, from which `load_encoder` rebuilds the model."""
+        raise NotImplementedError
+
+    def export(self, folder: Path) -> list[Path]:
+        """Write the trained model as .safetensors files, for a dashboard."""
         raise NotImplementedError
 
     def probe_classes(self) -> int:

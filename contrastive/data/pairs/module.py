@@ -1,0 +1,91 @@
+"""The Lightning data module for pairs."""
+
+import os
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.data.images.source import Source
+from contrastive.data.loader import FixedLoader
+from contrastive.data.loading import load_batches
+from contrastive.data.module import ResumableDataModule
+from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.pairs.prepare import PairData, load_pairs
+from contrastive.data.pairs.table import PairFiles
+from contrastive.errors import UserError
+from contrastive.pair_batch import PairBatch
+
+
+class PairDataModule(ResumableDataModule):
+    """A table of pairs in splits, in an order that resumes exactly and is shared between processes.
+
+    Args:
+        root: a CSV, TSV, JSON Lines or Parquet file with an optional `split` column, or a folder
+            that holds `train.*`, and perhaps `val.*` and `test.*`.
+        query, key: the two columns, each of images, texts, vectors or ids.
+        negatives: a column of hard negatives. A cell holds none, one or a list of keys.
+        batch_size: on each device. It is cut down where the data has fewer pairs.
+        image_size: for a column of images. By default it is the image encoder's.
+        image_dir: where images' paths start, if not in the table's folder.
+        seed: of the order of batches. By default it is the module's.
+        workers: loader processes. By default there are some only where files need decoding.
+        options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
+    """
+
+    data: PairData
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | PairData,
+        query: str | None = None,
+        key: str | None = None,
+        negatives: str | None = None,
+        *,
+        batch_size: int = 256,
+        image_size: Any = None,
+        image_dir: str | os.PathLike[str] | None = None,
+        seed: int | None = None,
+        workers: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(batch_size, seed, workers)
+        self.root, self.image_dir = root, image_dir
+        self.columns = {"query": query, "key": key, "negatives": negatives}
+        self.image_size, self.options = image_size, options
+
+    def load(self) -> None:
+        if isinstance(self.root, PairData):
+            self.data = self.root
+        elif self.data is None:
+            table = PairFiles(self.root, self.columns, self.image_dir)
+            self.data = load_pairs(table, image_size=self._image_size, **self.options)
+        self.train_set, self.validation_set = self.data.train, self.data.validation
+
+    def training_items(self, role: str) -> Any:
+        """The distinct training items of "query" or "key", for `IdEncoder` or `VectorEncoder`."""
+        self.load()
+        return self.data.training_items(role)
+
+    def fetch(self, items: Any, batches: Iterable[Tensor]) -> Generator[PairBatch, None, None]:
+        return load_batches(items, batches, self.workers)  # type: ignore[return-value]
+
+    def predict_dataloader(self) -> FixedLoader:
+        """The pairs of all splits, in the table's order."""
+        splits = self.data.splits.values()
+        fields = ("query_ids", "key_ids", "rows")
+        joined = {name: torch.cat([getattr(split, name) for split in splits]) for name in fields}
+        pairs: PairSet = replace(self.data.train, negatives=None, **joined)
+        return FixedLoader(partial(self.fetch, pairs), pairs.rows.argsort().split(self.batch_size))
+
+    def _image_size(self, role: str, _: Source) -> Any:
+        encoder = self.module and self.module.learner.towers[ROLES.index(role)].encoder
+        if size := self.image_size or getattr(encoder, "image_size", None):
+            return size
+        raise UserError(
+            f"The {role} column holds images. Give that side an image encoder or, without a "
+            "Trainer, give PairDataModule an image_size."
+        )

@@ -1,0 +1,180 @@
+"""Two towers' results, pictures and warnings."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.data.pairs.pair_set import ROLES
+from contrastive.data.pairs.prepare import PairData
+from contrastive.errors import UserError
+from contrastive.evaluation import geometry
+from contrastive.evaluation.pair_features import device_of, embed_items
+from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
+from contrastive.reports import figures
+from contrastive.reports.results import PAIR_RETRIEVAL
+from contrastive.seeds import derive_generator
+from contrastive.training.tasks.pair_examples import examples
+from contrastive.training.tasks.task import Pictures
+
+LABEL_FREE = ("effective_rank", "alignment", "uniformity")
+SAMPLE_SIZE, FEWEST = 256, 32  # pairs behind the label-free measures
+
+Scores = dict[str, dict[str, float]]  # direction -> measure -> value
+
+
+class PairEvaluation:
+    """Every process calls the methods that encode items."""
+
+    def __init__(self, towers: Sequence[Any], data: PairData) -> None:
+        self.towers, self.data = towers, data
+        self.splits = data.splits  # later with a frozen tower's features in place of its items
+        self.rankings = {
+            name: {way: Ranking.of(self.splits, name, way) for way in DIRECTIONS}
+            for name in ("validation", "test")
+            if len(self.splits[name])
+        }
+        self._sample: list[Tensor] = []
+
+    def facts(self) -> dict[str, Any]:
+        columns = {role: self.data.train.side(role)[0] for role in ROLES}
+        return {
+            "columns": {r: {"heading": c.heading, "kind": c.kind} for r, c in columns.items()},
+            "pretrained": all(tower.encoder.pretrained for tower in self.towers),
+            **{f"{name}_pairs": len(pairs) for name, pairs in self.splits.items()},
+            **{section: {} for section in ("retrieval", "validation", "baselines", "label_free")},
+        }
+
+    def objective(self, asked: str) -> str:
+        """The measure that a sweep's job returns. Test results are not on offer."""
+        offered = (*(PAIR_RETRIEVAL if "validation" in self.rankings else ()), *LABEL_FREE)
+        name = re.sub(r"^(validation|label_free)[./]", "", str(asked))
+        if name == "auto":
+            return "ndcg_at_10" if "ndcg_at_10" in offered else LABEL_FREE[0]
+        if name not in offered:
+            raise UserError(
+                f"objective is {asked!r}. With this data use auto, {', '.join(offered)}."
+            )
+        return name
+
+    def validate(self) -> dict[str, float]:
+        """Query to key, on the validation pairs."""
+        if "validation" not in self.rankings:
+            return {}
+        vectors = self._vectors(self.towers, "validation", ["query_to_key"])["query_to_key"]
+        if not all(part.isfinite().all() for part in vectors):
+            return {}
+        return self.rankings["validation"]["query_to_key"].score(*vectors, self._device)
+
+    def cost(self) -> float:
+        """In pairs of a training step, each two items forward and back."""
+        ranking = self.rankings.get("validation", {}).get("query_to_key")
+        ranked = len(ranking.anchors) + len(ranking.candidates) if ranking else 0
+        return (ranked + 6 * SAMPLE_SIZE) / 6
+
+    def label_free(self) -> dict[str, float]:
+        pairs = self.splits["validation" if len(self.splits["validation"]) >= FEWEST else "train"]
+        pairs = pairs.subset(
+            torch.randperm(len(pairs), generator=derive_generator("sample"))[:SAMPLE_SIZE]
+        )
+        sample = [
+            embed_items(tower, *pairs.side(role))
+            for tower, role in zip(self.towers, ROLES, strict=True)
+        ]
+        self._sample = sample if all(part.isfinite().all() for part in sample) else []
+        self._repeats = (pairs.query_ids[:, None] == pairs.query_ids) | (
+            pairs.key_ids[:, None] == pairs.key_ids
+        )
+        if not self._sample:
+            return {}
+        return {
+            "alignment": geometry.alignment(*sample),
+            "uniformity": geometry.uniformity(torch.cat(sample)),
+            "effective_rank": geometry.effective_rank(torch.cat(sample)),
+        }
+
+    def results(self, start: Sequence[Any] | None) -> dict[str, Any]:
+        """Under their keys in summary.json. `start` holds the towers as they were at first."""
+        vectors = {name: self._vectors(self.towers, name) for name in self.rankings}
+        results = self._scored(vectors) | {"label_free": self.label_free()}
+        if self.rankings:
+            name = list(self.rankings)[-1]
+            ranking, found = self.rankings[name]["query_to_key"], vectors[name]["query_to_key"]
+            results["examples"] = examples(self.data.splits[name], ranking, *found)
+        if start is not None:
+            start = [tower.to(self._device) for tower in start]
+            results["baselines"] = {
+                "untrained": self._scored({name: self._vectors(start, name) for name in vectors}),
+                "most_popular": self._each(lambda _, __, ranking: ranking.most_popular()),
+                "chance": self._each(lambda _, __, ranking: ranking.chance()),
+            }
+        return results
+
+    def pictures(self) -> Pictures:
+        if self._sample:
+            queries, keys = self._sample
+            cosines, values = queries @ keys.T, geometry.singular_values(torch.cat(self._sample))
+            positive, negative = cosines.diag().numpy(), cosines[~self._repeats].numpy()
+            yield "similarities", lambda: figures.similarities(positive, negative)
+            yield "singular_values", lambda: figures.singular_values(values.numpy())
+
+    def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
+        yield from self.data.warnings
+        if not (
+            results
+            and results.get("baselines")
+            and results["validation"].get("ndcg_at_10") is not None
+        ):
+            return
+        queries = len(self.rankings["validation"]["query_to_key"].anchors)
+        ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
+        start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
+        # An nDCG lies between 0 and 1, so this is the most that its standard error can be.
+        if ours <= start + math.sqrt(start * (1 - start) / queries):
+            yield (
+                "Nothing was learned: on the validation pairs retrieval is no better than chance "
+                "or the starting towers', or better only within the noise. Try more epochs, "
+                "another optimizer.lr, or one of experiment=image_text, text_pairs and recommender."
+            )
+        elif ours <= baselines["most_popular"]["validation"]["ndcg_at_10"]:
+            yield (
+                "Offering every query the most popular keys does as well on the validation pairs. "
+                "Try data.log_q=true with head=infonce or nce, or experiment=recommender."
+            )
+
+    @property
+    def _device(self) -> torch.device:
+        return device_of(torch.nn.ModuleList(self.towers))
+
+    def _vectors(
+        self, towers: Sequence[Any], name: str, ways: Sequence[str] = tuple(DIRECTIONS)
+    ) -> dict[str, tuple[Tensor, Tensor]]:
+        """The vectors of each direction's anchors and candidates. No item is encoded twice."""
+        wanted: dict[str, dict[str, Tensor]] = {role: {} for role in ROLES}
+        for way in ways:
+            (source, target), ranking = DIRECTIONS[way], self.rankings[name][way]
+            wanted[source][way], wanted[target][way] = ranking.anchors, ranking.candidates
+        found = {}
+        for role, tower in zip(ROLES, towers, strict=True):
+            numbers = torch.cat(list(wanted[role].values())).unique()
+            rows = embed_items(tower, self.splits[name].side(role)[0], numbers)
+            found[role] = {w: rows[torch.searchsorted(numbers, n)] for w, n in wanted[role].items()}
+        return {w: (found[DIRECTIONS[w][0]][w], found[DIRECTIONS[w][1]][w]) for w in ways}
+
+    def _scored(self, vectors: Mapping[str, Mapping[str, tuple[Tensor, Tensor]]]) -> dict[str, Any]:
+        return self._each(
+            lambda name, way, ranking: ranking.score(*vectors[name][way], self._device)
+        )
+
+    def _each(self, score: Any) -> dict[str, Any]:
+        """Test results, and under `validation` the same, with query to key also at the top."""
+        scores: dict[str, Scores] = {
+            name: {way: score(name, way, ranking) for way, ranking in ways.items()}
+            for name, ways in self.rankings.items()
+        }
+        held = scores.get("validation")
+        validation = {**held["query_to_key"], "retrieval": held} if held else {}
+        return {"retrieval": scores.get("test", {}), "validation": validation}
