@@ -31,6 +31,11 @@ IMAGES_MEASURED, SIZE_STEP = 16, 16
 
 
 def make_source(job: Job) -> Source:
+    if "query" in job.config.data:
+        raise UserError(
+            f"`contrastive {job.name}` reads images, not pairs. Add data=folder or data=csv. A run "
+            "on pairs has its results in summary.json, and `contrastive embed` gives its vectors."
+        )
     if job.choices.get("data") == "digits" and job.config.data.root is not None:
         raise UserError("data=digits has no data.root. For your own images, add data=folder.")
     return as_source(build(job.config.data.source))

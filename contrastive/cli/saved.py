@@ -14,7 +14,7 @@ from contrastive.encoders.loading import BackboneNeeded
 from contrastive.errors import UserError
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
-TABLE_SETTINGS = ("columns", "image_dir", "unknown_labels")
+TABLE_SETTINGS = ("columns", "image_dir", "unknown_labels", "query", "key")
 
 
 def saved_encoder(job: Job, path: str) -> Encoder:
@@ -28,6 +28,11 @@ def saved_encoder(job: Job, path: str) -> Encoder:
             job.config.data.image_size = needed.image_size
         built = build(job.config.encoder)
         return load_encoder(path, built.backbone if isinstance(built, Encoder) else built)
+    if not isinstance(encoder, Encoder):
+        raise UserError(
+            f"{path} holds a tower for pairs, and this needs an image encoder. Use it with "
+            "`contrastive embed tower=query`, or train with data=pairs."
+        )
     assert encoder.architecture is not None
     name = encoder.architecture.get("name", encoder.architecture["family"])
     if job.sets("encoder") and job.config.encoder.get("name", job.choices.get("encoder")) != name:
@@ -45,6 +50,12 @@ def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[s
     """Add the data and views of the run in `checkpoint=`, or a sweep's first, if none is given."""
     given = {key_of(text): text.partition("=")[2] for text in overrides}
     path = given.get("checkpoint", "null")
+    # Another table of pairs has the run's headings, unless it is given others.
+    is_table = given.get("data") == "pairs" and path != "null"
+    if is_table and not given.keys() & {"data.query", "data.key"}:
+        settings = saved_record(path.strip("'\"")).get("settings", {}).get("data", {})
+        roles = [role for role in ("query", "key") if role in settings]
+        return [*(f"data.{role}={_as_override(settings[role])}" for role in roles), *overrides]
     if path == "null" or given.keys() & {"data", "experiment"}:
         return list(overrides)
     if sweeping and not Path(path).expanduser().exists():
@@ -52,7 +63,10 @@ def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[s
     run = saved_record(path.strip("'\""))
     choices = run.get("choices", {})
     if choices.get("data") not in set(options_of("data")) - {"dataset"}:
-        raise UserError(f"{path} does not say which images to use. Add data=folder data.root=DIR.")
+        raise UserError(
+            f"{path} does not say which images to use. Add data=folder data.root=DIR, or for a "
+            "tower data=pairs data.root=FILE and its column."
+        )
     inherited = {"data": choices["data"]}
     if choices.get("augment") in options_of("augment"):
         inherited["augment"] = choices["augment"]

@@ -1,8 +1,12 @@
-"""`contrastive embed`: write the features of every readable image."""
+"""`contrastive embed`: write the features of every readable image, or a tower's vectors."""
+
+from typing import Any
 
 import numpy as np
 
+from contrastive.cli.embed_tower import embed_tower
 from contrastive.cli.job import Job
+from contrastive.cli.pairs import is_pairs
 from contrastive.cli.parts import choose_device, make_source, named_encoder, output_path
 from contrastive.evaluation.originals import encode_originals
 from contrastive.files import atomic_write
@@ -10,23 +14,29 @@ from contrastive.terminal import say, warn
 
 
 def run(job: Job) -> None:
-    config, output = job.config, output_path(job, ".npz")
-    source = make_source(job)
+    output = output_path(job, ".npz")
+    embed = embed_tower if job.config.tower or is_pairs(job.config) else _embed_images
+    with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
+        arrays: dict[str, Any] = embed(job)
+        np.savez(file, **arrays)
+    count, width = arrays["embeddings"].shape
+    say(f"Wrote {count:,} embeddings of width {width} to {output}")
+
+
+def _embed_images(job: Job) -> dict[str, np.ndarray]:
+    config, source = job.config, make_source(job)
     encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
     for note in source.notes:
         say(note)
     for warning in source.warnings:
         warn(warning)
-    with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
-        embeddings, rows = encode_originals(
-            encoder, source, config.data.max_unreadable, config.data.workers
-        )
-        np.savez(
-            file,
-            embeddings=embeddings.numpy(),
-            paths=np.array([source.paths[row] if source.paths else str(row) for row in rows]),
-            root=np.array(str(source.root) if source.paths else ""),
-            labels=source.labels[rows].numpy(),
-            classes=np.array(source.classes, dtype=str),
-        )
-    say(f"Wrote {len(rows):,} embeddings of width {embeddings.shape[1]} to {output}")
+    embeddings, rows = encode_originals(
+        encoder, source, config.data.max_unreadable, config.data.workers
+    )
+    return {
+        "embeddings": embeddings.numpy(),
+        "paths": np.array([source.paths[row] if source.paths else str(row) for row in rows]),
+        "root": np.array(str(source.root) if source.paths else ""),
+        "labels": source.labels[rows].numpy(),
+        "classes": np.array(source.classes, dtype=str),
+    }
