@@ -14,7 +14,7 @@ from contrastive.reports.page import render_page
 
 HEADER = ("path", "label", "confidence")
 TEMPLATE = Path(__file__).with_name("predictions.html")
-UNSURE_SHOWN, CLASSES_SHOWN, SHOWN_OF_A_CLASS = 20, 30, 10
+UNSURE_SHOWN, CLASSES_SHOWN, SHOWN_OF_A_CLASS = 18, 30, 9
 FEW_FOR_CALIBRATION = 50
 
 

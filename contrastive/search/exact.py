@@ -72,6 +72,22 @@ def closest_pairs(
     return cosines, torch.stack([pairs // len(vectors), pairs % len(vectors)], dim=1)
 
 
+def nearest_pairs(vectors: Vectors, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """As `closest_pairs`, but only the pairs of a row and its nearest other row.
+
+    So n rows that are all alike make fewer than n pairs, and not n (n - 1) / 2.
+    """
+    cosines, rows = nearest(vectors, vectors, 2, device)
+    own = torch.arange(len(rows))[:, None]
+    is_other = rows != own
+    is_first = is_other & (is_other.cumsum(1) == 1)
+    pairs = (rows.minimum(own) * len(rows) + rows.maximum(own))[is_first]
+    pairs, places = pairs.unique(return_inverse=True)
+    best = torch.full((len(pairs),), -1.0).scatter_reduce_(0, places, cosines[is_first], "amax")
+    best, pairs = _in_order(best, pairs)
+    return best, torch.stack([pairs // len(rows), pairs % len(rows)], dim=1)
+
+
 def _tiles(
     queries: Vectors, vectors: Vectors, device: torch.device | None, upper: bool = False
 ) -> Iterator[tuple[int, int, Tensor]]:
@@ -110,9 +126,13 @@ def _in_order(cosines: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     return cosines, rows.gather(-1, order)
 
 
-def _check(top: int, *matrices: Vectors) -> None:
+def check_top(top: int) -> None:
     if type(top) is not int or top < 1:
         raise UserError(f"top must be a whole number, 1 or more, not {top!r}.")
+
+
+def _check(top: int, *matrices: Vectors) -> None:
+    check_top(top)
     for matrix in matrices:
         if matrix.ndim != 2 or 0 in matrix.shape:
             raise UserError(f"Embeddings must be (N, D) and not empty, not {tuple(matrix.shape)}.")

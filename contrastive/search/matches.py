@@ -8,7 +8,7 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.search.embeddings import Embeddings
-from contrastive.search.exact import ROUNDING, closest_pairs, nearest
+from contrastive.search.exact import ROUNDING, check_top, closest_pairs, nearest, nearest_pairs
 
 HEADER = ("query", "match", "similarity")
 TOP_MATCHES, TOP_PAIRS, MAX_PAIRS = 10, 1000, 1_000_000
@@ -22,7 +22,7 @@ class Matches:
     queries: Embeddings | None
     pairs: Tensor  # (P, 2), the row of a query and that of its match
     similarities: Tensor  # (P,) cosines
-    is_cut: bool = False  # whether more pairs may reach `min_similarity`
+    warnings: tuple[str, ...] = ()
 
     def table(self) -> Iterator[tuple[object, ...]]:
         yield HEADER
@@ -38,22 +38,43 @@ def find_matches(
     queries: Embeddings | None = None,
     top: int | None = None,
     min_similarity: float | None = None,
+    nearest_only: bool = False,
     device: torch.device | None = None,
 ) -> Matches:
     """Each query's `top` nearest rows or, without queries, the collection's `top` closest pairs.
 
     By default that is 10 rows, or 1,000 pairs, or up to a million pairs above `min_similarity`.
+    With `nearest_only`, a pair is always of a row and its nearest neighbour.
     """
     has_bar = min_similarity is not None
     if has_bar and not (isinstance(min_similarity, int | float) and -1 <= min_similarity <= 1):
         raise UserError(f"min_similarity is {min_similarity!r}. Use a cosine, such as 0.95.")
-    if queries is None:
-        if top is None:
-            top = MAX_PAIRS if has_bar else TOP_PAIRS
+    bar = -1 if min_similarity is None else min_similarity - ROUNDING
+    if top is None:
+        top = TOP_MATCHES if queries else MAX_PAIRS if has_bar else TOP_PAIRS
+    check_top(top)
+    if queries:
+        cosines, rows = nearest(queries.vectors, collection.vectors, top, device)
+        kept = cosines >= bar
+        pairs = torch.stack([kept.nonzero()[:, 0], rows[kept]], dim=1)
+        return Matches(collection, queries, pairs, cosines[kept])
+    if nearest_only:
+        cosines, pairs = nearest_pairs(collection.vectors, device)
+        cosines, pairs = cosines[cosines >= bar][:top], pairs[cosines >= bar][:top]
+    else:
         cosines, pairs = closest_pairs(collection.vectors, top, min_similarity, device)
-        return Matches(collection, None, pairs, cosines, is_cut=has_bar and len(pairs) == top)
-    top = TOP_MATCHES if top is None else top
-    cosines, rows = nearest(queries.vectors, collection.vectors, top, device)
-    kept = cosines >= (-1 if min_similarity is None else min_similarity - ROUNDING)
-    pairs = torch.stack([kept.nonzero()[:, 0], rows[kept]], dim=1)
-    return Matches(collection, queries, pairs, cosines[kept])
+    warnings = _crowding(pairs, len(collection.names))
+    if has_bar and len(pairs) == top:
+        warnings.append(f"Only the {top:,} closest pairs are listed. Raise top= for more.")
+    return Matches(collection, None, pairs, cosines, tuple(warnings))
+
+
+def _crowding(pairs: Tensor, size: int) -> list[str]:
+    """A warning if a small part of the collection makes nearly all the pairs."""
+    items = len(pairs.unique())
+    if len(pairs) <= 3 * items or 2 * items > size:
+        return []
+    return [
+        f"These {len(pairs):,} pairs are among only {items:,} items, which are much alike and may "
+        "hide other duplicates. nearest_only=true lists only each item's nearest neighbour."
+    ]

@@ -26,6 +26,7 @@ from contrastive.search.embeddings import Embeddings, read_embeddings
 Model = Encoder | Tower
 
 ITEMS_AT_ONCE = 256
+LONGEST_CHECKED = 1000  # characters; the file may hold only the start of a longer text
 SAME_ENCODER = 0.995  # the cosine that an item reaches with itself, whatever device encoded it
 
 
@@ -84,7 +85,7 @@ def encoder_warnings(collection: Embeddings, model: Model) -> list[str]:
     if model.kind == "image" and collection.root:
         with suppress(UserError):  # the images need not be there any more
             again = _encode_images(model, _OneFile(collection.root, name), 0)[0]
-    elif model.kind in ("text", "id") and collection.tower:
+    elif model.kind in ("text", "id") and collection.tower and len(name) < LONGEST_CHECKED:
         again = model([name]).cpu()
     saved = torch.from_numpy(np.array(collection.vectors[:1], dtype=np.float32))
     if again is None or again.shape != saved.shape or not saved.any():

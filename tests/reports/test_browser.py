@@ -4,7 +4,10 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from contrastive.cli.main import main
 from contrastive.reports.report import write_report
+from tests.runs import QUIET as QUIET_RUN
+from tests.runs import ROOT, photo_folder
 
 SCRIPT = "<script>alert(1)</script>"
 FILE = '"><img src=x onerror=alert(1)>'  # one file's name cannot hold a slash
@@ -23,11 +26,11 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A page that fails its test on any error, dialog, or request for more than a report."""
+    """A page that fails its test on any error, dialog, or request for more than a page."""
     page, trouble = browser.new_page(offline=True), []
 
     def on_request(request):
-        if not (request.url.startswith("file:") and request.url.endswith("/report.html")):
+        if not (request.url.startswith("file:") and request.url.endswith(".html")):
             trouble.append(request.url)
 
     page.on("request", on_request)
@@ -79,3 +82,33 @@ def test_the_table_sorts_and_picks_out_curves(page, make_run, tmp_path):
     assert order("Run") == "abc"
     page.locator("tbody tr").first.hover()
     assert page.locator("path:not(.faded) > title").all_text_contents() == ["a"]
+
+
+def test_names_show_as_text_in_the_pages_of_predict_and_search(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    root, classes = tmp_path / "<b>photos", (FILE, "=1+1 &amp; <i>")
+    data = photo_folder(root, classes, each=6)
+    name = f"{FILE}/<svg onload=alert(1)>.png"
+    (root / FILE / "0.png").rename(root / name)
+    encoder = f"checkpoint={ROOT}/tests/fixtures/encoder_v1.safetensors"
+    assert main(["probe", encoder, *data, *QUIET_RUN, "run_dir=probed"]) == 0
+    assert main(["predict", "checkpoint=probed", *data]) == 0
+    assert main(["embed", "checkpoint=probed", *data, "output=<u>.npz"]) == 0
+    assert main(["search", "input=<u>.npz", "output=pairs.csv"]) == 0
+    assert main(["search", "input=<u>.npz", "checkpoint=probed", f"query={root}", "top=3"]) == 0
+
+    for file, title, pictures in [
+        ("pairs", "<u>.npz", 2 * 66),
+        ("hits", "<u>.npz", 4 * 12),
+        ("labels", "<b>photos", 2 * 12),
+    ]:
+        page.goto((tmp_path / f"{file}.html").as_uri())
+        assert page.locator("h1").inner_text() == title
+        assert name in page.locator("figcaption span").all_inner_texts()
+        assert page.locator("script").count() == 1
+        assert page.locator("svg, i, u").count() == 0
+        loaded = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
+        assert loaded == [True] * pictures
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert "\n'=1+1" in (tmp_path / f"{file}.csv").read_text()  # text, to a spreadsheet too
+    assert set(page.locator(".class h2").all_inner_texts()) == set(classes)

@@ -57,6 +57,7 @@ def test_planted_copies_are_the_closest_pairs(search, capsys):
     rows = search()
     assert len(rows) == 23 * 22 // 2
     assert {row[:2] for row in rows[:3]} == set(COPIES.items())
+    assert {row[:2] for row in search("nearest_only=true", "top=3")} == set(COPIES.items())
     bar = (rows[2][2] + rows[3][2]) / 2
     assert search(f"min_similarity={bar}") == rows[:3]
     assert search(f"min_similarity={bar}", "top=2") == rows[:2]

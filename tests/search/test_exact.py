@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from contrastive.errors import UserError
-from contrastive.search import closest_pairs, exact, nearest, read_embeddings
+from contrastive.search import Embeddings, closest_pairs, exact, nearest, read_embeddings
+from contrastive.search.matches import find_matches
 
 VECTORS = np.random.default_rng(0).normal(size=(23, 6)) * np.logspace(-3, 3, 23)[:, None]
 QUERIES = np.random.default_rng(1).normal(size=(9, 6))
@@ -40,6 +41,28 @@ def test_closest_pairs_equal_a_loop(top, least, any_block):
     cosines, pairs = closest_pairs(VECTORS, top, least)
     assert pairs.tolist() == [pair for _, pair in ranked]
     assert cosines.tolist() == pytest.approx([value for value, _ in ranked], abs=1e-6)
+
+
+def test_nearest_pairs_equal_a_loop(any_block):
+    found = set()
+    for a, one in enumerate(VECTORS):
+        value, b = max((cosine(one, other), b) for b, other in enumerate(VECTORS) if b != a)
+        found.add((round(value, 9), min(a, b), max(a, b)))
+    ranked = sorted(found, reverse=True)
+    cosines, pairs = exact.nearest_pairs(VECTORS)
+    assert pairs.tolist() == [pair for _, *pair in ranked]
+    assert cosines.tolist() == pytest.approx([value for value, *_ in ranked], abs=1e-6)
+    assert exact.nearest_pairs(VECTORS[:1])[1].shape == (0, 2)
+
+
+def test_many_equal_rows_are_pointed_out_and_need_not_hide_a_copy():
+    vectors = np.eye(40)[[0] * 10 + list(range(1, 31))]
+    vectors[39, 29] = 9
+    collection = Embeddings(vectors, np.arange(40))
+    assert "among only 10 items" in find_matches(collection, top=40).warnings[0]
+    pairs = find_matches(collection, min_similarity=0.9, nearest_only=True).pairs
+    assert len(pairs) <= 11 and pairs[-1].tolist() == [38, 39]
+    assert pairs.unique().tolist() == [*range(10), 38, 39]
 
 
 def test_equal_rows_come_in_order_and_zeros_match_nothing(any_block):

@@ -32,13 +32,12 @@ def run(job: Job) -> None:
     table, page = result_paths(job, HEADER, config.input, config.query)
     collection = read_embeddings(config.input)
     queries, warnings, pixel_format = _queries(job, collection)
+    device = choose_device(config.trainer.accelerator)
+    limits = config.top, config.min_similarity, config.nearest_only
+    found = find_matches(collection, queries, *limits, device)
+    warnings += found.warnings
     for warning in warnings:
         warn(warning)
-    device = choose_device(config.trainer.accelerator)
-    found = find_matches(collection, queries, config.top, config.min_similarity, device)
-    if found.is_cut:
-        warnings.append(f"Only the {len(found.pairs):,} closest pairs are listed. Raise top=.")
-        warn(warnings[-1])
 
     write_csv(table, found.table())
     write_text(
