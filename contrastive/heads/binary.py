@@ -96,6 +96,8 @@ class NegativeSampling(BinaryHead):
     """h = s: no correction, and so no density (Mikolov et al. 2013)."""
 
     corrects_noise = False
+    # Nothing mutes easy negatives here, so many stale ones push all embeddings one way together.
+    max_stale_ratio = 0.25
 
     def offset(self, k: Tensor) -> Tensor:
         return torch.zeros_like(k)

@@ -33,6 +33,7 @@ class Head(nn.Module):
     """
 
     corrects_noise = True  # whether scores have log_q subtracted
+    max_stale_ratio = math.inf  # stored negatives for each of the batch's, if there is no momentum
 
     def __init__(
         self,

@@ -57,17 +57,18 @@ class Bank(Stored):
         return Rows(self.z, self.group, self.source, self.log_q)[images]
 
     def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
+        size = self._usable(self.size, problem)
         if self._weights is None:
-            drawn = torch.randint(self.capacity, (self.size,), generator=generator)
+            drawn = torch.randint(self.capacity, (size,), generator=generator)
         else:
-            u = torch.rand(self.size, generator=generator, dtype=torch.float64)
+            u = torch.rand(size, generator=generator, dtype=torch.float64)
             drawn = torch.searchsorted(self._cumulative, u).clamp(max=self.capacity - 1)
         offered = self._offer(problem, self.rows(to_device(drawn, self.z.device)))
         if self.log_q is None:
             return offered
         log_q = self.log_q
         if self.joins_batch:  # the noise is a mixture of uniform batch rows and weighted bank rows
-            log_q = torch.log1p(log_q.expm1() * self.size / len(offered.noise))
+            log_q = torch.log1p(log_q.expm1() * size / len(offered.noise))
         # A positive has a noise probability too: its image's.
         targets, noise = (
             replace(x, log_q=log_q[x.image]) for x in (offered.targets, offered.noise)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.heads.rows import Problem, Rows
 from contrastive.noise.source import Stored
 
@@ -22,7 +23,11 @@ class Queue(Stored):
         return Rows(self.z, self.group, self.source)[: self._pushed]
 
     def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
-        return self._offer(problem, self.rows())
+        rows = self.rows()
+        if (usable := self._usable(len(rows), problem)) < len(rows):
+            drawn = torch.randperm(len(rows), generator=generator)[:usable]
+            rows = rows[to_device(drawn, self.z.device)]
+        return self._offer(problem, rows)
 
     def store(self, keys: Rows) -> None:
         keys = keys[-self.size :]

@@ -1,5 +1,6 @@
 """What every source of noise does, and the simplest one."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -14,8 +15,13 @@ class Noise(nn.Module):
 
     capacity = 0  # how many encoded images it needs before the first step
 
-    def configure(self, momentum: bool) -> None:
-        """Called once by the learner: whether targets move slowly, as a momentum encoder's do."""
+    def configure(self, momentum: bool, max_stale_ratio: float = math.inf) -> None:
+        """Called once by the learner.
+
+        Args:
+            momentum: whether the targets change slowly, as a momentum encoder's do.
+            max_stale_ratio: the head's, which is described there.
+        """
 
     def allocate(self, width: int, images: int) -> None:
         """Make room for embeddings of this width, from a data set of this many images."""
@@ -42,6 +48,7 @@ class Stored(Noise):
         with_batch: whether they join the batch's own negatives, or replace them. By default they
             replace them only where the keys come from a momentum encoder. Otherwise positives would
             be fresh and all negatives stale, and the network could win by drifting, not learning.
+            The default also keeps to the head's `max_stale_ratio`, by using a sample of the rows.
     """
 
     z: Tensor
@@ -54,9 +61,12 @@ class Stored(Noise):
             raise UserError(f"The noise's size must be a whole number above 0, not {size!r}.")
         self.size, self.with_batch = size, with_batch
         self.joins_batch = bool(with_batch)
+        self._max_ratio = math.inf
 
-    def configure(self, momentum: bool) -> None:
-        self.joins_batch = not momentum if self.with_batch is None else self.with_batch
+    def configure(self, momentum: bool, max_stale_ratio: float = math.inf) -> None:
+        if self.with_batch is None:
+            self.joins_batch = not momentum
+            self._max_ratio = math.inf if momentum else max_stale_ratio
 
     def _reserve(self, capacity: int, width: int) -> None:
         self.capacity = capacity
@@ -68,6 +78,10 @@ class Stored(Noise):
         self.z[slots] = rows.z.to(self.z.dtype)
         self.group[slots] = rows.group
         self.source[slots] = rows.source
+
+    def _usable(self, count: int, problem: Problem) -> int:
+        """How many of `count` stored rows may be this problem's noise."""
+        return math.ceil(min(count, self._max_ratio * max(1, len(problem.noise))))
 
     def _offer(self, problem: Problem, rows: Rows) -> Problem:
         return problem.with_negatives(rows) if self.joins_batch else replace(problem, noise=rows)

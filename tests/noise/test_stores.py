@@ -80,6 +80,14 @@ def test_the_batch_joins_stale_noise_unless_told_otherwise(kind, with_batch, mom
     assert len(supplied(noise, [0, 2]).noise) == 4 + 2 * joined
 
 
+@pytest.mark.parametrize("kind", [Queue, Bank])
+@pytest.mark.parametrize(("with_batch", "stored"), [(None, 2), (True, 16)])
+def test_a_head_may_limit_the_stale_rows(kind, with_batch, stored):
+    noise = holding(kind(16, with_batch=with_batch), 16)
+    noise.configure(momentum=False, max_stale_ratio=0.25)
+    assert len(supplied(noise, range(8)).noise) == 8 + stored
+
+
 def test_a_weighted_bank_and_the_batch_are_one_mixture():
     weights = torch.tensor([1.0, 2.0, 3.0, 10.0], dtype=torch.float64)
     problem = supplied(holding(Bank(6, weights=weights, with_batch=True), 4), [1, 3])
