@@ -26,6 +26,11 @@ def was_launched() -> bool:
     return "RANK" in env and int(env.get("WORLD_SIZE", 1)) > 1
 
 
+def was_requeued() -> bool:
+    """Whether SLURM has started this job before."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
 def trainer_layout(devices: Any, gpus: int) -> dict[str, Any]:
     """The Trainer's `devices` and `num_nodes` in a launched process, with TorchElasticEnvironment.
 

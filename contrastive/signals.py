@@ -44,3 +44,32 @@ def on_stop_signal(handler: Callable[[int], None]) -> Iterator[None]:
 
 def stop_now(number: int) -> None:
     raise Stopped(number)
+
+
+@contextmanager
+def stop_before_requeue() -> Iterator[None]:
+    """Under submitit, treat SIGUSR2 as SIGTERM, and let submitit see it once the work has stopped.
+
+    SIGUSR2 announces the time limit. submitit's own handler would requeue and exit in mid-step.
+    """
+    requeue = signal.getsignal(signal.SIGUSR2) if hasattr(signal, "SIGUSR2") else None
+    if not callable(requeue) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    was_warned = False
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        nonlocal was_warned
+        was_warned = True
+        signal.raise_signal(signal.SIGTERM)
+
+    try:
+        with on_stop_signal(stop_now):
+            signal.signal(signal.SIGUSR2, stop)
+            yield
+    except Stopped:
+        if was_warned:
+            requeue(signal.SIGUSR2, None)
+        raise
+    finally:
+        signal.signal(signal.SIGUSR2, requeue)

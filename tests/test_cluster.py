@@ -2,6 +2,7 @@
 
 import os
 import pty
+import signal
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 
 from contrastive import cluster
+from tests.runs import assert_same_state, checkpoint, fault, npz_data, train
 
 SECOND_OF_THREE = {  # srun -N 2 -n 3
     "SLURM_JOB_ID": "41",
@@ -107,3 +109,22 @@ def test_a_shell_in_srun_pty_waits_for_nobody_but_a_further_srun_does(env, has_t
     for end in ends:
         os.close(end)
     assert launched != has_terminal
+
+
+def test_submitit_requeues_only_after_the_run_has_saved_and_then_it_resumes(tmp_path, monkeypatch):
+    def requeue(*_):  # as submitit's handler does
+        saved.append(checkpoint(tmp_path / "sweep/0")["global_step"])
+        raise SystemExit(-1)
+
+    saved, data = [], npz_data(tmp_path, labels=False)
+    warning = fault("Signal", 3, number=int(signal.SIGUSR2))
+    before = signal.signal(signal.SIGUSR2, requeue)
+    try:
+        with pytest.raises(SystemExit):
+            train(tmp_path / "sweep", *data, warning, "-m")
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert saved == [3]
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert train(tmp_path / "sweep", *data, "-m") == train(tmp_path / "unbroken", *data) == 0
+    assert_same_state(tmp_path / "sweep/0", tmp_path / "unbroken")

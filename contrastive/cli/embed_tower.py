@@ -14,7 +14,7 @@ from contrastive.cli.parts import choose_device, make_source
 from contrastive.data import Source
 from contrastive.data.pairs.columns import ImageOptions, make_column
 from contrastive.data.pairs.items import Numbering
-from contrastive.data.pairs.table import PairFiles
+from contrastive.data.shards.pair_table import open_table
 from contrastive.encoders import Tower, load_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.originals import encode_originals
@@ -44,7 +44,9 @@ def embed_tower(job: Job) -> dict[str, np.ndarray]:
         arrays = _embed_images(tower, make_source(job), config)
     else:
         heading = config.data[role]
-        table = PairFiles(config.data.root, {role: heading}, config.data.image_dir)
+        table = open_table(
+            config.data.root, {role: heading}, config.data.image_dir, config.data.cache_dir
+        )
         items = Numbering(table, role, tower.kind)
         if not items.numbers:
             raise UserError(f"The column {heading} of {table.title} is empty. Check data.{role}.")

@@ -92,6 +92,8 @@ def _judge(codes: list[int | None]) -> None:
 
 def _serve() -> int:
     """One process's life: read the job, and do it for as long as the launcher lives."""
+    if hasattr(signal, "SIGUSR2"):  # submitit's warning, which the launcher passes on as SIGTERM
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     tune_allocator()
     order = json.loads(sys.stdin.readline())
 

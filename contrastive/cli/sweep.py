@@ -19,8 +19,10 @@ from contrastive.cli.hydra_run import named_folder
 from contrastive.cli.job import RUN_COMMANDS, new_run_dir
 from contrastive.cli.overrides import for_hydra, key_of, quote
 from contrastive.cli.status import explain
+from contrastive.cluster import was_requeued
 from contrastive.errors import UserError
 from contrastive.files import write_text
+from contrastive.signals import stop_before_requeue
 from contrastive.terminal import say
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
@@ -42,10 +44,12 @@ class SweepTask:
         hydra = HydraConfig.get()
         try:
             self.configurator.prepare_process()
-            with plain_errors():
+            with plain_errors(), stop_before_requeue():
                 job = self.configurator.job_from(config, hydra.overrides.task)
                 root = self.failures.parent if hydra.job.chdir else self.root
                 job.config.run_dir, job.group = str(root / str(hydra.sweep.subdir)), root.name
+                if was_requeued() and "resume" in job.config:
+                    job.config.resume = True
                 say(f"\nJob {hydra.job.num}: {job.command}", style="bold")
                 return job.run()
         except Exception as error:

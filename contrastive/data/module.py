@@ -10,6 +10,10 @@ from torch import Tensor
 from contrastive import distributed
 from contrastive.data.loader import FixedLoader, ResumableLoader
 from contrastive.data.order import BatchOrder
+from contrastive.data.shards.images import ShardImages
+from contrastive.data.shards.order import ShardOrder
+from contrastive.data.shards.pairs import ShardPairs
+from contrastive.data.shards.samples import Samples
 from contrastive.errors import UserError
 from contrastive.terminal import say
 
@@ -48,7 +52,15 @@ class ResumableDataModule(LightningDataModule):
         raise NotImplementedError
 
     def make_order(self, seed: int, ranks: int) -> BatchOrder:
+        if self.shards is not None:
+            return ShardOrder.over(self.shards, self.train_set.rows, self.batch_size, seed, ranks)
         return BatchOrder.fitted(len(self.train_set), self.batch_size, seed, ranks)
+
+    @property
+    def shards(self) -> Samples | None:
+        """The samples that `train_set.rows` are positions in, if they are read from shards."""
+        holder = getattr(self.data, "source", self.train_set)
+        return holder.samples if isinstance(holder, ShardImages | ShardPairs) else None
 
     @property
     def module(self) -> Any:

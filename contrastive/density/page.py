@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from contrastive.data import read_image
+from contrastive.data.shards.images import read_listed
 from contrastive.density.collection import Collection
 from contrastive.density.estimator import NCEDensity
 from contrastive.errors import UserError
@@ -73,9 +73,11 @@ def render(
 
 def _thumbnail(path: Path) -> str | None:
     try:
-        image = Image.fromarray(read_image(path, draft=THUMBNAIL).permute(1, 2, 0).numpy())
+        pixels = read_listed(path, THUMBNAIL).pixels
     except UserError:
         return None
+    pixels = pixels[:3] if len(pixels) > 2 else pixels[:1].expand(3, -1, -1)
+    image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     file = io.BytesIO()
     image.save(file, "PNG")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from contrastive.data.images.decode import read_picture
+from contrastive.data.shards.images import read_listed
 from contrastive.errors import UserError
 from contrastive.pixel_format import AUTO, PixelFormat
 from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
@@ -65,6 +65,6 @@ def search_page(
 
 def _thumbnail(file: Path, pixel_format: PixelFormat) -> str | None:
     try:
-        return thumbnail(read_picture(str(file), THUMBNAIL, pixel_format).pixels)
+        return thumbnail(read_listed(file, THUMBNAIL, pixel_format).pixels)
     except UserError:
         return None

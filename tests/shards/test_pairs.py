@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from contrastive import PairDataModule
 from contrastive.data.images.decode import decode_picture
 from contrastive.data.images.scan import stretch
 from contrastive.data.pairs.prepare import load_pairs
@@ -93,3 +94,20 @@ def test_a_table_is_told_from_shards(tmp_path):
     assert all(map(holds_shards, [tmp_path, shard, tmp_path / "*.parquet"]))
     (tmp_path / "train.parquet").touch()
     assert not any(map(holds_shards, [tmp_path, tmp_path / "train.parquet", tmp_path / "no.csv"]))
+
+
+def test_paths_of_images_are_not_taken_for_texts(tmp_path):
+    table = {"file": [f"/photos/{n}.jpg" for n in range(9)], "txt": ["a cat", "a dog", "a b"] * 3}
+    pq.write_table(pa.table(table), tmp_path / "captions.parquet")
+    with pytest.raises(UserError, match="file only names images"):
+        load(tmp_path, "file")
+
+
+def test_the_data_module_finds_shards_and_keeps_to_their_blocks(tmp_path):
+    options = {"test_fraction": 0, "validation_fraction": 0, "shuffle_window": 1}
+    root = uneven_tars(tmp_path, sizes=(4, 12, 8))
+    module = PairDataModule(root, "jpg", "txt", batch_size=4, image_size=8, **options)
+    module.setup()
+    batches = [[int(text.split()[-1]) for text in batch.key] for batch in module.train_dataloader()]
+    assert sorted(number for batch in batches for number in batch) == list(range(24))
+    assert all(len({(n >= 4) + (n >= 16) for n in batch}) == 1 for batch in batches)

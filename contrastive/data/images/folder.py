@@ -84,6 +84,8 @@ class Folder(FileSource):
             self.notes.append(f"Ignored files of other types: {some(kinds, 5)}.")
         if not images:
             advice = f"Set data.root to a folder of {FORMAT_NAMES} files."
+            if {".tar", ".parquet"} & set(others):
+                advice = "For WebDataset or Parquet files, use data=shards."
             raise UserError(" ".join([f"There are no images in {self.root}.", *self.notes, advice]))
         return images
 

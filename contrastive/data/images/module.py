@@ -23,18 +23,20 @@ from contrastive.data.loader import FixedLoader
 from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.order import BatchOrder
+from contrastive.data.shards.images import Shards
+from contrastive.data.shards.listing import names_shards
 from contrastive.errors import UserError
 from contrastive.terminal import say
 
-READER_OPTIONS = ("labels", "columns", "image_dir", "unknown_labels")
+READER_OPTIONS = ("shuffle_window", "labels", "columns", "image_dir", "unknown_labels")
 
 
 class ImageDataModule(ResumableDataModule):
     """Images in splits, in an order that resumes exactly and is shared out between processes.
 
     Args:
-        root: a folder, a .csv, .tsv or .npz file, a `Source`, a torch `Dataset`, or what
-            `load_data` returned.
+        root: a folder of images or of shards, a .csv, .tsv or .npz file, a `Source`, a torch
+            `Dataset`, or what `load_data` returned.
         image_size: the size to evaluate at. By default it is the encoder's.
         batch_size: on each device. It is cut down where the data has fewer images.
         samples_per_class: so many images of each class in a batch, or None for plain shuffles.
@@ -111,5 +113,8 @@ class ImageDataModule(ResumableDataModule):
         if isinstance(root, str | os.PathLike):
             reading = {key: options.pop(key) for key in READER_OPTIONS if key in options}
             ending = "" if Path(root).expanduser().is_dir() else Path(root).suffix.lower()
-            root = {".csv": Table, ".tsv": Table, ".npz": Npz}.get(ending, Folder)(root, **reading)
+            reader: Any = {".csv": Table, ".tsv": Table, ".npz": Npz}.get(ending, Folder)
+            if reader is Folder and names_shards(root):
+                reader = partial(Shards, cache_dir=options.get("cache_dir"))
+            root = reader(root, **reading)
         return load_data(root, image_size=size, **options)

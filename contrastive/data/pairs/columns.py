@@ -37,20 +37,19 @@ def make_column(numbering: Numbering, options: ImageOptions) -> Column:
     table, kind = numbering.table, numbering.kind
     heading, items = table.headings[numbering.role], list[Any](numbering.numbers)
     if kind == "image":
-        source = table.images(numbering.role, items)
-        if callable(options.image_size):
-            options = replace(options, image_size=options.image_size(numbering.role, source))
-        return image_column(heading, source, options)
+        return image_column(numbering.role, heading, table.images(numbering.role, items), options)
     if kind == "vector":
         matrix, names = numbering.matrix(), [f"row {row + 1}" for row in numbering.first_rows]
         return Column(heading, kind, names, _digest(matrix.numpy().tobytes()), matrix)
     return Column(heading, kind, items, _digest(ascii(items).encode()))
 
 
-def image_column(heading: str, source: Source, options: ImageOptions) -> Column:
+def image_column(role: str, heading: str, source: Source, options: ImageOptions) -> Column:
     """Decode and store a source's images. Those that cannot be read are named."""
     if options.cache not in CACHES:
         raise UserError(f"data.cache is {options.cache!r}. Use one of {', '.join(CACHES)}.")
+    if callable(options.image_size):
+        options = replace(options, image_size=options.image_size(role, source))
     side = as_size(
         [math.ceil(CROP_ROOM * side) for side in height_width(as_size(options.image_size))]
     )

@@ -15,7 +15,7 @@ from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.prepare import PairData, load_pairs
-from contrastive.data.pairs.table import PairFiles
+from contrastive.data.shards.pair_table import open_table
 from contrastive.errors import UserError
 from contrastive.pair_batch import PairBatch
 
@@ -25,12 +25,13 @@ class PairDataModule(ResumableDataModule):
 
     Args:
         root: a CSV, TSV, JSON Lines or Parquet file with an optional `split` column, or a folder
-            that holds `train.*`, and perhaps `val.*` and `test.*`.
+            that holds `train.*`, and perhaps `val.*` and `test.*`, or WebDataset or Parquet shards.
         query, key: the two columns, each of images, texts, vectors or ids.
         negatives: a column of hard negatives. A cell holds none, one or a list of keys.
         batch_size: on each device. It is cut down where the data has fewer pairs.
         image_size: for a column of images. By default it is the image encoder's.
         image_dir: where images' paths start, if not in the table's folder.
+        shuffle_window: how many samples of shards are shuffled together, as in `Shards`.
         seed: of the order of batches. By default it is the module's.
         workers: loader processes. By default there are some only where files need decoding.
         options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
@@ -48,6 +49,7 @@ class PairDataModule(ResumableDataModule):
         batch_size: int = 256,
         image_size: Any = None,
         image_dir: str | os.PathLike[str] | None = None,
+        shuffle_window: int | None = None,
         seed: int | None = None,
         workers: int | None = None,
         **options: Any,
@@ -55,13 +57,14 @@ class PairDataModule(ResumableDataModule):
         super().__init__(batch_size, seed, workers)
         self.root, self.image_dir = root, image_dir
         self.columns = {"query": query, "key": key, "negatives": negatives}
-        self.image_size, self.options = image_size, options
+        self.image_size, self.window, self.options = image_size, shuffle_window, options
 
     def load(self) -> None:
         if isinstance(self.root, PairData):
             self.data = self.root
         elif self.data is None:
-            table = PairFiles(self.root, self.columns, self.image_dir)
+            cache_dir = self.options.get("cache_dir")
+            table = open_table(self.root, self.columns, self.image_dir, cache_dir, self.window)
             self.data = load_pairs(table, image_size=self._image_size, **self.options)
         self.train_set, self.validation_set = self.data.train, self.data.validation
 

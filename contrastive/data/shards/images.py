@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.images.decode import open_file
+from contrastive.data.images.decode import Picture, open_file, read_picture
 from contrastive.data.images.raster import Raster, UnreadableImage
 from contrastive.data.images.source import EncodedSource, Split, number_classes, some, wants_labels
 from contrastive.data.shards.index import Wanted
+from contrastive.data.shards.listing import FORMATS
 from contrastive.data.shards.samples import Lazy, Samples
 from contrastive.errors import UserError
-from contrastive.pixel_format import PixelFormat
+from contrastive.pixel_format import AUTO, PixelFormat
 
 ROLES = ("image", "label", "split", "group")
 
@@ -30,7 +31,7 @@ class ShardImages(EncodedSource):
     def __init__(self, samples: Samples, role: str, rows: list[int] | None = None) -> None:
         self.samples, self.role = samples, role
         self.rows = range(len(samples)) if rows is None else rows
-        self.title = samples.title if role == "image" else f"{samples.title}, {role}"
+        self.title = samples.title + ", keys" * (role == "key")  # each side has its own cache
         self.root, self.classes = samples.folder, []
         self.paths = Lazy(self.name, len(self.rows))
         self.labels = torch.tensor(-1).expand(len(self.rows))
@@ -56,8 +57,9 @@ class ShardImages(EncodedSource):
         """None where the shards only name some of their images."""
         if any(index.facts["has_links"] for index in self.samples.indexes):
             return None
-        facts = self.role, self.rows, list(self.samples.digests.values())
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        digest = hashlib.sha256(self.samples.hashes(self.role).data)
+        digest.update(ascii(self.rows).encode())
+        return digest.hexdigest()
 
 
 class Shards(ShardImages):
@@ -109,3 +111,15 @@ class Shards(ShardImages):
         elif advise and len(fields := (shard := self.samples.indexes[0].shard).fields()) > 1:
             note = f"If one of the {shard.noun}s {some(fields)} is a label, set data.columns.label."
             self.notes = [*self.notes, note]
+
+
+def read_listed(path: Path, draft: int | None = None, form: PixelFormat = AUTO) -> Picture:
+    """Decode an image as `embed` lists it: a file, or SHARD/SAMPLE."""
+    shard = next((p for p in path.parents if p.suffix.lower() in FORMATS and p.is_file()), None)
+    if shard is None:
+        return read_picture(str(path), draft, form)
+    source, name = Shards(shard, labels="none"), path.relative_to(shard.parent).as_posix()
+    for index in range(len(source)):
+        if source.name(index) == name:
+            return source.with_format(form).decode(index, draft)
+    raise UnreadableImage("it is not in its shard")

@@ -48,7 +48,7 @@ def find_shards(root: str | os.PathLike[str] | None, notes: list[str]) -> tuple[
 
 def names_shards(root: str | os.PathLike[str] | None) -> bool:
     """Whether `root` is a shard, a pattern of shards, or a folder of shards without images."""
-    path = locate(root, "a folder of shards")
+    path = locate(root, "the folder that holds your data")
     if not path.is_dir():
         return bool(_format(str(root)) or COMPRESSED.search(str(root)))
     is_found = False

@@ -9,7 +9,7 @@ from typing import Any
 from contrastive.data.images.source import SPLIT_NAMES, Source, Split, locate
 from contrastive.data.pairs.formats import READERS
 from contrastive.data.pairs.kinds import CELLS_SAMPLED, infer_kind
-from contrastive.data.pairs.table import PairTable
+from contrastive.data.pairs.table import PairFiles, PairTable
 from contrastive.data.shards.images import ShardImages
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import PATTERN, names_shards
@@ -40,10 +40,15 @@ class ShardTable(PairTable):
         if given != "auto":
             return given
         positions = range(min(len(self.samples), CELLS_SAMPLED))
-        if isinstance(self.samples.cell(0, role), bytes | os.PathLike):
+        if self._holds_images(role):
             return "image"
         kind = infer_kind([self.samples.cell(position, role) for position in positions])
-        return "text" if kind == "image" else kind  # captions from the web are often file names
+        if kind == "image":
+            raise UserError(
+                f"In {self.title}, {self.headings[role]} only names images, and shards must hold "
+                f"them. Set data.root to a single table, or data.{role}_kind=text."
+            )
+        return kind
 
     @cached_property
     def cells(self) -> dict[str, list[Any]]:  # type: ignore[override]
@@ -57,17 +62,36 @@ class ShardTable(PairTable):
         return f"{self.samples.name(row)} in {self.title}"
 
     def images(self, role: str, cells: list[Any]) -> Source:
+        if not self._holds_images(role):
+            raise UserError(f"In {self.title}, {self.headings[role]} holds no images' bytes.")
         rows = {cell: row for row, cell in reversed(list(enumerate(self.cells[role])))}
         return ShardImages(self.samples, role, [rows[cell] for cell in cells])
 
+    def _holds_images(self, role: str) -> bool:
+        return isinstance(self.samples.cell(0, role), bytes | os.PathLike)
+
     def _column(self, role: str) -> list[Any]:
         if role == "negatives":
-            if self.kind("key") == "image":
+            if self._holds_images("key"):
                 raise UserError("Shards cannot hold images as hard negatives. Drop data.negatives.")
             return self.samples.column(self.headings[role], "data.negatives")
-        if self.kind(role) == "image":  # its hash stands for each
+        if self._holds_images(role):  # its hash stands for each
             return [code.to_bytes(8) for code in self.samples.hashes(role).tolist()]
         return [self.samples.cell(position, role) for position in range(len(self.samples))]
+
+
+def open_table(
+    root: str | os.PathLike[str] | None,
+    headings: Mapping[str, str | None],
+    image_dir: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    shuffle_window: int | None = None,
+) -> PairTable:
+    """The pairs at `root`, in a table's files or in shards."""
+    if not holds_shards(root):
+        return PairFiles(root, headings, image_dir)
+    named = {role: name for role, name in headings.items() if name or role != "negatives"}
+    return ShardTable(root, named, cache_dir, shuffle_window)
 
 
 def holds_shards(root: str | os.PathLike[str] | None) -> bool:

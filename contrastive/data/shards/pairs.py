@@ -29,6 +29,7 @@ from contrastive.seeds import derive_seed
 class ShardPairs(PairSet):
     """Reads each pair from its own sample: an item's first copy may be in a distant shard."""
 
+    samples: Samples
     by_row: tuple[Column, ...]  # the two columns, with an item for each sample
 
     def __getitem__(self, indices: Tensor | Sequence[int]) -> PairBatch:
@@ -84,7 +85,9 @@ def split_samples(
     query, key = columns
     parts = zip(Split, *numbers, torch.from_numpy(rows).split(sizes), strict=True)
     splits: dict[str, PairSet] = {
-        split.name.lower(): ShardPairs(query, key, queries, keys, own, by_row=by_row)
+        split.name.lower(): ShardPairs(
+            query, key, queries, keys, own, samples=samples, by_row=by_row
+        )
         for split, queries, keys, own in parts
     }
     return splits, origins, usable, []
@@ -93,7 +96,7 @@ def split_samples(
 def _by_row(table: ShardTable, role: str, kind: str, options: ImageOptions) -> Column:
     samples, heading = table.samples, table.headings[role]
     if kind == "image":
-        return image_column(heading, ShardImages(samples, role), options)
+        return image_column(role, heading, ShardImages(samples, role), options)
     digest = hashlib.sha256(samples.hashes(role).data).hexdigest()
     return Column(heading, kind, Lazy(partial(_text, samples, role), len(samples)), digest)
 
