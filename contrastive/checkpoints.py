@@ -14,7 +14,7 @@ from contrastive.errors import UserError
 from contrastive.files import atomic_write
 
 FORMAT_VERSION = 2
-LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
+LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
 PROBE_FILE = "probe.safetensors"  # in a run's folder: the encoder and its linear probe
 
 

@@ -28,7 +28,12 @@ TABLE_KEYS = {
     "image_dir": None,
     "unknown_labels": None,
 }
+FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
+ENCODERS = ("small_cnn", "from_torchvision", "from_timm")
 ADDED = [
+    Added("encoder.weights", None, ENCODERS),
+    *(Added(f"encoder.{key}", value, ENCODERS) for key, value in FINE_TUNING.items()),
+    *(Added(f"encoder.{key}", value) for key, value in FINE_TUNING.items()),  # with init_from
     Added("callbacks", {}),
     Added("samples_per_class", None),
     Added("recorded_splits", False),
@@ -77,6 +82,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
         is_bank = "learner.noise.z" in state and "learner.noise._extra_state" not in state
         checkpoint["training_items"] = len(state["learner.noise.z"]) if is_bank else None
         checkpoint["hyper_parameters"] = {k: settings[k] for k in ("seed", "micro_batch_size")}
+        checkpoint["fine_tuning"] = {"learner.network.encoder": ["none", 1.0]}
 
 
 def _with_moved_targets(node: Any) -> Any:

@@ -21,4 +21,4 @@ data:
     unknown_labels: ${data.unknown_labels}
 
 recipe:
-  epochs: 50
+  epochs: ${oc.select:recipe.pretrained_epochs,50}

@@ -12,4 +12,4 @@ data:
     labels: ${data.labels}
 
 recipe:
-  epochs: 50
+  epochs: ${oc.select:recipe.pretrained_epochs,50}

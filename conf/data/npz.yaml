@@ -11,4 +11,4 @@ data:
     labels: ${data.labels}
 
 recipe:
-  epochs: 50
+  epochs: ${oc.select:recipe.pretrained_epochs,50}

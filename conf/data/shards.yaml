@@ -21,4 +21,4 @@ data:
     shuffle_window: ${data.shuffle_window}
 
 recipe:
-  epochs: 50
+  epochs: ${oc.select:recipe.pretrained_epochs,50}

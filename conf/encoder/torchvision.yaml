@@ -1,4 +1,6 @@
 # @package _global_
+defaults: [_fine_tuning@encoder, _self_]
+
 encoder:
   _target_: contrastive.encoders.from_torchvision
   image_size: ${data.image_size}

@@ -13,6 +13,7 @@ from contrastive.cli.parts import make_data, make_encoder, make_source, require_
 from contrastive.data.images.module import ImageDataModule
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.module import PairDataModule
+from contrastive.encoders.base import encoders_in
 from contrastive.errors import UserError
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
@@ -92,8 +93,11 @@ def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModu
     return module
 
 
-def make_chores(config: DictConfig, recorder: callbacks.RunRecorder) -> list[Callback]:
+def make_chores(
+    config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
+) -> list[Callback]:
     """The callbacks that every run has. The weights are on disk before any evaluation."""
+    has_start = any(encoder.pretrained for encoder in encoders_in(module).values())
     return [
         callbacks.NaNGuard(),
         callbacks.PeriodicCheckpoint(minutes=config.checkpoint_minutes),
@@ -101,6 +105,7 @@ def make_chores(config: DictConfig, recorder: callbacks.RunRecorder) -> list[Cal
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
         callbacks.FinalEvaluation(config.evaluation.baselines),
+        *([callbacks.BestCheckpoint()] if has_start else []),
         callbacks.HealthWarnings(),
         recorder,
         callbacks.Report(config.monitor.pictures),

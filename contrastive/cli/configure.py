@@ -26,6 +26,7 @@ from contrastive.cli.config_errors import plain_errors, unknown_key, warn_of_nea
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import for_hydra, key_of, leaves
+from contrastive.cli.pretrained import add_pretrained_recipe
 from contrastive.errors import UserError
 from contrastive.migrations import migrate_settings
 from contrastive.tracking.run_folder import RunFolder
@@ -115,9 +116,12 @@ class Configurator:
                 is_node = OmegaConf.is_config(found)
                 found = OmegaConf.to_container(found, resolve=True) if is_node else found
                 OmegaConf.update(own, key, found, merge=False)
+        choices = self._choices()
+        if "experiment" not in choices:
+            add_pretrained_recipe(own)
         OmegaConf.set_struct(own, True)
         warn_of_near_misses(overrides, raw)
-        return Job(self.command, own, list(overrides), self.program, self._choices())
+        return Job(self.command, own, list(overrides), self.program, choices)
 
     def describe(self, overrides: Sequence[str], part: str = "job", package: str = "") -> str:
         """What --cfg prints."""

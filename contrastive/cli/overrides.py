@@ -16,6 +16,7 @@ PATH_KEYS = {
     "data.negatives",
     "data.query",
     "data.root",
+    *(f"{tower}encoder.{key}" for tower in ("", "query_", "key_") for key in ("name", "weights")),
     "hydra.run.dir",
     "hydra.sweep.dir",
     "init_from",

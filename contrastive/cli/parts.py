@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
 from contrastive.cli.job import Job, build
+from contrastive.cli.pretrained import has_pretrained_weights
 from contrastive.cli.saved import saved_encoder
 from contrastive.cli.splits import with_recorded_splits
 from contrastive.data import Data, Source, as_source, load_data
@@ -58,12 +59,21 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
         settle_image_size(job.config, source)
         return new_encoder(job.config)
     encoder = saved_encoder(job, saved)
+    if not isinstance(encoder, Encoder):
+        raise UserError(
+            f"{saved} holds a tower for pairs, and this needs an image encoder. Use it with "
+            "`contrastive embed tower=query`, or train with data=pairs."
+        )
     if keep_size or data.image_size == "auto":
         data.image_size = encoder.image_size
     encoder.image_size = data.image_size
+    if job.sets("encoder.weights"):
+        raise UserError(f"{saved} holds the weights already. Drop encoder.weights.")
+    tuning = {key: job.config.encoder.get(key, "auto") for key in ("freeze", "lr_scale")}
+    encoder.tune(**tuning)
     if encoder.architecture is not None:  # record what is really used, and drop advice for another
         with open_dict(job.config):
-            job.config.encoder = encoder.description()
+            job.config.encoder = encoder.description() | tuning
             if encoder.architecture["family"] != "small_cnn":
                 job.config.recipe.pop("adamw_lr", None)
         job.choices["encoder"] = encoder.architecture.get("name", encoder.architecture["family"])
@@ -82,7 +92,7 @@ def settle_image_size(config: DictConfig, source: Source) -> None:
     """`auto` is the size that suits the encoder, or less for small images and new weights."""
     if config.data.image_size == "auto":
         size = config.recipe.photo_size
-        if not OmegaConf.select(config, "encoder.pretrained"):
+        if not has_pretrained_weights(config.encoder):
             sides = []
             for index in range(0, len(source), max(1, len(source) // IMAGES_MEASURED)):
                 try:

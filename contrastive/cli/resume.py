@@ -7,11 +7,11 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.checkpoints import FORMAT_VERSION, read_checkpoint
+from contrastive.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import leaves
 from contrastive.errors import UserError
-from contrastive.migrations import migrate_settings
+from contrastive.migrations import FINE_TUNING, migrate_settings
 from contrastive.tracking.run_folder import RunFolder
 
 # Settings that do not change what is learned. The data's place is free; its content is checked.
@@ -58,7 +58,10 @@ class RunRecord(Callback):
 
 def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
     if not folder.checkpoint.exists():
-        if others := sorted(folder.checkpoint.parent.glob("*.ckpt")):
+        others = sorted(folder.checkpoint.parent.glob("*.ckpt"))
+        if folder.read_summary().get("status") in ("running", "stopped", "failed") and resuming:
+            others = [file for file in others if file.name != BEST]  # written before the first
+        if others:
             raise UserError(
                 f"{folder.checkpoint} is missing, but there is {others[-1]}. Move that to "
                 f"{folder.checkpoint} to resume from it, or choose another run_dir."
@@ -135,7 +138,9 @@ def is_free(key: str) -> bool:
 
 def _fixed(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide what is learned. With `init_from`, that file decides the encoder."""
-    own = {k: v for k, v in settings.items() if k != "encoder" or not settings["init_from"]}
+    own = dict(settings)
+    if settings["init_from"]:
+        own["encoder"] = {key: settings["encoder"].get(key) for key in FINE_TUNING}
     return {key: value for key, value in leaves(own) if not is_free(key)}
 
 

@@ -9,7 +9,7 @@ from contrastive.cli.help import options_of
 from contrastive.cli.job import Job, build
 from contrastive.cli.overrides import key_of, leaves, quote
 from contrastive.data.images.recorded import read_record
-from contrastive.encoders import Encoder, load_encoder
+from contrastive.encoders import Encoder, Tower, load_encoder
 from contrastive.encoders.loading import BackboneNeeded
 from contrastive.errors import UserError
 
@@ -17,22 +17,20 @@ DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "spli
 TABLE_SETTINGS = ("columns", "image_dir", "unknown_labels", "query", "key")
 
 
-def saved_encoder(job: Job, path: str) -> Encoder:
-    """The encoder at `path`. A user's own architecture comes from `encoder=`."""
+def saved_encoder(job: Job, path: str, tower: str | None = None) -> Any:
+    """The encoder or tower at `path`. A user's own architecture comes from `encoder=`."""
     try:
-        encoder = load_encoder(path)
+        encoder = load_encoder(path, tower=tower)
     except BackboneNeeded as needed:
         if not job.sets("encoder"):
             raise
         if job.config.data.image_size == "auto":
             job.config.data.image_size = needed.image_size
         built = build(job.config.encoder)
-        return load_encoder(path, built.backbone if isinstance(built, Encoder) else built)
-    if not isinstance(encoder, Encoder):
-        raise UserError(
-            f"{path} holds a tower for pairs, and this needs an image encoder. Use it with "
-            "`contrastive embed tower=query`, or train with data=pairs."
-        )
+        backbone = built.backbone if isinstance(built, Encoder) else built
+        return load_encoder(path, backbone, tower=tower)
+    if isinstance(encoder, Tower):
+        return encoder
     assert encoder.architecture is not None
     name = encoder.architecture.get("name", encoder.architecture["family"])
     if job.sets("encoder") and job.config.encoder.get("name", job.choices.get("encoder")) != name:

@@ -18,7 +18,6 @@ class BaseEncoder(nn.Module):
     kind: ClassVar[str]  # image, text, vector or id
     backbone: nn.Module
     pretrained = False
-    pretrained_lr_scale = 0.3  # what lr_scale="auto" gives a pretrained backbone
     freeze: Freeze = "none"
     lr_scale = 1.0
     tuned = False  # whether `tune` has chosen the two above
@@ -35,7 +34,7 @@ class BaseEncoder(nn.Module):
                 pretrained weights.
         """
         if lr_scale == "auto":
-            lr_scale = self.pretrained_lr_scale if self.pretrained else 1.0
+            lr_scale = self.pretrained_lr_scale() if self.pretrained else 1.0
         if isinstance(lr_scale, str | bool | None) or not 0 <= lr_scale < math.inf:
             raise UserError(f"lr_scale must be auto or a number, 0 or more, not {lr_scale!r}.")
         freeze = parse_freeze(freeze, self.pretrained)
@@ -48,6 +47,10 @@ class BaseEncoder(nn.Module):
             parameters[name].requires_grad_(False)
         self.freeze, self.lr_scale, self.tuned = freeze, float(lr_scale), True
         return self.train(self.training)
+
+    def pretrained_lr_scale(self) -> float:
+        """What `lr_scale="auto"` is for pretrained weights."""
+        return 1.0
 
     @property
     def frozen(self) -> bool:
@@ -95,6 +98,11 @@ class ItemEncoder(BaseEncoder):
             warn(notice)
         weight = next(iter([*self.parameters(), *self.buffers()]))
         return self.features(prepared.to(weight.device))
+
+
+def encoders_in(model: nn.Module) -> dict[str, BaseEncoder]:
+    """The encoders within a model, by their names in it."""
+    return {name: part for name, part in model.named_modules() if isinstance(part, BaseEncoder)}
 
 
 def as_strings(items: Iterable[str], plural: str) -> list[str]:

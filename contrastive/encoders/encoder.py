@@ -100,6 +100,11 @@ class Encoder(BaseEncoder):
         """Black views (count, C, H, W), with which to try `features`."""
         return self.mean.new_zeros(count, self.bands, *height_width(size or self.image_size))
 
+    def pretrained_lr_scale(self) -> float:
+        """Networks without BatchNorm, such as transformers, forget at much lower rates."""
+        norms = (nn.BatchNorm2d, nn.SyncBatchNorm)
+        return 0.2 if any(isinstance(layer, norms) for layer in self.modules()) else 0.02
+
     def description(self) -> dict[str, Any]:
         """All but the weights, as plain values."""
         shape = {"architecture": self.architecture, "image_size": plain_size(self.image_size)}

@@ -32,7 +32,6 @@ class TextEncoder(ItemEncoder):
 
     kind = "text"
     backbone: TextModel
-    pretrained_lr_scale = 0.05
 
     def __init__(self, backbone: TextModel, tokenizer: str, max_length: int, name: str) -> None:
         super().__init__()
@@ -59,6 +58,9 @@ class TextEncoder(ItemEncoder):
 
     def features(self, tokens: Tensor) -> Tensor:
         return self.backbone(tokens)
+
+    def pretrained_lr_scale(self) -> float:
+        return 0.05
 
     def description(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,7 @@ from contrastive import distributed
 from contrastive.augment import Views
 from contrastive.checkpoints import FORMAT_VERSION
 from contrastive.data.module import ResumableDataModule
+from contrastive.encoders.base import encoders_in
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
 from contrastive.methods import Pairing
@@ -224,6 +225,8 @@ class ContrastiveModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.task.describe()
         checkpoint["format_version"] = FORMAT_VERSION
+        encoders = encoders_in(self).items()
+        checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
         checkpoint["epochs_done"], checkpoint["training_items"] = (
             self.epochs_done,
             self.training_items,
@@ -231,6 +234,10 @@ class ContrastiveModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
+        if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
+            for name, encoder in encoders_in(self).items():
+                if settings := checkpoint.get("fine_tuning", {}).get(name):
+                    encoder.tune(*settings)
         probe = checkpoint["state_dict"].get("probe.weight")
         self.task.restore(checkpoint)
         self._allocate(checkpoint["training_items"], 0 if probe is None else probe.shape[1])

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from contrastive.encoders.base import BaseEncoder
+from contrastive.encoders.base import encoders_in
 
 
 def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
@@ -14,7 +14,7 @@ def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
     their own, which carry it as "lr_scale" for the caller to apply to the rate.
     """
     of_head = set(head.parameters())
-    encoders = [module for module in model.modules() if isinstance(module, BaseEncoder)]
+    encoders = encoders_in(model).values()
     scales = {p: encoder.lr_scale for encoder in encoders for p in encoder.parameters()}
     groups: dict[tuple[float, bool], list[nn.Parameter]] = {(1, True): [], (1, False): []}
     for p in model.parameters():

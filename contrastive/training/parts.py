@@ -47,7 +47,8 @@ def make_task(encoder: Any, key_encoder: nn.Module | None, **parts: Any) -> Task
     if not encoder.tuned:
         encoder.tune()
     defaults: dict[str, Any] = {
-        "head": InfoNCE(temperature=0.2),
+        # A warm loss pushes look-alikes apart less, which keeps a pretrained encoder's clusters.
+        "head": InfoNCE(temperature=0.5 if encoder.pretrained else 0.2),
         "noise": InBatch(),
         "views": Views(encoder.image_size),
         "pairing": AllViews(),

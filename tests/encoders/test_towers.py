@@ -140,7 +140,7 @@ def test_bad_vectors_are_named(vectors, message):
 
 def configured(kind, option, *overrides):
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = compose("train", [f"+key_encoder={option}", *overrides])
+        config = compose("train", ["data=pairs", f"key_encoder={option}", *overrides])
     return make_tower_encoder(config, "key", kind, ITEMS[kind], image_size=16)
 
 

@@ -1,13 +1,24 @@
-"""`contrastive export`: write an encoder for other programs."""
+"""`contrastive export`: write an encoder, or a tower of a run on pairs, for other programs."""
+
+from pathlib import Path
 
 from contrastive.cli.job import Job
 from contrastive.cli.parts import output_path
 from contrastive.cli.saved import saved_encoder
+from contrastive.encoders import Tower, export_tower
 from contrastive.encoders.export import export_encoder
 from contrastive.terminal import say
 
+ENDINGS = (".safetensors", ".onnx")
+
 
 def run(job: Job) -> None:
-    output = output_path(job, ".safetensors", ".onnx")
-    export_encoder(saved_encoder(job, job.config.checkpoint), output)
+    model = saved_encoder(job, job.config.checkpoint, job.config.get("tower"))
+    output = Path(str(job.config.output)).expanduser()
+    if model.kind != "text" or output.suffix in ENDINGS:  # a folder's export guards it
+        output = output_path(job, *ENDINGS)
+    if isinstance(model, Tower):
+        export_tower(model, output)
+    else:
+        export_encoder(model, output)
     say(f"Wrote {output}")

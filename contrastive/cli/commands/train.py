@@ -69,7 +69,10 @@ def _train(job: Job) -> None:
     run_id = folder.read_summary().get("run_id") if config.resume else None
     facts: dict[str, Any] = {"choices": job.choices, "command": job.command, "group": job.group}
     recorder = RunRecorder(None, dashboard, settings, config.objective, run_id=run_id, **facts)
-    chores = [*make_chores(config, recorder), resume.RunRecord(job, data.fingerprint, saved)]
+    chores = [
+        *make_chores(config, module, recorder),
+        resume.RunRecord(job, data.fingerprint, saved),
+    ]
     flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
     cost = module.task.validation_cost() / len(datamodule.train_set)
     trainer = make_trainer(validation_flags(config, flags, cost) | flags, chores, folder)

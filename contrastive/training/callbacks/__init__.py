@@ -1,5 +1,6 @@
 """One callback for each chore of a run. Any of them can be added to a Trainer of your own."""
 
+from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
 from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
 from contrastive.training.callbacks.diagnostics import Diagnostics
 from contrastive.training.callbacks.evaluation import FinalEvaluation
@@ -11,6 +12,7 @@ from contrastive.training.callbacks.signals import StopOnSignal
 from contrastive.training.callbacks.speed import SpeedMonitor
 
 __all__ = [
+    "BestCheckpoint",
     "Diagnostics",
     "FinalEvaluation",
     "HealthWarnings",

@@ -17,6 +17,7 @@ from contrastive.signals import Stopped
 from contrastive.tracking import Dashboard
 from contrastive.tracking.loggers import RunLogger
 from contrastive.tracking.run_folder import RunFolder
+from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
 from contrastive.training.callbacks.evaluation import FinalEvaluation
 from contrastive.training.callbacks.health import HealthWarnings
 from contrastive.training.callbacks.lookup import find_callback
@@ -28,7 +29,8 @@ from contrastive.training.summary import RunSummary, not_fatal
 class RunRecorder(Callback):
     """Writes metrics.csv, summary.json, splits.json and the probe, and feeds a dashboard.
 
-    The summary takes in what `SpeedMonitor`, `HealthWarnings` and `FinalEvaluation` have found.
+    The summary takes in what `SpeedMonitor`, `HealthWarnings`, `FinalEvaluation` and
+    `BestCheckpoint` have found.
 
     Args:
         run_dir: by default the Trainer's `default_root_dir`.
@@ -125,6 +127,9 @@ class RunRecorder(Callback):
                 changes |= speed.totals()
             if health := find_callback(trainer, HealthWarnings):
                 changes["warnings"] = health.warnings
+            if (best := find_callback(trainer, BestCheckpoint)) and best.scores:
+                changes["best"] = best.result()
+                changes["warnings"] = [*changes.get("warnings", []), *best.warnings]
             self.summary.save(steps=max(trainer.global_step, self._first_step), **changes)
 
     def _close(self, trainer: Trainer, status: str, exit_code: int, **changes: Any) -> None:

@@ -85,7 +85,15 @@ class ImageEvaluation:
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings
         images = len(classifiable(self.data.validation, self.data))
-        if results and not (self._has_moved and _beats_the_start(results, images)):
+        if not results or (self._has_moved and _beats_the_start(results, images)):
+            return
+        if self.encoder.pretrained:
+            yield (
+                "The last weights are no better than the pretrained start on the validation "
+                "probes, or better only within their noise, so the start is as good a choice. To "
+                "gain more, try more images, more epochs or another encoder.lr_scale."
+            )
+        else:
             yield (
                 "Nothing was learned: the result is no better than the starting encoder's, or "
                 "better only within the noise of the validation images. Try more epochs or another "

@@ -1,0 +1,12 @@
+# @package _global_
+defaults: [_fine_tuning@encoder, _self_]
+
+encoder:
+  _target_: contrastive.encoders.from_transformers
+  image_size: ${data.image_size}
+  name: ??? # a Hugging Face model, or a folder
+  pretrained: true
+  pooling: auto # the model's own; or cls, mean, cls_mean
+
+recipe:
+  photo_size: 224

@@ -1,0 +1,19 @@
+# @package _global_
+# Two columns of texts, with one pretrained tower for both. Chosen on Banking77.
+defaults:
+  - override /data: pairs
+  - override /query_encoder: transformers
+  - override /optimizer: adamw
+
+data: {query_kind: text, key_kind: text}
+
+query_encoder:
+  name: sentence-transformers/all-MiniLM-L6-v2
+  lr_scale: 1.0 # there is no projector, so optimizer.lr is the model's rate
+
+recipe:
+  projector_hidden: null
+  temperature: 0.05
+  epochs: 1
+  batch_size: 64
+  adamw_lr: 1e-4
