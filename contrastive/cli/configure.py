@@ -78,6 +78,8 @@ class Configurator:
 
     def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
         """The overrides, with those that a saved run implies."""
+        if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
+            overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
         if self.command not in ("probe", "embed", "predict"):
             return overrides
         from contrastive.cli.saved import with_data_of_run  # it loads torch

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, Trainer
 from contrastive.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import leaves
+from contrastive.data.images.source import some
 from contrastive.errors import UserError
 from contrastive.migrations import FINE_TUNING, migrate_settings
 from contrastive.tracking.run_folder import RunFolder
@@ -20,7 +21,7 @@ FREE = (
     *("logger", "callbacks", "monitor", "evaluation", "head.tile_size", "head.fused"),
     *("data.root", "data.source.root", "data.workers", "data.max_unreadable"),
     *("data.image_dir", "data.source.image_dir", "recorded_splits"),
-    *("data.cache", "data.cache_dir", "trainer"),
+    *("data.cache", "data.cache_dir", "data.source.cache_dir", "trainer"),
 )
 # The exceptions under `trainer`, which do.
 BINDING = (
@@ -54,6 +55,8 @@ class RunRecord(Callback):
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         place = {"epochs_done": module.epochs_done, "ranks": trainer.world_size}
         checkpoint.setdefault("run", {}).update(self.record | place)
+        if shards := trainer.datamodule.shards:  # type: ignore[attr-defined]
+            checkpoint["run"]["shards"] = shards.digests
 
 
 def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
@@ -106,6 +109,20 @@ def check_same_run(saved: SavedRun, settings: Mapping[str, Any], fingerprint: st
         raise UserError(
             "Cannot resume, because the data has changed: the items under data.root, their "
             "labels or their splits. Restore them, or start a new run_dir with init_from."
+        )
+
+
+def check_same_shards(saved: SavedRun, digests: Mapping[str, str]) -> None:
+    """Refuse shards that differ, by name. They may have been renamed."""
+    before = saved.record.get("shards", digests)
+    if list(before.values()) != list(digests.values()):
+        old, new = set(before.values()), set(digests.values())
+        differing = [name for name, digest in before.items() if digest not in new]
+        differing += [name for name, digest in digests.items() if digest not in old]
+        raise UserError(
+            "Cannot resume, because these shards have changed, are new or are missing: "
+            f"{some(sorted(set(differing or digests)))}. Restore them, or start a new run_dir "
+            "with init_from."
         )
 
 

@@ -58,6 +58,8 @@ def _train(job: Job) -> None:
     datamodule.load()
     config, settings, data = job.config, job.settings(), datamodule.data
     if saved:
+        if datamodule.shards:
+            resume.check_same_shards(saved, datamodule.shards.digests)
         resume.check_same_run(saved, settings, data.fingerprint)
         say(f"Resuming from step {saved.step}.")
         for notice in resume.notices(saved, settings, distributed.world_size()):
