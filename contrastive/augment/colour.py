@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from contrastive.augment.operation import Operation, between, to_like
+from contrastive.augment.operation import Operation, between, is_large, to_like
 from contrastive.errors import UserError
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 LUMA = (0.2989, 0.587, 0.114)  # torchvision's weights
-LARGEST_TOGETHER = 128 * 128  # on the CPU; with more pixels, jitter is faster one by one
 
 
 class ColorJitter(Operation):
@@ -41,10 +40,8 @@ class ColorJitter(Operation):
         return chosen[u[chosen, 5:].argsort(1).argmax(1).argsort()]
 
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
-        is_large = images.shape[2] * images.shape[3] > LARGEST_TOGETHER
-        if not (images.is_cpu and is_large and type(self).apply is ColorJitter.apply):
+        if not is_large(images) or type(self).apply is not ColorJitter.apply:
             return super().__call__(images, u)
-        # Each image is changed where it lies, and stays in the CPU's cache for all four changes.
         order, amounts = (values.tolist() for values in self._changes(u[:, 1:]))
         for row in self.choose(u).tolist():
             for kind in order[row]:
@@ -74,6 +71,8 @@ class ColorJitter(Operation):
 
 
 class Grayscale(Operation):
+    one_by_one = True
+
     def __init__(self, p: float = 0.2) -> None:
         super().__init__(p)
 

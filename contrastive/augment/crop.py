@@ -79,8 +79,8 @@ def crop_one_by_one(pixels: Tensor, boxes: Tensor, size: Size, mirror: Tensor) -
     for i, (top, left, height, width) in enumerate(boxes.tolist()):
         box = pixels[i, None, :, top : top + height, left : left + width]
         image = interpolate(box, images.shape[2:], mode="bilinear", antialias=True)[0]
-        images[i] = image.flip(2) if mirror[i] else image
-    return images.div_(white_of(pixels))
+        images[i].copy_(image.flip(2) if mirror[i] else image).div_(white_of(pixels))
+    return images
 
 
 def white_of(pixels: Tensor) -> int:

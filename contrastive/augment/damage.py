@@ -14,12 +14,14 @@ from contrastive.devices import to_device
 from contrastive.seeds import derive_generator
 
 NOISE_WINDOWS = 2**20
+LEAST_EXPONENT = -20  # smaller weights add nothing, and denormal ones make the CPU crawl
 
 
 class GaussianBlur(Operation):
     """A Gaussian whose standard deviation, in pixels, is uniform in `sigma`. Edges are mirrored."""
 
     draws = 1
+    one_by_one = True
 
     def __init__(self, sigma: Sequence[float] = (0.1, 2.0), p: float = 0.5) -> None:
         super().__init__(p)
@@ -27,18 +29,20 @@ class GaussianBlur(Operation):
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         height, width = images.shape[2:]
-        radius = min(math.ceil(3 * self.sigma[1]), height - 1, width - 1)
+        sigma = between(self.sigma, u)
+        reach = int(math.sqrt(-2 * LEAST_EXPONENT) * sigma.max())  # beyond it all weights are 0
+        radius = min(math.ceil(3 * self.sigma[1]), reach, height - 1, width - 1)
         offsets = torch.arange(-radius, radius + 1, device=images.device)
-        exponent = -0.5 * (offsets / to_device(between(self.sigma, u), images.device)) ** 2
-        # Weights that would be denormal make the CPU crawl, and add nothing.
-        kernels = exponent.masked_fill(exponent < -20, -math.inf).softmax(1)
+        exponent = -0.5 * (offsets / to_device(sigma, images.device)) ** 2
+        kernels = exponent.masked_fill(exponent < LEAST_EXPONENT, -math.inf).softmax(1)
 
         def taps(side: int) -> Taps:
             place = (torch.arange(side, device=images.device)[:, None] + offsets).abs()
             mirrored = torch.minimum(place, 2 * (side - 1) - place)
             return Taps(*torch.broadcast_tensors(mirrored, kernels[:, None]))
 
-        return separable(images, taps(height), taps(width))
+        rows = taps(height)
+        return separable(images, rows, rows if width == height else taps(width))
 
 
 class GaussianNoise(Operation):

@@ -12,11 +12,14 @@ from torch import Tensor
 from contrastive.devices import to_device
 from contrastive.errors import UserError
 
+LARGEST_TOGETHER = 128 * 128  # pixels; see `is_large`
+
 
 class Operation:
     """Changes each image with probability `p`. A subclass sets `draws` and writes `apply`."""
 
     draws = 0  # uniform numbers needed for each image
+    one_by_one = False  # whether `apply` should get large images singly; see `is_large`
 
     def __init__(self, p: float = 1.0) -> None:
         if not 0 <= p <= 1:
@@ -39,6 +42,10 @@ class Operation:
     def __call__(self, images: Tensor, u: Tensor) -> Tensor:
         """`u` is (N, 1 + draws); its first column chooses the images. May overwrite `images`."""
         chosen = self.choose(u)
+        if self.one_by_one and is_large(images):
+            for row in (slice(i, i + 1) for i in chosen.tolist()):
+                images[row] = self.apply(images[row], u[row, 1:])
+            return images
         if torch.equal(chosen, torch.arange(len(images))):
             return self.apply(images, u[:, 1:])
         if len(chosen) == 0:
@@ -49,6 +56,11 @@ class Operation:
             return images.index_copy_(0, index, changed)
         images.numpy()[index.numpy()] = changed.numpy()  # the same, in a third of the time
         return images
+
+
+def is_large(images: Tensor) -> bool:
+    """Whether it is faster to change each image where it lies, while it is in the CPU's cache."""
+    return images.is_cpu and images.shape[2] * images.shape[3] > LARGEST_TOGETHER
 
 
 def between(bounds: tuple[float, float], u: Tensor) -> Tensor:

@@ -86,8 +86,10 @@ def test_derived_sizes_are_whole_patches():
 
 
 @pytest.mark.parametrize("bands", [1, 3, 5])
-def test_large_images_get_the_same_jitter_one_by_one(bands):
-    images, u = noise(12, bands, 130, 130) / 255, torch.rand(12, 9, generator=seeded())
-    jitter = augment.ColorJitter(0.8, 0.8, 0.8, 0.2)
-    together = augment.Operation.__call__(jitter, images.clone(), u)
-    torch.testing.assert_close(jitter(images, u), together, atol=1e-5, rtol=0)
+@pytest.mark.parametrize("name", ["jitter", "grey", "blur"])
+def test_large_images_get_the_same_changes_one_by_one(monkeypatch, name, bands):
+    step, images = EVERYTHING[name], noise(24, bands, 20, 24) / 255
+    u = torch.rand(24, 1 + step.draws, generator=seeded())
+    together = step(images.clone(), u)
+    monkeypatch.setattr(augment.operation, "LARGEST_TOGETHER", 0)
+    torch.testing.assert_close(step(images, u), together, atol=1e-5, rtol=0)
