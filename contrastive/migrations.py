@@ -37,6 +37,8 @@ ADDED = [
     Added("callbacks", {}),
     Added("samples_per_class", None),
     Added("recorded_splits", False),
+    Added("data.channels", "rgb"),
+    Added("data.range", "per_image"),
     *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
 ]

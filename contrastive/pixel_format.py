@@ -109,6 +109,11 @@ def to_uint8(unit: Tensor) -> Tensor:
     return (255 * unit).round().to(torch.uint8)
 
 
+def as_rgb(pixels: Tensor) -> Tensor:
+    """(..., C, H, W) to be shown: the first three bands, repeated if there are fewer."""
+    return pixels[..., [band % pixels.shape[-3] for band in range(3)], :, :]
+
+
 def _checked_channels(channels: Any) -> str | tuple[int, ...]:
     if isinstance(channels, str) and channels.lower() in ("auto", "rgb", "all"):
         return channels.lower()

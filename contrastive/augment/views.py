@@ -72,7 +72,6 @@ class Views:
         shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
         per_view: steps that replace or follow those, for the first view, the second, and so on.
         small_steps: the same for all the small views.
-        size_step: sizes that follow from `size` are multiples of this, such as a ViT's patch.
     """
 
     def __init__(
@@ -85,7 +84,6 @@ class Views:
         small_count: int = 0,
         small_size: int | Sequence[int] | None = None,
         small_steps: Steps | None = None,
-        size_step: int = 1,
     ) -> None:
         if count < 1 or small_count < 0:
             raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
@@ -93,13 +91,16 @@ class Views:
             raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
         steps = _mild_steps() if steps is None else steps
         size = as_size(size, "A view's size")
-        size = size if shrink == 1 else scale_size(size, shrink, size_step)
-        half = scale_size(as_size([max(1, s // 2) for s in height_width(size)]), 1, size_step)
+        size = scale_size(size, shrink)
+        half = [max(1, side // 2) for side in height_width(size)]
         own = [*per_view, *[{}] * count][:count]
         self.full = count
         self.pipelines = [Pipeline({**steps, **changes}, size) for changes in own]
         for _ in range(small_count):
             self.pipelines.append(Pipeline({**steps, **(small_steps or {})}, small_size or half))
+        # Those whose size nobody gave, and which may therefore be rounded to suit the encoder.
+        self.derived = [] if shrink == 1 else self.pipelines[:count]
+        self.derived += [] if small_size else self.pipelines[count:]
 
     def __len__(self) -> int:
         return len(self.pipelines)

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from contrastive.cli.build import build
-from contrastive.cli.parts import settle_image_size
+from contrastive.cli.image_size import settle_image_size
 from contrastive.cli.towers import make_tower_encoder
 from contrastive.data import Source
 from contrastive.data.pairs.pair_set import ROLES

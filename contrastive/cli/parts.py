@@ -3,22 +3,24 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
 from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
+from contrastive.cli.image_size import settle_image_size
 from contrastive.cli.job import Job, build
-from contrastive.cli.pretrained import has_pretrained_weights
 from contrastive.cli.saved import saved_encoder
 from contrastive.cli.splits import with_recorded_splits
 from contrastive.data import Data, Source, as_source, load_data
+from contrastive.data.images.intensity import with_pixel_format
 from contrastive.encoders import Encoder
+from contrastive.encoders.loading import saved_pixel_format
 from contrastive.errors import UserError
 from contrastive.outputs import check_output
 from contrastive.seeds import derive_seed
+from contrastive.sizes import as_size, plain_size
 
 LOADING = (
     "test_fraction",
@@ -28,10 +30,10 @@ LOADING = (
     "cache_dir",
     "max_unreadable",
 )
-IMAGES_MEASURED, SIZE_STEP = 16, 16
 
 
 def make_source(job: Job) -> Source:
+    """The images, in the bands and intensity range of the encoder in `checkpoint=`, if any."""
     if "query" in job.config.data:
         raise UserError(
             f"`contrastive {job.name}` reads images, not pairs. Add data=folder or data=csv. A run "
@@ -39,7 +41,10 @@ def make_source(job: Job) -> Source:
         )
     if job.choices.get("data") == "digits" and job.config.data.root is not None:
         raise UserError("data=digits has no data.root. For your own images, add data=folder.")
-    return as_source(build(job.config.data.source))
+    data, saved = job.config.data, job.config.get("checkpoint")
+    trained = saved and saved_pixel_format(saved, job.config.get("tower"))
+    asked = {key: data[key] for key in ("channels", "range") if key in data}
+    return with_pixel_format(as_source(build(data.source)), **asked, trained=trained)
 
 
 def make_data(job: Job, source: Source) -> Data:
@@ -57,7 +62,7 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
     data = job.config.data
     if saved is None:
         settle_image_size(job.config, source)
-        return new_encoder(job.config)
+        return _adapted(new_encoder(job.config), source)
     encoder = saved_encoder(job, saved)
     if not isinstance(encoder, Encoder):
         raise UserError(
@@ -65,8 +70,8 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
             "`contrastive embed tower=query`, or train with data=pairs."
         )
     if keep_size or data.image_size == "auto":
-        data.image_size = encoder.image_size
-    encoder.image_size = data.image_size
+        data.image_size = plain_size(encoder.image_size)
+    encoder.image_size = as_size(data.image_size)
     if job.sets("encoder.weights"):
         raise UserError(f"{saved} holds the weights already. Drop encoder.weights.")
     tuning = {key: job.config.encoder.get(key, "auto") for key in ("freeze", "lr_scale")}
@@ -77,6 +82,12 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
             if encoder.architecture["family"] != "small_cnn":
                 job.config.recipe.pop("adamw_lr", None)
         job.choices["encoder"] = encoder.architecture.get("name", encoder.architecture["family"])
+    return _adapted(encoder, source)
+
+
+def _adapted(encoder: Encoder, source: Source) -> Encoder:
+    if source.pixel_format.bands is not None:
+        encoder.adapt(source.pixel_format)
     return encoder
 
 
@@ -86,22 +97,6 @@ def new_encoder(config: DictConfig) -> Encoder:
     if not isinstance(built, nn.Module):
         raise UserError(f"encoder must build a torch Module, not a {type(built).__name__}.")
     return built if isinstance(built, Encoder) else Encoder(built, config.data.image_size)
-
-
-def settle_image_size(config: DictConfig, source: Source) -> None:
-    """`auto` is the size that suits the encoder, or less for small images and new weights."""
-    if config.data.image_size == "auto":
-        size = config.recipe.photo_size
-        if not has_pretrained_weights(config.encoder):
-            sides = []
-            for index in range(0, len(source), max(1, len(source) // IMAGES_MEASURED)):
-                try:
-                    sides.append(min(source.read(index, draft=size).shape[1:]))
-                except UserError:
-                    continue  # it is reported when the data is loaded
-            size = min(size, -(-int(median(sides or [size])) // SIZE_STEP) * SIZE_STEP)
-        config.data.image_size = size
-    require_count(config, "data.image_size", 1)
 
 
 def require_count(config: DictConfig, key: str, least: int, optional: bool = False) -> None:

@@ -12,6 +12,7 @@ from contrastive.encoders.tower import Tower, describe_tower
 from contrastive.encoders.tower_export import export_tower
 from contrastive.encoders.vectors import VectorEncoder
 from contrastive.encoders.vision import from_transformers
+from contrastive.pixel_format import PixelFormat
 
 __all__ = [
     "MLP",
@@ -20,6 +21,7 @@ __all__ = [
     "IdEncoder",
     "ItemEncoder",
     "MomentumCopy",
+    "PixelFormat",
     "TextEncoder",
     "Tower",
     "VectorEncoder",

@@ -62,7 +62,7 @@ class Encoder(BaseEncoder):
     @property
     def bands(self) -> int:
         """How many channels the backbone takes. A grey picture fills three."""
-        return len(self.mean) if len(self.mean) > 1 else 3
+        return bands_of(self._statistics["mean"])
 
     def adapt(self, pixel_format: PixelFormat) -> None:
         """Take on a data set's bands and intensity range. Call it before making an optimiser."""
@@ -91,6 +91,11 @@ class Encoder(BaseEncoder):
 
     def features(self, views: Tensor) -> Tensor:
         """(N, 1 or C, H, W) in [0, 1] -> (N, D)."""
+        if views.shape[1] not in (1, self.bands):
+            raise UserError(
+                f"The encoder takes {self.bands} bands, and the images have {views.shape[1]}. "
+                f"Before training, call encoder.adapt(PixelFormat(bands={views.shape[1]}))."
+            )
         if views.is_cpu and views.numel() > LARGE_BATCH and not views.requires_grad:
             return self.backbone(self._normalised_in_parts(views))
         normalised = (views - self.mean).div_(self.std).expand(-1, self.bands, -1, -1)
@@ -163,6 +168,10 @@ class Encoder(BaseEncoder):
             f"The encoder takes {kind}, (N, {self.bands}, H, W) or a list of ({self.bands}, H, W), "
             f"and normalises them itself, but got {values.dtype} of shape {tuple(values.shape)}."
         )
+
+
+def bands_of(mean: Sequence[float]) -> int:
+    return len(mean) if len(mean) > 1 else 3
 
 
 def centre_crop(images: Tensor, size: Size, aspect: float | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from contrastive.checkpoints import check_version, find_checkpoint, read_checkpo
 from contrastive.encoders.backbones import FAMILIES, rebuild
 from contrastive.encoders.base import BaseEncoder
 from contrastive.encoders.custom import CustomEncoder
-from contrastive.encoders.encoder import Encoder
+from contrastive.encoders.encoder import Encoder, bands_of
 from contrastive.encoders.export import DESCRIBED, EXPORT_VERSION, PROBE_KEYS
 from contrastive.encoders.layers import rebuild_layers
 from contrastive.encoders.tower import ITEM_ENCODERS, TOWERS, Tower
 from contrastive.encoders.tower_export import TOWER_KEY
 from contrastive.errors import UserError
+from contrastive.pixel_format import PixelFormat
 
 BACKBONE_KEYS = "learner.network.encoder.backbone."
 
@@ -88,6 +90,21 @@ def load_towers(path: str | os.PathLike[str]) -> dict[str, Any]:
     if towers and towers["query"]["prefix"] != towers["key"]["prefix"]:
         return {tower: load_encoder(file, tower=tower) for tower in TOWERS}
     return dict.fromkeys(TOWERS, load_encoder(file))
+
+
+def saved_pixel_format(path: str | os.PathLike[str], tower: str | None) -> PixelFormat | None:
+    """That of the file's image encoder (of `tower`, if there are two), without building it."""
+    file = find_checkpoint(Path(path))
+    read = _read_export if file.suffix == ".safetensors" else _read_run
+    for name in [tower] if tower in TOWERS else TOWERS:
+        with suppress(
+            KeyError, TypeError, json.JSONDecodeError, SafetensorError
+        ):  # told on loading
+            saved = read(file, name)[0]
+            if saved.get("kind", "image") == "image":
+                saved = saved.get("encoder", saved)
+                return PixelFormat.from_description(saved, bands_of(saved["mean"]))
+    return None
 
 
 def _image_encoder(saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Encoder:

@@ -23,7 +23,8 @@ def adapt_stem(backbone: nn.Module, bands: int) -> None:
     shares[turns % before, turns % bands] = 1
     shares /= shares.sum(1, keepdim=True)
     weight = torch.einsum("oihw,ib->obhw", stem.weight.detach(), shares.to(stem.weight))
-    stem.weight = nn.Parameter(weight.contiguous(), stem.weight.requires_grad)
+    layout = torch.contiguous_format if stem.weight.is_contiguous() else torch.channels_last
+    stem.weight = nn.Parameter(weight.contiguous(memory_format=layout), stem.weight.requires_grad)
     stem.in_channels = bands
     for layer in backbone.modules():  # Hugging Face's models check their input against this
         if getattr(layer, "num_channels", None) == before and list(layer.children()):

@@ -17,7 +17,7 @@ from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
-from contrastive.methods.network import Network, make_network
+from contrastive.methods.network import Network, fit_views, make_network
 from contrastive.methods.pair_views import PairViews
 from contrastive.methods.paired import QUERY
 from contrastive.methods.pairings import Pairing
@@ -63,6 +63,7 @@ class Learner(nn.Module):
         super().__init__()
         pairing.check(len(views), views.full, noise)
         noise.configure(momentum=momentum is not None or pairing.stored_targets)
+        fit_views(views, encoder)
         sizes = [pipeline.size for pipeline in views.pipelines if pipeline]
         own_sizes = set(sizes[:1] if isinstance(views, PairViews) else sizes)
         self.network, self.feature_width, self.width = make_network(encoder, projector, own_sizes)

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.encoders.statistics import evaluating
+from contrastive.encoders.stem import patch_size
 from contrastive.errors import UserError
 from contrastive.pair_batch import Features
+from contrastive.sizes import scale_size
 
 
 class Network(nn.Module):
@@ -33,6 +35,17 @@ def make_network(
     with torch.no_grad(), evaluating(network):
         width = network.projector(torch.zeros(2, feature_width)).shape[1]
     return network, feature_width, width
+
+
+def fit_views(views: Any, encoder: Any) -> None:
+    """Round the sizes that `Views` worked out to whole patches, where a ViT would refuse them."""
+    for pipeline in getattr(views, "derived", ()):
+        whole = scale_size(pipeline.size, 1, patch_size(encoder.backbone))
+        if whole != pipeline.size:
+            try:
+                _feature_width(encoder, [pipeline.size])
+            except UserError:
+                pipeline.size = whole
 
 
 def _feature_width(encoder: Any, sizes: Iterable[Any]) -> int:

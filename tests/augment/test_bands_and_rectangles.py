@@ -80,11 +80,6 @@ def test_a_rectangle_turns_without_shearing():
     torch.testing.assert_close(turn.apply(images, torch.ones(1, 5)), expected, atol=1e-4, rtol=0)
 
 
-def test_derived_sizes_are_whole_patches():
-    views = Views(224, {}, shrink=0.8, small_count=1, size_step=32)
-    assert [pipeline.size for pipeline in views.pipelines] == [192, 192, 96]
-
-
 @pytest.mark.parametrize("bands", [1, 3, 5])
 @pytest.mark.parametrize("name", ["jitter", "grey", "blur"])
 def test_large_images_get_the_same_changes_one_by_one(monkeypatch, name, bands):

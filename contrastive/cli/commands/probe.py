@@ -11,6 +11,7 @@ from contrastive.data.images.recorded import FILE_NAME
 from contrastive.encoders import Encoder
 from contrastive.encoders.backbones import rebuild
 from contrastive.files import write_text
+from contrastive.methods.network import fit_views
 from contrastive.reports.results import results_table
 from contrastive.seeds import derive_seed
 from contrastive.terminal import say, warn
@@ -30,6 +31,7 @@ def run(job: Job) -> float:
     source = make_source(job)
     encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
     data, views = make_data(job, source), build(config.augment)
+    fit_views(views, encoder)
     evaluation = ImageEvaluation(encoder, views, data)
     objective = evaluation.objective(config.objective)
     untrained = _untrained_twin(job, encoder) if config.evaluation.baselines else None
@@ -57,6 +59,9 @@ def run(job: Job) -> float:
 
 def _untrained_twin(job: Job, encoder: Encoder) -> Encoder:
     if encoder.architecture is None:
-        return new_encoder(job.config)
-    torch.manual_seed(derive_seed(job.config.seed, "encoder"))
-    return rebuild(encoder.architecture, encoder.image_size)
+        twin = new_encoder(job.config)
+    else:
+        torch.manual_seed(derive_seed(job.config.seed, "encoder"))
+        twin = rebuild(encoder.architecture, encoder.image_size)
+    twin.adapt(encoder.pixel_format)
+    return twin

@@ -14,10 +14,11 @@ import torch
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
+from contrastive.data.images.measure import measure
 from contrastive.data.images.raster import MAX_PIXELS, TOO_LARGE, Raster, UnreadableImage
 from contrastive.data.images.readers import FORMAT_NAMES, reader_for
 from contrastive.errors import UserError
-from contrastive.pixel_format import AUTO, PixelFormat
+from contrastive.pixel_format import AUTO, PixelFormat, as_rgb
 from contrastive.terminal import warn
 
 NEARLY_BLACK = 32
@@ -76,6 +77,13 @@ def read_image(
     if notice:
         warn(f"{path}: {notice}.")
     return (pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).contiguous()
+
+
+def read_preview(path: str | os.PathLike[str], draft: int) -> Tensor:
+    """uint8 (3, H, W) to show one file in, with an intensity range that is measured on it alone."""
+    with open_file(os.fspath(path)) as file:
+        raster = read_raster(file, AUTO, draft)
+    return as_rgb(raster.pixels(measure(lambda *_: raster, 1, AUTO)[0]))
 
 
 def read_picture(path: str, draft: int | None = None, form: PixelFormat = AUTO) -> Picture:

@@ -9,12 +9,14 @@ from torch.nn.functional import interpolate, normalize
 
 from contrastive.augment import Views
 from contrastive.data import ImageSet
-from contrastive.evaluation.features import squares
+from contrastive.evaluation.features import centre_crops
 from contrastive.evaluation.geometry import singular_values
 from contrastive.evaluation.neighbours import nearest
 from contrastive.evaluation.sample import Sample, some_of
+from contrastive.pixel_format import as_rgb
 from contrastive.reports import figures
 from contrastive.seeds import derive_generator
+from contrastive.sizes import Size, height_width, scale_size
 
 ROWS, COLUMNS, LARGEST_SIDE = 6, 8, 128
 
@@ -24,7 +26,7 @@ def views_picture(views: Views, images: ImageSet, seed: int) -> bytes:
     chosen = some_of(images, ROWS)
     batch, generator = chosen[torch.arange(len(chosen))], derive_generator(seed, "picture")
     size = views.pipelines[0].size
-    columns = [squares(batch, size)]
+    columns = [centre_crops(batch, size)]
     while len(columns) <= COLUMNS:
         for view in views(batch, generator):
             columns.append((interpolate(view, size) * 255).round().clamp(0, 255).to(torch.uint8))
@@ -32,14 +34,15 @@ def views_picture(views: Views, images: ImageSet, seed: int) -> bytes:
 
 
 def sample_pictures(
-    sample: Sample, classes: list[str], size: int
+    sample: Sample, classes: list[str], size: Size
 ) -> Iterator[tuple[str, Callable[[], bytes]]]:
     """Each picture's name, and a function that draws it."""
     features, labels = sample.features, sample.images.labels
 
     def neighbours() -> bytes:
         _, rows = nearest(features[:ROWS], features, COLUMNS + 1, features.device)
-        columns = [squares(sample.images[column], min(size, LARGEST_SIDE)) for column in rows.T]
+        small = scale_size(size, min(1, LARGEST_SIDE / max(height_width(size))))
+        columns = [centre_crops(sample.images[column], small) for column in rows.T]
         return figures.neighbours(_as_grid(columns))
 
     def similarities() -> bytes:
@@ -55,5 +58,5 @@ def sample_pictures(
 
 def _as_grid(columns: list[Tensor]) -> np.ndarray:
     """Columns of uint8 (rows, C, H, W) -> (rows, columns, H, W, 3)."""
-    coloured = [column.expand(-1, 3, -1, -1) for column in columns]
+    coloured = list(map(as_rgb, columns))
     return torch.stack(coloured, dim=1).permute(0, 1, 3, 4, 2).numpy()

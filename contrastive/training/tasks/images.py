@@ -12,6 +12,7 @@ from contrastive.augment.views import View
 from contrastive.batch import Batch
 from contrastive.data.pairs.prepare import PairData
 from contrastive.encoders import Encoder
+from contrastive.encoders.encoder import bands_of
 from contrastive.encoders.export import export_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, squares
@@ -23,6 +24,7 @@ from contrastive.methods import AllViews, Embeddings
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.learner import Learner
 from contrastive.noise import Bank, InBatch
+from contrastive.pixel_format import PixelFormat
 from contrastive.training.tasks.image_batches import ReadyViews, as_batch
 from contrastive.training.tasks.image_evaluation import ImageEvaluation
 from contrastive.training.tasks.image_pictures import views_picture
@@ -54,9 +56,19 @@ class ImageTask(Task):
                 "This method needs labels of two or more classes, and the data has none. "
                 "Use class folders or a label column, or method=simclr."
             )
+        self._adapt(data.source.pixel_format)
         self.evaluation = ImageEvaluation(self.encoder, self.learner.views, data)
         self._known = some_of(labelled(data.fit), KNN_REFERENCES)
         self._asked = some_of(classifiable(data.validation, data), SAMPLE_SIZE)
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        if self.data is None and (saved := checkpoint.get("encoder")):
+            self._adapt(PixelFormat.from_description(saved, bands_of(saved["mean"])))
+
+    def _adapt(self, pixel_format: PixelFormat) -> None:
+        self.encoder.adapt(pixel_format)
+        if self.learner.momentum:
+            self.learner.momentum.network.encoder.adapt(pixel_format)
 
     def as_batch(self, batch: Any, first_id: int, training: bool) -> Batch:
         needs_ids = training and isinstance(self.learner.noise, Bank)
