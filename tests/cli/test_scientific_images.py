@@ -1,7 +1,6 @@
 """Deep, many-banded and rectangular images, through the commands and from Python."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import pytorch_lightning as pl
 import tifffile
@@ -29,7 +28,7 @@ def embed(tmp_path, *overrides):
     return np.load(tmp_path / "features.npz")["embeddings"]
 
 
-def test_13_bands_from_training_to_onnx(tmp_path, capsys):
+def test_13_bands_from_training_to_export(tmp_path, capsys):
     values, data = scans(tmp_path / "scans", 13)
     run, everything = tmp_path / "run", ["monitor.pictures=true", "evaluation.baselines=true"]
     assert train(run, *data, *everything, "method=moco", "epochs=1") == 0
@@ -41,16 +40,14 @@ def test_13_bands_from_training_to_onnx(tmp_path, capsys):
     assert len(np.unique(features, axis=0)) == 24
     loaded = load_encoder(run)(torch.from_numpy(values)).detach()
     np.testing.assert_allclose(loaded, features, atol=1e-5)
-    assert main(["export", f"checkpoint={run}", f"output={tmp_path}/a.onnx"]) == 0
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    exported = session.run(None, {"images": values.astype("f4")})[0]
-    np.testing.assert_allclose(exported, features, atol=1e-4)
+    assert main(["export", f"checkpoint={run}", f"output={tmp_path}/a.safetensors"]) == 0
+    assert np.array_equal(embed(tmp_path, f"checkpoint={tmp_path}/a.safetensors", *data), features)
 
     probe = ["probe", f"checkpoint={run}", *QUIET[:2], f"run_dir={tmp_path}/probe"]
     assert main(probe) == 0
-    assert summary(tmp_path / "probe")["test"] == summary(run)["test"]
+    assert summary(tmp_path / "probe")["retrieval"] == summary(run)["retrieval"]
     assert main(["predict", f"checkpoint={run}", f"output={tmp_path}/labels.csv"]) == 0
-    assert main(["views", *data, f"output={tmp_path}/views.png"]) == 0
+    assert main(["views", *data, "data.image_size=[4,8]", f"output={tmp_path}/views.png"]) == 0
 
 
 def test_new_images_get_the_saved_range_unless_one_is_set(tmp_path, capsys):
@@ -92,10 +89,10 @@ def test_strips_whose_class_shows_at_the_left_end(tmp_path):
         (folder := tmp_path / "strips" / str(number % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.png")
     data = "data=folder", f"data.root={tmp_path}/strips", "data.image_size=[32,160]"
-    run, pictures = tmp_path / "run", "monitor.pictures=true"
-    assert train(run, *data, pictures, "epochs=1", "trainer.max_steps=2") == 0
+    run = tmp_path / "run"
+    assert train(run, *data, "epochs=1", "trainer.max_steps=2") == 0
     assert train(run, *data, "epochs=1", "resume=true", "evaluation.baselines=true") == 0
-    assert summary(run)["test"]["linear_top1"] == 1
+    assert summary(run)["linear_top1"] == 1
     assert summary(run)["baselines"]["pixels"]["linear_top1"] == 1
     assert load_encoder(run).image_size == (32, 160)
     assert len(embed(tmp_path, f"checkpoint={run}")) == 60
