@@ -13,9 +13,11 @@ from torch import nn
 from contrastive.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.encoders.freezing import Freeze
 from contrastive.encoders.small_cnn import SmallCNN
+from contrastive.encoders.stem import adapt_stem, first_convolution
 from contrastive.encoders.vision import rebuild_vision
 from contrastive.encoders.weights import File, load_weights
 from contrastive.errors import UserError, import_extra
+from contrastive.pixel_format import PixelFormat
 from contrastive.sizes import as_size, height_width, plain_size
 
 SMALL_STEM_BELOW = 64
@@ -171,6 +173,10 @@ def _started(
     if weights is not None:
         load_weights(encoder.backbone, weights)
         encoder.pretrained = True
+        if (stem := first_convolution(encoder.backbone)) and stem.in_channels == 1:
+            adapt_stem(encoder.backbone, 3)  # grey pictures come as three equal bands
+        elif stem and stem.in_channels != 3:
+            encoder.adapt(PixelFormat(bands=stem.in_channels))
     return encoder.tune(freeze, lr_scale)
 
 

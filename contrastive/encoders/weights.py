@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from contrastive.encoders.stem import adapt_stem, first_convolution
 from contrastive.errors import UserError
 
 File = str | os.PathLike[str]
@@ -48,8 +49,13 @@ def read_weights(file: File) -> dict[str, Tensor]:
 
 def load_weights(backbone: nn.Module, file: File) -> None:
     """Fill all of `backbone` from the file, or refuse. A prefix such as `module.` is dropped."""
+    given = without_prefix(read_weights(file), backbone.state_dict())
+    stem = first_convolution(backbone)
+    for name, weight in backbone.named_parameters():
+        if stem and weight is stem.weight and name in given and given[name].ndim == 4:
+            adapt_stem(backbone, given[name].shape[1])  # the file may be for other bands
+            break
     own = backbone.state_dict()
-    given = without_prefix(read_weights(file), own)
     counters = {key for key in own if key.endswith("num_batches_tracked")}  # old files lack them
     refuse_misfits(
         file,

@@ -12,14 +12,15 @@ from safetensors import safe_open
 from contrastive import load_encoder
 from contrastive.data import Folder, load_data, read_image
 from contrastive.data.images.intensity import with_pixel_format
-from contrastive.encoders import from_timm, from_torchvision, small_cnn
+from contrastive.encoders import Encoder, from_timm, from_torchvision, from_transformers, small_cnn
 from contrastive.encoders.export import export_encoder
-from contrastive.encoders.stem import patch_size
+from contrastive.encoders.stem import first_convolution, patch_size
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.originals import encode_originals
 from contrastive.pixel_format import PixelFormat
 from tests.runs import ROOT
+from tests.tiny_models import tiny_model
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -120,3 +121,27 @@ def test_images_that_do_not_suit_the_encoder(tmp_path):
         encoder(torch.zeros(1, 13, 8, 8))
     with pytest.warns(UserWarning, match="raw=True"):
         encoder(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_weights_for_many_bands_are_taken_as_they_are(tmp_path, whiten):
+    options = {"channels": [8, 8], "strides": [2, 2], "whiten": whiten}
+    trained = small_cnn(8, **options).eval()
+    trained.adapt(PixelFormat(bands=13))
+    torch.nn.init.normal_(first_convolution(trained.backbone).weight)
+    torch.save(trained.backbone.state_dict(), tmp_path / "a.pth")
+    started, views = small_cnn(8, weights=tmp_path / "a.pth", **options), torch.rand(2, 13, 8, 8)
+    torch.testing.assert_close(started.eval().features(views), trained.features(views))
+
+
+def test_an_adapted_hugging_face_model_loads_again(tmp_path):
+    encoder = from_transformers([16, 32], tiny_model("dinov2", tmp_path)).eval()
+    encoder.adapt(PixelFormat(bands=5))
+    export_encoder(encoder, tmp_path / "a.safetensors")
+    images = torch.randint(256, (2, 5, 16, 32), dtype=torch.uint8)
+    torch.testing.assert_close(load_encoder(tmp_path / "a.safetensors")(images), encoder(images))
+
+
+def test_a_large_batch_is_normalised_like_a_small_one():
+    encoder, views = Encoder(torch.nn.Identity(), 224), torch.rand(30, 3, 224, 224)
+    assert torch.equal(encoder.features(views), (views - encoder.mean) / encoder.std)

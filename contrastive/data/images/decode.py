@@ -18,7 +18,7 @@ from contrastive.data.images.measure import measure
 from contrastive.data.images.raster import MAX_PIXELS, TOO_LARGE, Raster, UnreadableImage
 from contrastive.data.images.readers import FORMAT_NAMES, reader_for
 from contrastive.errors import UserError
-from contrastive.pixel_format import AUTO, PixelFormat, as_rgb
+from contrastive.pixel_format import AUTO, PixelFormat
 from contrastive.terminal import warn
 
 NEARLY_BLACK = 32
@@ -79,11 +79,11 @@ def read_image(
     return (pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).contiguous()
 
 
-def read_preview(path: str | os.PathLike[str], draft: int) -> Tensor:
-    """uint8 (3, H, W) to show one file in, with an intensity range that is measured on it alone."""
+def read_preview(path: str | os.PathLike[str], draft: int | None) -> Picture:
+    """One file to be shown, in an intensity range that is measured on it alone."""
     with open_file(os.fspath(path)) as file:
         raster = read_raster(file, AUTO, draft)
-    return as_rgb(raster.pixels(measure(lambda *_: raster, 1, AUTO)[0]))
+    return Picture.of(raster.pixels(measure(lambda *_: raster, 1, AUTO)[0]))
 
 
 def read_picture(path: str, draft: int | None = None, form: PixelFormat = AUTO) -> Picture:

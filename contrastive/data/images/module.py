@@ -14,8 +14,10 @@ from torch.utils.data import Dataset
 from contrastive.batch import Batch
 from contrastive.data.balanced import BalancedOrder, auto_samples_per_class, share_with_positives
 from contrastive.data.images.arrays import Npz
+from contrastive.data.images.datasets import as_source
 from contrastive.data.images.folder import Folder
 from contrastive.data.images.image_set import ImageSet
+from contrastive.data.images.intensity import with_pixel_format
 from contrastive.data.images.prepare import Data, load_data
 from contrastive.data.images.source import Source
 from contrastive.data.images.table import Table
@@ -43,7 +45,7 @@ class ImageDataModule(ResumableDataModule):
             "auto" chooses them for a pairing that uses labels, where the classes are many.
         seed: of the order of batches. By default it is the module's.
         workers: loader processes. By default there are some only where files need decoding.
-        options: passed on to `load_data`, such as `test_fraction` and `cache`. `labels`, and a
+        options: passed on to `load_data`, such as `cache` and `range`. `labels`, and a
             table's `columns`, `image_dir` and `unknown_labels`, go to the reader of `root`.
     """
 
@@ -117,4 +119,8 @@ class ImageDataModule(ResumableDataModule):
             if reader is Folder and names_shards(root):
                 reader = partial(Shards, cache_dir=options.get("cache_dir"))
             root = reader(root, **reading)
+        if self.trainer and self.trainer.state.fn != "fit":  # read them as the encoder was trained
+            asked = {key: options.pop(key) for key in ("channels", "range") if key in options}
+            trained = self.module.encoder.pixel_format
+            root = with_pixel_format(as_source(root), **asked, trained=trained)
         return load_data(root, image_size=size, **options)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.images.decode import Picture, open_file, read_picture
+from contrastive.data.images.decode import Picture, open_file, read_picture, read_preview
 from contrastive.data.images.raster import Raster, UnreadableImage
 from contrastive.data.images.source import EncodedSource, Split, number_classes, some, wants_labels
 from contrastive.data.shards.index import Wanted
@@ -117,7 +117,7 @@ def read_listed(path: Path, draft: int | None = None, form: PixelFormat = AUTO) 
     """Decode an image as `embed` lists it: a file, or SHARD/SAMPLE."""
     shard = next((p for p in path.parents if p.suffix.lower() in FORMATS and p.is_file()), None)
     if shard is None:
-        return read_picture(str(path), draft, form)
+        return read_picture(str(path), draft, form) if form.bands else read_preview(path, draft)
     source, name = Shards(shard, labels="none"), path.relative_to(shard.parent).as_posix()
     for index in range(len(source)):
         if source.name(index) == name:
