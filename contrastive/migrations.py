@@ -35,6 +35,9 @@ ADDED = [
     *(Added(f"encoder.{key}", value, ENCODERS) for key, value in FINE_TUNING.items()),
     *(Added(f"encoder.{key}", value) for key, value in FINE_TUNING.items()),  # with init_from
     Added("callbacks", {}),
+    Added("encoder.whiten", False, ("small_cnn",)),
+    Added("encoder.feature_layers", 1, ("small_cnn",)),
+    Added("encoder.pool_for_projector", False, ("small_cnn",)),
     Added("samples_per_class", None),
     Added("recorded_splits", False),
     Added("data.channels", "rgb"),

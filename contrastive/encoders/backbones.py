@@ -21,6 +21,7 @@ from contrastive.pixel_format import PixelFormat
 from contrastive.sizes import as_size, height_width, plain_size
 
 SMALL_STEM_BELOW = 64
+OPTIONS = ("whiten", "feature_layers", "pool_for_projector")  # of small_cnn
 
 
 def small_cnn(
@@ -33,15 +34,21 @@ def small_cnn(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
     whiten: bool = False,
+    feature_layers: int = 1,
+    pool_for_projector: bool = False,
 ) -> Encoder:
     """See `SmallCNN`."""
-    backbone = SmallCNN(channels, strides, grid, kernels, whiten)
+    backbone = SmallCNN(
+        channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector
+    )
     settings = {
         "channels": list(channels),
         "strides": list(strides),
         "grid": grid,
         "kernels": kernels and list(kernels),
-    } | ({"whiten": True} if whiten else {})
+    }
+    if whiten or feature_layers > 1 or pool_for_projector:  # else the first release can read it
+        settings |= dict(zip(OPTIONS, (whiten, feature_layers, pool_for_projector), strict=True))
     encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
     return _started(encoder, weights, freeze, lr_scale)
 
@@ -153,7 +160,7 @@ def from_timm(
 
 # All that a saved file can ask for. It names a family and these settings, never code.
 FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
-    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", "whiten")),
+    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", *OPTIONS)),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (from_timm, ("name",)),
     "transformers": (rebuild_vision, ("config", "pooling")),

@@ -14,14 +14,14 @@ class Normalize(nn.Module):
 
 
 class MeanOfCells(nn.Module):
-    """A flattened map (N, C * cells) -> (N, C), the mean over each channel's cells."""
+    """A flattened map (N, C * cells) -> (N, channels), the mean of each of the last channels."""
 
-    def __init__(self, cells: int) -> None:
+    def __init__(self, cells: int, channels: int) -> None:
         super().__init__()
-        self.cells = cells
+        self.cells, self.channels = cells, channels
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (-1, self.cells)).mean(2)
+        return x.unflatten(1, (-1, self.cells))[:, -self.channels :].mean(2)
 
 
 ACTIVATIONS = (nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
@@ -34,7 +34,7 @@ ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, (
     nn.Dropout: ("p",),
     nn.Identity: (),
     Normalize: (),
-    MeanOfCells: ("cells",),
+    MeanOfCells: ("cells", "channels"),
 }
 BY_NAME = {layer.__name__: layer for layer in ARGUMENTS}
 

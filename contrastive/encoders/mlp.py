@@ -5,7 +5,6 @@ from itertools import pairwise
 
 from torch import nn
 
-from contrastive.encoders.layers import MeanOfCells
 from contrastive.errors import UserError
 
 
@@ -14,8 +13,6 @@ class MLP(nn.Sequential):
 
     `out_width` is `in_width` unless given. `final_batch_norm` standardises the output as well.
     `standardize` does so for the input, and `dropout` acts on the input of each linear layer.
-    Where the input is a flattened `pool_grid` x `pool_grid` map, as `small_cnn` gives, it is first
-    averaged to one value a channel. That is cheaper, and a probe still sees the whole map.
     """
 
     def __init__(
@@ -27,22 +24,13 @@ class MLP(nn.Sequential):
         final_batch_norm: bool = False,
         dropout: float = 0.0,
         standardize: bool = False,
-        pool_grid: int = 1,
     ) -> None:
-        if not isinstance(pool_grid, int) or pool_grid < 1 or in_width % pool_grid**2:
-            raise UserError(
-                f"{in_width} features are no map of side pool_grid={pool_grid!r}. Set "
-                "projector.pool_grid to small_cnn's grid, or to 1 for any other encoder."
-            )
-        cells = pool_grid**2
-        widths = [in_width // cells, *hidden, in_width if out_width is None else out_width]
+        widths = [in_width, *hidden, in_width if out_width is None else out_width]
         if not all(isinstance(width, int) and width > 0 for width in widths):
             raise UserError(f"An MLP's widths must be whole numbers above 0, not {widths}.")
         if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
             raise UserError(f"An MLP's dropout must be from 0 to below 1, not {dropout!r}.")
-        layers: list[nn.Module] = [MeanOfCells(cells)] if cells > 1 else []
-        if standardize:
-            layers.append(nn.BatchNorm1d(widths[0], affine=False))
+        layers: list[nn.Module] = [nn.BatchNorm1d(in_width, affine=False)] if standardize else []
         if dropout:
             layers.append(nn.Dropout(dropout))
         for before, after in pairwise(widths[:-1]):

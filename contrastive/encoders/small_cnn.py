@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from contrastive.encoders.layers import MeanOfCells
 from contrastive.encoders.pooling import GridPool
 from contrastive.encoders.whitening import WhitenedConv2d
 from contrastive.errors import UserError
@@ -13,9 +15,16 @@ from contrastive.errors import UserError
 class SmallCNN(nn.Sequential):
     """Convolutions with BatchNorm and ReLU, averaged onto a `grid` x `grid` map.
 
-    (N, 3, H, W) -> (N, channels[-1] * grid^2). Keeping a coarse layout, rather than pooling to one
-    value a channel, is worth several points to a linear probe on so shallow a network. With
-    `whiten`, the first convolution sees whitened patches, and learns faster.
+    (N, 3, H, W) -> (N, sum(channels[-feature_layers:]) * grid^2). Keeping a coarse layout, rather
+    than pooling to one value a channel, is worth several points to a linear probe on so shallow a
+    network.
+
+    Args:
+        whiten: let the first convolution see whitened patches, so that it learns faster.
+        feature_layers: how many of the last layers' maps make up the features. Earlier layers
+            keep colour and texture, which training teaches the last layer to ignore.
+        pool_for_projector: in training, give the projector only the mean of each of the last
+            layer's channels. That is cheaper, and the features stay whole.
     """
 
     def __init__(
@@ -25,12 +34,19 @@ class SmallCNN(nn.Sequential):
         grid: int = 2,
         kernels: Sequence[int] | None = None,
         whiten: bool = False,
+        feature_layers: int = 1,
+        pool_for_projector: bool = False,
     ) -> None:
         kernels = kernels or [3] * len(channels)
         if not len(channels) == len(strides) == len(kernels):
             raise UserError(
                 f"small_cnn needs one stride and one kernel for each of its channels {channels}, "
                 f"not strides {strides} and kernels {kernels}."
+            )
+        if not isinstance(feature_layers, int) or not 1 <= feature_layers <= len(channels):
+            raise UserError(
+                f"small_cnn's feature_layers must be from 1 to its {len(channels)} layers, "
+                f"not {feature_layers!r}."
             )
         layers: list[nn.Module] = []
         for (before, after), stride, kernel in zip(
@@ -41,3 +57,20 @@ class SmallCNN(nn.Sequential):
             convolution = WhitenedConv2d(*shape) if whitened else nn.Conv2d(*shape, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, GridPool(grid), nn.Flatten())
+        self.feature_layers = feature_layers
+        self._pooled = (grid**2, channels[-1]) if pool_for_projector else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.feature_layers == 1:
+            return super().forward(images)
+        *layers, pool, flatten = self
+        maps = []
+        for layer in layers:
+            images = layer(images)
+            if isinstance(layer, nn.ReLU):
+                maps.append(images)
+        return torch.cat([flatten(pool(each)) for each in maps[-self.feature_layers :]], dim=1)
+
+    def projector_input(self) -> MeanOfCells | None:
+        """What stands between the features and the projector, if anything does."""
+        return MeanOfCells(*self._pooled) if self._pooled else None

@@ -62,7 +62,7 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         pairing.check(len(views), views.full, noise)
-        noise.configure(momentum=momentum is not None or pairing.stored_targets)
+        noise.configure(momentum is not None or pairing.stored_targets, head.max_stale_ratio)
         fit_views(views, encoder)
         sizes = [pipeline.size for pipeline in views.pipelines if pipeline]
         own_sizes = set(sizes[:1] if isinstance(views, PairViews) else sizes)

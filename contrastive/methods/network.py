@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from contrastive.encoders.small_cnn import SmallCNN
 from contrastive.encoders.statistics import evaluating
 from contrastive.encoders.stem import patch_size
 from contrastive.errors import UserError
@@ -31,7 +32,11 @@ def make_network(
     """The network, D and d. `sizes` are those of the views, where the encoder reads images."""
     is_image = getattr(encoder, "kind", "image") == "image"
     feature_width = _feature_width(encoder, sizes) if is_image else encoder.width
-    network = Network(encoder, projector(feature_width))
+    backbone = getattr(encoder, "backbone", None)
+    if isinstance(backbone, SmallCNN) and (pool := backbone.projector_input()):
+        network = Network(encoder, nn.Sequential(pool, projector(pool.channels)))
+    else:
+        network = Network(encoder, projector(feature_width))
     with torch.no_grad(), evaluating(network):
         width = network.projector(torch.zeros(2, feature_width)).shape[1]
     return network, feature_width, width

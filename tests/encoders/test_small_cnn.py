@@ -1,16 +1,17 @@
-"""The whitening first layer, and the projector's pooled input."""
+"""The whitening first layer, features from several layers, and the projector's pooled input."""
 
 import math
 from itertools import product
 
 import pytest
 import torch
-from torch.nn.functional import unfold
+from torch.nn.functional import avg_pool2d, unfold
 
-from contrastive.encoders import MLP, small_cnn
+from contrastive.encoders import small_cnn
 from contrastive.encoders.backbones import rebuild
 from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
+from contrastive.methods.network import make_network
 
 
 @pytest.mark.parametrize(("bands", "kernel"), [(3, 3), (3, 4), (5, 3)])
@@ -32,18 +33,26 @@ def test_the_first_layer_acts_on_whitened_patches(bands, kernel):
     torch.testing.assert_close(layer(images).flatten(2), expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_whitened_encoder_is_rebuilt_from_its_description():
-    encoder = small_cnn(8, [4, 4], [2, 2], whiten=True).eval()
+def test_an_encoder_with_options_is_rebuilt_from_its_description():
+    encoder = small_cnn(8, [4, 4], [2, 2], whiten=True, feature_layers=2).eval()
     twin = rebuild(encoder.description()["architecture"], 8).eval()
     twin.load_state_dict(encoder.state_dict())
     images = torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8)
     assert torch.equal(twin(images), encoder(images))
 
 
-def test_a_projector_can_average_the_map():
-    maps = torch.randn(5, 6, 2, 2)
-    pooled, plain = MLP(24, [], 3, pool_grid=2), MLP(6, [], 3)
-    plain[0].load_state_dict(pooled[1].state_dict())
-    torch.testing.assert_close(pooled(maps.flatten(1)), plain(maps.mean((2, 3))))
-    with pytest.raises(UserError, match=r"projector\.pool_grid"):
-        MLP(24, pool_grid=3)
+def test_features_come_from_several_layers_and_the_projector_sees_the_last_ones_mean():
+    encoder = small_cnn(8, [3, 4, 5], [2, 1, 2], feature_layers=2, pool_for_projector=True).eval()
+    network, feature_width, width = make_network(encoder, lambda _: torch.nn.Identity(), [8])
+    assert (feature_width, width) == ((4 + 5) * 2 * 2, 5)
+
+    views, layers = torch.rand(6, 3, 8, 8), list(encoder.backbone)
+    middle = torch.nn.Sequential(*layers[:6])((views - encoder.mean) / encoder.std)
+    last = torch.nn.Sequential(*layers[6:9])(middle)
+    features = torch.cat([avg_pool2d(middle, 2), last], 1).flatten(1)
+    torch.testing.assert_close(network(views), (features, last.mean((2, 3))))
+
+
+def test_more_feature_layers_than_layers_are_refused():
+    with pytest.raises(UserError, match="from 1 to its 4 layers"):
+        small_cnn(8, feature_layers=5)
