@@ -58,11 +58,17 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def train(*overrides: str) -> dict[str, Any]:
     """The summary of a run in a temporary folder, with its wall time and peak memory."""
+    with TemporaryDirectory() as folder:
+        return train_in(Path(folder), *overrides)
+
+
+def train_in(folder: Path, *overrides: str) -> dict[str, Any]:
+    """The same for a run that is kept in `folder`."""
     start = now()
-    with TemporaryDirectory() as folder, Path(os.devnull).open("w") as void, redirect_stdout(void):
+    with Path(os.devnull).open("w") as void, redirect_stdout(void):
         if main(["train", *overrides, f"run_dir={folder}"]) != 0:
             raise SystemExit(f"This run failed: {' '.join(overrides)}")
-        summary = json.loads(Path(folder, "summary.json").read_text())
+    summary = json.loads(Path(folder, "summary.json").read_text())
     return summary | {"wall_seconds": now() - start, "peak_megabytes": peak_megabytes()}
 
 

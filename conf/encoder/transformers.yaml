@@ -6,7 +6,7 @@ encoder:
   image_size: ${data.image_size}
   name: ??? # a Hugging Face model, or a folder
   pretrained: true
-  pooling: auto # the model's own; or cls, mean, cls_mean
+  pooling: ${oc.select:recipe.pooling,auto} # the model's own; or cls, mean, cls_mean
 
 recipe:
   photo_size: 224
