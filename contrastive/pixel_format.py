@@ -53,6 +53,7 @@ class PixelFormat:
     def is_ordinary(self) -> bool:
         """Whether these are grey or colour pictures that use the full range of their type."""
         has_full_range = isinstance(self.range, str) or self.range in FULL_RANGES
+        has_full_range = has_full_range and not self.scale_8_bit
         return has_full_range and not self.keeps_alpha and self.bands in (None, 3)
 
     def select(self, values: Tensor) -> Tensor:

@@ -167,6 +167,13 @@ def test_12_bits_in_a_16_bit_colour_png(tmp_path):
     assert np.array_equal(Folder(tmp_path).read(0), COLOURS)
 
 
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def test_per_image_keeps_the_high_bytes_of_16_bit_colour(tmp_path, encode):
+    values = np.ascontiguousarray(COLOURS.transpose(1, 2, 0)).astype("u2") * 256 + 255
+    (tmp_path / "a").write_bytes(encode(values))
+    assert np.array_equal(read_image(tmp_path / "a", range="per_image"), COLOURS)
+
+
 @pytest.mark.parametrize("container", ["jp2", "j2k"])
 @pytest.mark.parametrize(
     ("dtype", "bands"), [("u1", 1), ("u1", 3), ("u2", 3), ("i2", 1), ("u2", 6)]

@@ -63,9 +63,6 @@ class Raster:
             return colour
         needs_own_range = alpha is not None or isinstance(form.range, str)
         full_range = self.full_range or (value_range(self.values) if needs_own_range else (0, 255))
-        if form.range == "per_image" and count == 3 and self.full_range == (0, 65535):
-            colour, full_range = (colour / 256).floor(), (0, 255)  # the high byte, as in Pillow
-            alpha = None if alpha is None else (alpha / 256).floor()
         unit = form.scale(colour, full_range)
         return to_uint8(unit if alpha is None else on_white(unit, to_unit(alpha, full_range)))
 

@@ -33,7 +33,8 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     image = Image.open(file, formats=FORMATS)
     width, height = image.size
     check_size(height, width)
-    if image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
+    is_deep_colour = image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B")
+    if is_deep_colour and form.range != "per_image":  # else the high bytes are all that is needed
         return _deep_colour_png(image, file)
     if draft:
         image.draft(None, (draft, draft))

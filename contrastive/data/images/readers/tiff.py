@@ -50,7 +50,11 @@ def _open_if_pillow_is_right(file: BinaryIO, form: PixelFormat) -> Any:
     drops_band = form.bands == 3 and (form.channels == "auto" or form.range == "per_image")
     is_8_bit = bits <= 8 and set(tags.get(Tag.SampleFormat, (1,))) == {1}
     needs_colour_model = colours not in (WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, None)
-    if (is_8_bit or needs_colour_model) and (has_all_bands or (drops_band and colours == RGB)):
+    is_interleaved = colours == RGB and tags.get(Tag.PlanarConfiguration, 1) == 1
+    needs_high_bytes = form.range == "per_image" and bits == 16 and is_interleaved
+    if (is_8_bit or needs_colour_model or needs_high_bytes) and (
+        has_all_bands or (drops_band and colours == RGB)
+    ):
         return image
     is_plain_grey = colours == BLACK_IS_ZERO and has_all_bands and bits > 8
     is_safe = is_plain_grey and (image.mode.startswith("I;16") or tags.prefix == b"II")
