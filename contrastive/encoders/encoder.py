@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from contrastive.encoders.base import BaseEncoder
+from contrastive.encoders.resizing import centre_crop
 from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
 from contrastive.pixel_format import AUTO, FULL_RANGES, PixelFormat, on_white, to_uint8, to_unit
@@ -172,23 +172,6 @@ class Encoder(BaseEncoder):
 
 def bands_of(mean: Sequence[float]) -> int:
     return len(mean) if len(mean) > 1 else 3
-
-
-def centre_crop(images: Tensor, size: Size, aspect: float | None = None) -> Tensor:
-    """Resize uint8 (N, C, H, W) until it just covers `size`, and cut out the middle.
-
-    For a square this is torchvision's v2 Resize(size) and CenterCrop(size). `aspect` is the
-    pictures' true width / height, where they are stored stretched.
-    """
-    height, width = height_width(size)
-    aspect = aspect or images.shape[3] / images.shape[2]
-    shape = max(height, int(width / aspect + 1e-4)), max(width, int(height * aspect + 1e-4))
-    if images.shape[2:] != shape:
-        exact = images if images.is_cpu else images.float()  # only the CPU resizes uint8
-        exact = interpolate(exact, shape, mode="bilinear", antialias=True)
-        images = exact if images.is_cpu else exact.round().to(torch.uint8)
-    top, left = round((shape[0] - height) / 2), round((shape[1] - width) / 2)
-    return images[:, :, top : top + height, left : left + width]
 
 
 centre_square = centre_crop

@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from contrastive.encoders.encoder import Encoder
+from contrastive.encoders.resizing import portable_centre_crop
 from contrastive.errors import UserError, import_extra
 from contrastive.files import atomic_write
 from contrastive.pixel_format import PixelFormat, to_uint8
@@ -69,8 +70,8 @@ def _preprocessing(encoder: Encoder) -> str:
     return "; ".join([*steps, "divide by 255", "subtract mean", "divide by std"])
 
 
-class _OnCrops(nn.Module):
-    """The encoder for images (N, C, H, W) that have its size already."""
+class _Graph(nn.Module):
+    """The encoder for uint8 (N, C, H, W) of its own size, or for a file's values at any size."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
@@ -81,7 +82,7 @@ class _OnCrops(nn.Module):
         if not isinstance(form.channels, str):
             images = images[:, list(form.channels)]
         if images.is_floating_point():
-            images = to_uint8(form.scale(images))
+            images = portable_centre_crop(to_uint8(form.scale(images)), encoder.image_size)
         normalised = (images / 255 - encoder.mean) / encoder.std
         return encoder.backbone(normalised.expand(-1, encoder.bands, -1, -1))
 
@@ -92,12 +93,14 @@ def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
     bands, dynamic = encoder.bands, {0: torch.export.Dim("batch")}
     if not isinstance(channels := encoder.pixel_format.channels, str):  # the graph picks them
         bands, dynamic[1] = max(channels) + 3, torch.export.Dim("bands", min=max(channels) + 1)
-    dtype = torch.float32 if _takes_raw_values(encoder) else torch.uint8
-    example = torch.zeros(2, bands, *height_width(encoder.image_size), dtype=dtype)
+    example = torch.zeros(2, bands, *height_width(encoder.image_size), dtype=torch.uint8)
+    if _takes_raw_values(encoder):  # their range comes before resizing, so the graph does both
+        example = torch.zeros(2, bands, 37, 53)
+        dynamic |= {2: torch.export.Dim("height"), 3: torch.export.Dim("width")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _OnCrops(encoder).eval(),
+            _Graph(encoder).eval(),
             (example,),
             input_names=["images"],
             output_names=["embeddings"],

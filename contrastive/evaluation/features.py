@@ -11,7 +11,7 @@ from contrastive.batch import Batch
 from contrastive.data import ImageSet
 from contrastive.data.loading import load_batches
 from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import centre_crop
+from contrastive.encoders.resizing import centre_crop
 from contrastive.encoders.statistics import evaluating
 from contrastive.sizes import Size, as_size, height_width
 from contrastive.terminal import track

@@ -12,7 +12,7 @@ from contrastive.data.images.prepare import report_skipped
 from contrastive.data.images.raster import UnreadableImage
 from contrastive.data.loading import fetch, usual_workers
 from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import centre_crop
+from contrastive.encoders.resizing import centre_crop
 from contrastive.errors import UserError
 from contrastive.evaluation.features import batch_size_for
 from contrastive.sizes import Size, height_width

@@ -87,6 +87,10 @@ def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
         session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
         features = session.run(None, {"images": values.astype("f4")})[0]
         np.testing.assert_allclose(features, trained, atol=1e-5)
+        for shape in ((5, 5), (31, 20), (9, 70)):
+            other = torch.rand(1, bands, *shape) * 50
+            features = session.run(None, {"images": other.numpy()})[0]
+            np.testing.assert_allclose(features, again(other), atol=1e-5)
 
 
 def test_a_released_encoder_keeps_the_full_range_of_each_type(tmp_path, capsys):

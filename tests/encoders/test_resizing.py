@@ -1,0 +1,15 @@
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from contrastive.encoders.resizing import centre_crop, portable_centre_crop
+
+SIDES = st.integers(2, 90)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.tuples(SIDES, SIDES), st.tuples(SIDES, SIDES), st.sampled_from([1, 3, 13]))
+def test_matrices_give_the_levels_of_torchs_uint8_kernel(shape, size, bands):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.randint(256, (1, bands, *shape), generator=generator, dtype=torch.uint8)
+    assert torch.equal(portable_centre_crop(images, size), centre_crop(images, size).float())
