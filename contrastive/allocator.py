@@ -1,8 +1,12 @@
-"""Sparing each step the page faults of mapping its activations anew. Only Linux needs telling."""
+"""Memory settings that spare each step its page faults, and each start its garbage collections."""
 
 import ctypes
+import gc
 import os
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -17,3 +21,17 @@ def tune_allocator() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**30)
     if os.access(HUGE_PAGES, os.R_OK) and "[madvise]" in HUGE_PAGES.read_text():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads it once
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For the first import of torch and Lightning, a third of which goes on looking for garbage."""
+    if "pytorch_lightning" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
+from contrastive.allocator import without_collection
 from contrastive.cli.build import build as build
 from contrastive.cli.config_errors import plain_errors
 from contrastive.cli.loggers import make_loggers
@@ -47,7 +48,9 @@ class Job:
     def run(self) -> Any:
         with plain_errors():
             OmegaConf.to_container(self.config, resolve=True, throw_on_missing=True)
-        return import_module(f"contrastive.cli.commands.{self.name}").run(self)
+        with without_collection():
+            command = import_module(f"contrastive.cli.commands.{self.name}")
+        return command.run(self)
 
     def sets(self, key: str) -> bool:
         """Whether the command line gave this very key."""

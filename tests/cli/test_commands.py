@@ -105,7 +105,7 @@ def test_a_probe_without_a_checkpoint(home, tmp_path, capsys):
 
 def test_a_probe_does_not_overwrite_a_run(home, capsys):
     assert main(["probe", f"checkpoint={home}/run", *QUIET, f"run_dir={home}/run"]) == 1
-    assert "holds a training run" in capsys.readouterr().err
+    assert "Choose another run_dir" in capsys.readouterr().err
 
 
 def test_nothing_that_a_checkpoint_names_is_instantiated(home, tmp_path):

@@ -78,7 +78,10 @@ class Spy(Callback):
         self.folder, self.views, self.labels = folder, [], []
 
     def on_train_start(self, trainer, module):
-        module.learner.network.register_forward_pre_hook(lambda _, x: self.views.append(x[0]))
+        def note(network, inputs):
+            self.views += inputs[:1] if network.training else ()
+
+        module.learner.network.register_forward_pre_hook(note)
 
     def on_train_batch_start(self, trainer, module, batch, _):
         self.labels.append(batch.labels)
