@@ -85,7 +85,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
         checkpoint["epochs_done"] = checkpoint["run"]["epochs_done"]
         settings, state = checkpoint["run"]["settings"], checkpoint["state_dict"]
         is_bank = "learner.noise.z" in state and "learner.noise._extra_state" not in state
-        checkpoint["training_items"] = len(state["learner.noise.z"]) if is_bank else None
+        checkpoint["training_items"] = len(state["learner.noise.z"]) if is_bank else 0
         checkpoint["hyper_parameters"] = {k: settings[k] for k in ("seed", "micro_batch_size")}
         checkpoint["fine_tuning"] = {"learner.network.encoder": ["none", 1.0]}
 

@@ -240,7 +240,10 @@ class ContrastiveModule(LightningModule):
                     encoder.tune(*settings)
         probe = checkpoint["state_dict"].get("probe.weight")
         self.task.restore(checkpoint)
-        self._allocate(checkpoint["training_items"], 0 if probe is None else probe.shape[1])
+        items = checkpoint["training_items"]
+        if items == 0 and self.training_items:  # not recorded, and the data has told already
+            items = None
+        self._allocate(items, 0 if probe is None else probe.shape[1])
         self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
         source = self._trainer and self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(source, ResumableDataModule):
