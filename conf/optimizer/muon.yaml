@@ -4,3 +4,4 @@ lr: ${oc.select:recipe.muon_lr,0.05} # a step moves each layer by this share of 
 momentum: 0.9
 iterations: 3 # of Newton-Schulz
 adam_lr_scale: 0.1 # biases, norms and the head's parameters use Adam, at this share of lr
+weight_decay: 0.0 # seldom needed, since no layer grows past its starting norm

@@ -21,8 +21,8 @@ class SmallCNN(nn.Sequential):
 
     Args:
         whiten: let the first convolution see whitened patches, so that it learns faster.
-        feature_layers: how many of the last layers' maps make up the features. Earlier layers
-            keep colour and texture, which training teaches the last layer to ignore.
+        feature_layers: the maps of up to this many last layers make up the features. Earlier
+            layers keep colour and texture, which training teaches the last one to ignore.
         pool_for_projector: in training, give the projector only the mean of each of the last
             layer's channels. That is cheaper, and the features stay whole.
     """
@@ -43,10 +43,9 @@ class SmallCNN(nn.Sequential):
                 f"small_cnn needs one stride and one kernel for each of its channels {channels}, "
                 f"not strides {strides} and kernels {kernels}."
             )
-        if not isinstance(feature_layers, int) or not 1 <= feature_layers <= len(channels):
+        if not isinstance(feature_layers, int) or feature_layers < 1:
             raise UserError(
-                f"small_cnn's feature_layers must be from 1 to its {len(channels)} layers, "
-                f"not {feature_layers!r}."
+                f"small_cnn's feature_layers must be 1 or more, not {feature_layers!r}."
             )
         layers: list[nn.Module] = []
         for (before, after), stride, kernel in zip(

@@ -29,6 +29,7 @@ class Muon(torch.optim.Optimizer):
     Args:
         iterations: Newton-Schulz iterations in `orthogonalize`.
         adam_lr_scale: Adam's learning rate, as a share of `lr`.
+        weight_decay: decoupled, as in AdamW.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Muon(torch.optim.Optimizer):
         momentum: float = 0.9,
         iterations: int = 3,
         adam_lr_scale: float = 0.1,
+        weight_decay: float = 0.0,
     ) -> None:
         if not (lr >= 0 and adam_lr_scale >= 0):
             raise UserError(
@@ -50,7 +52,8 @@ class Muon(torch.optim.Optimizer):
                 f"Muon's iterations must be a whole number above 0, not {iterations!r}."
             )
         settings = {"lr": lr, "momentum": momentum, "iterations": iterations}
-        super().__init__(params, settings | {"adam_lr_scale": adam_lr_scale, "adapt": True})
+        settings |= {"adam_lr_scale": adam_lr_scale, "weight_decay": weight_decay, "adapt": True}
+        super().__init__(params, settings)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -77,6 +80,8 @@ class Muon(torch.optim.Optimizer):
         # The order of the columns does not matter, and channels-last filters need no copy this way.
         filters = nesterov.movedim(1, -1)
         change = orthogonalize(filters.flatten(1), group["iterations"]).reshape(filters.shape)
+        if group["weight_decay"]:
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
         weight.addcmul_(
             change.movedim(-1, 1), state["radius"], value=-group["lr"] / math.sqrt(rank)
         )
@@ -102,7 +107,8 @@ class Muon(torch.optim.Optimizer):
             beta1=0.9,
             beta2=0.999,
             lr=group["lr"] * group["adam_lr_scale"],
-            weight_decay=0,
+            weight_decay=group["weight_decay"],
+            decoupled_weight_decay=True,
             eps=1e-8,
             maximize=False,
         )

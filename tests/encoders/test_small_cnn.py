@@ -53,6 +53,6 @@ def test_features_come_from_several_layers_and_the_projector_sees_the_last_ones_
     torch.testing.assert_close(network(views), (features, last.mean((2, 3))))
 
 
-def test_more_feature_layers_than_layers_are_refused():
-    with pytest.raises(UserError, match="from 1 to its 4 layers"):
-        small_cnn(8, feature_layers=5)
+def test_features_need_a_layer():
+    with pytest.raises(UserError, match="feature_layers must be 1 or more"):
+        small_cnn(8, feature_layers=0)

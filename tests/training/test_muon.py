@@ -29,7 +29,8 @@ def test_singular_values_end_near_one(shape):
 def test_filters_follow_the_formula_and_biases_follow_adam(layout):
     layer = nn.Conv2d(3, 4, 2).double().to(memory_format=layout)
     weight, bias = layer.weight.detach().flatten(1).clone(), nn.Parameter(layer.bias.clone())
-    muon, adam = Muon(layer.parameters(), 0.3, 0.8), torch.optim.Adam([bias], 0.03)
+    muon = Muon(layer.parameters(), 0.3, 0.8, weight_decay=0.02)
+    adam = torch.optim.AdamW([bias], 0.03, weight_decay=0.02)
     radius, velocity = weight.norm(), 0
     for _ in range(4):
         layer.weight.grad = torch.randn_like(layer.weight)
@@ -38,6 +39,7 @@ def test_filters_follow_the_formula_and_biases_follow_adam(layout):
         muon.step()
         adam.step()
         velocity = 0.8 * velocity + gradient
+        weight = weight * (1 - 0.3 * 0.02)
         weight = weight - 0.3 * radius / 4**0.5 * by_svd(gradient + 0.8 * velocity, 3)
         weight = weight * min(1, radius / weight.norm())
     torch.testing.assert_close((layer.weight.flatten(1), layer.bias), (weight, bias))
