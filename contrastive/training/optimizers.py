@@ -11,6 +11,8 @@ from torch.optim.optimizer import ParamsT
 from contrastive.errors import UserError
 from contrastive.training.parameter_groups import parameter_groups as parameter_groups
 
+__all__ = ["LARS", "WarmupCosine"]
+
 
 @dataclass(frozen=True)
 class WarmupCosine:

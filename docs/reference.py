@@ -1,0 +1,93 @@
+"""A MkDocs hook that makes the reference pages from the code and the configs.
+
+It also brings in README.md and CONTRIBUTING.md, which live outside docs/.
+"""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+ROOT = Path(__file__).parents[1]
+CONF, PACKAGE = ROOT / "conf", ROOT / "contrastive"
+
+
+def public_names() -> dict[str, list[str]]:
+    """Each module's `__all__`."""
+    found = {}
+    for path in sorted(PACKAGE.rglob("*.py"), key=lambda path: path.with_suffix("").parts):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
+                module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+                found[module.removesuffix(".__init__")] = ast.literal_eval(node.value)
+    return found
+
+
+def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """For each key under `recipe`: what reads it, and what sets it."""
+    readers, setters = defaultdict(list), defaultdict(list)
+    for path in sorted(CONF.rglob("*.yaml")):
+        name, text = path.relative_to(CONF).with_suffix("").as_posix(), path.read_text()
+        for key in dict.fromkeys(re.findall(r"[{:]recipe\.(\w+)", text)):
+            readers[key].append(name)
+        for key in (yaml.safe_load(text) or {}).get("recipe", {}):
+            setters[key].append(name)
+    for path in sorted((PACKAGE / "cli").rglob("*.py")):
+        for key in set(re.findall(r"recipe\.(\w+)", path.read_text())) & setters.keys():
+            readers[key].append(path.relative_to(PACKAGE).as_posix())
+    return readers, setters
+
+
+def python_page() -> Iterator[str]:
+    yield "# Python reference\n\nThese names are kept from release to release."
+    for module, names in public_names().items():
+        yield f"## {module}"
+        yield from (f"::: {module}.{name}" for name in names)
+
+
+def config_page() -> Iterator[str]:
+    yield "# Config reference\n\nEvery built-in config, with its keys and their defaults."
+    yield "`${oc.select:recipe.KEY,DEFAULT}` is the [recipe's](recipe.md) value, or else DEFAULT."
+    groups = defaultdict(list)
+    for path in sorted(CONF.rglob("*.yaml"), key=lambda path: (path.stem != "train", path)):
+        groups[path.parent.relative_to(CONF).as_posix()].append(path)
+    for group, paths in sorted(groups.items()):
+        yield f"## {'Commands' if group == '.' else group}"
+        for path in paths:
+            is_option = group != "." and not path.stem.startswith("_")
+            yield f"### `{group}={path.stem}`" if is_option else f"### `{path.name}`"
+            yield f"```yaml\n{path.read_text()}```"
+
+
+def recipe_page() -> Iterator[str]:
+    yield "# Recipe keys"
+    yield (
+        "Data sets, methods and experiments set defaults under `recipe`, and each part reads only "
+        "the keys that it uses. So a part that you swap in takes no setting meant for another."
+    )
+    readers, setters = recipe_keys()
+    rows = (
+        f"| `{key}` | {', '.join(readers[key])} | {', '.join(setters[key])} |"
+        for key in sorted({*readers, *setters})
+    )
+    yield "\n".join(["| Key | Read by | Set by |", "| --- | --- | --- |", *rows])
+
+
+def on_files(files: Any, config: Any) -> Any:
+    from mkdocs.structure.files import File
+
+    pages = {
+        "reference/python.md": "\n\n".join(python_page()),
+        "reference/config.md": "\n\n".join(config_page()),
+        "reference/recipe.md": "\n\n".join(recipe_page()),
+    }
+    for page, source in {"index.md": "README.md", "contributing.md": "CONTRIBUTING.md"}.items():
+        text = (ROOT / source).read_text()
+        pages[page] = text.replace("](docs/", "](").replace("](CONTRIBUTING", "](contributing")
+    for page, content in pages.items():
+        files.append(File.generated(config, page, content=content))
+    return files

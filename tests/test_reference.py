@@ -1,0 +1,23 @@
+"""The reference pages are made from the code and the configs."""
+
+from importlib import import_module
+
+from docs.reference import config_page, public_names, recipe_keys
+
+
+def test_every_recipe_key_that_is_set_is_read():
+    readers, setters = recipe_keys()
+    assert {"head/infonce", "head/nce"} <= set(readers["temperature"])
+    assert setters.keys() <= readers.keys()
+
+
+def test_every_public_name_exists_and_has_a_docstring():
+    names = [(module, name) for module, names in public_names().items() for name in names]
+    assert ("contrastive", "ContrastiveModule") in names
+    assert [
+        name for module, name in names if not getattr(import_module(module), name).__doc__
+    ] == []
+
+
+def test_the_config_page_has_each_option():
+    assert {"### `head=nce`", "### `train.yaml`"} <= set(config_page())
