@@ -14,7 +14,7 @@ from contrastive.tracking.run_folder import RunFolder
 
 HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10")
 BASELINES = {"untrained": "Starting towers", "most_popular": "Most popular", "chance": "Chance"}
-TRAINED = "Trained towers"
+TRAINED, PRETRAINED = "Trained towers", "Pretrained towers"
 EXAMPLES = "examples.json"  # in the pictures' folder
 
 
@@ -30,7 +30,8 @@ class Direction(NamedTuple):
 def directions(summary: Mapping[str, Any]) -> list[Direction]:
     """The test results both ways. Empty for a run on images, or one without a test split."""
     baselines, columns = section(summary, "baselines"), section(summary, "columns")
-    sources = {TRAINED: summary} | {name: section(baselines, k) for k, name in BASELINES.items()}
+    names = BASELINES | ({"untrained": PRETRAINED} if summary.get("pretrained") else {})
+    sources = {TRAINED: summary} | {name: section(baselines, k) for k, name in names.items()}
     found = []
     for way in ("query_to_key", "key_to_query"):
         rows = {

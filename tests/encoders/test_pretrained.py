@@ -13,6 +13,7 @@ from contrastive.encoders.freezing import blocks
 from contrastive.errors import UserError
 from contrastive.pixel_format import PixelFormat
 from contrastive.training.parameter_groups import parameter_groups
+from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 
 IMAGES = torch.randint(256, (3, 3, 16, 16), generator=torch.Generator().manual_seed(0)).byte()
@@ -86,7 +87,7 @@ def test_a_file_that_is_no_state_dict_is_refused(tmp_path):
         (tmp_path / "list.pth", "no state dict"),
         (tmp_path / "cut.safetensors", "damaged"),
         (tmp_path / "absent.pth", "There is no file"),
-        ("tests/fixtures/run_v1/checkpoints/last.ckpt", "init_from="),
+        (ROOT / "tests/fixtures/run_v1/checkpoints/last.ckpt", "init_from="),
     ]:
         with pytest.raises(UserError, match=message):
             small_cnn(16, weights=file)

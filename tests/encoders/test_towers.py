@@ -1,5 +1,6 @@
 """Vector and id encoders, towers as files, and the config groups that build them."""
 
+import json
 import shutil
 
 import numpy as np
@@ -25,8 +26,10 @@ from contrastive.encoders import (
 )
 from contrastive.errors import UserError
 from contrastive.outputs import is_own_file
+from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 
+FIXTURES = ROOT / "tests" / "fixtures"
 ITEMS = {
     "image": [torch.arange(3 * 20 * w).view(3, 20, w).byte() for w in (16, 20, 31)],
     "text": ["a red cat", "dog", "a bird flies far away"],
@@ -70,6 +73,13 @@ def test_a_tower_comes_back_from_a_checkpoint_and_an_export_alone(kind, tmp_path
     assert is_own_file(file)
 
 
+@pytest.mark.parametrize("kind", ITEMS)
+def test_towers_in_their_first_format_still_open(kind):
+    expected = json.loads((FIXTURES / "towers_v2" / "vectors.json").read_text())[kind]
+    tower = load_encoder(FIXTURES / "towers_v2" / f"{kind}.safetensors")
+    torch.testing.assert_close(tower(ITEMS[kind]), torch.tensor(expected), atol=1e-4, rtol=0)
+
+
 def test_an_image_tower_in_onnx_has_its_projector(tmp_path):
     import onnxruntime
 
@@ -90,7 +100,7 @@ def test_only_different_towers_need_choosing(tmp_path):
     with pytest.raises(UserError, match="query or key, not 'left'"):
         load_encoder(run, tower="left")
     with pytest.raises(UserError, match="not trained on pairs"):
-        load_encoder("tests/fixtures/run_v1", tower="key")
+        load_encoder(FIXTURES / "run_v1", tower="key")
     with pytest.raises(UserError, match=r"End the name in \.safetensors\."):
         export_tower(ids, tmp_path / "ids.onnx")
 
