@@ -14,6 +14,7 @@ import torch
 
 from contrastive.cli.main import main
 from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
+from tests.shards.writing import sample, write_tar
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -36,6 +37,8 @@ def prepared(tmp_path_factory):
     )
     (home / "my_module.py").write_text(MY_MODULE)
     npz_data(home)
+    for part in range(2):
+        write_tar(home / f"shards/train-00{part}.tar", map(sample, range(part, 24, 2)))
     run = home / "runs" / "photos"
     assert train(run, *data, "encoder=resnet18", "trainer.max_steps=1") == 0
     assert main(["embed", f"checkpoint={run}", f"output={home}/features.npz"]) == 0
