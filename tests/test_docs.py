@@ -13,8 +13,10 @@ import pytest
 import torch
 
 from contrastive.cli.main import main
+from tests.pairs.tables import write_rows
 from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
 from tests.shards.writing import sample, write_tar
+from tests.tiny_models import WORDS, tiny_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -37,6 +39,9 @@ def prepared(tmp_path_factory):
     )
     (home / "my_module.py").write_text(MY_MODULE)
     npz_data(home)
+    tiny_model("bert", home)
+    faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
+    write_rows(home / "faq.jsonl", faq)
     for part in range(2):
         write_tar(home / f"shards/train-00{part}.tar", map(sample, range(part, 24, 2)))
     run = home / "runs" / "photos"
@@ -54,12 +59,14 @@ def shortened(words):
     if command == "train":
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += ["++recipe.noise_size=16"]
-    if "experiment=" in text:
+    if "experiment=text_pairs" in text:
+        more += ["query_encoder.name=~/bert"]
+    if "experiment=" in text and "data.query=" not in text:
         more += ["data=folder", "data.root=~/photos", "trainer.devices=1"]
     if "optuna" in text:
         more += ["hydra.sweeper.n_trials=2"]
     if "pretrained=true" in text:
-        more += ["encoder.pretrained=false"]
+        more += ["encoder.pretrained=false", "callbacks=best_checkpoint"]
     if command == "density":
         more += ["max_steps=50", "logger=none"]
     return [*words, *more]
