@@ -23,7 +23,7 @@ from contrastive.training.tasks.pair_parts import SHARED_WIDTH
 
 LOADING = (
     *("query_kind", "key_kind", "log_q", "test_fraction", "validation_fraction", "split_seed"),
-    *("cache", "cache_dir", "max_unreadable", "channels", "range"),
+    *("cache", "cache_dir", "max_unreadable", "workers", "channels", "range"),
 )
 PRETRAINED_IMAGE_SIZE = 224
 

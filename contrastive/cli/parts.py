@@ -29,6 +29,7 @@ LOADING = (
     "cache",
     "cache_dir",
     "max_unreadable",
+    "workers",
 )
 
 

@@ -20,6 +20,8 @@ def load_batches(
 ) -> Generator[Batch, None, None]:
     """Fetch each batch of image numbers. By default, only files that need decoding get workers."""
     on_gpu = torch.cuda.is_available()
+    if workers is None and isinstance(images, ImageSet):
+        workers = images.workers
     if workers is None:
         worthwhile = images.streamed or (on_gpu and not images.in_memory)
         workers = usual_workers() if worthwhile else 0

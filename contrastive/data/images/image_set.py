@@ -13,11 +13,19 @@ from contrastive.data.images.storage import Store, Stream
 class ImageSet:
     """N of a store's images. `images[indices]` is the `Batch` of those positions."""
 
-    def __init__(self, store: Store, rows: Tensor, aspects: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self,
+        store: Store,
+        rows: Tensor,
+        aspects: Tensor,
+        labels: Tensor,
+        workers: int | None = None,
+    ) -> None:
         self._store = store
         self.rows = rows  # (N,) int64, each image's position in its source
         self.aspects = aspects  # (N,) float32
         self.labels = labels  # (N,) int64, -1 where unknown
+        self.workers = workers  # loader processes for any pass over them; None is automatic
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -32,7 +40,9 @@ class ImageSet:
     def subset(self, indices: Tensor | Sequence[int]) -> "ImageSet":
         """The images at these positions, or under this mask. No pixels are copied."""
         ids = indices if isinstance(indices, Tensor) else torch.tensor(indices, dtype=torch.int64)
-        return ImageSet(self._store, self.rows[ids], self.aspects[ids], self.labels[ids])
+        return ImageSet(
+            self._store, self.rows[ids], self.aspects[ids], self.labels[ids], self.workers
+        )
 
     @property
     def in_memory(self) -> bool:

@@ -123,4 +123,4 @@ class ImageDataModule(ResumableDataModule):
             asked = {key: options.pop(key) for key in ("channels", "range") if key in options}
             trained = self.module.encoder.pixel_format
             root = with_pixel_format(as_source(root), **asked, trained=trained)
-        return load_data(root, image_size=size, **options)
+        return load_data(root, image_size=size, workers=self.workers, **options)

@@ -90,12 +90,14 @@ def load_data(
     recorded: Record | None = None,
     channels: str | Sequence[int] = "auto",
     range: str | Sequence[float] = "auto",
+    workers: int | None = None,
 ) -> Data:
     """Decode, store and split a source's images, and print what was found.
 
     `recorded` is an earlier run's `Data.record()`. If it is of these images, its test and
     validation splits are kept, whatever was added since. `channels` and `range` are as in
-    `PixelFormat`, and what they come to is `data.source.pixel_format`.
+    `PixelFormat`, and what they come to is `data.source.pixel_format`. `workers` is the number
+    of loader processes in training and evaluation alike.
     """
     side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(image_size))])
     _check_options(test_fraction, validation_fraction, cache, max_unreadable)
@@ -127,7 +129,8 @@ def load_data(
         warn(warning)
 
     def images(rows: Tensor) -> ImageSet:
-        return ImageSet(store, rows, torch.from_numpy(survey.aspects)[rows], source.labels[rows])
+        aspects = torch.from_numpy(survey.aspects)[rows]
+        return ImageSet(store, rows, aspects, source.labels[rows], workers)
 
     fingerprint = _fingerprint(source, splits, survey)
     validates = mask_of(len(source), splits.validation)[splits.train]

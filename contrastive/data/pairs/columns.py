@@ -31,6 +31,7 @@ class ImageOptions:
     cache: str = "auto"
     cache_dir: str | os.PathLike[str] | None = None
     max_unreadable: float = 0.1
+    workers: int | None = None
 
 
 def make_column(numbering: Numbering, options: ImageOptions) -> Column:
@@ -59,7 +60,11 @@ def image_column(role: str, heading: str, source: Source, options: ImageOptions)
     report_skipped(skipped, len(source), options.max_unreadable)
     survey.notices.report(source.name)
     images = ImageSet(
-        store, torch.arange(len(source)), torch.from_numpy(survey.aspects), source.labels
+        store,
+        torch.arange(len(source)),
+        torch.from_numpy(survey.aspects),
+        source.labels,
+        options.workers,
     )
     names = source.paths or [source.name(row) for row in range(len(source))]
     digest = _digest(survey.checksums.tobytes())

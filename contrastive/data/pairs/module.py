@@ -65,7 +65,9 @@ class PairDataModule(ResumableDataModule):
         elif self.data is None:
             cache_dir = self.options.get("cache_dir")
             table = open_table(self.root, self.columns, self.image_dir, cache_dir, self.window)
-            self.data = load_pairs(table, image_size=self._image_size, **self.options)
+            self.data = load_pairs(
+                table, image_size=self._image_size, workers=self.workers, **self.options
+            )
         self.train_set, self.validation_set = self.data.train, self.data.validation
 
     def training_items(self, role: str) -> Any:
