@@ -17,7 +17,11 @@ defaults:
 epochs: ${oc.select:recipe.epochs,100}
 batch_size: ${oc.select:recipe.batch_size,256} # on each device
 samples_per_class: auto # class-balanced batches; auto is for supcon on many classes, null is never
-micro_batch_size: null # encode so many images at a time; the gradient is still the whole batch's
+# Encode so many items at a time; the gradient is still the whole batch's. null is all at once, and
+# so is auto, unless they would not fit in memory.
+micro_batch_size: auto
+compile: false # run the backbone through torch.compile
+tf32: true # on CUDA, float32 matrix products of training steps use the tensor cores
 seed: 0
 run_dir: null # a new folder under runs/
 resume: false
@@ -43,7 +47,7 @@ trainer: # Lightning's flags; add others with a +
   accelerator: auto
   devices: 1
   num_nodes: 1
-  precision: ${oc.select:recipe.precision,32-true}
+  precision: ${oc.select:recipe.precision,auto} # auto is bf16-mixed where the hardware has it
   max_steps: -1 # stops early; the schedule still follows epochs
   log_every_n_steps: 10
 

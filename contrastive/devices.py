@@ -1,7 +1,15 @@
-"""Sending tensors to an accelerator without waiting for it."""
+"""Sending tensors to an accelerator without waiting for it, and saying when it is full."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+
+from contrastive.errors import UserError
+
+# Only CUDA has an exception class for this.
+OUT_OF_MEMORY = ("out of memory", "DefaultCPUAllocator", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
 def to_device(
@@ -16,3 +24,15 @@ def to_device(
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.to(dtype).contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device, dtype)
+
+
+@contextmanager
+def out_of_memory_explained(remedy: str) -> Iterator[None]:
+    """Turn a failed allocation on any device into a `UserError` that ends with `remedy`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in OUT_OF_MEMORY):
+            cause = str(error).partition(". ")[0].rstrip(".")
+            raise UserError(f"The device ran out of memory ({cause}). {remedy}") from error
+        raise

@@ -35,6 +35,8 @@ ADDED = [
     *(Added(f"encoder.{key}", value, ENCODERS) for key, value in FINE_TUNING.items()),
     *(Added(f"encoder.{key}", value) for key, value in FINE_TUNING.items()),  # with init_from
     Added("callbacks", {}),
+    Added("compile", False),
+    Added("tf32", False),
     Added("encoder.whiten", False, ("small_cnn",)),
     Added("encoder.feature_layers", 1, ("small_cnn",)),
     Added("encoder.pool_for_projector", False, ("small_cnn",)),

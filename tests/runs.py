@@ -25,6 +25,7 @@ TINY = [
     "batch_size=4",
     "epochs=2",
     "trainer.accelerator=cpu",
+    "trainer.precision=32-true",
     "trainer.log_every_n_steps=1",
     "++recipe.noise_size=6",
 ]

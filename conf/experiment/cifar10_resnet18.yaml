@@ -17,4 +17,3 @@ recipe:
   noise_size: 4096
   projector_hidden: [512]
   projector_width: 128
-  precision: 16-mixed

@@ -20,5 +20,4 @@ recipe:
   noise_size: 65536
   projector_hidden: [2048]
   projector_width: 128
-  precision: 16-mixed
   baselines: false

@@ -20,13 +20,18 @@ from contrastive.training import callbacks
 from contrastive.training.module import ContrastiveModule
 
 LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
-LEAST_IF_SET = {"micro_batch_size": 2, "data.workers": 0, "monitor.every_n_steps": 0}
+LEAST_IF_SET = {"data.workers": 0, "monitor.every_n_steps": 0}
 
 
 def check_settings(config: DictConfig) -> None:
     """Refuse what can be refused before the data is read, which may take long."""
     for key, least in (LEAST | LEAST_IF_SET).items():
         require_count(config, key, least, optional=key in LEAST_IF_SET)
+    if config.micro_batch_size != "auto":
+        require_count(config, "micro_batch_size", 2, optional=True)
+    for key in ("compile", "tf32"):
+        if not isinstance(config[key], bool):
+            raise UserError(f"{key} is true or false, not {config[key]!r}.")
     if config.trainer.max_steps != -1:
         require_count(config, "trainer.max_steps", 1, optional=True)
     if config.samples_per_class not in ("auto", None):
@@ -79,7 +84,7 @@ def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModu
         module = ContrastiveModule(
             encoder,
             views=views,
-            micro_batch_size=config.micro_batch_size,
+            micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
             **parts,
         )
@@ -99,6 +104,9 @@ def make_chores(
     """The callbacks that every run has. The weights are on disk before any evaluation."""
     has_start = any(encoder.pretrained for encoder in encoders_in(module).values())
     return [
+        *([callbacks.AutoMicroBatch()] if config.micro_batch_size == "auto" else []),
+        *([callbacks.CompileEncoders()] if config.compile else []),
+        *([callbacks.TF32()] if config.tf32 else []),
         callbacks.NaNGuard(),
         callbacks.PeriodicCheckpoint(minutes=config.checkpoint_minutes),
         callbacks.StopOnSignal(),

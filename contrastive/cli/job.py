@@ -19,6 +19,7 @@ from contrastive.cli.build import build as build
 from contrastive.cli.config_errors import plain_errors
 from contrastive.cli.loggers import make_loggers
 from contrastive.cli.overrides import key_of
+from contrastive.devices import out_of_memory_explained
 from contrastive.errors import UserError
 from contrastive.outputs import check_run_folder
 from contrastive.signals import Stopped
@@ -27,6 +28,11 @@ from contrastive.tracking.run_folder import RunFolder
 
 RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
 INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model", "encoder.weights")
+ELSEWHERE = "Free the device of other processes, or set trainer.accelerator=cpu."
+LESS_MEMORY = {
+    "train": "Set micro_batch_size=32, or half of what it was: the batch is then encoded in parts, "
+    "and keeps all its negatives. A saved run takes the change with resume=true.",
+}
 NOT_REPEATED = ("run_dir", "hydra.run.dir", "resume")
 
 
@@ -50,7 +56,8 @@ class Job:
             OmegaConf.to_container(self.config, resolve=True, throw_on_missing=True)
         with without_collection():
             command = import_module(f"contrastive.cli.commands.{self.name}")
-        return command.run(self)
+        with out_of_memory_explained(LESS_MEMORY.get(self.name, ELSEWHERE)):
+            return command.run(self)
 
     def sets(self, key: str) -> bool:
         """Whether the command line gave this very key."""

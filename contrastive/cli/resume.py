@@ -29,7 +29,10 @@ BINDING = (
     *("trainer.gradient_clip_val", "trainer.gradient_clip_algorithm", "trainer.sync_batchnorm"),
 )
 # These may change, and the user is told what follows.
-ROUNDING = ("trainer.precision", "trainer.benchmark", "trainer.deterministic", "micro_batch_size")
+ROUNDING = (
+    *("trainer.precision", "trainer.benchmark", "trainer.deterministic"),
+    *("micro_batch_size", "compile", "tf32"),
+)
 
 
 @dataclass

@@ -14,8 +14,10 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from contrastive import distributed
 from contrastive.cli.build import build
 from contrastive.cli.loggers import build_all
+from contrastive.cli.parts import choose_device
 from contrastive.cluster import trainer_layout, was_launched
 from contrastive.errors import UserError
+from contrastive.precision import auto_precision
 from contrastive.tracking.run_folder import RunFolder
 from contrastive.training.callbacks.checkpoint import SafeCheckpointIO
 from contrastive.training.callbacks.progress_bar import StepBar
@@ -31,6 +33,12 @@ REPLACED_FLAGS = {  # the run's own settings stand in for these
 VALIDATION_FLAGS = {"val_check_interval", "check_val_every_n_epoch"}
 VALIDATION_SHARE = 0.03  # of the work, by default
 FEWEST_VALIDATIONS, MOST_VALIDATIONS = 5, 200
+
+
+def settle_precision(config: DictConfig) -> None:
+    """Replace `auto` by what this hardware does best, so that the run records what it used."""
+    if config.trainer.precision == "auto":
+        config.trainer.precision = auto_precision(choose_device(config.trainer.accelerator))
 
 
 def trainer_flags(config: DictConfig) -> dict[str, Any]:

@@ -170,7 +170,7 @@ class ContrastiveModule(LightningModule):
         views = self.task.plan(batch, self.generator("views", self.global_rank, *again))
         self.last = self.learner(batch, views, self.generator("noise", *again))
         self._pending.append((self.last, batch))
-        self.log("train/loss", self.last.loss, prog_bar=True, batch_size=len(batch.ids))
+        self.log("train/loss", self.last.loss, batch_size=len(batch.ids))
         return distributed.using_all(self.last.loss, self)
 
     def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
@@ -192,6 +192,8 @@ class ContrastiveModule(LightningModule):
     def on_train_batch_end(self, *_: Any) -> None:
         if not self.logs_this_step:
             return
+        # Not by `prog_bar=True`, with which Lightning would wait for the device at every step.
+        self.trainer.progress_bar_metrics["train/loss"] = self.last.loss.item()
         self.log("train/lr", self._rate, batch_size=1)
         if self.global_step % self.trainer.log_every_n_steps:  # Lightning skips the first and last
             logged = self.trainer.logged_metrics.items()

@@ -9,6 +9,7 @@ from contrastive.cli.main import main
 
 COLOURS, ANIMALS = ["red", "green", "blue"], ["cat", "dog", "bird"]
 SMALL = ["trainer.accelerator=cpu", "logger=none", "monitor.pictures=false", "batch_size=16"]
+SMALL += ["trainer.precision=32-true"]
 
 
 def write_rows(path, rows):

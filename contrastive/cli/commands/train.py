@@ -18,6 +18,7 @@ from contrastive.cli.processes import process_group
 from contrastive.cli.trainer import (
     make_trainer,
     processes_to_launch,
+    settle_precision,
     trainer_flags,
     validation_flags,
 )
@@ -35,6 +36,7 @@ LIGHTNINGS_REFUSALS = ("val_check_interval", "Early stopping conditioned on")
 def run(job: Job) -> float:
     """Train, and return the objective."""
     check_settings(job.config)
+    settle_precision(job.config)
     with quiet_lightning():
         if (processes := processes_to_launch(trainer_flags(job.config))) > 1:
             launch(job, processes)
