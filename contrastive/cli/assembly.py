@@ -102,7 +102,8 @@ def make_chores(
     config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
 ) -> list[Callback]:
     """The callbacks that every run has. The weights are on disk before any evaluation."""
-    has_start = any(encoder.pretrained for encoder in encoders_in(module).values())
+    is_pretrained = any(encoder.pretrained for encoder in encoders_in(module).values())
+    keeps_best = is_pretrained and "best_checkpoint" not in (config.callbacks or {})
     return [
         *([callbacks.AutoMicroBatch()] if config.micro_batch_size == "auto" else []),
         *([callbacks.CompileEncoders()] if config.compile else []),
@@ -113,7 +114,7 @@ def make_chores(
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
         callbacks.FinalEvaluation(config.evaluation.baselines),
-        *([callbacks.BestCheckpoint()] if has_start else []),
+        *([callbacks.BestCheckpoint()] if keeps_best else []),
         callbacks.HealthWarnings(),
         recorder,
         callbacks.Report(config.monitor.pictures),
