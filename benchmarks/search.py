@@ -16,7 +16,12 @@ from measuring import in_new_process, peak_megabytes
 from contrastive.search import nearest, read_embeddings
 
 WIDTH, QUERIES, TOP = 512, 1000, 10
-Result = tuple[np.ndarray, float, float, float]  # rows, seconds to load, to search, peak MB
+Result = tuple[np.ndarray, np.ndarray, np.ndarray, float]  # rows, loading, searching, peak MB
+
+
+def clocks() -> np.ndarray:
+    """Wall and processor seconds. On a busy machine only the second means anything."""
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def write_vectors(file: Path, count: int) -> None:
@@ -26,24 +31,24 @@ def write_vectors(file: Path, count: int) -> None:
 
 
 def ours(file: Path, queries: np.ndarray) -> Result:
-    start = time.perf_counter()
+    start = clocks()
     vectors = read_embeddings(file).vectors
-    loaded = time.perf_counter()
+    loaded = clocks()
     rows = nearest(queries, vectors, TOP)[1].numpy()
-    return rows, loaded - start, time.perf_counter() - loaded, peak_megabytes()
+    return rows, loaded - start, clocks() - loaded, peak_megabytes()
 
 
 def faiss_flat(file: Path, queries: np.ndarray) -> Result:
     import faiss
 
-    start = time.perf_counter()
+    start = clocks()
     vectors, index = np.load(file)["embeddings"], faiss.IndexFlatIP(WIDTH)
     faiss.normalize_L2(vectors)
     faiss.normalize_L2(queries)
     index.add(vectors)
-    loaded = time.perf_counter()
+    loaded = clocks()
     rows = index.search(queries, TOP)[1]
-    return rows, loaded - start, time.perf_counter() - loaded, peak_megabytes()
+    return rows, loaded - start, clocks() - loaded, peak_megabytes()
 
 
 def main(count: int) -> None:
@@ -57,7 +62,8 @@ def main(count: int) -> None:
             rows, loading, searching, peak = in_new_process(contender, file, queries)
             found.append(rows)
             print(
-                f"{contender.__name__:10} load {loading:.1f} s, search {searching:.1f} s, "
+                f"{contender.__name__:10} load {loading[0]:.1f} s ({loading[1]:.1f} CPU), "
+                f"search {searching[0]:.1f} s ({searching[1]:.1f} CPU), "
                 f"peak {peak:,.0f} MB with a file of {size:,.0f} MB"
             )
     print(f"The same row at {np.mean(found[0] == found[1]):.2%} of the ranks.")

@@ -91,25 +91,33 @@ def nearest_pairs(vectors: Vectors, device: torch.device | None = None) -> tuple
 def _tiles(
     queries: Vectors, vectors: Vectors, device: torch.device | None, upper: bool = False
 ) -> Iterator[tuple[int, int, Tensor]]:
-    """The first query, the first vector and the cosines of each tile, or each `upper` one."""
+    """The first query, the first vector and the cosines of each tile, or each `upper` one.
+
+    All tiles share one buffer, since fresh memory would cost a page fault for every 4 KB.
+    """
     strips = {
         first: range(first if upper else 0, len(vectors), BLOCK)
         for first in range(0, len(queries), BLOCK)
     }
     corners = ((first, start) for first, starts in strips.items() for start in starts)
+    left, right = (torch.empty(v[:BLOCK].shape, dtype=torch.float32) for v in (queries, vectors))
+    cosines = torch.empty(len(left) * len(right), dtype=torch.float32, device=device)
     for first, start in track(corners, "Searching", sum(map(len, strips.values()))):
         if start == strips[first].start:
-            block = _unit_block(queries, first, device)
-        yield first, start, block @ _unit_block(vectors, start, device).T
+            rows = _unit_block(queries, first, left).to(device)
+        columns = _unit_block(vectors, start, right).to(device)
+        tile = cosines[: len(rows) * len(columns)].view(len(rows), len(columns))
+        yield first, start, torch.mm(rows, columns.T, out=tile)
 
 
-def _unit_block(vectors: Vectors, start: int, device: torch.device | None) -> Tensor:
-    """A copy of a block, with rows of length 1. A row of zeros stays as it is."""
+def _unit_block(vectors: Vectors, start: int, buffer: Tensor) -> Tensor:
+    """A block, copied into `buffer`, with rows of length 1. A row of zeros stays as it is."""
     part = vectors[start : start + BLOCK]
+    block = buffer[: len(part)]
     if isinstance(part, Tensor):
-        block = part.to(device or "cpu", torch.float32, copy=True)
+        block.copy_(part)
     else:
-        block = torch.from_numpy(np.array(part, dtype=np.float32, order="C")).to(device)
+        block.numpy()[:] = part
     lengths = block.norm(dim=1, keepdim=True)
     if len(bad := (~lengths.isfinite()).nonzero()):
         raise UserError(
