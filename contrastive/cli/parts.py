@@ -42,10 +42,15 @@ def make_source(job: Job) -> Source:
         )
     if job.choices.get("data") == "digits" and job.config.data.root is not None:
         raise UserError("data=digits has no data.root. For your own images, add data=folder.")
+    return in_pixel_format(job, as_source(build(job.config.data.source)))
+
+
+def in_pixel_format(job: Job, source: Source) -> Source:
+    """`source` as `data.channels`, `data.range` and the encoder in `checkpoint=` have it read."""
     data, saved = job.config.data, job.config.get("checkpoint")
     trained = saved and saved_pixel_format(saved, job.config.get("tower"))
     asked = {key: data[key] for key in ("channels", "range") if key in data}
-    return with_pixel_format(as_source(build(data.source)), **asked, trained=trained)
+    return with_pixel_format(source, **asked, trained=trained)
 
 
 def make_data(job: Job, source: Source) -> Data:

@@ -84,6 +84,15 @@ def test_one_image_finds_itself_and_then_its_copy(search):
     assert len(rows) == 10
 
 
+def test_deep_images_are_read_in_the_range_that_embed_had(search, tmp_path):
+    for i, pixels in enumerate(noise_images(4, shape=(16, 16)).astype(np.uint16)):
+        Image.fromarray(pixels * (i + 1)).save(tmp_path / f"{i}.tif")
+    settings, file = ["checkpoint=encoder.safetensors", "data.range=[0,1000]"], tmp_path / "a.npz"
+    assert main(["embed", *settings, "data=folder", f"data.root={tmp_path}", f"output={file}"]) == 0
+    best = search(*settings, f"input={file}", f"query={tmp_path}/1.tif")[0]
+    assert best[1:] == ("1.tif", pytest.approx(1, abs=2e-6))
+
+
 def test_another_encoder_than_the_collections_is_pointed_out(search, tmp_path, capsys):
     assert search("checkpoint=other.safetensors", "query=photos/1.png")
     assert "seems to come from another encoder" in capsys.readouterr().out

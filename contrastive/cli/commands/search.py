@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from contrastive.cli.job import Job
-from contrastive.cli.parts import choose_device, named_encoder
+from contrastive.cli.parts import choose_device, in_pixel_format, named_encoder
 from contrastive.cli.results import result_paths
 from contrastive.encoders import load_encoder
 from contrastive.errors import UserError
@@ -77,7 +77,7 @@ def _loader(job: Job, has_towers: bool) -> Callable[[str | None], Model]:
         if config.checkpoint and (has_towers or tower):
             model = load_encoder(config.checkpoint, tower=tower)
         else:
-            model = named_encoder(job, image_source(config.query))
+            model = named_encoder(job, in_pixel_format(job, image_source(config.query)))
         return model.to(choose_device(config.trainer.accelerator))
 
     return load
