@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint docs
+.PHONY: train test test-gpu lint docs
 
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-gpu: .venv/installed-test
+	$(BIN)/python -m pytest -n 4 --dist worksteal tests/gpu $(ARGS)
+	$(BIN)/python benchmarks/gpu.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ from hypothesis import settings
 from contrastive.reports import figures
 from contrastive.tracking.run_folder import RunFolder
 
+collect_ignore = ["gpu"]  # `make test-gpu` names that folder
+
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
