@@ -71,6 +71,8 @@ class ColorJitter(Operation):
 
 
 class Grayscale(Operation):
+    """Replace every channel by the image's brightness (luma)."""
+
     one_by_one = True
 
     def __init__(self, p: float = 0.2) -> None:

@@ -201,6 +201,9 @@ class ContrastiveModule(LightningModule):
             for logger in self.loggers:
                 logger.log_metrics(row, self.global_step - 1)
 
+    def on_train_end(self) -> None:
+        vars(self).pop("last", None)  # its graph would keep the module from being copied
+
     # Validation and prediction
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:

@@ -1,5 +1,6 @@
 """ContrastiveModule and ImageDataModule under a Trainer of the user's."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -217,6 +218,7 @@ def test_resuming_twice_from_lightnings_own_checkpoints_is_exact(flags, saver, s
         return module
 
     whole = fit("a")
+    same(copy.deepcopy(whole), whole)
     same(fit("b", f"a/step={steps[0]}.ckpt"), whole)
     same(fit("c", f"b/step={steps[1]}.ckpt"), whole)
 
@@ -231,6 +233,8 @@ def test_the_chores_work_in_a_trainer_of_the_users(tmp_path):
     with pytest.raises(Stopped):
         fit(run, Signal(3, SIGTERM))
     assert (summary(run)["status"], checkpoint(run)["global_step"]) == ("stopped", 3)
+    with pytest.raises(UserError, match="ckpt_path"):
+        fit(run)
     fit(run, start=run / "checkpoints" / "last.ckpt")
     assert (summary(run)["status"], summary(run)["steps"]) == ("finished", 8)
     assert summary(run)["baselines"]["untrained"]["knn_top1"] is not None

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from contrastive.checkpoints import LAST, read_checkpoint, write_checkpoint
+from contrastive.errors import UserError
 from contrastive.signals import Stopped
 
 
@@ -36,6 +37,9 @@ class PeriodicCheckpoint(Callback):
         self.path = Path(folder).expanduser() / LAST
         self._step = self._saved_step = trainer.global_step
         self._is_running = False
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        refuse_to_overwrite(self.path, trainer)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
@@ -89,6 +93,14 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))
+
+
+def refuse_to_overwrite(path: Path, trainer: Trainer) -> None:
+    if trainer.ckpt_path is None and trainer.global_step == 0 and path.exists():
+        raise UserError(
+            f"{path} is from another run. Pass it to fit as ckpt_path to continue that run, or "
+            "choose another folder."
+        )
 
 
 @torch.no_grad()

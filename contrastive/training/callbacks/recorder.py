@@ -18,6 +18,7 @@ from contrastive.tracking import Dashboard
 from contrastive.tracking.loggers import RunLogger
 from contrastive.tracking.run_folder import RunFolder
 from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
+from contrastive.training.callbacks.checkpoint import refuse_to_overwrite
 from contrastive.training.callbacks.evaluation import FinalEvaluation
 from contrastive.training.callbacks.health import HealthWarnings
 from contrastive.training.callbacks.lookup import find_callback
@@ -62,7 +63,7 @@ class RunRecorder(Callback):
         self.folder = RunFolder(Path(self.run_dir or trainer.default_root_dir).expanduser())
         if trainer.is_global_zero:
             check_run_folder(self.folder.path, "train")
-        self._logger, self._first_step = RunLogger(self.folder, self.dashboard), 0
+        self._logger, self._first_step = RunLogger(self.folder, self.dashboard), trainer.global_step
         others = [logger for logger in trainer.loggers if not isinstance(logger, RunLogger)]
         trainer.loggers = [*others, self._logger]
 
@@ -75,6 +76,7 @@ class RunRecorder(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         task, folder = module.task, self.folder
+        refuse_to_overwrite(folder.checkpoint, trainer)
         objective = task.objective(self.objective)
         if not trainer.is_global_zero:
             return
