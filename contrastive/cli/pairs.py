@@ -98,9 +98,8 @@ def _shares_tower(config: DictConfig, data: PairData, were_apart: bool) -> bool:
 
 
 def _make_tower(config: DictConfig, data: PairData, role: str, saved: Any) -> Any:
-    kind, items = data.train.side(role)[0].kind, None
-    if kind in ("id", "vector"):
-        items = data.training_items(role)
+    kind = data.train.side(role)[0].kind
+    items: Any = data.training_items(role) if kind in ("id", "vector") else None
     if kind == "id" == data.train.key.kind and config.share_towers is True:
         items += data.training_items("key")
     if saved is None:

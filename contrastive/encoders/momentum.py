@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,7 +23,7 @@ class MomentumCopy(nn.Module):
         self.start, self.end = start, start if end is None else end
         if not (0 <= self.start <= 1 and 0 <= self.end <= 1):
             raise UserError(f"Momentum must lie between 0 and 1, not {start} to {self.end}.")
-        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.network: Any = copy.deepcopy(network).requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "MomentumCopy":
         return super().train(False)

@@ -75,7 +75,8 @@ class Learner(nn.Module):
             self.key_network, _, key_width = make_network(key_encoder, projector, sizes[-1:])
             _check_towers(self.width, key_width, bool(momentum) and not pairing.symmetric)
             self.key_momentum = momentum(self.key_network) if momentum else None
-        self.views, self.pairing, self.noise, self.head = views, pairing, noise, head
+        self.views: Any = views
+        self.pairing, self.noise, self.head = pairing, noise, head
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
         self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None

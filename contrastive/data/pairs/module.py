@@ -13,7 +13,7 @@ from contrastive.data.images.source import Source
 from contrastive.data.loader import FixedLoader
 from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
-from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData, load_pairs
 from contrastive.data.shards.pair_table import open_table
 from contrastive.errors import UserError
@@ -81,9 +81,11 @@ class PairDataModule(ResumableDataModule):
     def predict_dataloader(self) -> FixedLoader:
         """The pairs of all splits, in the table's order."""
         splits = self.data.splits.values()
-        fields = ("query_ids", "key_ids", "rows")
-        joined = {name: torch.cat([getattr(split, name) for split in splits]) for name in fields}
-        pairs: PairSet = replace(self.data.train, negatives=None, **joined)
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(split, name) for split in splits])
+            for name in ("query_ids", "key_ids", "rows")
+        }
+        pairs = replace(self.data.train, negatives=None, **joined)
         return FixedLoader(partial(self.fetch, pairs), pairs.rows.argsort().split(self.batch_size))
 
     def _image_size(self, role: str, _: Source) -> Any:

@@ -77,17 +77,15 @@ class PairEvaluation:
 
     def label_free(self) -> dict[str, float]:
         pairs = self.splits["validation" if len(self.splits["validation"]) >= FEWEST else "train"]
-        pairs = pairs.subset(
-            torch.randperm(len(pairs), generator=derive_generator("sample"))[:SAMPLE_SIZE]
-        )
+        order = torch.randperm(len(pairs), generator=derive_generator("sample"))
+        pairs = pairs.subset(order[:SAMPLE_SIZE])
         sample = [
             embed_items(tower, *pairs.side(role))
             for tower, role in zip(self.towers, ROLES, strict=True)
         ]
         self._sample = sample if all(part.isfinite().all() for part in sample) else []
-        self._repeats = (pairs.query_ids[:, None] == pairs.query_ids) | (
-            pairs.key_ids[:, None] == pairs.key_ids
-        )
+        same_query, same_key = (ids[:, None] == ids for ids in (pairs.query_ids, pairs.key_ids))
+        self._repeats = same_query | same_key  # which are no negatives of each other
         if not self._sample:
             return {}
         return {
@@ -123,17 +121,14 @@ class PairEvaluation:
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings
-        if not (
-            results
-            and results.get("baselines")
-            and results["validation"].get("ndcg_at_10") is not None
-        ):
+        if not results or not results.get("baselines") or "ndcg_at_10" not in results["validation"]:
             return
         queries = len(self.rankings["validation"]["query_to_key"].anchors)
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
         start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
         # An nDCG lies between 0 and 1, so this is the most that its standard error can be.
-        if ours <= start + math.sqrt(start * (1 - start) / queries):
+        bar = start + math.sqrt(start * (1 - start) / queries)
+        if ours <= start or ours <= bar < 1:  # with very few queries, no result could pass the bar
             yield (
                 "Nothing was learned: on the validation pairs retrieval is no better than chance "
                 "or the starting towers', or better only within the noise. Try more epochs, "

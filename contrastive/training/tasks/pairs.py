@@ -81,7 +81,7 @@ class PairTask(Task):
         return as_pair_batch(batch, self.encoders, first_id).to(device_of(self.learner))
 
     def plan(self, batch: PairBatch, generator: torch.Generator) -> Any:
-        return self.learner.views.plan(batch, generator)  # type: ignore[arg-type]
+        return self.learner.views.plan(batch, generator)
 
     def predict(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
         """The unit vectors of the queries and of the keys, each (N, d)."""
