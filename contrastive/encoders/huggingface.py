@@ -73,6 +73,7 @@ def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> 
     if not pretrained and weights is None:
         return _trimmed(_new_model(config, kind), kind, name)
     options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options["use_kernels"] = False  # or on a GPU, train() and eval() fetch code from the hub
     if weights is None:
         loader = _auto_class(config, kind)
         model, report = loader.from_pretrained(name, trust_remote_code=False, **options)
