@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 ROOT = str(Path(__file__).parents[1])
 CPU = torch.device("cpu")
+MEMORY_BYTES = 16 * 10**9
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # The host has to wait for these, because their values or their shapes come from the device.
 SYNCHRONISING = {
@@ -131,6 +132,9 @@ class SimulatedDevice(TorchFunctionMode):
     def _on_cpu(self, _, tensor):
         return self._move(tensor, False)
 
+    def _on_cuda(self, _, tensor):
+        return self._move(tensor, True)
+
     def _on_tensor(self, function, data, *args, device=None, **kwargs):
         tensor = self._call(function, data, *args, **kwargs)
         return tensor if device is None else self._on_to(function, tensor, device)
@@ -204,6 +208,7 @@ class SimulatedDevice(TorchFunctionMode):
             pass
 
         yield patch("torch.autograd._engine_run_backward", watched_backward)
+        yield patch("contrastive.training.callbacks.memory.device_memory", lambda _: MEMORY_BYTES)
         yield patch.multiple(  # the device draws on the CPU's generator
             torch.get_device_module(self.device),
             get_rng_state=lambda device=None: torch.get_rng_state(),

@@ -6,7 +6,9 @@ from pytorch_lightning import Callback
 
 from tests import runs
 from tests.learners import METHODS
+from tests.pairs import tables
 from tests.simulated import SimulatedDevice
+from tests.tiny_models import tiny_model
 
 WATCHED = "+trainer.callbacks=[{_target_:tests.accelerators.test_runs.Watch}]"
 STEPS = ["trainer.max_steps=4", "trainer.log_every_n_steps=4"]
@@ -21,11 +23,11 @@ class Watch(Callback):
         Watch.costs[trainer.global_step] = Watch.device.take_costs()
 
 
-def simulated_run(run, *overrides, kind="cuda"):
+def simulated_run(run, *overrides, kind="cuda", train=runs.train):
     """The costs of the second and third steps, of which neither is logged."""
     with SimulatedDevice(kind) as Watch.device:
         Watch.costs = {}
-        assert runs.train(run, f"trainer.accelerator={kind}", *STEPS, WATCHED, *overrides) == 0
+        assert train(run, f"trainer.accelerator={kind}", *STEPS, WATCHED, *overrides) == 0
     return Watch.costs[2], Watch.costs[3]
 
 
@@ -35,7 +37,7 @@ def simulated_run(run, *overrides, kind="cuda"):
         *([f"method={method}"] for method in METHODS),
         ["head=nce", "head.log_z=moving_average", "noise=queue", "optimizer=lars"],
         ["head=sigmoid", "micro_batch_size=2", "optimizer=sgd"],
-        ["head=debiased", "augment=multi_crop"],
+        ["head=debiased", "optimizer=muon"],
     ],
     ids=" ".join,
 )
@@ -43,6 +45,25 @@ def test_a_step_never_waits_for_the_device(tmp_path, overrides):
     for costs in simulated_run(tmp_path / "run", *runs.npz_data(tmp_path, 30), *overrides):
         assert (costs.syncs, costs.pageable_copies) == ([], [])
         assert costs.operations > 100 and costs.bytes_sent > 4 * 3 * 8 * 8
+
+
+@pytest.mark.parametrize(
+    ("table", "kind", "overrides"),
+    [(tables.log_table, "cuda", ["noise=queue"]), (tables.vector_table, "mps", ["head=sigmoid"])],
+)
+def test_a_step_on_pairs_never_waits_for_the_device(tmp_path, table, kind, overrides):
+    settings = *table(tmp_path), *overrides
+    for costs in simulated_run(tmp_path / "run", *settings, kind=kind, train=tables.train):
+        assert costs.operations > 50
+        assert kind == "mps" or (costs.syncs, costs.pageable_copies) == ([], [])
+
+
+def test_with_captions_only_the_text_tower_waits(tmp_path):
+    text = "key_encoder=transformers", f"key_encoder.name={tiny_model('bert', tmp_path)}"
+    settings = *tables.caption_table(tmp_path), *text, "batch_size=8"
+    for costs in simulated_run(tmp_path / "run", *settings, train=tables.train):
+        assert not costs.pageable_copies
+        assert len(costs.syncs) <= 2 and all("text_model" in line for line in costs.syncs)
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
