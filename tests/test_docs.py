@@ -42,6 +42,13 @@ def prepared(tmp_path_factory):
     tiny_model("bert", home)
     faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
     write_rows(home / "faq.jsonl", faq)
+    tiny_model("dinov2", home)
+    shutil.copytree(home / "photos" / "cat", home / "images")
+    captions = [f"images/{i}.png,{WORDS[i]} {word}\n" for i in range(12) for word in WORDS[:2]]
+    (home / "captions.csv").write_text("image,caption\n" + "".join(captions))
+    (home / "log").mkdir()
+    log = [f"u{user},{item}\n" for user in range(15, 20) for item in range(user, user + 6)]
+    (home / "log" / "train.csv").write_text("user,item\n" + "".join(log))
     for part in range(2):
         write_tar(home / f"shards/train-00{part}.tar", map(sample, range(part, 24, 2)))
     run = home / "runs" / "photos"
@@ -61,6 +68,8 @@ def shortened(words):
         more += ["++recipe.noise_size=16"]
     if "experiment=text_pairs" in text:
         more += ["query_encoder.name=~/bert"]
+    if "experiment=image_text" in text:
+        more += ["encoder.name=~/dinov2", "key_encoder=transformers", "key_encoder.name=~/bert"]
     if "experiment=" in text and "data.query=" not in text:
         more += ["data=folder", "data.root=~/photos", "trainer.devices=1"]
     if "optuna" in text:
