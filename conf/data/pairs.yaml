@@ -16,6 +16,7 @@ data:
   key_kind: auto
   log_q: auto # correct for how often each item is drawn; auto does so for ids
   image_dir: null # where images' paths start, if not in the table's folder
+  shuffle_window: null # for shards: samples that are shuffled together
   test_fraction: 0.1
   validation_fraction: ${oc.select:recipe.validation_fraction,0.05}
 

@@ -14,7 +14,7 @@ from contrastive.cli.towers import make_tower_encoder
 from contrastive.data import Source
 from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData, load_pairs
-from contrastive.data.pairs.table import PairFiles
+from contrastive.data.shards.pair_table import open_table
 from contrastive.encoders import IdEncoder, Tower
 from contrastive.encoders.loading import load_towers
 from contrastive.errors import UserError
@@ -60,9 +60,8 @@ def assemble_pairs(config: DictConfig) -> tuple[PairData, dict[str, Any]]:
 
 def make_pair_data(config: DictConfig, image_size: Callable[[str, Source], Any]) -> PairData:
     data = config.data
-    table = PairFiles(
-        data.root, {role: data[role] for role in (*ROLES, "negatives")}, data.image_dir
-    )
+    headings = {role: data[role] for role in (*ROLES, "negatives")}
+    table = open_table(data.root, headings, data.image_dir, data.cache_dir, data.shuffle_window)
     loading = {key: data[key] for key in LOADING if key in data}
     return load_pairs(table, image_size=image_size, **loading)
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from contrastive.cli.main import main
-from tests.runs import assert_same_state, checkpoint, fault, train
+from tests.pairs.tables import ANIMALS, COLOURS, SMALL
+from tests.runs import assert_same_state, checkpoint, fault, summary, train
 from tests.shards.writing import CLASSES, sample, uneven_tars, write_files, write_hub, write_tar
+from tests.tiny_models import tiny_model
 
 
 def shards(root):
@@ -81,3 +83,25 @@ def test_a_killed_run_on_two_ranks_ends_bit_identical(tmp_path, capsys):
     for run in ("killed", "unbroken"):
         assert train(tmp_path / run, *settings) == 0
     assert_same_state(tmp_path / "killed", tmp_path / "unbroken")
+
+
+def test_pairs_train_resume_and_embed_from_shards(tmp_path):
+    samples = [sample(n, txt=f"{COLOURS[n % 3]} {ANIMALS[n % 2]}") for n in range(30)]
+    root = write_tar(tmp_path / "shards/0.tar", samples).parent
+    settings = [
+        *("train", *shards(root), "data.query=image", "data.key=caption", "data.shuffle_window=8"),
+        *("key_encoder=transformers", f"key_encoder.name={tiny_model('bert', tmp_path)}"),
+        *("encoder.channels=[4,8]", "encoder.strides=[2,2]", "data.image_size=8", "resume=true"),
+        *(*SMALL, "batch_size=4", "epochs=2", "noise=bank", "monitor.pictures=true"),
+    ]
+    stopped, unbroken = tmp_path / "stopped", tmp_path / "unbroken"
+    assert main([*settings, f"run_dir={stopped}", fault("Signal", 3, number=15)]) == 143
+    assert main([*settings, f"run_dir={stopped}"]) == main([*settings, f"run_dir={unbroken}"]) == 0
+    assert_same_state(stopped, unbroken)
+    assert "mrr" in summary(unbroken)["retrieval"]["query_to_key"]
+
+    for tower, count, first in (("query", 30, "0.tar/00000.jpg"), ("key", 6, samples[0]["txt"])):
+        output = tmp_path / f"{tower}.npz"
+        assert main(["embed", f"checkpoint={unbroken}", f"tower={tower}", f"output={output}"]) == 0
+        with np.load(output) as saved:
+            assert (len(saved["embeddings"]), saved["paths"][0]) == (count, first)

@@ -72,7 +72,8 @@ def split_samples(
     given[[row for column in by_row for row in column.unreadable]] = -1
     usable = int(np.count_nonzero(given >= 0))
     origins = _hold_out(samples, given, fractions, seed, same_items=kinds[0] == kinds[1])
-    rows = np.concatenate([np.flatnonzero(given == split) for split in Split])
+    narrow = np.int32 if len(given) < 2**31 else np.int64
+    rows = np.concatenate([np.flatnonzero(given == split).astype(narrow) for split in Split])
     sizes = [int(np.count_nonzero(given == split)) for split in Split]
     if sizes[0] < 2:
         raise UserError(f"{table.title} leaves {sizes[0]} pairs to train on. Add more.")
