@@ -1,16 +1,21 @@
 # @package _global_
-# About fifteen minutes on two CPU cores.
+# About a quarter of an hour on two CPU cores that have bfloat16, and longer on others.
 defaults:
   - override /data: cifar10
   - override /encoder: small_cnn
   - override /augment: mild
-  - override /optimizer: adamw
+  - override /optimizer: muon
 
 recipe:
   image_size: 32
   shrink: 0.75 # 24 px views: cheaper, and nearer the scale at which whole images are evaluated
-  grid: 4
-  epochs: 24
+  channels: [48, 96, 192, 192]
+  whiten: true
+  grid: 3
+  feature_layers: 3
+  pool_for_projector: true
+  precision: auto
+  epochs: 20
   batch_size: 256
   adamw_decay: 0.05
   temperature: 0.2

@@ -21,3 +21,18 @@ class GridPool(nn.AdaptiveAvgPool2d):
         height, grid = maps.shape[2], self.grid
         cells = (slice(i * height // grid, -(-(i + 1) * height // grid)) for i in range(grid))
         return torch.stack([maps[:, :, rows].mean(2) for rows in cells], dim=2)
+
+
+def pool_cells(maps: Tensor, grid: int) -> Tensor:
+    """(N, C, H, W) -> (N, C, grid^2): `GridPool` as a product, with a far faster backward."""
+
+    def shares(side: int) -> Tensor:  # (grid, side)
+        cell, pixel = (torch.arange(count, device=maps.device) for count in (grid, side))
+        inside = ((pixel + 1) * grid > cell[:, None] * side) & (
+            pixel * grid < (cell[:, None] + 1) * side
+        )
+        return inside / inside.sum(1, keepdim=True)
+
+    rows, columns = shares(maps.shape[2]), shares(maps.shape[3])
+    weights = (rows[:, None, :, None] * columns[:, None]).reshape(grid**2, -1).to(maps.dtype)
+    return torch.bmm(weights.expand(maps.shape[0], -1, -1), maps.flatten(2).mT).mT

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.encoders.layers import MeanOfCells
-from contrastive.encoders.pooling import GridPool
+from contrastive.encoders.pooling import GridPool, pool_cells
 from contrastive.encoders.whitening import WhitenedConv2d
 from contrastive.errors import UserError
 
@@ -56,19 +56,19 @@ class SmallCNN(nn.Sequential):
             convolution = WhitenedConv2d(*shape) if whitened else nn.Conv2d(*shape, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, GridPool(grid), nn.Flatten())
-        self.feature_layers = feature_layers
+        self.grid, self.feature_layers = grid, feature_layers
         self._pooled = (grid**2, channels[-1]) if pool_for_projector else None
 
     def forward(self, images: Tensor) -> Tensor:
         if self.feature_layers == 1:
             return super().forward(images)
-        *layers, pool, flatten = self
         maps = []
-        for layer in layers:
+        for layer in list(self)[:-2]:
             images = layer(images)
             if isinstance(layer, nn.ReLU):
                 maps.append(images)
-        return torch.cat([flatten(pool(each)) for each in maps[-self.feature_layers :]], dim=1)
+        cells = [pool_cells(each, self.grid) for each in maps[-self.feature_layers :]]
+        return torch.cat(cells, dim=1).flatten(1)
 
     def projector_input(self) -> MeanOfCells | None:
         """What stands between the features and the projector, if anything does."""

@@ -5,10 +5,11 @@ from itertools import product
 
 import pytest
 import torch
-from torch.nn.functional import avg_pool2d, unfold
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, unfold
 
 from contrastive.encoders import small_cnn
 from contrastive.encoders.backbones import rebuild
+from contrastive.encoders.pooling import pool_cells
 from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
 from contrastive.methods.network import make_network
@@ -51,6 +52,12 @@ def test_features_come_from_several_layers_and_the_projector_sees_the_last_ones_
     last = torch.nn.Sequential(*layers[6:9])(middle)
     features = torch.cat([avg_pool2d(middle, 2), last], 1).flatten(1)
     torch.testing.assert_close(network(views), (features, last.mean((2, 3))))
+
+
+@pytest.mark.parametrize("grid", [1, 3, 4])
+def test_pooling_by_a_product_is_adaptive_pooling(grid):
+    maps = torch.randn(2, 5, 3, 7)
+    torch.testing.assert_close(pool_cells(maps, grid), adaptive_avg_pool2d(maps, grid).flatten(2))
 
 
 def test_features_need_a_layer():
