@@ -132,7 +132,7 @@ class SimulatedDevice(TorchFunctionMode):
     def _on_cpu(self, _, tensor):
         return self._move(tensor, False)
 
-    def _on_cuda(self, _, tensor):
+    def _on_cuda(self, _, tensor, device=None):
         return self._move(tensor, True)
 
     def _on_tensor(self, function, data, *args, device=None, **kwargs):

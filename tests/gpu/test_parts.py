@@ -1,7 +1,6 @@
 """Each head, operation and optimiser gives on the GPU what it gives on the CPU."""
 
 import copy
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,9 +10,9 @@ from contrastive.cli.job import build
 from contrastive.methods.caching import in_micro_batches
 from contrastive.training.optimizers import LARS
 from tests.learners import compose
+from tests.runs import ROOT
 
-CONF = Path(__file__).parents[2] / "conf"
-HEADS = sorted(path.stem for path in CONF.glob("head/*.yaml"))
+HEADS = sorted(path.stem for path in ROOT.glob("conf/head/*.yaml"))
 STEPS = ["ResizedCrop", "CenterCrop", "Flip", "Affine", "ColorJitter", "Grayscale", "Solarize"]
 STEPS += ["GaussianBlur", "GaussianNoise", "Erase"]
 CALLS = {
