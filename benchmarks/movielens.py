@@ -55,13 +55,15 @@ def main() -> None:
 
     data = ["experiment=recommender", f"data.root={folder}", "data.query=user", "data.key=item"]
     data += ["data.validation_fraction=0", "evaluation.baselines=false", *UNWATCHED, *sys.argv[2:]]
-    cases = [["head=infonce"], ["head=nce"], ["head=nce", "data.log_q=false"]]
-    runs = train_side_by_side([*data, *case, f"seed={seed}"] for case in cases for seed in SEEDS)
-    for case in cases:
-        own = [next(runs) for _ in SEEDS]
+    cases = {"head=infonce": SEEDS, "head=nce": SEEDS, "head=nce data.log_q=false": SEEDS[:1]}
+    runs = train_side_by_side(
+        [*data, *case.split(), f"seed={seed}"] for case, seeds in cases.items() for seed in seeds
+    )
+    for case, seeds in cases.items():
+        own = [next(runs) for _ in seeds]
         scores = [run["retrieval"]["query_to_key"]["ndcg_at_10"] for run in own]
         spread = f"{min(scores):.4f} to {max(scores):.4f}, {own[-1]['wall_seconds']:.0f} s a run"
-        print(f"{' '.join(case):24} {fmean(scores):.4f} ({spread})", flush=True)
+        print(f"{case:24} {fmean(scores):.4f} ({spread})", flush=True)
 
 
 if __name__ == "__main__":

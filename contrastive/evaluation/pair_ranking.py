@@ -41,8 +41,9 @@ class Ranking:
 
         def positions(*parts: PairSet) -> Tensor:
             numbers = [torch.cat([p.side(role)[1] for p in parts]) for role in (source, target)]
-            pairs = torch.stack(numbers, 1).unique(dim=0)
-            return torch.stack([_find(anchors, pairs[:, 0]), _find(candidates, pairs[:, 1])], 1)
+            codes = (numbers[0] * len(counts) + numbers[1]).unique()  # faster than unique(dim=0)
+            own, other = codes // len(counts), codes % len(counts)
+            return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
 
         relevant = positions(held)
         earlier = [train, splits["validation"]] if name == "test" else [train]
