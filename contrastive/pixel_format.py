@@ -89,7 +89,8 @@ class PixelFormat:
     @classmethod
     def from_description(cls, saved: Mapping[str, Any], bands: int) -> Self:
         values = {f.name: saved.get(f.name, getattr(UNSTATED, f.name)) for f in fields(cls)}
-        return cls(**values | {"bands": bands})
+        values["bands"] = bands
+        return cls(**values)
 
 
 def to_unit(values: Tensor, limits: Range) -> Tensor:

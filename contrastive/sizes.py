@@ -1,6 +1,7 @@
 """Image sizes: one side for a square, or a height and a width."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from contrastive.errors import UserError
 
@@ -9,7 +10,7 @@ Size = int | tuple[int, int]
 
 def as_size(size: object, name: str = "data.image_size") -> Size:
     """Check a size such as 224 or [32, 160]. A square always comes back as one number."""
-    sides = list(size) if isinstance(size, Sequence) else [size, size]
+    sides: list[Any] = list(size) if isinstance(size, Sequence) else [size, size]
     if len(sides) != 2 or not all(type(side) is int and side >= 1 for side in sides):
         raise UserError(
             f"{name} must be a whole number of pixels, such as 224, or [height,width], "

@@ -48,7 +48,7 @@ def with_own_settings(job: Job, saved: SavedRun) -> Job:
 def _merged(
     before: Mapping[str, Any], now: Mapping[str, Any], named: set[str], prefix: str = ""
 ) -> dict[str, Any]:
-    merged = {}
+    merged: dict[str, Any] = {}
     for name in {**before, **now}:
         key = f"{prefix}{name}"
         if key in named or (is_free(key) and key != "trainer"):

@@ -103,6 +103,6 @@ class ResumableDataModule(LightningDataModule):
         self.teardown()
 
     def _locate(self) -> tuple[int, int]:
-        assert self.trainer is not None
-        epoch = 0 if self.trainer.overfit_batches else self.trainer.current_epoch
-        return epoch, self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        trainer: Any = self.trainer
+        epoch = 0 if trainer.overfit_batches else trainer.current_epoch
+        return epoch, trainer.fit_loop.epoch_loop.batch_progress.current.ready

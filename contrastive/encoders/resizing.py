@@ -1,5 +1,7 @@
 """Resizing an image to the encoder's size: quickly, and in operations that ONNX has."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -39,7 +41,7 @@ def portable_centre_crop(images: Tensor, size: Size) -> Tensor:
     )
 
 
-def _weights(before: int, after: int, kept: int) -> Tensor:
+def _weights(before: int, after: Any, kept: int) -> Tensor:
     """(kept, before): the middle rows of the matrix that resizes one axis.
 
     Each row is a triangle that sums to 1, rounded as the CPU's uint8 kernel rounds it: to as many

@@ -69,7 +69,7 @@ def _check_paired(query: Side, key: Side, hard: Side | None) -> None:
             "query and key must share one shape (N, D) and not be empty, but got "
             f"{tuple(shape)} and {tuple(key.z.shape)}. Pass any further keys as negatives=."
         )
-    rows = [shape[:1]]
+    rows: list[tuple[int, ...]] = [shape[:1]]
     _check_rows("query_ids", query.ids, rows, integers=True)
     _check_rows("key_ids", key.ids, rows, integers=True)
     _check_rows("query_log_q", query.log_q, rows)
@@ -87,7 +87,7 @@ def _check_paired(query: Side, key: Side, hard: Side | None) -> None:
 
 
 def _check_rows(
-    name: str, values: object, shapes: Sequence[torch.Size], integers: bool = False
+    name: str, values: object, shapes: Sequence[tuple[int, ...]], integers: bool = False
 ) -> None:
     if values is None:
         return

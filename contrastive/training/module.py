@@ -55,6 +55,7 @@ class ContrastiveModule(LightningModule):
         seed: of the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
     """
 
+    trainer: Any  # Lightning leaves many of its attributes untyped
     last: Step  # the latest forward pass in training
     last_batch_size = 0  # on this rank
 
@@ -121,7 +122,7 @@ class ContrastiveModule(LightningModule):
 
     def attach_data(self) -> None:
         """Tell the task of the Trainer's data. Callbacks are set up first, and may ask early."""
-        source = self.trainer.datamodule  # type: ignore[attr-defined]
+        source = self.trainer.datamodule
         data = source.data if isinstance(source, ResumableDataModule) else None
         if data is not self.task.data:
             self.task.attach(data)
@@ -146,7 +147,7 @@ class ContrastiveModule(LightningModule):
     def on_fit_start(self) -> None:
         self._pending.clear()
         with self.trainer.precision_plugin.forward_context():
-            self.task.start(self.trainer.datamodule)  # type: ignore[attr-defined]
+            self.task.start(self.trainer.datamodule)
         if not self._is_warm:
             distributed.broadcast_(list(self.buffers()))
             warm_start(self)
@@ -232,10 +233,7 @@ class ContrastiveModule(LightningModule):
         checkpoint["format_version"] = FORMAT_VERSION
         encoders = encoders_in(self).items()
         checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
-        checkpoint["epochs_done"], checkpoint["training_items"] = (
-            self.epochs_done,
-            self.training_items,
-        )
+        checkpoint |= {"epochs_done": self.epochs_done, "training_items": self.training_items}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
@@ -250,7 +248,7 @@ class ContrastiveModule(LightningModule):
             items = None
         self._allocate(items, 0 if probe is None else probe.shape[1])
         self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
-        source = self._trainer and self.trainer.datamodule  # type: ignore[attr-defined]
+        source = self._trainer and self.trainer.datamodule
         if isinstance(source, ResumableDataModule):
             progress.align_loops(checkpoint, self.trainer, source.order.per_epoch)
 

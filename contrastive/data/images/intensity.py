@@ -26,7 +26,7 @@ def with_pixel_format(
     asked = PixelFormat(channels, range)  # type: ignore[arg-type]
     form = trained or source.pixel_format
     if asked.channels not in ("auto", form.channels):
-        form = replace(form, channels=asked.channels, bands=trained and trained.bands)
+        form = replace(form, channels=asked.channels, bands=trained.bands if trained else None)
     if is_set := asked.range not in ("auto", form.range):
         form = replace(form, range=asked.range, use_window=isinstance(asked.range, str))
     if form.bands and form == source.pixel_format:

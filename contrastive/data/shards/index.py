@@ -91,7 +91,7 @@ class Index:
                 if not self.is_current:
                     self.facts, arrays = _scan(self.shard, self.wanted)
                     with atomic_write(self.path) as file:
-                        np.savez(file, facts=json.dumps(self.facts).encode(), **arrays)  # type: ignore[arg-type]
+                        np.savez(file, facts=json.dumps(self.facts).encode(), **arrays)
         except Timeout:
             return
         except OSError:  # of the cache: a shard's own are UserErrors
@@ -133,8 +133,8 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
             has_links |= isinstance(sample.cells[role], Path)
             are_8_bit = are_8_bit and not _may_be_deep(sample.cells[role])
         for role, numbers in values.items():
-            name = _category(sample.cells[role], shard, categories[role], wanted[role].setting)
-            columns[role].append(-1 if name is None else numbers.setdefault(name, len(numbers)))
+            found = _category(sample.cells[role], shard, categories[role], wanted[role].setting)
+            columns[role].append(-1 if found is None else numbers.setdefault(found, len(numbers)))
 
     spelt = {role: _spelt(list(values[role]), shard, field) for role, field in categories.items()}
     facts = {

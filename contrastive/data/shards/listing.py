@@ -64,7 +64,7 @@ def _files(root: str | os.PathLike[str] | None, notes: list[str]) -> tuple[Path,
     if path.is_dir():
         return path, list(walk(path, notes))
     given = os.path.abspath(os.path.expanduser(str(root)))  # noqa: PTH100, PTH111
-    files = []
+    files: list[Path] = []
     for pattern in _expanded(given):  # not `path`: the hub's cache links to files without endings
         matches = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
         if not matches:
