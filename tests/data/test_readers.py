@@ -149,6 +149,11 @@ def test_a_microscopes_channels_are_bands(tmp_path, kind):
     assert np.array_equal(picture.pixels, bands) and "first of 2" in picture.notice
 
 
+def test_many_bands_are_read_in_silence(tmp_path, caplog):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((8, 8, 13), "u1"), planarconfig="contig")
+    assert len(read_image(tmp_path / "a.tif")) == 13 and not caplog.records
+
+
 def test_an_array_that_tifffile_cut_into_rows(tmp_path):
     bands = np.random.default_rng(0).integers(0, 256, (13, 16, 16), np.uint8)
     tifffile.imwrite(tmp_path / "a.tif", stored_as(bands, "u2").transpose(1, 2, 0))

@@ -1,5 +1,6 @@
 """TIFF: ordinary 8-bit files through Pillow, and all others through tifffile (the extra `tiff`)."""
 
+import logging
 import math
 from importlib.util import find_spec
 from typing import Any, BinaryIO
@@ -15,6 +16,11 @@ from contrastive.pixel_format import AUTO, PixelFormat
 
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE = range(4)
 ALPHAS = (1, 2)  # ExtraSamples: associated and unassociated
+
+# Pillow logs this for every file of many bands that it declines, and tifffile then reads.
+logging.getLogger("PIL.TiffImagePlugin").addFilter(
+    lambda record: "More samples" not in str(record.msg)
+)
 
 
 def accepts(head: bytes) -> bool:
