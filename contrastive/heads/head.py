@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.heads.arguments import make_problem
-from contrastive.heads.fused import Scores
+from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
 from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
@@ -192,6 +192,13 @@ class Head(nn.Module):
             if scores is None or (losses := self._fused_loss(scores)) is None:
                 return None
             return problems[0].mean(losses, scores.has_negative)
+
+    def _exp_is_safe(self) -> bool:
+        """Whether a sum of exp(score) stays within float32's range, as the fast engine needs."""
+        now = self.temperature
+        if isinstance(now, Tensor) and now.is_cpu:  # elsewhere, reading it would wait
+            return bool(now >= MIN_FUSED_TEMPERATURE)
+        return self._min_temperature >= MIN_FUSED_TEMPERATURE
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
         """(N,) values with the same mean as `loss`, from the fast engine; None if it has none."""

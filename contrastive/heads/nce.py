@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from contrastive import distributed
 from contrastive.errors import UserError
 from contrastive.heads.binary import BinaryHead
-from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
+from contrastive.heads.fused import Scores
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
@@ -94,8 +94,8 @@ class NCE(BinaryHead):
     def _log_z_of_anchors(self, problem: Problem) -> tuple[Tensor, Tensor]:
         scale = 1 / self.temperature
         with full_precision(problem.anchors.z):
-            warm = self._min_temperature >= MIN_FUSED_TEMPERATURE
-            if self.fused and warm and (scores := Scores.of([problem], scale, self.tile_size)):
+            fused = self.fused and self._exp_is_safe()
+            if fused and (scores := Scores.of([problem], scale, self.tile_size)):
                 return scores.logsumexp() - scores.k.log(), scores.has_negative
             return map_rows(_log_z, problem, scale, self.tile_size)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
+from contrastive.heads.fused import Scores
 from contrastive.heads.head import Head
 from contrastive.heads.masked import masked_logsumexp, masked_mean
 
@@ -25,7 +25,7 @@ class InfoNCE(Head):
         return masked_logsumexp(scores, positive | negative) - masked_mean(scores, positive)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
-        if self._min_temperature < MIN_FUSED_TEMPERATURE:
+        if not self._exp_is_safe():
             return None
         positives = scores.positives()
         return torch.logaddexp(positives.logsumexp(1), scores.logsumexp()) - positives.mean(1)
@@ -41,7 +41,7 @@ class Decoupled(Head):
         return masked_logsumexp(scores, negative) - masked_mean(scores, positive)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
-        if self._min_temperature < MIN_FUSED_TEMPERATURE:
+        if not self._exp_is_safe():
             return None
         return scores.logsumexp() - scores.positives().mean(1)
 

@@ -48,3 +48,11 @@ def test_a_second_backward_pass_gives_the_same_gradient(kind):
     loss = kind()(*z)
     first = torch.autograd.grad(loss, z, retain_graph=True)[0].clone()
     torch.testing.assert_close(torch.autograd.grad(3 * loss, z)[0], 3 * first)
+
+
+@pytest.mark.parametrize(("temperature", "fused"), [(0.07, True), (0.01, False)])
+def test_a_learned_temperature_is_fused_until_it_is_too_low(monkeypatch, temperature, fused):
+    calls, loss = [], InfoNCE.loss
+    monkeypatch.setattr(InfoNCE, "loss", lambda *inputs: calls.append(1) or loss(*inputs))
+    assert InfoNCE(temperature, learn_temperature=True).paired(*torch.randn(2, 5, 4)) > 0
+    assert bool(calls) != fused
