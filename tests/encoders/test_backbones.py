@@ -105,7 +105,7 @@ def test_a_file_can_only_name_built_in_architectures(tmp_path, architecture, mes
         load_encoder(tmp_path / "e.safetensors")
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, "Upgrade"), (None, "not written by")])
+@pytest.mark.parametrize(("version", "message"), [(99, "Upgrade"), (None, "not written by")])
 def test_foreign_and_newer_files_are_refused(tmp_path, version, message):
     torch.save({"format_version": version}, tmp_path / "a.ckpt")
     save_file({}, tmp_path / "a.safetensors", {"format_version": "99"} if version else None)

@@ -59,7 +59,7 @@ def test_supcon_where_unlabelled_images_stand_alone():
 
 
 def test_supcon_takes_no_target_and_no_classmate_from_a_queue():
-    scene = Scene("method=supcon", "noise=queue")
+    scene = Scene("method=supcon", "noise=queue", "noise.with_batch=false")
     queue = scene.learner.noise.rows()
 
     def alike(a, b):

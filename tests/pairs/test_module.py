@@ -34,7 +34,7 @@ def test_two_plain_modules_and_a_loader_give_clip_s_loss(tmp_path):
     ) / 2
     module = ContrastiveModule(query, key_encoder=key, head=InfoNCE(0.5))
     trainer = fit(module, loader := DataLoader(TensorDataset(x, y), 8), tmp_path)
-    torch.testing.assert_close(module.last.loss, expected)
+    torch.testing.assert_close(trainer.callback_metrics["train/loss"], expected)
 
     ((queries, keys),) = trainer.predict(module, loader)
     torch.testing.assert_close(queries, normalize(query(x)))
