@@ -19,6 +19,7 @@ import torch
 from pytorch_lightning.accelerators import CUDAAccelerator, MPSAccelerator
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -71,6 +72,9 @@ class SimulatedDevice(TorchFunctionMode):
         name, kwargs = function.__name__, dict(kwargs or {})
         if name == "__get__":
             return self._attribute(function, args[0])
+        if str(kwargs.get("device")) == "meta":  # where transformers first builds a model
+            with self._placing(False):
+                return function(*args, **kwargs)
         if handler := getattr(self, f"_on_{name.strip('_')}", None):
             return handler(function, *args, **kwargs)
         if name == "_parse_to":
@@ -208,6 +212,8 @@ class SimulatedDevice(TorchFunctionMode):
             pass
 
         yield patch("torch.autograd._engine_run_backward", watched_backward)
+        # Tensors are saved from inside a call, where they show their true device.
+        yield patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=Tensor.size)
         yield patch("contrastive.training.callbacks.memory.device_memory", lambda _: MEMORY_BYTES)
         yield patch.multiple(  # the device draws on the CPU's generator
             torch.get_device_module(self.device),

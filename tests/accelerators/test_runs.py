@@ -37,7 +37,7 @@ def simulated_run(run, *overrides, kind="cuda", train=runs.train):
         *([f"method={method}"] for method in METHODS),
         ["head=nce", "head.log_z=moving_average", "noise=queue", "optimizer=lars"],
         ["head=sigmoid", "micro_batch_size=2", "optimizer=sgd"],
-        ["head=debiased", "optimizer=muon"],
+        ["head=debiased", "++head.tile_size=4", "optimizer=muon"],
     ],
     ids=" ".join,
 )
