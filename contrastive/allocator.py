@@ -13,11 +13,16 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
-def tune_allocator() -> None:
-    """Reuse freed blocks, and use huge pages for the largest. Call it before making any tensor."""
+def tune_allocator(for_training: bool = True) -> None:
+    """Reuse freed blocks, and use huge pages for the largest. Call it before making any tensor.
+
+    Training makes batches of large views at every step, so it also reuses blocks of that size.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc allows
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that older versions of glibc allow
+        if for_training:
+            mallopt(M_MMAP_THRESHOLD, 256 * 2**20)  # which they ignore
         mallopt(M_TRIM_THRESHOLD, 2**30)
     if os.access(HUGE_PAGES, os.R_OK) and "[madvise]" in HUGE_PAGES.read_text():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads it once

@@ -58,7 +58,7 @@ class Configurator:
 
     def prepare_process(self) -> None:
         """Called again in each process that a launcher starts."""
-        tune_allocator()
+        tune_allocator(for_training=self.command == "train")
         # So that a _target_ can name a module of the user's that is not installed.
         sys.path += [path for path in self._importable if path not in sys.path]
 
