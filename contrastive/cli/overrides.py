@@ -48,7 +48,8 @@ def for_hydra(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     keys = set(map(key_of, overrides))
     own_logger = "logger._target_" in keys and "logger" not in keys  # without wandb's settings
     words = ["logger=none"] if own_logger else []
-    for override in overrides:
+    outdone = [i for i, text in enumerate(overrides) if text.startswith("logger=")][:-1]
+    for override in (text for i, text in enumerate(overrides) if i not in outdone):
         words += _objects(override) or [protect(override, sweeping)]
     return words
 
