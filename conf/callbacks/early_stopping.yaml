@@ -4,3 +4,4 @@ early_stopping:
   mode: min
   patience: 5 # validations without progress
   min_delta: 0.0
+  check_on_train_epoch_end: false # after each validation

@@ -18,11 +18,11 @@ class Embeddings:
     image: Tensor
     project: Callable[[int], Tensor]  # view -> projector(encoder(view))
     predict: Callable[[Tensor], Tensor] | None
-    encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
-    tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, image), where they differ
     remember: Callable[[int], Tensor] | None = None  # the first release's name of encode_momentum
     _projected: dict[int, Tensor] = field(default_factory=dict)
     _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
+    encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
+    tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, image), where they differ
 
     def __post_init__(self) -> None:
         self.encode_momentum = self.remember = self.encode_momentum or self.remember

@@ -189,6 +189,7 @@ def test_a_changed_shard_is_named_during_a_run_and_at_the_next_start(tmp_path, n
     write(tmp_path / name.replace("b", "a", 1), [0, 1])
     shard = write(tmp_path / name, [2, 3])
     source = Shards(tmp_path)
+    stamp = source.stamp()
     write(shard, [4, 5])
     assert source.read(0).shape == (3, 10, 12)
     with pytest.raises(UserError, match=f"{name} has changed while it was in use"):
@@ -199,7 +200,7 @@ def test_a_changed_shard_is_named_during_a_run_and_at_the_next_start(tmp_path, n
     os.utime(shard)
     touched = Shards(tmp_path)
     assert (touched.warnings, touched.stamp()) == ([], again.stamp())
-    assert again.stamp() != source.stamp()
+    assert again.stamp() != stamp
 
 
 def test_only_new_shards_and_damaged_indexes_are_read_again(tmp_path, monkeypatch):
