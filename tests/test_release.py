@@ -1,4 +1,4 @@
-"""What was written with, or against, the first release. tests/fixtures/write_runs.py made it."""
+"""What was written with, or against, each release. tests/fixtures/write_runs.py made it."""
 
 import json
 import shlex
@@ -21,7 +21,7 @@ from tests.fixtures.write_runs import arguments
 from tests.runs import ROOT, checkpoint, curves, summary
 
 RUNS = ROOT / "tests" / "fixtures" / "runs_v1"
-SURFACE = json.loads((RUNS / "surface.json").read_text())
+RUNS_V2 = RUNS.with_name("runs_v2")
 
 
 @pytest.fixture
@@ -118,8 +118,17 @@ def test_a_released_checkpoint_loads_into_the_module():
     torch.testing.assert_close(module.state_dict(), checkpoint(RUNS / "queue")["state_dict"])
 
 
-def test_every_released_name_takes_the_arguments_it_took():
-    for name, then in SURFACE.items():
+def test_a_run_of_the_second_format_ends_as_it_would_have(tmp_path):
+    run = shutil.copytree(RUNS_V2 / "queue", tmp_path / "queue")
+    assert checkpoint(run)["format_version"] == 2
+    assert resume(run, "trainer.precision=32-true") == 0
+    then = load_file(run / "end.safetensors")
+    torch.testing.assert_close(checkpoint(run)["state_dict"], then, rtol=2e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize("release", [RUNS, RUNS_V2], ids=lambda folder: folder.name)
+def test_every_released_name_takes_the_arguments_it_took(release):
+    for name, then in json.loads((release / "surface.json").read_text()).items():
         module, path = name.split(":")
         assert path.partition(".")[0] in import_module(module).__all__, name
         now = arguments(reduce(getattr, path.split("."), import_module(module)))
