@@ -82,7 +82,7 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
         raise UserError(f"{saved} holds the weights already. Drop encoder.weights.")
     tuning = {key: job.config.encoder.get(key, "auto") for key in ("freeze", "lr_scale")}
     encoder.tune(**tuning)
-    if encoder.architecture is not None:  # record what is really used, and drop advice for another
+    if encoder.architecture is not None:  # record the encoder that is used, and its own rate
         with open_dict(job.config):
             job.config.encoder = encoder.description() | tuning
             if encoder.architecture["family"] != "small_cnn":

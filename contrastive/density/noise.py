@@ -52,8 +52,8 @@ def gaussian_noise(rows: Tensor, diagonal: bool = False, spread: float = 1.0) ->
 def mixture_noise(rows: Tensor, components: int | None = None) -> Mixture:
     """Gaussians fitted to `rows` (N, d). By default their number doubles while the BIC falls.
 
-    A component with fewer than max(10, 2 d) rows is dropped: it would be a spike on a few odd
-    rows, and make them the likeliest of all.
+    A component with fewer than max(10, 2 d) rows is dropped: it would be a spike on a few
+    outliers, and make them the likeliest of all.
     """
     rows = rows[torch.randperm(len(rows))[:MAX_MIXTURE_ROWS]]
     fewest_rows = max(10, 2 * rows.shape[1])

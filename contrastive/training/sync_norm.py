@@ -14,7 +14,7 @@ class SyncNorms(LayerSync):
         convert = (timm.layers if timm else nn.SyncBatchNorm).convert_sync_batchnorm
         modes = {name: module.training for name, module in model.named_modules()}
         model = convert(model)
-        for name, module in model.named_modules():  # the momentum copy must stay in eval mode
+        for name, module in model.named_modules():  # a momentum encoder must stay in eval mode
             module.training = modes.get(name, module.training)
         return model
 

@@ -23,7 +23,7 @@ IDS, T = [5, 0, 2, 6, 3], 0.5
 class Scene:
     def __init__(self, *overrides):
         self.learner = learner = filled(make_learner(*overrides))
-        with torch.no_grad():  # so that the momentum copy differs from the network
+        with torch.no_grad():  # so that the momentum encoder differs from the network
             for parameter in learner.network.parameters():
                 parameter += 0.05 * torch.randn_like(parameter)
         batch, views = inputs(IDS, seed=1)
