@@ -21,7 +21,7 @@ from contrastive import load_encoder
 from contrastive.data import read_image
 from contrastive.evaluation.retrieval import retrieval_metrics
 
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def mean_recall(images: Tensor, captions: Tensor, owners: Tensor) -> float:
