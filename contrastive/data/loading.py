@@ -1,7 +1,7 @@
 """Fetching batches by their numbers, with worker processes where they pay off."""
 
 import signal
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ def load_batches(
 
 def fetch(items: Any, keys: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Any]:
     """`items[key]` for each key, in order."""
-    if workers == 0:
+    if workers == 0 or (isinstance(keys, Sized) and len(keys) == 1):  # one would only add its start
         yield from map(items.__getitem__, keys)
         return
     loader = DataLoader(
