@@ -36,7 +36,7 @@ def plain_errors() -> Iterator[None]:
         raise UserError(f"There is no {group or 'config'} named {option!r}. {remedy}") from error
     except OverrideParseException as error:
         raise UserError(
-            f"Cannot parse {error.override}. Write KEY=VALUE, and put odd values in quotes."
+            f"Cannot parse {error.override}. Write KEY=VALUE, with special characters in quotes."
         ) from error
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} needs a value. Add {error.full_key}=...") from error
@@ -47,6 +47,8 @@ def plain_errors() -> Iterator[None]:
 
 
 def unknown_key(key: str, config: DictConfig) -> UserError:
+    if key in ("data.query", "data.key"):
+        return UserError(f"{key} names a column of a table of pairs. Use it with data=pairs.")
     settings: Any = OmegaConf.to_container(config)
     if meant := near_keys(key, settings):
         return UserError(f"There is no setting {key!r}. Did you mean {' or '.join(meant)}?")

@@ -16,7 +16,7 @@ from contrastive.cli.splits import with_recorded_splits
 from contrastive.data import Data, Source, as_source, load_data
 from contrastive.data.images.intensity import with_pixel_format
 from contrastive.encoders import Encoder
-from contrastive.encoders.loading import saved_pixel_format
+from contrastive.encoders.loading import TowerNeeded, saved_pixel_format
 from contrastive.errors import UserError
 from contrastive.outputs import check_output
 from contrastive.seeds import derive_seed
@@ -69,11 +69,15 @@ def make_encoder(job: Job, source: Source, saved: str | None, keep_size: bool) -
     if saved is None:
         settle_image_size(job.config, source)
         return _adapted(new_encoder(job.config), source)
-    encoder = saved_encoder(job, saved)
+    try:
+        encoder = saved_encoder(job, saved)
+    except TowerNeeded:  # its remedy is tower=, which `train` and `probe` do not have
+        encoder = None
     if not isinstance(encoder, Encoder):
         raise UserError(
-            f"{saved} holds a tower for pairs, and this needs an image encoder. Use it with "
-            "`contrastive embed tower=query`, or train with data=pairs."
+            f"{saved} was trained on pairs, and this needs an encoder of single images. Get its "
+            "vectors from `contrastive embed` with tower=query or tower=key, or train it further "
+            "with data=pairs."
         )
     if keep_size or data.image_size == "auto":
         data.image_size = plain_size(encoder.image_size)

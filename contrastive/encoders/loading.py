@@ -36,6 +36,10 @@ class BackboneNeeded(UserError):
         self.image_size = image_size
 
 
+class TowerNeeded(UserError):
+    """The file holds two towers, and neither was named."""
+
+
 def load_encoder(
     path: str | os.PathLike[str],
     backbone: nn.Module | None = None,
@@ -137,7 +141,7 @@ def _read_run(file: Path, tower: str | None) -> tuple[dict[str, Any], dict[str, 
     checkpoint = read_checkpoint(file)
     if towers := checkpoint.get("towers"):
         if tower is None and towers["query"]["prefix"] != towers["key"]["prefix"]:
-            raise UserError(f"{file} holds two towers. Choose one with tower=query or tower=key.")
+            raise TowerNeeded(f"{file} holds two towers. Choose one with tower=query or tower=key.")
         saved = towers[tower or "query"]
         prefix = saved["prefix"]
     else:

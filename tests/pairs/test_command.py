@@ -208,3 +208,26 @@ def test_probe_says_that_it_is_for_images(recommender, tmp_path, capsys):
         == 1
     )
     assert "pairs" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("words", ["probe checkpoint={}", "train init_from={}"])
+def test_commands_without_a_tower_setting_name_one_that_has_it(
+    recommender, tmp_path, capsys, words
+):
+    command, saved = words.split()
+    assert main([command, saved.format(recommender), "data=digits", f"run_dir={tmp_path}"]) == 1
+    assert "`contrastive embed` with tower=query or tower=key" in capsys.readouterr().err
+
+
+def test_columns_without_data_pairs_are_told_what_they_need(capsys):
+    assert main(["train", "data=csv", "data.query=image", "data.key=caption"]) == 1
+    assert "Use it with data=pairs" in capsys.readouterr().err
+
+
+def test_search_does_not_call_an_exported_key_tower_the_query_tower(recommender, tmp_path, capsys):
+    embedded(recommender, "key")
+    export = tmp_path / "films.safetensors"
+    assert main(["export", f"checkpoint={recommender}", "tower=key", f"output={export}"]) == 0
+    files = [f"input={recommender.parent / 'key.npz'}", f"output={tmp_path / 'hits.csv'}"]
+    assert main(["search", f"checkpoint={export}", "query=007", *files]) == 0
+    assert "Queries: 1 of the kind id.\n" in capsys.readouterr().out

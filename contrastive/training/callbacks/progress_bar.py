@@ -18,7 +18,7 @@ class StepBar(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         limits = steps_in_all(trainer, module.epochs_done) or -1, trainer.max_steps
         steps = min(limit for limit in limits if limit > 0)
-        say(f"Training for {steps:,} steps in {trainer.default_root_dir}")
+        say(f"Training for {steps:,} step{'s' * (steps != 1)} in {trainer.default_root_dir}")
         self._bar = Bar("Training", steps, trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
