@@ -38,8 +38,8 @@ RETRIEVAL = {
     "map": Measure("mAP", "Mean average precision over the whole ranking"),
 }
 PAIR_RETRIEVAL = {
-    "ndcg_at_10": Measure("nDCG@10", "Right results in the top ten, the higher up the better"),
-    "mrr": Measure("MRR", "Mean of 1 / the rank of the first right result"),
+    "ndcg_at_10": Measure("nDCG@10", "The top ten, weighted by rank"),
+    "mrr": Measure("MRR", "1 / rank of the first right result"),
     "hit_at_1": Measure("Hit@1", "The top result is right"),
     "hit_at_5": Measure("Hit@5", "One of the top five is right"),
     "hit_at_10": Measure("Hit@10", "One of the top ten is right"),

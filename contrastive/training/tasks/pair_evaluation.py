@@ -43,7 +43,11 @@ class PairEvaluation:
         columns = {role: self.data.train.side(role)[0] for role in ROLES}
         return {
             "columns": {r: {"heading": c.heading, "kind": c.kind} for r, c in columns.items()},
-            "pretrained": all(tower.encoder.pretrained for tower in self.towers),
+            # Behind a new projector, the start is not the pretrained model.
+            "pretrained": all(
+                tower.encoder.pretrained and not list(tower.projector.parameters())
+                for tower in self.towers
+            ),
             **{f"{name}_pairs": len(pairs) for name, pairs in self.splits.items()},
             **{section: {} for section in ("retrieval", "validation", "baselines", "label_free")},
         }
