@@ -1,5 +1,5 @@
 # @package _global_
-# Two columns of texts, with one pretrained tower for both. Chosen on Banking77.
+# Two columns of texts, with one pretrained tower for both.
 defaults:
   - override /data: pairs
   - override /query_encoder: transformers
@@ -16,4 +16,4 @@ recipe:
   temperature: 0.05
   epochs: 1
   batch_size: 64
-  adamw_lr: 1e-4
+  adamw_lr: 5e-5
