@@ -73,7 +73,7 @@ class BestCheckpoint(Callback):
                 f"Training did not beat the start: {then} before it, and {now}. "
                 f"Use the starting weights, which are in {self.path}."
             ]
-        elif best["last"] < best["value"]:
+        elif round(best["last"], 3) < round(best["value"], 3):
             self.warnings = [
                 f"The last weights are not the best: {then} at step {best['step']}, and {now}. "
                 f"Use that step's weights, which are in {self.path}."
@@ -102,9 +102,8 @@ class BestCheckpoint(Callback):
         if not found or not trainer.is_global_zero:
             return
         self.measure = found[0]
-        self.scores[step] = round(
-            float(measures[prefix + found[0]]), 6
-        )  # Lightning logs in float32
+        # Rounded, because Lightning logs in float32.
+        self.scores[step] = round(float(measures[prefix + found[0]]), 6)
         if self._best_step() == step:
             write_checkpoint(trainer._checkpoint_connector.dump_checkpoint(False), self.path)
 
