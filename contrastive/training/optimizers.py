@@ -9,7 +9,6 @@ import torch
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
-from contrastive.training.parameter_groups import parameter_groups as parameter_groups
 
 __all__ = ["LARS", "WarmupCosine"]
 

@@ -6,7 +6,8 @@ import torch
 from pytorch_lightning import Callback
 
 from contrastive.encoders import from_timm
-from contrastive.training.optimizers import LARS, parameter_groups
+from contrastive.training.optimizers import LARS
+from contrastive.training.parameter_groups import parameter_groups
 from contrastive.training.sync_norm import SyncNorms
 from tests.learners import make_learner
 from tests.runs import assert_same_state, checkpoint, curves, npz_data, summary, train
