@@ -33,7 +33,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         intact = f" The last good checkpoint, {path}, is intact." if path.is_file() else ""
         raise UserError(
             f"Could not write a checkpoint in {path.parent}: {error.strerror or error}.{intact} "
-            "Free some space or mend the folder's permissions, then run again with resume=true."
+            "Free some space or fix the folder's permissions, then run again with resume=true."
         ) from error
 
 
@@ -66,7 +66,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         remedy = "Restore it from a copy."
         if path.name == LAST and previous.exists():
             remedy = f"The checkpoint before it is {previous}: to use it, move it to {path}."
-        raise UserError(f"{path} is damaged or is no checkpoint ({error}). {remedy}") from error
+        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). {remedy}") from error
     if not isinstance(checkpoint, dict):
         checkpoint = {}
     check_version(checkpoint.get("format_version"), FORMAT_VERSION, path)

@@ -68,7 +68,7 @@ def check_run_folder(path: Path, kind: str, inputs: Inputs = ()) -> None:
             )
         # A run's folder is never read as data, so a class folder must not become one.
         if any(_is_within(folder, one) for one in given) and any(folder.glob("[!.]*")):
-            raise UserError(f"{path} is a part of the data, and is not empty. {remedy}")
+            raise UserError(f"{path} is inside the data folder, and is not empty. {remedy}")
 
 
 def kind_of_run(folder: Path) -> str | None:

@@ -31,7 +31,7 @@ def check_settings(config: DictConfig) -> None:
         require_count(config, "micro_batch_size", 2, optional=True)
     for key in ("compile", "tf32"):
         if not isinstance(config[key], bool):
-            raise UserError(f"{key} is true or false, not {config[key]!r}.")
+            raise UserError(f"{key} must be true or false, not {config[key]!r}.")
     if config.trainer.max_steps != -1:
         require_count(config, "trainer.max_steps", 1, optional=True)
     if config.samples_per_class not in ("auto", None):
@@ -41,7 +41,7 @@ def check_settings(config: DictConfig) -> None:
     if not isinstance(config.checkpoint_minutes, int | float):
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
     if not isinstance(config.resume, bool):
-        raise UserError("resume is true or false. Name the run to continue with run_dir=DIR.")
+        raise UserError("resume must be true or false. Name the run to continue with run_dir=DIR.")
     for part in ("head", "noise", "schedule"):
         build(config[part])
 

@@ -19,7 +19,7 @@ SYNONYMS = {
     "num_workers": "workers",
     "gpus": "devices",
 }
-LISTING = "`--cfg job` lists the settings there are"
+LISTING = "`--cfg job` lists all the settings"
 
 
 @contextmanager

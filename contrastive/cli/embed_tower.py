@@ -38,7 +38,7 @@ def embed_tower(job: Job) -> dict[str, np.ndarray]:
     if not is_pairs(config):
         if tower.kind != "image":
             raise UserError(
-                f"This tower reads the kind {tower.kind}, not images. Name a table: data=pairs "
+                f"This tower encodes {tower.kind}s, not images. Name a table: data=pairs "
                 f"data.root=FILE data.{role}=COLUMN."
             )
         arrays = _embed_images(tower, make_source(job), config)

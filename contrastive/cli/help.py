@@ -6,10 +6,16 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 COMMANDS = {
-    "train": ("Train an encoder, then probe it", "data=folder data.root=~/photos encoder=resnet18"),
-    "probe": ("Score an encoder on labelled images", "checkpoint=RUN data=folder data.root=DIR"),
-    "views": ("See the augmentations", "data=folder data.root=DIR output=views.png"),
-    "embed": ("Save features", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
+    "train": (
+        "Train an encoder and evaluate it",
+        "data=folder data.root=~/photos encoder=resnet18",
+    ),
+    "probe": (
+        "Evaluate an encoder with linear and kNN probes",
+        "checkpoint=RUN data=folder data.root=DIR",
+    ),
+    "views": ("Preview the augmentations", "data=folder data.root=DIR output=views.png"),
+    "embed": ("Save embeddings", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
     "predict": (
         "Label new images",
         "checkpoint=PROBED data=folder data.root=DIR output=labels.csv",
@@ -22,7 +28,7 @@ COMMANDS = {
         "Save weights as .safetensors or .onnx",
         "checkpoint=RUN output=encoder.safetensors",
     ),
-    "density": ("Find the least likely images", "input=features.npz"),
+    "density": ("Find outliers by density estimation", "input=features.npz"),
     "report": ("Report on a run, or compare all the runs in a folder", "DIR"),
 }
 GROUPS = (
@@ -55,7 +61,10 @@ def help_text(command: str | None) -> str:
         if command in (None, name):
             lines += [f"  {name:<8} {purpose}", f"           contrastive {name} {example}"]
     if command in (None, "train"):
-        lines += ["", "Parts, chosen as in head=nce and tuned as in head.temperature=0.1:"]
+        lines += [
+            "",
+            "Config groups. Choose as in head=nce, and adjust as in head.temperature=0.1:",
+        ]
         for group in GROUPS:
             lines.append(f"  {group:<11} {', '.join(options_of(group))}")
         lines += [

@@ -28,10 +28,12 @@ from contrastive.tracking.run_folder import RunFolder
 
 RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
 INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model", "encoder.weights")
-ELSEWHERE = "Free the device of other processes, or set trainer.accelerator=cpu."
+ELSEWHERE = "Stop other processes that use the device, or set trainer.accelerator=cpu."
 LESS_MEMORY = {
-    "train": "Set micro_batch_size=32, or half of what it was: the batch is then encoded in parts, "
-    "and keeps all its negatives. A saved run takes the change with resume=true.",
+    "train": (
+        "Set micro_batch_size=32, or halve it if it is set: the batch is then encoded in parts, "
+        "and keeps all its negatives. Add resume=true to continue a saved run."
+    ),
 }
 NOT_REPEATED = ("run_dir", "hydra.run.dir", "resume")
 

@@ -83,8 +83,9 @@ def _judge(codes: list[int | None]) -> None:
     for rank, code in enumerate(codes):
         if code is not None and code < 0:
             raise UserError(
-                f"The process of rank {rank} was killed by {signal.Signals(-code).name}. Check "
-                "the memory. Any checkpoint is intact: run the same command with resume=true."
+                f"The process of rank {rank} was killed by {signal.Signals(-code).name}. It may "
+                "have run out of memory. Any checkpoint is intact: run the same command with "
+                "resume=true."
             )
     if any(code != 0 for code in codes):
         raise UserError("Training failed, for the reason above.")

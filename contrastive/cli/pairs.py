@@ -91,7 +91,9 @@ def _shares_tower(config: DictConfig, data: PairData, were_apart: bool) -> bool:
     if asked == "auto":
         return is_alike and is_same and query.kind != "id" and not were_apart
     if asked and not (is_alike and is_same):
-        fault = "key_encoder is another" if is_alike else "they differ in kind or width"
+        fault = (
+            "key_encoder differs from query_encoder" if is_alike else "they differ in kind or width"
+        )
         raise UserError(f"share_towers=true needs one encoder for both columns, but {fault}.")
     return asked
 

@@ -105,8 +105,9 @@ def check_same_run(saved: SavedRun, settings: Mapping[str, Any], fingerprint: st
         changes.append(f"epochs was {before['epochs']} and can only be raised")
     if changes:
         raise UserError(
-            f"Cannot resume, because that would be another run: {'; '.join(changes)}. Restore the "
-            "settings, or start a new run_dir from this encoder with init_from."
+            "Cannot resume, because settings that affect training have changed: "
+            f"{'; '.join(changes)}. Restore the settings, or start a new run_dir from this encoder "
+            "with init_from."
         )
     if saved.record["data_fingerprint"] != fingerprint:
         raise UserError(
@@ -134,20 +135,20 @@ def notices(saved: SavedRun, settings: Mapping[str, Any], ranks: int) -> Iterato
     before, now = _fixed(saved.record["settings"]), _fixed(settings)
     if (epochs := now["epochs"]) != before["epochs"]:
         yield (
-            f"epochs goes from {before['epochs']} to {epochs}. The schedules stretch, so the "
+            f"epochs goes from {before['epochs']} to {epochs}. The schedules are stretched, so the "
             f"learning rate jumps, and the result is not that of a run begun with {epochs}."
         )
     if ranks != saved.record["ranks"]:
         yield (
             f"The number of devices goes from {saved.record['ranks']} to {ranks}. batch_size is "
-            "per device, so the whole batch, its negatives and the steps left change. The learning "
-            "rate does not."
+            "per device, so the global batch size, the number of negatives and the remaining steps "
+            "change. The learning rate does not."
         )
     for key in ROUNDING:
         if before.get(key) != now.get(key):
             yield (
                 f"{key} goes from {before.get(key)} to {now.get(key)}, so the run will not end "
-                "with exactly the weights of an unbroken one."
+                "with exactly the weights of an uninterrupted one."
             )
 
 

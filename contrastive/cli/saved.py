@@ -34,7 +34,7 @@ def saved_encoder(job: Job, path: str, tower: str | None = None) -> Any:
     assert encoder.architecture is not None
     name = encoder.architecture.get("name", encoder.architecture["family"])
     if job.sets("encoder") and job.config.encoder.get("name", job.choices.get("encoder")) != name:
-        raise UserError(f"{path} holds a {name}, and that decides the encoder. Drop encoder=.")
+        raise UserError(f"{path} holds a {name}, which already defines the encoder. Drop encoder=.")
     return encoder
 
 

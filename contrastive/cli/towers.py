@@ -91,6 +91,6 @@ def _settings(config: DictConfig, group: str, kind: str) -> dict[str, Any]:
 
 def _wrong_kind(side: str, kind: str, reads: str) -> UserError:
     return UserError(
-        f"{side}_encoder reads the kind {reads}, but the {side} column is of the kind {kind}. "
-        f"Use {side}_encoder={OPTIONS[kind]}, or set data.{side}_kind."
+        f"{side}_encoder takes {reads} inputs, but the {side} column holds {kind}s. Use "
+        f"{side}_encoder={OPTIONS[kind]}, or set data.{side}_kind."
     )

@@ -72,7 +72,10 @@ class ResumableDataModule(LightningDataModule):
         seed = getattr(self.module, "seed", 0) if self.seed is None else self.seed
         self.order = self.make_order(seed, distributed.world_size())
         if stage == "fit" and self.order.batch_size < self.batch_size:
-            say(f"Notice: batch_size is cut to {self.order.batch_size}, as the data has no more.")
+            say(
+                f"Notice: batch_size is reduced to {self.order.batch_size}, as the training set is "
+                "too small for a larger batch."
+            )
 
     def train_dataloader(self) -> ResumableLoader:
         self.teardown()

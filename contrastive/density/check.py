@@ -53,7 +53,8 @@ def check_fit(model: Model, held_out: Tensor, offset: float, k: int) -> FitCheck
     if not (error <= MASS_TOLERANCE and abs(mass - 1) <= max(MASS_TOLERANCE, 2 * error)):
         warnings.append(
             f"The model's total mass is {mass:.3g} +/- {error:.2g} where it should be 1. That "
-            "moves every score alike. To mend it, use more rows, a larger k or nearer noise."
+            "shifts every score by the same amount. To fix it, use more rows, a larger k, or noise "
+            "that is closer to the data."
         )
     if likelihood < noise_likelihood - LIKELIHOOD_TOLERANCE:
         warnings.append(

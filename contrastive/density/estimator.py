@@ -78,11 +78,15 @@ class NCEDensity:
             if (value := getattr(self, name)) not in (True, False, None):
                 raise UserError(f"{name} must be true or false, not {value!r}.")
         if not callable(self.energy):
-            raise UserError(f"energy must be a module or make one, not {self.energy!r}.")
+            raise UserError(
+                f"energy must be a module or a function that builds one, not {self.energy!r}."
+            )
         if not (isinstance(self.noise, Distribution) or callable(self.noise)):
-            raise UserError(f"noise must be a distribution or make one, not {self.noise!r}.")
+            raise UserError(
+                f"noise must be a distribution or a function that builds one, not {self.noise!r}."
+            )
         if self.polar and not self._whitens():
-            raise UserError("polar is a part of whitening. Turn whiten on, or polar off.")
+            raise UserError("polar needs whitening. Turn whiten on, or polar off.")
 
     def fit(self, x: Any, *, progress: Progress | None = None) -> Self:
         """Fit to `x` (N, D). `progress` is given each entry of `history_` as it is made."""

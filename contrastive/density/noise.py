@@ -59,7 +59,9 @@ def mixture_noise(rows: Tensor, components: int | None = None) -> Mixture:
     fewest_rows = max(10, 2 * rows.shape[1])
     most = max(1, len(rows) // (2 * fewest_rows))
     if components is not None and components not in range(1, most + 1):
-        raise UserError(f"These rows can support 1 to {most} components, not {components!r}.")
+        raise UserError(
+            f"A mixture fitted to these rows can have 1 to {most} components, not {components!r}."
+        )
     scales = _scales(rows)
     scaled = (rows / scales).numpy(force=True)
     best = _fit_mixture(scaled, components or 1)

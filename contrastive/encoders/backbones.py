@@ -86,7 +86,7 @@ def from_torchvision(
         raise UserError("Pretrained weights need encoder.stem=standard.")
 
     if name.startswith("vit_") and height != width:
-        raise UserError(f"torchvision's {name} takes only squares. Use one of timm's ViTs.")
+        raise UserError(f"torchvision's {name} takes only square images. Use one of timm's ViTs.")
 
     published = models.get_model_weights(name)["DEFAULT"] if pretrained else None
     options: dict[str, Any] = {"image_size": height} if name.startswith("vit_") else {}
@@ -106,9 +106,7 @@ def from_torchvision(
 
     linears = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)]
     if not linears:
-        raise UserError(
-            f"{name} has no linear classifier to take off. Choose another encoder.name."
-        )
+        raise UserError(f"{name} has no linear classifier to remove. Choose another encoder.name.")
     model.set_submodule(linears[-1], nn.Identity())
     if stem == "small":
         if not isinstance(model, models.ResNet):
@@ -193,6 +191,6 @@ def _fetching(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # each hub client has errors of its own
         raise UserError(
-            f"Could not build {name}: {str(error).strip().partition(chr(10))[0]} "
-            "Check encoder.name and data.image_size and, for pretrained weights, the network."
+            f"Could not build {name}: {str(error).strip().partition(chr(10))[0]} Check "
+            "encoder.name and data.image_size and, for pretrained weights, the network connection."
         ) from error

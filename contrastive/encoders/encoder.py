@@ -155,9 +155,9 @@ class Encoder(BaseEncoder):
             return to_uint8(form.scale(pixels))
         if has_range and form.range not in FULL_RANGES:
             warnings.warn(
-                f"This encoder has the intensity range {list(form.range)}, and takes uint8 images "
-                "to be scaled to it already. To have it scale them, pass the files' own values: "
-                "read_image(path, raw=True).",
+                f"This encoder has the intensity range {list(form.range)}, and assumes that uint8 "
+                "images are already scaled to it. To have it scale them, pass the files' own "
+                "values: read_image(path, raw=True).",
                 stacklevel=2,
             )
         return pixels

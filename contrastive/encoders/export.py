@@ -29,7 +29,9 @@ def export_encoder(encoder: Encoder, path: Path) -> None:
     elif path.suffix == ".onnx":
         content = _as_onnx(encoder, _metadata(encoder))
     else:
-        raise UserError(f"Cannot tell the format of {path}. End it in .safetensors or .onnx.")
+        raise UserError(
+            f"Cannot tell the format of {path}. Its extension must be .safetensors or .onnx."
+        )
     with atomic_write(path) as file:
         file.write(content)
 

@@ -46,9 +46,9 @@ def fetching(name: str) -> Iterator[None]:
     except Exception as error:  # the hub client and each model have errors of their own
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Could not load {name}: {reason} Give the name of a Hugging Face model, which needs "
-            "the network once, or a folder that save_pretrained wrote. Models that bring their own "
-            "code are not run."
+            f"Could not load {name}: {reason} Give the name of a Hugging Face model, which is "
+            "downloaded on first use, or a folder that save_pretrained wrote. Models that bring "
+            "their own code are not run."
         ) from error
     finally:
         logging.set_verbosity(verbosity)
@@ -136,7 +136,10 @@ def _trimmed(model: Any, kind: str, name: str) -> Any:
             if hasattr(model, part):
                 setattr(model, part, None)
     elif model.main_input_name != {"text": "input_ids", "image": "pixel_values"}[kind]:
-        raise UserError(f"{name} is no {kind} model. Name one that is, or correct the data's kind.")
+        raise UserError(
+            f"{name} is not a model for {kind}s. Choose one that is, or correct data.query_kind or "
+            "data.key_kind."
+        )
     elif hasattr(getattr(model, "pooler", None), "dense"):  # left from a pretraining task, or new
         model.pooler = None
     for key, parameter in model.named_parameters():

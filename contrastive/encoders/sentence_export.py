@@ -25,7 +25,7 @@ MARKER = "contrastive.json"  # says that a folder is an export, which a later on
 def export_sentence_model(encoder: TextEncoder, projector: nn.Module, path: Path) -> None:
     """Write the folder whole or not at all. It replaces only an earlier export."""
     if path.exists() and (path.is_file() or (any(path.iterdir()) and not (path / MARKER).exists())):
-        raise UserError(f"{path} exists and is no earlier export. Choose another output.")
+        raise UserError(f"{path} exists and is not an earlier export. Choose another output.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         folder = Path(scratch, "new")
@@ -43,8 +43,9 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
     if huggingface.has_two_towers(model):
         if model.config.model_type != "clip":
             raise UserError(
-                f"sentence-transformers cannot run half of a {model.config.model_type} model. "
-                "Export to a .safetensors file, which load_encoder reads."
+                "sentence-transformers cannot run only the text encoder of a "
+                f"{model.config.model_type} model. Export to a .safetensors file, which "
+                "load_encoder reads."
             )
         if not pooling:  # CLIP reads its vector at the end-of-text token
             pooling, layers = ["lasttoken"], [model.text_projection, *layers]

@@ -22,15 +22,15 @@ def read_weights(file: File) -> dict[str, Tensor]:
     """The tensors in a .safetensors file, or in one from `torch.save`. No code in it is run."""
     path = Path(file).expanduser()
     if not path.is_file():
-        raise UserError(f"There is no file {path}. Give weights a .pth or .safetensors file.")
+        raise UserError(f"There is no file {path}. Set weights to a .pth or .safetensors file.")
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UserError(
-            f"{path} is no plain state dict, and loading anything else could run code. "
-            "Save the weights with torch.save(model.state_dict(), FILE)."
+            f"{path} is not a plain state dict, and loading anything else could run code. Save the "
+            "weights with torch.save(model.state_dict(), FILE)."
         ) from error
     except Exception as error:  # damage surfaces as many kinds of error
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
@@ -41,8 +41,8 @@ def read_weights(file: File) -> dict[str, Tensor]:
             content = content[wrapper]
     if not isinstance(content, Mapping) or not all(map(torch.is_tensor, content.values())):
         raise UserError(
-            f"{path} is no state dict of names and tensors. "
-            "Save the weights with torch.save(model.state_dict(), FILE)."
+            f"{path} is not a state dict of names and tensors. Save the weights with "
+            "torch.save(model.state_dict(), FILE)."
         )
     return dict(content)
 

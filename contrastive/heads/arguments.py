@@ -31,7 +31,8 @@ def make_problem(
     if _holds_keys(noise, views[1]):
         warnings.warn(
             "noise= holds the keys, so each positive is also its own negative. For in-batch "
-            "negatives call head.paired(query, key, symmetric=False), with any more as negatives=.",
+            "negatives call head.paired(query, key, symmetric=False), and pass any extra negatives "
+            "as negatives=.",
             stacklevel=5,  # the caller of Module.__call__
         )
     key_log_q, noise_log_q = (None, None) if log_q is None else log_q

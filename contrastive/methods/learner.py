@@ -203,8 +203,8 @@ class Learner(nn.Module):
 def _check_towers(width: int, key_width: int, keys_never_train: bool) -> None:
     if width != key_width:
         raise UserError(
-            f"The towers end in {width} and {key_width} numbers, but need one shared space. "
-            "Give the projector an out_width, or give the encoders one width."
+            f"The towers' outputs have widths {width} and {key_width}, but need one shared space. "
+            "Give the projector an out_width, or use encoders of the same width."
         )
     if keys_never_train:
         raise UserError(

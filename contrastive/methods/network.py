@@ -66,5 +66,8 @@ def _feature_width(encoder: Any, sizes: Iterable[Any]) -> int:
                 "Change data.image_size or augment.small_size, or choose another encoder."
             ) from error
     if len(widths) > 1 or len(shape := widths.pop()) != 1:
-        raise UserError("A backbone must map (N, 3, H, W) to (N, D), with one D. Pool and flatten.")
+        raise UserError(
+            "A backbone must map (N, 3, H, W) to (N, D), with the same D at every image size. Pool "
+            "and flatten its output."
+        )
     return shape[0]

@@ -112,8 +112,8 @@ class NearestNeighbour(Pairing):
         super().check(views, full, noise)
         if not isinstance(noise, InBatch):
             raise UserError(
-                "NNCLR's anchors are stored rows. With stored noise too, no gradient would push "
-                "anything apart. Use noise=in_batch."
+                "NNCLR's anchors come from its support queue and have no gradient. With stored "
+                "negatives too, no gradient would push anything apart. Use noise=in_batch."
             )
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:

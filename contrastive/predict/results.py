@@ -31,7 +31,7 @@ def calibration_warnings(classifier: Classifier) -> list[str]:
         return []
     state = f"rough: they were calibrated on only {count}" if count else "not calibrated: it had no"
     return [
-        f"The probe's confidences are {state} validation images. To mend that, run `contrastive "
+        f"The probe's confidences are {state} validation images. To fix that, run `contrastive "
         "probe` with more labelled images, or a larger data.validation_fraction."
     ]
 

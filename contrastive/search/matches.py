@@ -75,6 +75,6 @@ def _crowding(pairs: Tensor, size: int) -> list[str]:
     if len(pairs) <= 3 * items or 2 * items > size:
         return []
     return [
-        f"These {len(pairs):,} pairs are among only {items:,} items, which are much alike and may "
-        "hide other duplicates. nearest_only=true lists only each item's nearest neighbour."
+        f"These {len(pairs):,} pairs are among only {items:,} items, which are very similar and "
+        "may hide other duplicates. nearest_only=true lists only each item's nearest neighbour."
     ]

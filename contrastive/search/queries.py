@@ -93,9 +93,9 @@ def encoder_warnings(collection: Embeddings, model: Model) -> list[str]:
     if (cosine := cosine_similarity(again, saved).item()) >= SAME_ENCODER:
         return []
     return [
-        "The collection seems to come from another encoder, or its first item has changed: "
-        f"encoded again, it has a cosine of {cosine:.3f} with its saved vector. Give the "
-        "checkpoint and settings that `embed` had, or embed again."
+        "The collection seems to come from another encoder, or its first item has changed: encoded "
+        f"again, it has a cosine of {cosine:.3f} with its saved vector. Use the same checkpoint "
+        "and settings as for `embed`, or embed again."
     ]
 
 

@@ -23,7 +23,7 @@ class WarmupCosine:
     def __post_init__(self) -> None:
         if not (0 <= self.warmup < 1 and 0 <= self.final <= 1):
             raise UserError(
-                "schedule.warmup and schedule.final are shares: put them between 0 and 1."
+                "schedule.warmup and schedule.final are fractions, and must lie between 0 and 1."
             )
 
     def __call__(self, progress: float) -> float:

@@ -84,7 +84,7 @@ def test_a_file_that_is_no_state_dict_is_refused(tmp_path):
     (tmp_path / "cut.safetensors").write_bytes(b"123")
     for file, message in [
         (tmp_path / "module.pth", "could run code"),
-        (tmp_path / "list.pth", "no state dict"),
+        (tmp_path / "list.pth", "not a state dict"),
         (tmp_path / "cut.safetensors", "damaged"),
         (tmp_path / "absent.pth", "There is no file"),
         (ROOT / "tests/fixtures/run_v1/checkpoints/last.ckpt", "init_from="),

@@ -138,7 +138,7 @@ def test_an_export_replaces_only_an_earlier_export(bert, tmp_path):
     export_sentence_model(encoder, nn.Identity(), tmp_path / "out")
     assert not (tmp_path / "out" / "2_Dense").exists()
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    with pytest.raises(UserError, match="no earlier export"):
+    with pytest.raises(UserError, match="not an earlier export"):
         export_sentence_model(encoder, nn.Identity(), bert)
 
 
@@ -161,5 +161,5 @@ def test_bad_input_is_named(bert, options, items, message):
 def test_a_folder_that_is_no_text_model_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"Could not load .* save_pretrained"):
         text_encoder(tmp_path)
-    with pytest.raises(UserError, match="is no text model"):
+    with pytest.raises(UserError, match="is not a model for texts"):
         text_encoder(tiny_model("vit", tmp_path))

@@ -177,5 +177,5 @@ def test_transformers_gives_each_column_its_half_of_clip(tmp_path):
 
 @pytest.mark.parametrize(("kind", "option"), [("text", "ids"), ("id", "resnet18")])
 def test_an_encoder_for_another_kind_is_refused(kind, option):
-    with pytest.raises(UserError, match=f"the key column is of the kind {kind}"):
+    with pytest.raises(UserError, match=f"the key column holds {kind}s"):
         configured(kind, option)

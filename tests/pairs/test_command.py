@@ -189,7 +189,7 @@ def test_two_processes_train_and_rank_as_one_does(tmp_path):
     [
         (["data.key=null"], "data.key is not set. Set data.key to one of the columns"),
         (["data.key_kind=words"], "Use auto, image, text, vector, id"),
-        (["key_encoder=mlp"], "the key column is of the kind id"),
+        (["key_encoder=mlp"], "the key column holds ids"),
         (["method=nnclr"], "pairs views of one image"),
         (["key_encoder=ids", "key_encoder.width=8", "projector.hidden=null"], "one shared space"),
         (["share_towers=true", "key_encoder.freeze=all"], "one encoder for both columns"),

@@ -87,7 +87,7 @@ def test_parts_that_do_not_fit_the_data_are_refused(tmp_path):
     data = PairDataModule(tmp_path / "captions.jsonl", "image", "caption", image_size=8)
     with pytest.raises(UserError, match="key_encoder"):
         fit(ContrastiveModule(small_cnn(8, [4], [2])), data, tmp_path)
-    with pytest.raises(UserError, match="caption is of the kind text"):
+    with pytest.raises(UserError, match="caption holds texts"):
         fit(ContrastiveModule(small_cnn(8, [4], [2]), key_encoder=VectorEncoder(2)), data, tmp_path)
     loader = DataLoader(TensorDataset(torch.ones(4, 2), torch.ones(4, 2)), 4)
     with pytest.raises(UserError, match="stable ids"):

@@ -30,4 +30,4 @@ def test_the_start_is_the_published_model_and_the_result_exports(tmp_path, capsy
     assert published.shape == ours.shape
     assert not torch.allclose(published, ours, atol=1e-2)
     assert main(["export", f"checkpoint={run}", f"output={run}"]) == 1
-    assert "no earlier export" in capsys.readouterr().err
+    assert "not an earlier export" in capsys.readouterr().err

@@ -99,7 +99,7 @@ def test_a_table_is_told_from_shards(tmp_path):
 def test_paths_of_images_are_not_taken_for_texts(tmp_path):
     table = {"file": [f"/photos/{n}.jpg" for n in range(9)], "txt": ["a cat", "a dog", "a b"] * 3}
     pq.write_table(pa.table(table), tmp_path / "captions.parquet")
-    with pytest.raises(UserError, match="file only names images"):
+    with pytest.raises(UserError, match="file holds image paths"):
         load(tmp_path, "file")
 
 

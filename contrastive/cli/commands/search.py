@@ -28,7 +28,9 @@ from contrastive.terminal import say, warn
 def run(job: Job) -> None:
     config = job.config
     if config.input is None:
-        raise UserError("Name the output of `contrastive embed` to search: input=features.npz.")
+        raise UserError(
+            "Nothing to search. Name the output of `contrastive embed`: input=features.npz."
+        )
     table, page = result_paths(job, HEADER, config.input, config.query)
     collection = read_embeddings(config.input)
     queries, warnings, pixel_format = _queries(job, collection)

@@ -85,7 +85,7 @@ def _train(job: Job) -> None:
     try:
         trainer.fit(module, datamodule, ckpt_path=folder.checkpoint if saved else None)
     except Stopped:
-        say(f"Stopped at step {trainer.global_step}. To go on:\n  {again}")
+        say(f"Stopped at step {trainer.global_step}. To resume:\n  {again}")
         raise
     except (MisconfigurationException, RuntimeError, ValueError) as error:
         is_refusal = any(sign in str(error) for sign in LIGHTNINGS_REFUSALS)

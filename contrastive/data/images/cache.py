@@ -111,7 +111,9 @@ class DiskCache:
         needed = len(self.source) * math.prod(shape)
         free = shutil.disk_usage(self.folder).free
         if needed + min(needed, SPARE_BYTES) > free:
-            raise OSError(f"it needs {needed / 1e9:.1f} GB and some to spare, of {free / 1e9:.1f}")
+            raise OSError(
+                f"it needs {needed / 1e9:.1f} GB plus a margin, and {free / 1e9:.1f} GB are free"
+            )
         sums = array("I")
 
         def keep(block: np.ndarray) -> None:

@@ -101,7 +101,7 @@ def _size(dataset: Any) -> int:
     is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not is_indexed or isinstance(dataset, IterableDataset | str) or hasattr(dataset, "keys"):
         raise UserError(
-            f"A {type(dataset).__name__} is no source of images. Give a torch Dataset that has "
+            f"A {type(dataset).__name__} is not a source of images. Give a torch Dataset that has "
             "__len__ and __getitem__; in a config, name its class with _target_."
         )
     return len(dataset)

@@ -127,10 +127,10 @@ def convert(raster: Raster, form: PixelFormat) -> tuple[Tensor, str]:
         return pixels, raster.notice
     if isinstance(form.range, str):
         is_lost = pixels.max() < NEARLY_BLACK
-        notice = "nearly black in the full range of its type; set data.range=[black,white]"
+        notice = "nearly black when scaled to its data type's range; set data.range=[black,white]"
     else:
         is_lost = pixels.min() == pixels.max()
-        notice = "of one flat grey in the intensity range; check data.range"
+        notice = "a uniform grey when scaled to the intensity range; check data.range"
     return pixels, notice if is_lost and np.ptp(np.nan_to_num(raster.values)) > 0 else ""
 
 

@@ -55,7 +55,9 @@ class Folder(FileSource):
             splits.append(split)
             names.append(unicodedata.normalize("NFC", place[0]) if place else None)
         if outside:
-            self.notes.append(f"Left out, as they are in no split's folder: {some(outside, 3)}")
+            self.notes.append(
+                f"Left out, as they are outside the train, val and test folders: {some(outside, 3)}"
+            )
 
         found = {name for name, split in zip(names, splits, strict=True) if split == Split.TRAIN}
         has_classes = len(found - {None}) > 1

@@ -74,5 +74,5 @@ def _unseen_classes(source: Source, train: Tensor, rows: Tensor, share: str) -> 
         names = [source.classes[label] for label in unseen.unique().tolist()]
         yield (
             f"{len(unseen):,} {share} have classes that no training image has: {some(names, 5)}. "
-            "They are judged by retrieval, and left out of the accuracies."
+            "They are evaluated by retrieval, and left out of the accuracies."
         )

@@ -85,8 +85,9 @@ class ImageDataModule(ResumableDataModule):
             if samples:
                 say(
                     f"Notice: in random batches only {share_with_positives(labels, whole):.0%} of "
-                    "the labelled images would meet another of their class, so batches are drawn "
-                    f"with samples_per_class={samples}. samples_per_class=null turns that off."
+                    "the labelled images would share a batch with another image of their class, so "
+                    f"batches are drawn with samples_per_class={samples}. samples_per_class=null "
+                    "turns that off."
                 )
         if samples is None:
             return order

@@ -113,7 +113,8 @@ def load_data(
     report_skipped(skipped, len(source), max_unreadable)
     if not (given == Split.TRAIN).any():
         raise UserError(
-            "No training image can be read, which leaves nothing to train on. Mend them."
+            "No training image can be read, which leaves nothing to train on. Fix or replace the "
+            "files."
         )
     splits = choose_splits(
         given, source.labels, test_fraction, validation_fraction, split_seed, source.groups
@@ -161,7 +162,7 @@ def _check_options(
         if not isinstance(share, int | float) or not 0 <= share < 1:
             raise UserError(f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1.")
     if not isinstance(max_unreadable, int | float) or not 0 <= max_unreadable <= 1:
-        raise UserError(f"data.max_unreadable is {max_unreadable!r}. Use a share from 0 to 1.")
+        raise UserError(f"data.max_unreadable is {max_unreadable!r}. Use a fraction from 0 to 1.")
     if cache not in CACHES:
         raise UserError(f"data.cache is {cache!r}. Use one of {', '.join(CACHES)}.")
 
@@ -177,7 +178,7 @@ def report_skipped(skipped: dict[str, str], images: int, max_unreadable: float) 
     listing = _printable("\n".join(lines))
     if len(skipped) > max(max_unreadable * images, ALWAYS_SKIPPED if max_unreadable else 0):
         raise UserError(
-            f"{listing}\nMend or remove them, or raise data.max_unreadable from {max_unreadable}."
+            f"{listing}\nFix or remove them, or raise data.max_unreadable from {max_unreadable}."
         )
     warn(f"{listing}\nThey are skipped.")
 

@@ -61,7 +61,7 @@ class Torchvision(ArraySource):
     ) -> None:
         if name not in TORCHVISION_NAMES:
             raise UserError(f"Unknown data set {name!r}. Use {', '.join(TORCHVISION_NAMES)}.")
-        self.root = locate(root, f"the folder that holds {name}, or is to")
+        self.root = locate(root, f"the folder that holds {name}, or one to download it into")
         folder = _find_fashion_files(self.root) if name == "fashion_mnist" else None
         if folder:
             parts, classes = _read_fashion_files(folder), list(FASHION_CLASSES)

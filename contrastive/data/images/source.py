@@ -155,8 +155,8 @@ def number_classes(names: Sequence[str | None], splits: Sequence[int]) -> tuple[
     spellings = {name.casefold() for name in classes}
     if misspelt := [name for name in unseen if name.casefold() in spellings]:
         raise UserError(
-            "The test or validation images have classes that train spells in another letter case: "
-            f"{some(misspelt)}. Rename them, or set data.labels=none."
+            "The test or validation images have classes that differ from the training classes only "
+            f"in letter case: {some(misspelt)}. Rename them, or set data.labels=none."
         )
     classes += unseen
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}

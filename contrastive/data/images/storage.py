@@ -104,7 +104,7 @@ def _from_disk(
         problem = f"Cannot cache the images in {directory}: {error}. Set data.cache_dir"
         if cache == "disk":
             raise UserError(f"{problem}, or data.cache=none.") from error
-        warn(f"{problem} to save decoding them again.")
+        warn(f"{problem} to avoid decoding them again.")
         return None
 
 

@@ -46,7 +46,7 @@ def find_warnings(splits: dict[str, PairSet]) -> Iterator[str]:
         elif column.kind == "id" and counts.max() == 1:
             yield (
                 f"No id under {column.heading} occurs twice in training, so the id table can learn "
-                f"nothing that carries over. If these are words, set data.{role}_kind=text."
+                f"nothing that generalises. If these are words, set data.{role}_kind=text."
             )
         if column.kind == "id" and (
             rounded := next(filter(ROUNDED_ID.fullmatch, column.names), "")
@@ -71,7 +71,7 @@ def _overlap(train: PairSet, held: PairSet, name: str) -> Iterator[str]:
         if count := int(train.counts("query")[held.query_ids.unique()].count_nonzero()):
             yield (
                 f"{count:,} of {len(held.query_ids.unique()):,} {name} queries are in training "
-                "too, which flatters the results. Give each query's rows one split."
+                "too, which inflates the results. Put all rows of a query in the same split."
             )
         return
     codes = [pairs.query_ids * len(train.key) + pairs.key_ids for pairs in (held, train)]

@@ -21,7 +21,9 @@ class Sheet(NamedTuple):
 def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
     """The format follows the name's ending. Headings match in any letter case and spacing."""
     if path.suffix.lower() not in READERS:
-        raise UserError(f"Cannot tell the format of {path}. End it in one of {', '.join(READERS)}.")
+        raise UserError(
+            f"Cannot tell the format of {path}. Its extension must be one of {', '.join(READERS)}."
+        )
     return READERS[path.suffix.lower()](path, wanted)
 
 

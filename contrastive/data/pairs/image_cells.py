@@ -22,7 +22,7 @@ class ImageCells(FileSource):
         if not self._contents and not any((root / path).exists() for path in self.paths):
             raise UserError(
                 f"None of the images in {title} exists, such as {root / self.paths[0]}. Paths must "
-                "be absolute, or start from the table's folder or from data.image_dir."
+                "be absolute, or relative to the table's folder or to data.image_dir."
             )
 
     def open(self, index: int) -> BinaryIO:

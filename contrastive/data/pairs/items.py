@@ -52,8 +52,8 @@ class Numbering:
             if len(vector) != usual:
                 raise UserError(
                     f"In {self.table.place(row)}, a vector has {len(vector) // 4} numbers, but "
-                    f"most in the column {self.table.headings[self.role]} have {usual // 4}. "
-                    "Give all of them one length."
+                    f"most in the column {self.table.headings[self.role]} have {usual // 4}. All "
+                    "vectors in a column must have the same length."
                 )
         joined = torch.frombuffer(bytearray().join(vectors), dtype=torch.float32)
         return joined.view(len(vectors), -1)
@@ -66,8 +66,8 @@ class Numbering:
         except BadCell as error:
             raise UserError(
                 f"In {self.table.place(row)}, the cell under {self.table.headings[role]} {error}: "
-                f"{str(cell)[:60]!r}. Mend it, or set data.{self.role}_kind if the column is not "
-                f"of the kind {self.kind}."
+                f"{str(cell)[:60]!r}. Fix it, or set data.{self.role}_kind if the column is not of "
+                f"the kind {self.kind}."
             ) from None
         if (number := self.numbers.setdefault(item, len(self.numbers))) == len(self.first_rows):
             self.first_rows.append(row)

@@ -113,5 +113,7 @@ def _splits(names: list[str], notes: list[str]) -> dict[str, Split]:
             named = {}
         return {name: named.get(name, Split.TRAIN) for name in names}
     if outside := [name for name in names if name not in named]:  # they could be test samples
-        notes.append(f"Left out, as their names give no split: {some(outside, 3)}.")
+        notes.append(
+            f"Left out, as their names do not contain train, val or test: {some(outside, 3)}."
+        )
     return named

@@ -45,8 +45,8 @@ class ShardTable(PairTable):
         kind = infer_kind([self.samples.cell(position, role) for position in positions])
         if kind == "image":
             raise UserError(
-                f"In {self.title}, {self.headings[role]} only names images, and shards must hold "
-                f"them. Set data.root to a single table, or data.{role}_kind=text."
+                f"In {self.title}, {self.headings[role]} holds image paths, but shards must hold "
+                f"the images themselves. Set data.root to a single table, or data.{role}_kind=text."
             )
         return kind
 
@@ -63,7 +63,7 @@ class ShardTable(PairTable):
 
     def images(self, role: str, cells: list[Any]) -> Source:
         if not self._holds_images(role):
-            raise UserError(f"In {self.title}, {self.headings[role]} holds no images' bytes.")
+            raise UserError(f"In {self.title}, {self.headings[role]} holds no image bytes.")
         rows = {cell: row for row, cell in reversed(list(enumerate(self.cells[role])))}
         return ShardImages(self.samples, role, [rows[cell] for cell in cells])
 

@@ -79,8 +79,8 @@ class HealthWarnings(Callback):
 def from_setup(noise: Any, items: int | None) -> Iterator[str]:
     if isinstance(noise, Queue) and items and noise.size > items:
         yield (
-            f"The queue is larger than the data ({noise.size} rows for {items} items), so it "
-            f"holds stale repeats. Try noise.size={items} or less."
+            f"The queue is larger than the data ({noise.size} rows for {items} items), so it holds "
+            f"several stale embeddings of each item. Try noise.size={items} or less."
         )
 
 
@@ -118,6 +118,6 @@ def from_curves(latest: Mapping[str, Sequence[float]], has_pairs: bool = False) 
         )
     if recent("speed/data_wait") > 0.3:
         yield (
-            "Data loading is the bottleneck: over 30% of the time goes on waiting for it. Try more "
-            "data.workers, or data.cache=disk or memory."
+            "Data loading is the bottleneck: over 30% of the time is spent waiting for it. Try "
+            "more data.workers, or data.cache=disk or memory."
         )

@@ -90,15 +90,16 @@ class ImageEvaluation:
         if self.encoder.pretrained:
             yield (
                 "The last weights are no better than the pretrained start on the validation "
-                "probes, or better only within their noise, so the start is as good a choice. To "
-                "gain more, try more images, more epochs or another encoder.lr_scale."
+                "probes, or better only within their sampling error, so the pretrained weights are "
+                "as good a choice. To gain more, try more images, more epochs or another "
+                "encoder.lr_scale."
             )
         else:
             yield (
                 "Nothing was learned: the result is no better than the starting encoder's, or "
-                "better only within the noise of the validation images. Try more epochs or another "
-                "optimizer.lr, and check with `contrastive views` that the views keep what tells "
-                "the classes apart."
+                "better only within the sampling error of the validation images. Try more epochs "
+                "or another optimizer.lr, and check with `contrastive views` that the views keep "
+                "what tells the classes apart."
             )
 
 

@@ -135,13 +135,14 @@ class PairEvaluation:
         if ours <= start or ours <= bar < 1:  # with very few queries, no result could pass the bar
             yield (
                 "Nothing was learned: on the validation pairs retrieval is no better than chance "
-                "or the starting towers', or better only within the noise. Try more epochs, "
-                "another optimizer.lr, or one of experiment=image_text, text_pairs and recommender."
+                "or than before training, or better only within the sampling error. Try more "
+                "epochs, another optimizer.lr, or one of experiment=image_text, text_pairs and "
+                "recommender."
             )
         elif ours <= baselines["most_popular"]["validation"]["ndcg_at_10"]:
             yield (
-                "Offering every query the most popular keys does as well on the validation pairs. "
-                "Try data.log_q=true with head=infonce or nce, or experiment=recommender."
+                "Ranking keys by popularity alone does as well as the model on the validation "
+                "pairs. Try data.log_q=true with head=infonce or nce, or experiment=recommender."
             )
 
     @property

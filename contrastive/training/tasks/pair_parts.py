@@ -38,7 +38,10 @@ def make_pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> 
         encoders[0], make_projector, views, pairing, key_encoder=encoders[-1], **parts
     )
     if not any(weight.requires_grad for tower in learner.towers for weight in tower.parameters()):
-        raise UserError("Both towers are frozen whole. Unfreeze one, or give them a projector.")
+        raise UserError(
+            "Both towers are entirely frozen, so there is nothing to train. Unfreeze one, or give "
+            "them a projector."
+        )
     return learner.train()
 
 

@@ -137,8 +137,8 @@ class PairTask(Task):
     def _fit_encoder(self, encoder: Any, role: str, column: Column) -> None:
         if encoder.kind != column.kind and (encoder.kind != "custom" or column.images):
             raise UserError(
-                f"The {role} encoder reads the kind {encoder.kind}, but {column.heading} is of the "
-                f"kind {column.kind}. Give it an encoder of that kind, or set {role}_kind."
+                f"The {role} encoder takes {encoder.kind} inputs, but {column.heading} holds "
+                f"{column.kind}s. Give it an encoder of that kind, or set {role}_kind."
             )
         if column.source is not None:
             momentum = self.learner.momentum

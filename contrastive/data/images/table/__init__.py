@@ -100,7 +100,7 @@ class Table(FileSource):
         if marks and unknown is None:
             counts = [f"{mark} ({count:,})" for mark, count in marks.most_common()]
             self.notes.append(
-                f"Taken to mean no label: {some(counts, 5)}. If these are classes, set "
+                f"These values are read as no label: {some(counts, 5)}. If these are classes, set "
                 "data.unknown_labels=[]."
             )
         return names

@@ -51,7 +51,10 @@ class Columns:
         self._rows = [row for row in self._file if any(row.cells[i] for i in self._used)]
         for line, cells in self._rows:
             if any("\n" in cells[i] for i in self._used):
-                raise UserError(f"A cell runs on from line {line} of {file}. Close its quote.")
+                raise UserError(
+                    f"A cell that starts on line {line} of {file} spans several lines. Close its "
+                    "quote."
+                )
         if not use_labels:
             self._roles["label"] = []
 

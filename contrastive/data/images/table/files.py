@@ -28,7 +28,7 @@ def image_folder(beside_table: Path, given: str | os.PathLike[str] | None) -> Pa
         )
     if len(found) > 1 and path.name:
         raise UserError(
-            f"data.image_dir={given} could be {found[0]} or {found[1]}. Give one whole."
+            f"data.image_dir={given} could be {found[0]} or {found[1]}. Give the full path of one."
         )
     return found[0] if len(found) == 1 else (beside_table / path).resolve()
 
