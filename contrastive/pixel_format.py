@@ -77,7 +77,7 @@ class PixelFormat:
         )
 
     def description(self) -> dict[str, Any]:
-        """Plain values, less those that a file means when it says nothing."""
+        """The settings as plain values, leaving out those that are assumed when absent."""
         changed = {
             field.name: list(value) if isinstance(value, tuple) else value
             for field in fields(self)

@@ -13,7 +13,7 @@ LUMA = (0.2989, 0.587, 0.114)  # torchvision's weights
 class ColorJitter(Operation):
     """Brightness, contrast, saturation and hue, in a random order for each image.
 
-    The first three are scaled by a factor within that much of 1. Hue is shifted by up to that
+    The first three are scaled by a factor within their strength of 1. Hue shifts by up to that
     share of the colour wheel. Images that have other than three bands have no hue, and their
     saturation is the distance from the mean of their bands.
     """

@@ -42,7 +42,11 @@ class Crop:
 
 
 class ResizedCrop(Crop):
-    """A random share `scale` of the area, with a width / height of `ratio` times the view's."""
+    """A random crop, resized to the view's size, like torchvision's RandomResizedCrop.
+
+    `scale` is the range of its fraction of the image's area, and `ratio` the range of its aspect
+    ratio (width / height) relative to the view's.
+    """
 
     draws = Boxes.draws
 
@@ -56,7 +60,7 @@ class ResizedCrop(Crop):
 
 
 class CenterCrop(Crop):
-    """The largest box of the view's proportions, in the middle."""
+    """The largest centred crop that has the view's aspect ratio."""
 
     def boxes(self, u: Tensor, aspect: Tensor, height: int, width: int) -> Tensor:
         full = torch.tensor([height, width])

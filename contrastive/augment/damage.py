@@ -18,7 +18,7 @@ LEAST_EXPONENT = -20  # smaller weights add nothing, and denormal ones make the 
 
 
 class GaussianBlur(Operation):
-    """A Gaussian whose standard deviation, in pixels, is uniform in `sigma`. Edges are mirrored."""
+    """Gaussian blur with a standard deviation, in pixels, drawn from `sigma`. Edges reflect."""
 
     draws = 1
     one_by_one = True
@@ -63,7 +63,10 @@ class GaussianNoise(Operation):
 
 
 class Erase(Operation):
-    """Paint a share `scale` of the area, with a width / height in `ratio`, the grey `value`."""
+    """Random erasing: fill a random rectangle with the grey level `value`.
+
+    `scale` is the range of its fraction of the area, and `ratio` the range of its width / height.
+    """
 
     draws = Boxes.draws
 

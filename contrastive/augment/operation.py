@@ -16,7 +16,10 @@ LARGEST_TOGETHER = 128 * 128  # pixels; see `is_large`
 
 
 class Operation:
-    """Changes each image with probability `p`. A subclass sets `draws` and writes `apply`."""
+    """A batched augmentation that is applied to each image with probability `p`.
+
+    A subclass implements `apply`, and sets `draws` to how many random numbers an image needs.
+    """
 
     draws = 0  # uniform numbers needed for each image
     one_by_one = False  # whether `apply` should get large images singly; see `is_large`

@@ -16,8 +16,8 @@ from contrastive.sizes import Size, height_width
 class PerImage(Operation, Crop):
     """Call `transform` on each uint8 (C, H, W) tensor, or PIL image if it refuses tensors.
 
-    As a pipeline's first step it sees the whole picture, and otherwise the view so far. Its result
-    is brought to the view's size. It should not normalise, because the encoder does.
+    As a pipeline's first step it gets the whole image, and otherwise the previous step's output.
+    Its result is resized to the view's size. It should not normalise, because the encoder does.
     """
 
     draws = 1

@@ -63,14 +63,16 @@ class Pipeline:
 
 
 class Views:
-    """`count` views of `size`, then `small_count` of `small_size` (multi-crop).
+    """An augmentation pipeline that makes several views of each image.
+
+    It makes `count` views of `size`, then `small_count` of `small_size` (multi-crop).
 
     Args:
         size: the side of a square, or (height, width).
         steps: name -> operation, in order. Any other callable is applied one image at a time.
             The default is a crop, a flip, colour jitter and grayscale, as in `augment=mild`.
         shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
-        per_view: steps that replace or follow those, for the first view, the second, and so on.
+        per_view: steps that override or extend `steps`, for the first view, the second, and so on.
         small_steps: the same for all the small views.
     """
 

@@ -21,8 +21,10 @@ class Flip(Operation):
 
 
 class Affine(Operation):
-    """Turn by up to `degrees`, shift by up to a share `translate` of the side, zoom by `scale`
-    and shear by up to `shear` degrees. What comes in from outside is black.
+    """A random affine transform. Areas from outside the image are filled with black.
+
+    It rotates by up to `degrees`, shifts by up to a fraction `translate` of the side, zooms by
+    `scale` and shears by up to `shear` degrees.
     """
 
     draws = 5

@@ -31,7 +31,7 @@ MAX_HELD_OUT_ROWS = 5000
 
 
 class FitWarning(UserWarning):
-    """The check of a fit found a reason not to trust it."""
+    """A diagnostic check found a reason not to trust the fitted density."""
 
 
 @dataclass(eq=False)
@@ -45,9 +45,9 @@ class NCEDensity:
         whiten: whether the energy and noise see whitened rows. By default they do, unless the
             noise is a ready-made distribution, which is in the data's own units.
         dimensions: how many principal components are modelled one by one when whitening.
-        polar: model each row's direction and log length in its place, which suits embeddings.
+        polar: model each row as a direction and a log length, which suits embeddings.
             By default, only where the rows span more than `dimensions`.
-        held_out: the share of rows that decides when to stop, and that `check_` is measured on.
+        held_out: the fraction of rows held out for early stopping and for `check_`.
         patience: how many checks of the held-out loss, 50 steps apart, may pass without progress.
 
     After `fit` there are `energy_`, `noise_`, `log_z_`, `check_` and `history_`.

@@ -37,7 +37,7 @@ def small_cnn(
     feature_layers: int = 1,
     pool_for_projector: bool = False,
 ) -> Encoder:
-    """See `SmallCNN`."""
+    """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
     backbone = SmallCNN(
         channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector
     )
@@ -62,7 +62,7 @@ def from_torchvision(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
 ) -> Encoder:
-    """One of torchvision's classifiers, less its last linear layer.
+    """An `Encoder` from one of torchvision's classifiers, without its last linear layer.
 
     Args:
         stem: for ResNets. "small" is a 3 x 3 convolution of stride 1 without max pooling. "auto"

@@ -13,7 +13,7 @@ from contrastive.terminal import warn
 
 
 class BaseEncoder(nn.Module):
-    """A backbone that knows whether its weights are pretrained, and which of them train."""
+    """The base class of encoders: a backbone, with its settings for freezing and fine-tuning."""
 
     kind: ClassVar[str]  # image, text, vector or id
     backbone: nn.Module
@@ -24,13 +24,13 @@ class BaseEncoder(nn.Module):
     _frozen_names: Sequence[str] = ()
 
     def tune(self, freeze: Freeze = "auto", lr_scale: float | str = "auto") -> Self:
-        """Choose what trains, and how fast.
+        """Choose which layers are frozen, and the backbone's learning rate.
 
         Args:
             freeze: "none"; "norms", which keeps BatchNorm's running statistics; "all"; or a number
                 of leading blocks, which are frozen with all that comes before them. "auto" is
                 "norms" for pretrained weights, which a number keeps too, and otherwise "none".
-            lr_scale: the backbone's share of the learning rate. "auto" is 1, or less for
+            lr_scale: a factor on the backbone's learning rate. "auto" is 1, or less for
                 pretrained weights.
         """
         if lr_scale == "auto":
@@ -70,11 +70,11 @@ class BaseEncoder(nn.Module):
         return self
 
     def features(self, inputs: Tensor, /) -> Tensor:
-        """A batch as the learner holds it -> (N, D)."""
+        """The features (N, D) of a batch of preprocessed inputs, as used in training."""
         raise NotImplementedError
 
     def description(self) -> dict[str, Any]:
-        """All but the weights, as plain values."""
+        """Everything needed to rebuild the encoder except its weights, as plain values."""
         raise NotImplementedError
 
 

@@ -20,13 +20,13 @@ LARGE_BATCH, VALUES_IN_CACHE = 2**22, 2**19
 
 
 class Encoder(BaseEncoder):
-    """Images in, backbone features out.
+    """An image encoder: it normalises images and returns a backbone's features.
 
     Args:
         backbone: normalised (N, C, H, W) -> (N, D). C is 3, or the length of a longer `mean`.
         image_size: the side of a square, or (height, width).
         architecture: plain values from which a built-in backbone is rebuilt; None for a user's own.
-        pretrained: whether the weights are, which makes training gentler (see `tune`).
+        pretrained: whether the weights are pretrained, which changes the defaults of `tune`.
     """
 
     kind = "image"
@@ -50,7 +50,7 @@ class Encoder(BaseEncoder):
 
     @classmethod
     def from_description(cls, backbone: nn.Module, saved: Mapping[str, Any]) -> "Encoder":
-        """The encoder that `description` described, ready for its weights."""
+        """Rebuild an encoder from its `description`. The caller then loads the weights."""
         encoder = cls(
             backbone, saved["image_size"], saved["mean"], saved["std"], saved["architecture"]
         )
@@ -106,12 +106,12 @@ class Encoder(BaseEncoder):
         return self.mean.new_zeros(count, self.bands, *height_width(size or self.image_size))
 
     def pretrained_lr_scale(self) -> float:
-        """Networks without BatchNorm, such as transformers, forget at much lower rates."""
+        """Lower for networks without BatchNorm, such as transformers, which forget more easily."""
         norms = (nn.BatchNorm2d, nn.SyncBatchNorm)
         return 0.2 if any(isinstance(layer, norms) for layer in self.modules()) else 0.02
 
     def description(self) -> dict[str, Any]:
-        """All but the weights, as plain values."""
+        """Everything needed to rebuild the encoder except its weights, as plain values."""
         shape = {"architecture": self.architecture, "image_size": plain_size(self.image_size)}
         return shape | self._statistics | self.pixel_format.description()
 

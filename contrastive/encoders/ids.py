@@ -14,13 +14,13 @@ UNSEEN = -1
 
 
 class IdEncoder(ItemEncoder):
-    """A list of N ids -> (N, width), from a table with a learned row for each.
+    """An embedding table with a learned row for each id: a list of N ids -> (N, width).
 
     Ids are compared as text, so "007" and "7" differ. An id outside the table gets zeros.
 
     Args:
         ids: those seen in training. Repeats count once.
-        init_std: of the rows' random start.
+        init_std: the standard deviation of the rows' random initialisation.
         freeze, lr_scale: see `BaseEncoder.tune`.
     """
 
@@ -64,5 +64,5 @@ class IdEncoder(ItemEncoder):
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> "IdEncoder":
-        """What `description` described, with new weights."""
+        """Rebuild an encoder from its `description`, with freshly initialised weights."""
         return cls(**saved)

@@ -56,7 +56,7 @@ def load_encoder(
         projector: the same as `backbone`, for a tower with a projector of your own design.
 
     Returns an `Encoder`, which maps images (N, C, H, W), or a list of (C, H, W), to features
-    (N, D). They are uint8 or, after training on deeper images, the values that the files hold.
+    (N, D). They are uint8 or, after training on images of over 8 bits, the files' raw values.
     For a run on pairs it returns a `Tower`, which maps items to unit vectors.
     """
     file = find_checkpoint(Path(path))

@@ -11,11 +11,11 @@ from contrastive.errors import UserError
 
 
 class MomentumCopy(nn.Module):
-    """copy = m * copy + (1 - m) * network, with m rising from `start` to `end` on a cosine.
+    """The momentum (EMA) encoder: copy = m * copy + (1 - m) * network.
 
-    The copy stays in eval mode, and its BatchNorm statistics are averaged like its weights (Cai
-    et al. 2021). A key then depends on no other image, so it shares no batch statistics with its
-    query, on any number of devices.
+    m rises from `start` to `end` on a cosine schedule. The copy stays in eval mode, and its
+    BatchNorm statistics are averaged like its weights (Cai et al. 2021). A key then depends on no
+    other image, so it shares no batch statistics with its query, on any number of devices.
     """
 
     def __init__(self, network: nn.Module, start: float = 0.99, end: float | None = None) -> None:
@@ -29,7 +29,7 @@ class MomentumCopy(nn.Module):
         return super().train(False)
 
     def momentum(self, progress: float) -> float:
-        """m, when a share `progress` of training is done."""
+        """The value of m when a fraction `progress` of training is done."""
         return self.end - (self.end - self.start) * (1 + math.cos(math.pi * progress)) / 2
 
     @torch.no_grad()

@@ -75,7 +75,7 @@ class TextEncoder(ItemEncoder):
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> "TextEncoder":
-        """What `description` described, with new weights."""
+        """Rebuild an encoder from its `description`, with freshly initialised weights."""
         model = huggingface.rebuild_model(saved["config"], "text")
         layers = rebuild_layers(saved["layers"])
         backbone = TextModel(model, saved["pad_id"], saved["pooling"], layers)

@@ -18,7 +18,7 @@ ITEM_ENCODERS: dict[str, Any] = {"text": TextEncoder, "vector": VectorEncoder, "
 
 
 class Tower(nn.Module):
-    """N items -> unit vectors (N, d), in the space that both towers share.
+    """An encoder and its projector: N items -> unit vectors (N, d) in the towers' shared space.
 
     Items are a list of uint8 images, a list of texts or of ids, or a float matrix, as `kind` says.
     An id that training did not see gets zeros.
@@ -37,7 +37,7 @@ class Tower(nn.Module):
 
 
 def describe_tower(network: Any, prefix: str) -> dict[str, Any]:
-    """All but the weights of a module with an `encoder` and a `projector`, as plain values.
+    """Describe a module with an `encoder` and a `projector` in plain values, without weights.
 
     `prefix` is what the module's state keys start with in the file. A part of the user's own
     design is described as None.

@@ -21,7 +21,7 @@ TOWER_KEY = "description"
 
 
 def export_tower(tower: Tower, path: Path) -> None:
-    """Write the tower, by the name's ending.
+    """Export the tower in the format that the path's extension selects.
 
     Any tower goes into a .safetensors file, which `load_encoder` reads. An image tower also goes
     into an .onnx file. For a text tower, any other name is a sentence-transformers folder.

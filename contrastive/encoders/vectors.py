@@ -55,7 +55,7 @@ class VectorEncoder(ItemEncoder):
 
     @classmethod
     def standardizing(cls, vectors: Any, **options: Any) -> "VectorEncoder":
-        """One that gives each column of these training vectors mean 0 and variance 1."""
+        """An encoder that scales each column of these training vectors to mean 0, variance 1."""
         x = _as_matrix(vectors).double()
         std = x.std(0, correction=0)
         return cls(
@@ -80,7 +80,7 @@ class VectorEncoder(ItemEncoder):
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any]) -> "VectorEncoder":
-        """What `description` described, with new weights."""
+        """Rebuild an encoder from its `description`, with freshly initialised weights."""
         return cls(**saved)
 
 

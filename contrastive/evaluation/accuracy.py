@@ -25,7 +25,10 @@ VALIDATION_FRACTION = 0.1
 def linear_probe(
     train_features: Values, train_labels: Values, test_features: Values, test_labels: Values
 ) -> float:
-    """Logistic regression, with its L2 penalty chosen on a tenth of the training rows."""
+    """The test accuracy of logistic regression on the features.
+
+    Its L2 penalty is chosen on a held-out tenth of the training rows.
+    """
     train, test, classes = _checked(train_features, train_labels, test_features, test_labels)
     held = stratified(train.y, VALIDATION_FRACTION, MAX_VALIDATION, derive_generator("probe"))
     fit, validation = (Labelled(train.x[rows], train.y[rows]) for rows in (~held, held))

@@ -13,7 +13,7 @@ QUERIES_AT_ONCE, REFERENCES_AT_ONCE = 512, 8192
 def nearest(
     queries: Tensor, references: Tensor, k: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """The cosines and the rows, each (N, k), of each query's nearest references."""
+    """The cosine similarities and row indices, each (N, k), of each query's nearest references."""
     cosines = torch.empty(len(queries), 0)
     rows = torch.empty(len(queries), 0, dtype=torch.long)
     for start in range(0, len(references), REFERENCES_AT_ONCE):

@@ -70,7 +70,10 @@ class BinaryHead(Head):
 
 
 class Sigmoid(BinaryHead):
-    """h = s + a learned bias, with a learned temperature (Zhai et al. 2023)."""
+    """SigLIP's loss (Zhai et al. 2023): each anchor-candidate pair is a binary classification.
+
+    The logit is h = cosine / T + bias, where the temperature T and the bias are learned.
+    """
 
     corrects_noise = False
 
@@ -93,7 +96,10 @@ class Sigmoid(BinaryHead):
 
 
 class NegativeSampling(BinaryHead):
-    """h = s: no correction, and so no density (Mikolov et al. 2013)."""
+    """word2vec's loss (Mikolov et al. 2013): a binary loss whose logit is h = cosine / T.
+
+    Unlike `NCE` it does not correct for the noise distribution, so it estimates no density.
+    """
 
     corrects_noise = False
     # Nothing mutes easy negatives here, so many stale ones push all embeddings one way together.

@@ -21,14 +21,14 @@ MIN_LEARNED_TEMPERATURE = 0.01
 
 
 class Head(nn.Module):
-    """A contrastive objective. A subclass only has to write `loss`.
+    """The base class of contrastive losses. A subclass only has to implement `loss`.
 
-    The base class owns normalisation, temperature, masks, precision, tiling and the mean.
+    The base class handles normalisation, temperature, masks, precision, tiling and the mean.
 
     Args:
         temperature: T in score = cosine / T.
         learn_temperature: make log T a parameter. T then stays above 0.01, or its start if lower.
-        tile_size: anchors in a tile; by default, what suits the device.
+        tile_size: how many anchors are scored at a time; by default, what suits the device.
         fused: use the head's fast path where it has one. The result is the same.
     """
 
@@ -85,9 +85,9 @@ class Head(nn.Module):
         """The mean loss over the anchors that have a positive and a negative.
 
         Args:
-            views: each (N, D). Every row is an anchor, and other images' rows are its noise.
-            labels: (N,) integers. Rows with one label attract, and one view is enough.
-            noise: (K, D). The views are then a query and a key, and this is the only noise.
+            views: each (N, D). Every row is an anchor, and other images' rows are its negatives.
+            labels: (N,) integers. Rows with the same label are positives; one view is enough.
+            noise: (K, D), the only negatives. The views must then be a query and a key.
             log_q: log noise probabilities relative to uniform, of the keys (N,) and noise (K,).
         """
         return self._step([make_problem(views, labels, noise, log_q)])
@@ -120,7 +120,7 @@ class Head(nn.Module):
                 subtracted from the key's scores. Give (N + K,) to cover `negatives` too.
             negative_ids: key ids of `negatives`. A query's own key is then never its negative.
             query_log_q: (N,) the same as `log_q` for the queries, in the key-to-query direction.
-            gather: contrast with the rows of all processes, which must each have as many.
+            gather: contrast with the rows of all processes, which must each have the same N.
 
         >>> from contrastive.heads import InfoNCE
         >>> round(InfoNCE(0.5).paired(torch.eye(2), torch.eye(2)).item(), 4)  # ln(1 + 1 / e^2)
@@ -149,7 +149,7 @@ class Head(nn.Module):
         return torch.stack([self.solve(problem) for problem in problems]).mean()
 
     def solve(self, problem: Problem) -> Tensor:
-        """The mean loss of a tagged problem. Changes no state."""
+        """The mean loss over the anchors of a `Problem`. Changes no state."""
         if (loss := self._solve_fused([problem])) is not None:
             return loss
         problem, scale = self.as_scored(problem), 1 / self.temperature
@@ -160,7 +160,7 @@ class Head(nn.Module):
         """Set up any state that needs data, before a training step's loss."""
 
     def update(self, problems: Sequence[Problem]) -> None:
-        """Move any running state, once after each training step."""
+        """Update any running statistics. It is called once after each training step."""
 
     def diagnose(self, scores: Tensor, positive: Tensor, negative: Tensor) -> dict[str, Tensor]:
         """The head's own measures for the dashboard, from the same arguments as `loss`."""

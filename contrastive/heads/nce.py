@@ -19,14 +19,18 @@ from contrastive.precision import full_precision
 
 
 class NCE(BinaryHead):
-    """h = cosine / T - log Z - log k - log_q (Gutmann and Hyvarinen 2012; Wu et al. 2018).
+    """Noise-contrastive estimation (Gutmann and Hyvarinen 2012; Wu et al. 2018).
+
+    Each candidate is classified as data or noise by a logit h. Z is the normalising constant.
+
+    h = cosine / T - log Z - log k - log_q
 
     loss = mean of softplus(-h) over positives + sum of softplus(h) over the k negatives
 
     Args:
         log_z: "learned", "moving_average" or a fixed number. The first two start from the first
             training batch that has negatives: log of the mean of exp(cosine / T - log_q).
-        z_momentum: the share of a moving average of log Z that is kept at each step.
+        z_momentum: the decay of the moving average of log Z.
 
     >>> z = torch.eye(6)  # all scores are 0, and k = 4
     >>> round(NCE(log_z=0.0)(z[:1], z[1:2], noise=z[2:]).item(), 4)  # ln 5 + 4 ln 1.25

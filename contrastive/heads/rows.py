@@ -15,10 +15,10 @@ STORED = 1023  # the view number of rows from a queue or bank; real views count 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """N unit vectors with their tags.
+    """N unit embeddings, with the ids (tags) that decide which are positives and negatives.
 
-    A view of an image has the image's id or class as its group. One side of a pair has its own
-    item's id as its `image`, and the other side's id as its group.
+    For a view of an image, `group` is the image's id or its class. For one side of a pair, `image`
+    is the id of its own item, and `group` is the id of the other side's item.
     """
 
     z: Tensor  # (N, D)
@@ -68,7 +68,7 @@ class Rows:
         return self._map(lambda field: field[index])
 
     def split(self, size: int) -> list[Self]:
-        """Consecutive parts. Unlike slices, they do not each get a gradient of the whole's size."""
+        """Consecutive chunks. Unlike slices, they do not each allocate a full-size gradient."""
         tags = self.detach()
         return [
             replace(tags[part * size : (part + 1) * size], z=z)
@@ -97,7 +97,7 @@ def _normalize(z: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Anchors, each to tell its positives from its negatives.
+    """The input to a loss: anchors, and the rows that are their positives and negatives.
 
     For views:
         positive = a target of the same group and another source
@@ -147,7 +147,7 @@ class Problem:
     def mean(self, values: Tensor, counted: Tensor) -> Tensor:
         """The mean of (N,) values over the `counted` anchors, or 0 if there are none.
 
-        In a shared problem it is the average of this over the processes that is the mean.
+        If several processes share the problem, the global mean is the average of their results.
         """
         shares = distributed.world_size() if self.shared else 1
         return torch.where(counted, values, 0).sum() * shares / self.total(counted.sum()).clamp(1)

@@ -12,7 +12,9 @@ from contrastive.heads.masked import masked_logsumexp, masked_mean
 
 
 class InfoNCE(Head):
-    """loss = log(sum of exp(s) over positives and negatives) - mean of s over positives.
+    """The softmax loss of SimCLR (NT-Xent), MoCo and CLIP. With the scores s = cosine / T:
+
+    loss = log(sum of exp(s) over positives and negatives) - mean of s over positives
 
     With one positive this is -log softmax(s) at it (van den Oord et al. 2018), and with several
     it is SupCon's rule (Khosla et al. 2020).
@@ -47,7 +49,7 @@ class Decoupled(Head):
 
 
 class Debiased(Head):
-    """InfoNCE less the expected false negatives (Chuang et al. 2020; Robinson et al. 2021).
+    """InfoNCE corrected for false negatives (Chuang et al. 2020; Robinson et al. 2021).
 
     g = max((E_negatives[exp(s)] - prior * E_positives[exp(s)]) / (1 - prior), exp(-1 / T))
     loss = log(sum of exp(s) over positives + k g) - mean of s over positives

@@ -10,7 +10,7 @@ from contrastive.heads.rows import Rows
 
 @dataclass
 class Embeddings:
-    """Tagged rows for each view, encoded when they are first asked for."""
+    """A batch's embeddings as `Rows`, for each view. A view is encoded when first requested."""
 
     views: range  # all views
     full: range  # the full-size ones, which come first
@@ -32,11 +32,11 @@ class Embeddings:
         return self.predict is None and self.encode_momentum is None
 
     def queries(self, views: Iterable[int]) -> Rows:
-        """Through the predictor, if there is one."""
+        """These views' embeddings, passed through the predictor if there is one."""
         return self._cat("predicted" if self.predict else "projected", views)
 
     def keys(self, views: Iterable[int]) -> Rows:
-        """From the momentum encoder, if there is one."""
+        """These views' embeddings, from the momentum encoder if there is one."""
         return self._cat("momentum" if self.encode_momentum else "projected", views)
 
     def others(self, view: int) -> list[int]:

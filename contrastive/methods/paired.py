@@ -16,7 +16,9 @@ QUERY, KEY, NEGATIVES = range(3)  # the views of a batch of pairs
 
 
 class Paired(Pairing):
-    """Each query picks out its key. If `symmetric`, each key also picks out its query, as in CLIP.
+    """The pairing for two towers: a query's positive is its key.
+
+    If `symmetric`, the key-to-query loss is averaged with the query-to-key loss, as in CLIP.
 
     Pairs that share a query or a key are not each other's negatives. Hard negatives join the noise
     of every query.
@@ -32,7 +34,7 @@ class Paired(Pairing):
         self.correct_for(None, None)
 
     def correct_for(self, query_log_q: Tensor | None, key_log_q: Tensor | None) -> None:
-        """Subtract log q from scores. Each has one value for each item, or is None for none."""
+        """Set the logQ correction of each side: one value for each item, or None to skip it."""
         self.register_buffer("query_log_q", query_log_q, persistent=False)
         self.register_buffer("key_log_q", key_log_q, persistent=False)
 

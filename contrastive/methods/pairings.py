@@ -14,7 +14,10 @@ from contrastive.precision import full_precision
 
 
 class Pairing(nn.Module):
-    """Turns a batch's embeddings into problems, whose losses are averaged."""
+    """Decides which embeddings are positives for which. This is what defines a method.
+
+    It turns a batch's embeddings into one or more `Problem`s, whose losses are averaged.
+    """
 
     key_view = 0  # whose keys go into a queue or bank
     uses_labels = False
@@ -24,7 +27,7 @@ class Pairing(nn.Module):
     )
 
     def check(self, views: int, full: int, noise: Noise) -> None:
-        """Refuse a combination that has no meaning."""
+        """Raise an error if the method cannot work with these views or this noise source."""
         if views < 2 and not self.uses_labels:
             raise UserError("This method pairs views of an image. Set augment.count to 2 or more.")
 
@@ -49,7 +52,7 @@ def against(anchors: Rows, targets: Rows, positives: int | None) -> Problem:
 
 
 class AllViews(Pairing):
-    """Every view is an anchor and a target: SimCLR or, with `use_labels`, SupCon."""
+    """All views of an image are positives for each other: SimCLR or, with `use_labels`, SupCon."""
 
     def __init__(self, use_labels: bool = False) -> None:
         super().__init__()
@@ -85,7 +88,7 @@ class QueryKey(Pairing):
 
 
 class OwnBankRow(Pairing):
-    """Each view's target is its image's row in the bank: instance discrimination."""
+    """Instance discrimination: a view's positive is its own image's row in the memory bank."""
 
     stored_targets = True
 
@@ -102,7 +105,7 @@ class OwnBankRow(Pairing):
 
 
 class NearestNeighbour(Pairing):
-    """A view's nearest row among the last `support_size` keys stands in for it: NNCLR."""
+    """NNCLR: each anchor is replaced by its nearest neighbour in the last `support_size` keys."""
 
     def __init__(self, support_size: int = 4096) -> None:
         super().__init__()

@@ -15,13 +15,16 @@ from contrastive.noise.source import Stored
 
 
 class Bank(Stored):
-    """Each step draws `size` rows with replacement, and all anchors share them.
+    """A memory bank of negatives, with one embedding (row) for each training image.
+
+    Each step samples `size` rows with replacement, and all anchors share them.
 
     Args:
         momentum: row = normalise(momentum * row + (1 - momentum) * key).
         weights: one positive number for each training image, or a .npy file of them. Rows are
             drawn in proportion, and carry log_q = log(weight / mean weight).
-        with_batch: see `Stored`.
+        with_batch: whether the rows are added to the in-batch negatives, or replace them. By
+            default they replace them only if the keys come from a momentum encoder.
     """
 
     log_q: Tensor | None

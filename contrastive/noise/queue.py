@@ -9,7 +9,10 @@ from contrastive.noise.source import Stored
 
 
 class Queue(Stored):
-    """The last `size` keys, whatever the batch size. An image's own entries are not its noise."""
+    """A MoCo-style queue of negatives: the last `size` keys, whatever the batch size.
+
+    An image's own earlier keys are never used as its negatives.
+    """
 
     def __init__(self, size: int = 4096, with_batch: bool | None = None) -> None:
         super().__init__(size, with_batch)
@@ -19,7 +22,7 @@ class Queue(Stored):
         self._reserve(self.size, width)
 
     def rows(self) -> Rows:
-        """All that it holds, in no particular order."""
+        """All the embeddings in the queue, in no particular order."""
         return Rows(self.z, self.group, self.source)[: self._pushed]
 
     def supply(self, problem: Problem, generator: torch.Generator) -> Problem:

@@ -11,31 +11,32 @@ from contrastive.heads.rows import Problem, Rows
 
 
 class Noise(nn.Module):
-    """A source of negatives. Reading it never changes it."""
+    """The base class of sources of negatives. Drawing negatives never changes its state."""
 
     capacity = 0  # how many encoded images it needs before the first step
 
     def configure(self, momentum: bool, max_stale_ratio: float = math.inf) -> None:
-        """Called once by the learner.
+        """Called once, when the model is built.
 
         Args:
             momentum: whether the targets change slowly, as a momentum encoder's do.
-            max_stale_ratio: the head's, which is described there.
+            max_stale_ratio: the head's limit on stored negatives for each in-batch negative,
+                which applies if there is no momentum encoder.
         """
 
     def allocate(self, width: int, images: int) -> None:
         """Make room for embeddings of this width, from a data set of this many images."""
 
     def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
-        """The problem with this source's noise. It arrives with the batch's own."""
+        """Take a problem with in-batch negatives, and return it with this source's negatives."""
         return problem
 
     def store(self, keys: Rows) -> None:
-        """Take in the detached keys of all processes, once after each step."""
+        """Store the detached keys of all processes. It is called once after each step."""
 
 
 class InBatch(Noise):
-    """The other rows of the batch. `size` is ignored, so that one sweep can cover all sources."""
+    """In-batch negatives. `size` is ignored, so that one sweep can cover all noise sources."""
 
     def __init__(self, size: int | None = None) -> None:
         super().__init__()

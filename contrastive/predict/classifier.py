@@ -26,7 +26,7 @@ MAX_LOGITS = 2**24  # held at once
 
 
 class Predictions(NamedTuple):
-    """For the N readable images of `source`."""
+    """The predicted labels and confidences for the N readable images of `source`."""
 
     source: Source
     rows: list[int]  # their positions in it
@@ -36,7 +36,7 @@ class Predictions(NamedTuple):
 
 @dataclass(frozen=True)
 class Classifier:
-    """Labels images as a run's linear probe labelled its test split."""
+    """An encoder and a run's linear probe, which label images with calibrated confidences."""
 
     encoder: Encoder
     linear: Linear

@@ -18,7 +18,7 @@ ARRAYS = ("embeddings", "paths", "root", "tower")
 
 @dataclass(frozen=True)
 class Embeddings:
-    """N vectors, and what each stands for."""
+    """N embeddings, with the name (path, id or text) of the item that each belongs to."""
 
     vectors: np.ndarray  # (N, D)
     names: np.ndarray  # (N,) paths, texts or ids, or else row numbers

@@ -22,7 +22,10 @@ ROUNDING = 1e-6  # a copy's cosine may be so far below 1
 def nearest(
     queries: Vectors, vectors: Vectors, top: int = 10, device: torch.device | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The cosines and the rows, each (Q, top), of each query's nearest `vectors`, best first."""
+    """Exact search: the nearest `vectors` to each query, best first.
+
+    Returns their cosine similarities and row indices, each (Q, top).
+    """
     _check(top, queries, vectors)
     if queries.shape[1] != vectors.shape[1]:
         raise UserError(

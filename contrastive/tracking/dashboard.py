@@ -12,7 +12,11 @@ Method = TypeVar("Method", bound=Callable[..., None])
 
 
 class Dashboard:
-    """Shows nothing. A subclass overrides what it can show, and marks it `@never_fatal`."""
+    """The base class of dashboards such as wandb. Its methods do nothing.
+
+    A subclass overrides those that it supports, and decorates them with `@never_fatal` so that a
+    failure does not stop the run.
+    """
 
     wants_encoder = False
     has_failed = False

@@ -14,7 +14,7 @@ from contrastive.tracking.run_folder import RunFolder, plain
 
 
 class TensorBoard(Dashboard):
-    """`user_images=False` holds back the pictures that show the data."""
+    """Logs to TensorBoard. `user_images=False` leaves out the figures that show your data."""
 
     def __init__(self, user_images: bool = True) -> None:
         import_extra("tensorboard", "tensorboard")

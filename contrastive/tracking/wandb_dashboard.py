@@ -24,10 +24,11 @@ SETTINGS: dict[str, Any] = {
 
 
 class Wandb(Dashboard):
-    """Logs online if the user has logged in, and otherwise to the run's folder.
+    """Logs to wandb: online if you are logged in, and otherwise offline in the run's folder.
 
-    `user_images=False` holds back the pictures that show the data, and `pictures=False` all of
-    them. `artifact=True` stores the trained encoder. A `mode` other than "auto" beats WANDB_MODE.
+    `user_images=False` leaves out the figures that show your data, and `pictures=False` all
+    figures. `artifact=True` stores the trained encoder as an artifact. A `mode` other than "auto"
+    overrides WANDB_MODE.
     """
 
     _open: ClassVar[set["Wandb"]] = set()  # these share wandb's one helper process

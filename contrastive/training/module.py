@@ -33,7 +33,7 @@ WARMUP_COSINE = WarmupCosine()
 
 
 class ContrastiveModule(LightningModule):
-    """Trains an encoder so that each embedding picks out its positives from among the noise.
+    """The LightningModule that trains an encoder, or two towers, with a contrastive loss.
 
     Only the encoder is required, and the defaults are SimCLR's parts.
 
@@ -42,17 +42,17 @@ class ContrastiveModule(LightningModule):
         key_encoder: the second tower, for pairs. A text, vector or id encoder alone serves both.
         head: the loss. `InfoNCE(temperature=0.2)` by default, or 0.1 for pairs.
         noise: the source of negatives. `InBatch()` by default.
-        views: the augmentation. Ready-made views in a batch take its place.
+        views: the augmentation. It is skipped if the batch already holds views.
         pairing: which embeddings are positives for which. `AllViews()` by default, or `Paired()`.
         projector, predictor: a module, or a function from its input's width to one. The projector
             is by default an MLP of widths 256 and 64.
         momentum: the decay of a momentum (EMA) encoder for keys, or a function that makes one.
         optimizer: a function of the parameter groups, such as `partial(SGD, lr=0.1)`. AdamW by
             default.
-        schedule: maps the share of training done to a factor on the learning rate. It spans the
+        schedule: maps the fraction of training done to a learning-rate factor. It spans the
             Trainer's `max_epochs`, or else its `max_steps`. None leaves the rate alone.
-        micro_batch_size: encode so many items at a time. The gradient is still the whole batch's.
-        seed: of the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
+        micro_batch_size: encode this many items at a time. The loss still sees the whole batch.
+        seed: seeds the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
     """
 
     trainer: Any  # Lightning leaves many of its attributes untyped
@@ -121,7 +121,7 @@ class ContrastiveModule(LightningModule):
     # Setting up
 
     def attach_data(self) -> None:
-        """Tell the task of the Trainer's data. Callbacks are set up first, and may ask early."""
+        """Connect the Trainer's data. Callbacks are set up first, so they may call this early."""
         source = self.trainer.datamodule
         data = source.data if isinstance(source, ResumableDataModule) else None
         if data is not self.task.data:

@@ -15,7 +15,10 @@ __all__ = ["LARS", "WarmupCosine"]
 
 @dataclass(frozen=True)
 class WarmupCosine:
-    """Linear for the first share `warmup` of training, then a cosine down to a share `final`."""
+    """A learning-rate schedule: linear warm-up, then cosine decay.
+
+    `warmup` is a fraction of the training steps, and `final` a fraction of the peak rate.
+    """
 
     warmup: float = 0.1
     final: float = 0.0
@@ -27,7 +30,7 @@ class WarmupCosine:
             )
 
     def __call__(self, progress: float) -> float:
-        """The factor on the learning rate when a share `progress` of training is done."""
+        """The factor on the learning rate when a fraction `progress` of training is done."""
         if progress < self.warmup:
             return progress / self.warmup
         cosine = math.cos(math.pi * (progress - self.warmup) / (1 - self.warmup))

@@ -27,9 +27,10 @@ SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System V
 
 
 class Folder(FileSource):
-    """All the images under `root`, in `[SPLIT/][CLASS/]...`.
+    """All the images under `root`, optionally in split and class folders: `[SPLIT/][CLASS/]...`.
 
-    `labels="auto"` takes folders for classes if there are two or more, "folders" insists on it.
+    With `labels="auto"`, subfolders are classes if there are two or more. "folders" requires class
+    folders, and "none" ignores them.
     """
 
     def __init__(self, root: str | os.PathLike[str] | None, labels: str = "auto") -> None:

@@ -11,7 +11,7 @@ from contrastive.data.images.storage import Store, Stream
 
 
 class ImageSet:
-    """N of a store's images. `images[indices]` is the `Batch` of those positions."""
+    """N images, such as one split. `images[indices]` is the `Batch` of those positions."""
 
     def __init__(
         self,

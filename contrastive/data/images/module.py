@@ -34,17 +34,19 @@ READER_OPTIONS = ("shuffle_window", "labels", "columns", "image_dir", "unknown_l
 
 
 class ImageDataModule(ResumableDataModule):
-    """Images in splits, in an order that resumes exactly and is shared out between processes.
+    """A LightningDataModule for images. It splits them, and its batch order resumes exactly.
+
+    Each process of a distributed run gets its own part of that order.
 
     Args:
         root: a folder of images or of shards, a .csv, .tsv or .npz file, a `Source`, a torch
             `Dataset`, or what `load_data` returned.
         image_size: the size to evaluate at. By default it is the encoder's.
-        batch_size: on each device. It is cut down where the data has fewer images.
-        samples_per_class: so many images of each class in a batch, or None for plain shuffles.
-            "auto" chooses them for a pairing that uses labels, where the classes are many.
-        seed: of the order of batches. By default it is the module's.
-        workers: loader processes. By default there are some only where files need decoding.
+        batch_size: per device. It is reduced if the training set has fewer images.
+        samples_per_class: images per class in a class-balanced batch, or None for random batches.
+            "auto" balances batches if the pairing uses labels and there are many classes.
+        seed: the seed of the batch order. By default it is the module's.
+        workers: DataLoader workers. By default they are used only if files need decoding.
         options: passed on to `load_data`, such as `cache` and `range`. `labels`, and a
             table's `columns`, `image_dir` and `unknown_labels`, go to the reader of `root`.
     """

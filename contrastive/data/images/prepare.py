@@ -35,7 +35,7 @@ MOST_RECORDED = 50_000  # members of a split of shards
 
 @dataclass(frozen=True)
 class Data:
-    """A source's readable images, in splits."""
+    """A source's readable images, divided into train, validation and test splits."""
 
     train: ImageSet  # all images to pretrain on, with all their labels
     validation: ImageSet
@@ -56,7 +56,7 @@ class Data:
         return self.source.root
 
     def record(self) -> dict[str, Any]:
-        """Plain values for JSON. Members are paths, or positions where there are no files."""
+        """The splits as plain values for JSON. Images are listed by path, or else by position."""
         splits: dict[str, dict[str, Any]] = {}
         for name in ("train", "validation", "test"):
             images = getattr(self, name)
@@ -92,12 +92,12 @@ def load_data(
     range: str | Sequence[float] = "auto",
     workers: int | None = None,
 ) -> Data:
-    """Decode, store and split a source's images, and print what was found.
+    """Decode, cache and split a source's images, and print what was found.
 
-    `recorded` is an earlier run's `Data.record()`. If it is of these images, its test and
-    validation splits are kept, whatever was added since. `channels` and `range` are as in
-    `PixelFormat`, and what they come to is `data.source.pixel_format`. `workers` is the number
-    of loader processes in training and evaluation alike.
+    `recorded` is an earlier run's `Data.record()`. If it describes these images, its test and
+    validation splits are kept, even if images were added since. `channels` and `range` are as in
+    `PixelFormat`, and their resolved values are in `data.source.pixel_format`. `workers` is the
+    number of DataLoader workers, for both training and evaluation.
     """
     side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(image_size))])
     _check_options(test_fraction, validation_fraction, cache, max_unreadable)

@@ -59,7 +59,7 @@ class Source(ABC):
         return self.require(index, draft).pixels
 
     def require(self, index: int, draft: int | None = None) -> Picture:
-        """`decode` in the data set's own format, with an error that names the image."""
+        """Decode an image in the data set's own format, or raise an error that names it."""
         try:
             return (self if self.pixel_format.bands else self._measured).decode(index, draft)
         except UnreadableImage as error:
@@ -70,7 +70,7 @@ class Source(ABC):
         return f"image {index}" if self.paths is None else self.paths[index]
 
     def stamp(self) -> str | None:
-        """A cheap digest that changes with the images, or None if there is no telling."""
+        """A cheap digest that changes when the images do, or None if changes cannot be detected."""
         return None
 
     @abstractmethod

@@ -21,19 +21,21 @@ from contrastive.pair_batch import PairBatch
 
 
 class PairDataModule(ResumableDataModule):
-    """A table of pairs in splits, in an order that resumes exactly and is shared between processes.
+    """A LightningDataModule for pairs. It splits them, and its batch order resumes exactly.
+
+    Each process of a distributed run gets its own part of that order.
 
     Args:
         root: a CSV, TSV, JSON Lines or Parquet file with an optional `split` column, or a folder
             that holds `train.*`, and perhaps `val.*` and `test.*`, or WebDataset or Parquet shards.
         query, key: the two columns, each of images, texts, vectors or ids.
         negatives: a column of hard negatives. A cell holds none, one or a list of keys.
-        batch_size: on each device. It is cut down where the data has fewer pairs.
+        batch_size: per device. It is reduced if the training set has fewer pairs.
         image_size: for a column of images. By default it is the image encoder's.
-        image_dir: where images' paths start, if not in the table's folder.
+        image_dir: the folder that image paths are relative to; by default the table's.
         shuffle_window: how many samples of shards are shuffled together, as in `Shards`.
-        seed: of the order of batches. By default it is the module's.
-        workers: loader processes. By default there are some only where files need decoding.
+        seed: the seed of the batch order. By default it is the module's.
+        workers: DataLoader workers. By default they are used only if files need decoding.
         options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
     """
 

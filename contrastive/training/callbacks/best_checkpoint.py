@@ -15,10 +15,11 @@ MEASURES = ("knn_top1", "ndcg_at_10")  # the default for images, and for pairs
 
 
 class BestCheckpoint(Callback):
-    """Keeps `dirpath`/best.ckpt, by a validation measure of which more is better.
+    """Saves the weights with the highest validation measure to `dirpath`/best.ckpt.
 
-    The candidates are the start, each validation and the end. A tie goes to the earlier one.
-    Without validation labels nothing is kept, since no label-free measure says which is best.
+    It compares the starting weights, those at each validation, and the final ones. A tie goes to
+    the earlier. Without validation labels nothing is saved, since no label-free measure says which
+    is best.
 
     Args:
         dirpath: by default checkpoints/ in the Trainer's `default_root_dir`.

@@ -20,8 +20,8 @@ from contrastive.signals import Stopped
 class PeriodicCheckpoint(Callback):
     """Saves `dirpath`/last.ckpt every `minutes`, at the end, and on a signal or an exception.
 
-    The file is replaced whole or not at all, and the one before is kept as previous.ckpt. After a
-    fault in mid-step it holds the step before. Continue with `trainer.fit(..., ckpt_path=path)`.
+    The file is replaced atomically, and the one before is kept as previous.ckpt. After an error
+    during a step, it holds the last completed step. Resume with `trainer.fit(..., ckpt_path=path)`.
 
     Args:
         dirpath: by default checkpoints/ in the Trainer's `default_root_dir`.

@@ -18,9 +18,10 @@ STEP_MEASURES, VALIDATION_MEASURES = ("similarity/", "head/", "speed/"), ("geome
 
 
 class HealthWarnings(Callback):
-    """Prints each warning once, and keeps those that stand in `warnings`.
+    """Warns of training problems, such as collapsed embeddings or slow data loading.
 
-    It reads what `Diagnostics`, `SpeedMonitor` and `FinalEvaluation` measure, so put it after them.
+    Each warning is printed once, and `warnings` holds those that still apply. It reads what
+    `Diagnostics`, `SpeedMonitor` and `FinalEvaluation` measure, so put it after them.
     """
 
     def __init__(self) -> None:

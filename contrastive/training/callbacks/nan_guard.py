@@ -10,7 +10,7 @@ from contrastive.errors import UserError
 
 
 class NaNGuard(Callback):
-    """Raises once a loss is not finite, and refuses to save weights that are not.
+    """Raises an error if the loss is NaN or infinite, and refuses to save such weights.
 
     It looks only at logged steps and before saving, so other steps do not wait for the device.
     """

@@ -7,10 +7,10 @@ from pytorch_lightning import Callback, Trainer
 
 
 class SpeedMonitor(Callback):
-    """Logs speed/images_per_second over the steps since the last row, less logging and validation.
+    """Logs speed/images_per_second since the last logged step, excluding logging and validation.
 
-    With one of this package's data modules it also logs speed/data_wait, the share of that time
-    spent in the loader.
+    With one of this package's data modules it also logs speed/data_wait, the fraction of that time
+    spent waiting for the loader.
     """
 
     state_key = "Monitor"  # as in released checkpoints

@@ -23,9 +23,10 @@ from contrastive.errors import UserError
 class Table(FileSource):
     """The CSV or TSV file `root`, with a row for each image.
 
-    `columns` gives the headings of `path`, `label`, `split` and `group` where they are not the
-    usual ones. Paths and bare ids start from `image_dir`, or else from the file's folder, and that
-    becomes `self.root`. `unknown_labels` replaces the usual marks for no label, such as NA.
+    `columns` maps `path`, `label`, `split` and `group` to column names, if those are not the usual
+    ones. Paths and bare ids are relative to `image_dir`, or else to the file's folder; that folder
+    becomes `self.root`. `unknown_labels` replaces the default markers for a missing label, such as
+    NA.
     """
 
     def __init__(
