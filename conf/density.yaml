@@ -6,17 +6,17 @@ defaults:
   - logger: wandb
 
 input: null # the output of `contrastive embed`, or a .npy matrix
-model: null # score with this saved density, or density run, and fit nothing
+model: null # a saved model or density run to score with, instead of fitting a new one
 run_dir: null
 seed: 0
 
-k: 10 # noise samples for each data sample
+k: 10 # noise samples per data sample
 whiten: true
-dimensions: 32 # principal components that are modelled one by one
-polar: null # model direction and log length; null does so for rows wider than `dimensions`
-held_out: 0.1
+dimensions: 32 # principal components to keep; the rest are summarised by their norm
+polar: null # model direction and log length separately; null does so above `dimensions` columns
+held_out: 0.1 # the fraction of rows used for early stopping and diagnostics
 batch_size: 256
 lr: 0.01
 max_steps: 5000
-patience: 8 # checks of the held-out loss without progress, 50 steps apart
+patience: 8 # stop after this many held-out checks, 50 steps apart, without improvement
 accelerator: cpu

@@ -1,4 +1,4 @@
 defaults: [probe, _self_]
 
 output: features.npz
-tower: null # query or key, for a run on pairs
+tower: null # for a run on pairs: query or key

@@ -2,4 +2,4 @@ defaults: [train, _self_]
 
 checkpoint: ???
 output: encoder.safetensors # or .onnx
-tower: null # query or key, for a run on pairs; a text tower's output may be a folder
+tower: null # for a run on pairs: query or key; a text tower can also be exported to a folder

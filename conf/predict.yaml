@@ -1,4 +1,4 @@
 # contrastive predict checkpoint=PROBED data=folder data.root=DIR
 defaults: [probe, _self_]
 
-output: labels.csv # the page is written beside it, as .html
+output: labels.csv # an HTML page with the same name is written next to it

@@ -1,3 +1,3 @@
 defaults: [train, _self_]
 
-checkpoint: null # a run, checkpoint or export; without one, name a pretrained encoder=
+checkpoint: null # a run folder, checkpoint or export; if null, choose a pretrained encoder=

@@ -2,9 +2,10 @@
 defaults: [probe, _self_]
 
 input: null # the output of `contrastive embed`, or a .npy matrix
-query: null # an image, a folder, a text, an id, or a .txt, .npz or .npy; null finds the closest pairs
-tower: null # query or key; by default, the tower of a pairs run that can read the query
-top: null # 10 matches for each query, or 1,000 pairs
-min_similarity: null # leave out matches below this cosine
+# an image, folder, text or id, or a .txt, .npz or .npy file; null finds the closest pairs
+query: null
+tower: null # for a run on pairs: query or key; null is the tower that can read the query
+top: null # null is 10 matches per query, or 1,000 pairs without a query
+min_similarity: null # drop matches below this cosine similarity
 nearest_only: false # without a query, pair each item only with its nearest neighbour
-output: hits.csv # the page is written beside it, as .html
+output: hits.csv # an HTML page with the same name is written next to it

@@ -1,6 +1,6 @@
-# Later entries beat earlier ones, and the command line beats all. Methods, data sets and
-# experiments choose parts, and set defaults under `recipe`. Each part reads only the keys that it
-# uses, so no setting leaks into a part that was swapped in.
+# In the defaults list, later entries override earlier ones, and the command line overrides all.
+# Methods, data sets and experiments select components, and set defaults under `recipe`. Each
+# component reads only the keys it uses, so it never inherits a value tuned for another.
 defaults:
   - _self_
   - head: infonce
@@ -15,19 +15,19 @@ defaults:
   - experiment: null
 
 epochs: ${oc.select:recipe.epochs,100}
-batch_size: ${oc.select:recipe.batch_size,256} # on each device
-samples_per_class: auto # class-balanced batches; auto is for supcon on many classes, null is never
-# Encode so many items at a time; the gradient is still the whole batch's. null is all at once, and
-# so is auto, unless they would not fit in memory.
+batch_size: ${oc.select:recipe.batch_size,256} # per device
+samples_per_class: auto # class-balanced batches; auto is for supcon with many classes, null is off
+# Gradient caching: encode this many items at a time, and still get the whole batch's gradient.
+# null turns it off, and auto turns it on only if the batch would not fit in memory.
 micro_batch_size: auto
 compile: false # run the backbone through torch.compile
-tf32: true # on CUDA, float32 matrix products of training steps use the tensor cores
+tf32: true # on CUDA, use TensorFloat-32 for float32 matrix products in training steps
 seed: 0
-run_dir: null # a new folder under runs/
-resume: false
-init_from: null # a run, checkpoint or export whose encoder this run starts from
-recorded_splits: true # keep the splits of the run in init_from or checkpoint, on the same data
-objective: auto # what a sweep's job returns
+run_dir: null # null is a new folder under runs/
+resume: false # continue the run in run_dir
+init_from: null # a run folder, checkpoint or export to load the encoder from
+recorded_splits: true # on the same data, reuse the splits of the run in init_from or checkpoint
+objective: auto # the metric that each job of a sweep returns
 checkpoint_minutes: 10
 
 projector:
@@ -40,18 +40,19 @@ projector:
 
 schedule:
   _target_: contrastive.training.optimizers.WarmupCosine
-  warmup: ${oc.select:recipe.warmup,0.1} # a share of the run
-  final: 0.0 # a share of optimizer.lr
+  warmup: ${oc.select:recipe.warmup,0.1} # a fraction of the run
+  final: 0.0 # the final learning rate, as a fraction of optimizer.lr
 
-trainer: # Lightning's flags; add others with a +
+trainer: # arguments of Lightning's Trainer; add others as in +trainer.gradient_clip_val=1
   accelerator: auto
   devices: 1
   num_nodes: 1
-  precision: ${oc.select:recipe.precision,auto} # auto is bf16-mixed where the hardware has it
-  max_steps: -1 # stops early; the schedule still follows epochs
+  # auto is bf16-mixed if the hardware supports it, else 16-mixed on CUDA, else 32-true
+  precision: ${oc.select:recipe.precision,auto}
+  max_steps: -1 # stop early; the learning rate schedule still spans epochs
   log_every_n_steps: 10
 
-callbacks: {} # Lightning callbacks by name, each with a _target_; the run adds its own
+callbacks: {} # extra Lightning callbacks by name, each with a _target_
 
 monitor:
   every_n_steps: null # steps between validations; null is every few epochs, and 0 is never
@@ -61,4 +62,4 @@ evaluation:
   baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw pixels
 
 recipe:
-  photo_size: 64 # what data.image_size=auto gives; larger encoders raise it
+  photo_size: 64 # the size for data.image_size=auto; larger encoders raise it

@@ -1,4 +1,4 @@
-# For small grey pictures of objects.
+# For small greyscale images of objects.
 defaults: [_views, _self_]
 
 steps:

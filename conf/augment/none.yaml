@@ -1,4 +1,4 @@
-# Images are only resized and cropped at the centre. For pairs, whose other side is the positive.
+# Only resizes and centre-crops. For pairs, where the other column supplies the positive.
 defaults: [_views, _self_]
 
 steps: {}

@@ -3,6 +3,6 @@ model_checkpoint:
   monitor: validation/loss
   mode: min
   save_top_k: 1
-  save_on_train_epoch_end: false # after each validation
+  save_on_train_epoch_end: false # save after each validation instead
   filename: epoch{epoch}-step{step}
   auto_insert_metric_name: false # Hydra cannot parse an = in a path

@@ -1,3 +1,3 @@
 timer:
   _target_: pytorch_lightning.callbacks.Timer
-  duration: ??? # DD:HH:MM:SS, over all the parts of a resumed run
+  duration: ??? # DD:HH:MM:SS; includes the time before any resume

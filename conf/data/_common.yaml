@@ -1,13 +1,13 @@
-# What every data set has.
+# Settings shared by all data sets. See docs/data.md and docs/images.md.
 root: null
-image_size: ${oc.select:recipe.image_size,auto} # or [height,width]
-channels: auto # rgb, all, or a list of bands counted from 0
-range: auto # [black,white] for images of more than 8 bits, or per_image
-labels: auto # folders, or none
-test_fraction: 0.2 # held out where there is no test or validation split
-validation_fraction: 0.1
-split_seed: 0
-cache: auto # memory, disk or none
-cache_dir: null
-max_unreadable: 0.1
-workers: null # loader processes; by default, only where files are decoded at each use
+image_size: ${oc.select:recipe.image_size,auto} # the side of a square, or [height,width]
+channels: auto # or rgb, all, or a list of band numbers counted from 0
+range: auto # the intensity range of 16-bit and float images; or [black,white], or per_image
+labels: auto # or none to ignore labels, or folders to require class folders
+test_fraction: 0.2 # held out if the data has no test or validation split
+validation_fraction: 0.1 # of the training images, up to 5,000
+split_seed: 0 # seeds the splits, which do not depend on `seed`
+cache: auto # where decoded images are kept; or memory, disk or none
+cache_dir: null # null is the environment's CONTRASTIVE_CACHE, or else ~/.cache/contrastive
+max_unreadable: 0.1 # stop if more than this fraction of the files is unreadable
+workers: null # DataLoader workers; null uses them for uncached images, or a disk cache on a GPU

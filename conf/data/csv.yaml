@@ -5,13 +5,13 @@ defaults:
   - override /augment: mild
 
 data:
-  columns: # the headings, where they are not the usual ones
-    path: null # paths, file names or bare ids
-    label: null # or a list of one-hot columns
-    split: null
-    group: null # such as patients, each of which stays in one split
-  image_dir: null # where paths start; by default, the table's folder
-  unknown_labels: null # the cells that mean no label; by default NA, -1 and the like
+  columns: # column names; null looks for the common ones
+    path: null # the column of paths, file names, or file names without an extension
+    label: null # the column of classes, or a list of one-hot columns
+    split: null # the column that says train, validation or test
+    group: null # a column, such as a patient id, whose rows must stay in one split
+  image_dir: null # the folder that paths are relative to; null is the table's folder
+  unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
   source:
     _target_: contrastive.data.Table
     root: ${data.root}

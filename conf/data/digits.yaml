@@ -15,5 +15,5 @@ recipe:
   batch_size: 128
   temperature: 0.5
   noise_size: 1024
-  sigmoid_temperature: 2.0 # it cools tenfold as it learns, and so few images do best warm
+  sigmoid_temperature: 2.0 # starts high: training lowers it, and small data needs it high
   sigmoid_bias: -5.0

@@ -6,12 +6,13 @@ defaults:
   - override /augment: mild
 
 data:
-  columns: # members or columns, where they are not the usual ones; none ignores one
+  # tar member or Parquet column names; null looks for the common ones, and none ignores one
+  columns:
     image: null
     label: null
     split: null
     group: null
-  shuffle_window: null # samples that are shuffled together; by default about 512 MB of them
+  shuffle_window: null # the number of samples that are shuffled together; null is about 512 MB
   source:
     _target_: contrastive.data.Shards
     root: ${data.root}

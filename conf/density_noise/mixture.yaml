@@ -1,3 +1,3 @@
 _target_: contrastive.density.mixture_noise
 _partial_: true
-components: null # null chooses up to 16 by the BIC
+components: null # the number of Gaussians; null chooses up to 16 by the BIC

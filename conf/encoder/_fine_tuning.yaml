@@ -1,4 +1,5 @@
-# What every encoder has. auto is gentler for pretrained weights; see docs/encoders.md.
+# Settings shared by all encoders. For pretrained weights, auto freezes BatchNorm's statistics and
+# lowers the learning rate; see docs/encoders.md.
 weights: null # a state dict to start from, in a .pth or .safetensors file
-freeze: auto # none; norms, for BatchNorm's statistics; all; or a number of leading blocks
-lr_scale: auto # the backbone's share of optimizer.lr
+freeze: auto # or none, norms (BatchNorm's statistics), all, or a number of leading blocks
+lr_scale: auto # multiplies optimizer.lr for the backbone

@@ -6,7 +6,7 @@ encoder:
   image_size: ${data.image_size}
   name: resnet50
   pretrained: false
-  stem: auto # standard, or small: 3 x 3 without pooling, which auto takes below 64 px
+  stem: auto # standard, or small (3 x 3, no max pooling); auto is small below 64 px
 
 recipe:
   photo_size: 224

@@ -6,5 +6,5 @@ group: null
 tags: []
 mode: auto # online when logged in, else offline
 pictures: true
-user_images: true # false keeps pictures that show your images off the server
+user_images: true # false does not upload pictures that show your images
 artifact: false # true uploads the trained encoder

@@ -1,5 +1,5 @@
 # @package _global_
-# Wu et al. 2018: one view picks out its image's row in a memory bank.
+# Wu et al. 2018: a view's positive is its own image's entry in a memory bank.
 defaults:
   - override /head: nce
   - override /noise: bank

@@ -1,5 +1,6 @@
 # @package _global_
-# He et al. 2020; Chen et al. 2020 (v2): a query picks out its key from a queue of older keys.
+# He et al. 2020; Chen et al. 2020 (v2): the positive comes from a momentum encoder, and the
+# negatives from a queue of its earlier outputs.
 defaults:
   - override /noise: queue
 
@@ -10,4 +11,4 @@ method:
     _target_: contrastive.encoders.MomentumCopy
     _partial_: true
     start: 0.99
-    end: null # constant
+    end: null # null keeps the momentum constant

@@ -1,4 +1,5 @@
-# Chen et al. 2021: a predictor, keys from the batch, and both views as the query in turn.
+# Chen et al. 2021: a momentum encoder, a predictor and in-batch negatives. Each view is the query
+# in turn.
 pairing:
   _target_: contrastive.methods.QueryKey
   both_ways: true

@@ -1,4 +1,4 @@
-# Dwibedi et al. 2021: a view's nearest stored neighbour stands in for it.
+# Dwibedi et al. 2021: each view is replaced by its nearest neighbour among recent embeddings.
 pairing:
   _target_: contrastive.methods.NearestNeighbour
   support_size: ${oc.select:recipe.noise_size,4096}

@@ -1,3 +1,3 @@
-# Chen et al. 2020: each view picks out the other views of its image.
+# Chen et al. 2020: a view's positives are the other views of the same image.
 pairing:
   _target_: contrastive.methods.AllViews

@@ -1,2 +1,2 @@
 _target_: contrastive.noise.InBatch
-size: null # ignored, so that a sweep can set noise.size for every source
+size: null # ignored; it lets a sweep over `noise` set noise.size for every job

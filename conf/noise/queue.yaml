@@ -1,3 +1,5 @@
 _target_: contrastive.noise.Queue
-size: ${oc.select:recipe.noise_size,4096}
-with_batch: null # true adds the batch's own negatives; null does unless the method has momentum
+size: ${oc.select:recipe.noise_size,4096} # the length of the queue
+# true also uses in-batch negatives. null means true, unless the positives come from a momentum
+# encoder or a memory bank.
+with_batch: null

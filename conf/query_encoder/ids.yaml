@@ -1,4 +1,4 @@
-# For a column of ids: a learned row for each id that training sees.
+# For a column of ids: an embedding table, with one vector per id in the training split.
 defaults: [auto, _self_]
 
 _target_: contrastive.encoders.IdEncoder
