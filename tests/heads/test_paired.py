@@ -1,13 +1,9 @@
 """`Head.paired` against float64 loops, on both engines and on two processes."""
 
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch.nn.functional import cross_entropy, logsigmoid, normalize
 
 from contrastive.errors import UserError
@@ -15,6 +11,7 @@ from contrastive.heads import NCE, InfoNCE, Rows, Sigmoid, paired_problem
 from contrastive.heads.diagnostics import diagnose
 from contrastive.noise import Queue
 from tests.heads.test_formulas import HEADS, every_engine, every_head, make, rows
+from tests.ranks import on_two_ranks
 from tests.reference import assert_same_value_and_gradient, cosine, mean
 
 E = torch.eye(6)
@@ -153,7 +150,6 @@ def inputs():
 
 
 def one_rank(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     own = {name: values.chunk(2)[rank] for name, values in OPTIONS.items()}
     own["log_q"] = torch.cat([part.chunk(2)[rank] for part in OPTIONS["log_q"].split(6)])
     results = {}
@@ -165,26 +161,14 @@ def one_rank(rank, folder):
                 loss = head.paired(query, key, negatives=hard, gather=True, **options)
                 gradients = torch.autograd.grad(loss, [*z, *head.parameters()])
                 results[name, engine, case] = [loss.detach(), *gradients]
-    torch.save(results, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return results
 
 
 def test_two_processes_average_to_the_loops(tmp_path):
-    command = [sys.executable, "-m", "tests.heads.test_paired", str(tmp_path)]
-    children = [subprocess.Popen([*command, r], cwd=Path(__file__).parents[2]) for r in "01"]
-    try:
-        assert [child.wait(timeout=300) for child in children] == [0, 0]
-    finally:
-        for child in children:
-            child.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    first, second = on_two_ranks(one_rank, tmp_path)
     for (name, engine, case), results in first.items():
         (head, objective, settings), z = make(name, engine), inputs()
         loss = loops(name, objective, settings, *z, **(OPTIONS if case == "all" else {}))
         expected = [loss, *torch.autograd.grad(loss, [*z, *head.parameters()])]
         ours = [(a + b) / 2 for a, b in zip(results, second[name, engine, case], strict=True)]
         torch.testing.assert_close(ours, expected, rtol=1e-8, atol=1e-10)
-
-
-if __name__ == "__main__":
-    one_rank(int(sys.argv[2]), Path(sys.argv[1]))

@@ -1,14 +1,10 @@
 """Two real processes against one that holds all the samples."""
 
 import math
-import subprocess
-import sys
 from itertools import product
-from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from contrastive.data import Npz, load_data
@@ -18,6 +14,7 @@ from contrastive.heads import InfoNCE
 from contrastive.heads.rows import Rows
 from contrastive.methods.pairings import against
 from tests.learners import METHODS, filled, gradients, make_learner, take_step
+from tests.ranks import on_two_ranks
 
 CASES = [
     *((f"method={m}", f"head={h}") for m, h in product(METHODS, ["infonce", "nce"])),
@@ -40,7 +37,6 @@ def two_steps(case, ids, parallel):
 
 
 def one_rank(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     results = {case: two_steps(case, range(4 * rank, 4 * rank + 4), True) for case in CASES}
 
     own = torch.arange(2) + 2 * rank
@@ -49,8 +45,7 @@ def one_rank(rank, folder):
 
     three = load_data(Npz(folder / "three.npz"), image_size=2).train
     results["rows"] = map_images(lambda batch: batch.pixels[:, 0, 0] / 255, [three], 4, "")
-    torch.save(results, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return results
 
 
 @pytest.fixture(scope="module")
@@ -61,14 +56,7 @@ def ranks(tmp_path_factory):
     images = np.zeros((3, 2, 2), np.uint8)
     images[0, 0, 0] = images[1:, 0, 1] = 255
     np.savez(folder / "three.npz", images=images)
-    command = [sys.executable, "-m", "tests.methods.test_two_processes", str(folder)]
-    children = [subprocess.Popen([*command, r], cwd=Path(__file__).parents[2]) for r in "01"]
-    try:
-        assert [child.wait(timeout=300) for child in children] == [0, 0]
-    finally:
-        for child in children:
-            child.kill()
-    return [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
+    return on_two_ranks(one_rank, folder)
 
 
 @pytest.mark.parametrize("case", CASES, ids=" ".join)
@@ -85,7 +73,3 @@ def test_every_rank_sees_all_negatives(ranks):
 def test_three_images_on_two_ranks_count_once_each(ranks):
     only_first_is_right = Labelled(ranks[0]["rows"], torch.zeros(3, dtype=torch.long))
     assert Linear(torch.eye(2), torch.zeros(2)).accuracy(only_first_is_right) == 1 / 3
-
-
-if __name__ == "__main__":
-    one_rank(int(sys.argv[2]), Path(sys.argv[1]))

@@ -1,14 +1,10 @@
 """The learner on pairs, against float64 loops, in micro-batches and on two processes."""
 
 import math
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch.nn.functional import normalize
 from torch.nn.parallel import DistributedDataParallel
 
@@ -30,6 +26,7 @@ from tests.pairs.learners import (
     make_learner,
     take_step,
 )
+from tests.ranks import on_two_ranks
 
 PAIRS = list(zip(QUERY_IDS.tolist(), KEY_IDS.tolist(), strict=True))
 
@@ -168,23 +165,12 @@ def two_steps(case, ids, parallel):
     return {"gradients": gradients(learner), "state": learner.state_dict()}
 
 
+def one_rank(rank, folder):
+    return {case: two_steps(case, range(4 * rank, 4 * rank + 4), True) for case in CASES}
+
+
 def test_two_processes_give_the_gradients_and_state_of_one(tmp_path):
-    command = [sys.executable, "-m", "tests.pairs.test_learner", str(tmp_path)]
-    children = [subprocess.Popen([*command, r], cwd=Path(__file__).parents[2]) for r in "01"]
-    try:
-        assert [child.wait(timeout=300) for child in children] == [0, 0]
-    finally:
-        for child in children:
-            child.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    first, second = on_two_ranks(one_rank, tmp_path)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = {case: two_steps(case, range(8), False) for case in CASES}
     torch.testing.assert_close(first, alone, rtol=0, atol=1e-10)
-
-
-if __name__ == "__main__":
-    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    own = range(4 * rank, 4 * rank + 4)
-    torch.save({case: two_steps(case, own, True) for case in CASES}, folder / f"{rank}.pt")
-    dist.destroy_process_group()
