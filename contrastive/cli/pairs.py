@@ -47,7 +47,8 @@ def assemble_pairs(config: DictConfig) -> tuple[PairData, dict[str, Any]]:
     query = key = _make_tower(config, data, "query", saved.get("query"))
     if not _shares_tower(config, data, saved.get("query") is not saved.get("key")):
         own = saved.get("key")
-        key = _make_tower(config, data, "key", copy.deepcopy(own) if own is query else own)
+        own = copy.deepcopy(own) if own is query else own
+        key = _make_tower(_with_key_defaults(config, data), data, "key", own)
     sizes = [_encoder(tower).image_size for tower in (query, key) if tower.kind == "image"]
     has_projectors = isinstance(query, Tower) and isinstance(key, Tower)
     return data, {
@@ -79,17 +80,32 @@ def _image_size(config: DictConfig, role: str, source: Source, saved: dict[str, 
     return config.data.image_size
 
 
+def _are_alike(data: PairData) -> bool:
+    """Whether one encoder could read both columns."""
+    query, key = data.train.query, data.train.key
+    widths = {c.values.shape[1] for c in (query, key) if isinstance(c.values, torch.Tensor)}
+    return query.kind == key.kind and len(widths) < 2
+
+
+def _with_key_defaults(config: DictConfig, data: PairData) -> DictConfig:
+    """Where the tower could have been shared, `key_encoder=auto` is a second `query_encoder`."""
+    if "_target_" in config.key_encoder or not _are_alike(data) or data.train.key.kind == "id":
+        return config
+    config = copy.deepcopy(config)
+    own = {k: v for k, v in config.key_encoder.items() if v != "auto" or k == "freeze"}
+    config.key_encoder = dict(config.query_encoder.items_ex(resolve=False)) | own
+    return config
+
+
 def _shares_tower(config: DictConfig, data: PairData, were_apart: bool) -> bool:
-    query, key, asked = data.train.query, data.train.key, config.share_towers
+    asked, is_alike = config.share_towers, _are_alike(data)
     if asked != "auto" and not isinstance(asked, bool):
         raise UserError(f"share_towers is {asked!r}. Use auto, true or false.")
-    widths = {c.values.shape[1] for c in (query, key) if isinstance(c.values, torch.Tensor)}
-    is_alike = query.kind == key.kind and len(widths) < 2
     own: Any = OmegaConf.to_container(config.key_encoder, resolve=True)
     is_unset = all(value == "auto" for value in own.values())
     is_same = is_unset or own == OmegaConf.to_container(config.query_encoder, resolve=True)
     if asked == "auto":
-        return is_alike and is_same and query.kind != "id" and not were_apart
+        return is_alike and is_same and data.train.key.kind != "id" and not were_apart
     if asked and not (is_alike and is_same):
         fault = (
             "key_encoder differs from query_encoder" if is_alike else "they differ in kind or width"

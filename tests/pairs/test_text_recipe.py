@@ -1,5 +1,6 @@
 """experiment=text_pairs, from a table to a folder for sentence-transformers."""
 
+import pytest
 import torch
 
 from contrastive import load_encoder
@@ -31,3 +32,16 @@ def test_the_start_is_the_published_model_and_the_result_exports(tmp_path, capsy
     assert not torch.allclose(published, ours, atol=1e-2)
     assert main(["export", f"checkpoint={run}", f"output={run}"]) == 1
     assert "not an earlier export" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("apart", ["share_towers=false", "key_encoder.lr_scale=1.0"])
+def test_a_separate_key_tower_starts_as_the_query_tower_does(tmp_path, apart):
+    model = tiny_model("bert", tmp_path)
+    recipe = ["experiment=text_pairs", f"query_encoder.name={model}", "query_encoder.max_length=7"]
+    frozen = ["query_encoder.freeze=all", "optimizer.lr=0.01", apart]
+    assert train(tmp_path / "run", *text_table(tmp_path), *recipe, *frozen) == 0
+    query, key = (load_encoder(tmp_path / "run", tower=role) for role in ("query", "key"))
+    assert (key.encoder.name, key.encoder.max_length) == (query.encoder.name, 7)
+    published = torch.nn.functional.normalize(text_encoder(model).eval()(TEXTS))
+    torch.testing.assert_close(query(TEXTS), published)
+    assert not torch.allclose(key(TEXTS), published, atol=1e-2)
