@@ -15,5 +15,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise UserError(
             f"This needs {module}, which did not import ({error}). "
-            f'In the project\'s folder, run: pip install ".[{extra}]"'
+            f'Install it with: pip install "contrastive-nce[{extra}]"'
         ) from error

@@ -98,7 +98,7 @@ def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModu
     return module
 
 
-def make_chores(
+def make_callbacks(
     config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
 ) -> list[Callback]:
     """The callbacks that every run has. The weights are on disk before any evaluation."""

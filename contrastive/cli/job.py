@@ -92,12 +92,12 @@ class Job:
             yield folder
 
     @contextmanager
-    def tracked(self, kind: str) -> Iterator[tuple[RunFolder, Dashboard]]:
+    def tracked(self) -> Iterator[tuple[RunFolder, Dashboard]]:
         """Claim the folder, record the config and start the dashboard, for work done in one go."""
         with self.claimed() as folder:
             dashboard, _ = make_loggers(self.config.logger, has_trainer=False)
             folder.write_config(self.settings())
-            dashboard.start(folder, self.settings(), secrets.token_hex(4), self.group, kind)
+            dashboard.start(folder, self.settings(), secrets.token_hex(4), self.group, self.name)
             exit_code = 1
             try:
                 yield folder, dashboard

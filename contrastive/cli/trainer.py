@@ -90,8 +90,8 @@ def validation_flags(config: DictConfig, flags: dict[str, Any], cost: float) -> 
     return {"check_val_every_n_epoch": max(1, min(epochs, config.epochs // FEWEST_VALIDATIONS))}
 
 
-def make_trainer(flags: dict[str, Any], chores: list[Callback], folder: RunFolder) -> Trainer:
-    """A Trainer with the run's own callbacks, `chores`, and then the user's."""
+def make_trainer(flags: dict[str, Any], built_in: list[Callback], folder: RunFolder) -> Trainer:
+    """A Trainer with the run's own callbacks, `built_in`, and then the user's."""
     callbacks, given = flags["callbacks"], flags.get("plugins") or []
     savers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
     for saver in savers:
@@ -108,7 +108,7 @@ def make_trainer(flags: dict[str, Any], chores: list[Callback], folder: RunFolde
         "enable_autolog_hparams": False,  # the loggers get the whole config
         "num_sanity_val_steps": 0,
     }
-    flags = defaults | flags | {"callbacks": [*chores, *own_bar, *callbacks]}
+    flags = defaults | flags | {"callbacks": [*built_in, *own_bar, *callbacks]}
     if distributed.world_size() > 1:
         on_gpus = torch.cuda.is_available() and flags.get("accelerator") != "cpu"
         plugins[1] = TorchElasticEnvironment()

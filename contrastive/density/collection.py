@@ -1,7 +1,5 @@
 """Reading the files that `contrastive density` scores."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +8,7 @@ from torch import Tensor
 
 from contrastive.density.rows import as_rows
 from contrastive.errors import UserError
-
-EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of numbers."
+from contrastive.search.embeddings import EXPECTED, explained_errors
 
 
 @dataclass(frozen=True)
@@ -38,17 +35,8 @@ def read_collection(file: Path) -> Collection:
 
 
 def _read_arrays(file: Path) -> dict[str, np.ndarray]:
-    try:
-        with file.open("rb") as stream:
-            loaded = np.load(stream, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return {"embeddings": loaded}
-            return {key: loaded[key] for key in ("embeddings", "paths", "root") if key in loaded}
-    except MemoryError as error:
-        raise UserError(f"{file} does not fit in memory ({error}). Give fewer rows.") from None
-    except OSError as error:
-        raise UserError(f"Cannot read {file} ({error.strerror or error}). {EXPECTED}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{file} is damaged, holds Python objects or is not a NumPy file. {EXPECTED}"
-        ) from error
+    with explained_errors(file), file.open("rb") as stream:
+        loaded = np.load(stream, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"embeddings": loaded}
+        return {key: loaded[key] for key in ("embeddings", "paths", "root") if key in loaded}

@@ -40,7 +40,7 @@ def render(
     histogram_png: bytes,
     command: str,
 ) -> tuple[str, list[str]]:
-    """The page, and the warnings on it: the fit's, and any about images that could not be read."""
+    """The page, and the warnings on it: the fit's, and any about these rows or their images."""
     order = np.argsort(scores, kind="stable")
     least = order[: min(SHOWN, (len(order) + 1) // 2)]
     most = order[len(least) :][::-1][:SHOWN]
@@ -48,6 +48,13 @@ def render(
     if collection.root:
         pictures = {i: _thumbnail(collection.root / collection.names[i]) for i in (*least, *most)}
     warnings = list(density.check_.warnings)
+    # A nat for each column is the fall in a Gaussian's log density when the variance triples.
+    if (typical := np.median(scores)) < density.check_.log_likelihood - density.space_.columns:
+        warnings.append(
+            f"Most rows are far from those that the model was fitted to: their median log density "
+            f"is {typical:.4g}, against a mean of {density.check_.log_likelihood:.4g} in the fit. "
+            "If they are not all outliers, check that both files come from the same encoder."
+        )
     if missing := sum(picture is None for picture in pictures.values()):
         warnings.append(
             f"{missing} of the page's {len(pictures)} images could not be read from "

@@ -39,7 +39,7 @@ def export_tower(tower: Tower, path: Path) -> None:
     else:
         other = {"image": " or .onnx", "text": ", or name a folder"}.get(tower.kind, "")
         raise UserError(
-            f"A tower of the kind {tower.kind} cannot be written to {path}. "
+            f"This {tower.kind} tower cannot be written to {path}. "
             f"End the name in .safetensors{other}."
         )
 

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
 from contrastive.errors import UserError
 from contrastive.files import write_text
 from contrastive.outputs import is_own_file
 from contrastive.reports import comparison, pairs, results
 from contrastive.reports.curves import overlaid_charts, run_charts
-from contrastive.reports.formats import is_number
+from contrastive.reports.formats import is_number, number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
 from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
@@ -68,7 +72,24 @@ def _write_run(run: Record) -> Path:
     )
 
 
-def _write_comparison(path: Path) -> Path:
+def ranking_table(path: Path) -> Table | None:
+    """The runs under `path` for the terminal, best first, by a measure that is never a test one."""
+    runs, _ = _read_runs(path)
+    if (measure := comparison.ranking_measure(runs)) is None:
+        return None
+    (split, key), (_, choices) = measure, comparison.split_choices(runs)
+    settings = comparison.differing_settings(runs)
+    table = Table("Job", f"{split}/{key}", "Settings", box=box.SIMPLE_HEAD, title="Best first")
+    for run in comparison.ranked(runs, measure):
+        own = {name: run.choices.get(name) for name in choices}
+        own |= {name: run.settings.get(name) for name in settings}
+        words = " ".join(f"{name}={value}" for name, value in own.items() if value is not None)
+        table.add_row(Text(run.name), number(run.results[split].get(key)), Text(words))
+    return table
+
+
+def _read_runs(path: Path) -> tuple[list[Record], list[str]]:
+    """The training and probe runs under `path`, and why any were left out."""
     runs, problems = [], []
     for folder in _find_runs(path):
         name = folder.path.relative_to(path).as_posix()
@@ -77,10 +98,15 @@ def _write_comparison(path: Path) -> Path:
         except (UserError, OSError) as error:
             problems.append(f"{name} is left out. {error}")
             continue
-        if run.kind == "density":
-            continue
-        runs.append(run)
-        if run.status != "finished" or not folder.report.exists():
+        if run.kind != "density":
+            runs.append(run)
+    return runs, problems
+
+
+def _write_comparison(path: Path) -> Path:
+    runs, problems = _read_runs(path)
+    for run in runs:
+        if run.status != "finished" or not run.folder.report.exists():
             with suppress(UserError, OSError):  # someone else's run goes without its link
                 _write_run(run)
     if not runs:

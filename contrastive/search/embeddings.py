@@ -4,6 +4,8 @@ import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,14 +41,8 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     The arrays are memory-mapped, unless the file is compressed.
     """
     file = Path(path).expanduser()
-    try:
+    with explained_errors(file):
         arrays = _open_arrays(file)
-    except OSError as error:
-        raise UserError(f"Cannot read {file} ({error.strerror or error}). {EXPECTED}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{file} is damaged, holds Python objects or is not a NumPy file. {EXPECTED}"
-        ) from error
     vectors = arrays.get("embeddings")
     if vectors is None:
         raise UserError(f"{file} holds no array named embeddings. {EXPECTED}")
@@ -58,6 +54,21 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     root = str(arrays.get("root", "")) if "paths" in arrays else ""
     tower = str(arrays.get("tower", ""))
     return Embeddings(vectors, names, Path(root) if root else None, tower or None)
+
+
+@contextmanager
+def explained_errors(file: Path) -> Iterator[None]:
+    """Turn what NumPy raises while it reads a file of embeddings into a `UserError`."""
+    try:
+        yield
+    except MemoryError as error:
+        raise UserError(f"{file} does not fit in memory ({error}). Give fewer rows.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {file} ({error.strerror or error}). {EXPECTED}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"{file} is damaged, holds Python objects or is not a NumPy file. {EXPECTED}"
+        ) from error
 
 
 def _open_arrays(file: Path) -> dict[str, np.ndarray]:

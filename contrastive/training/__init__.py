@@ -1,1 +1,1 @@
-"""The Lightning module, its optimisers, and a callback for each chore of a run."""
+"""The Lightning module, its optimisers and its callbacks."""

@@ -12,6 +12,8 @@ from torch.optim.optimizer import ParamsT
 from contrastive.errors import UserError
 from contrastive.precision import full_precision, has_native_bfloat16
 
+__all__ = ["Muon"]
+
 QUINTIC = 3.4445, -4.7750, 2.0315  # Jordan's: steep at 0, and near 1 from there to 1
 
 

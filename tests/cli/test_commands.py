@@ -146,6 +146,19 @@ def test_a_transformer_goes_on_at_another_size_with_clipping(tmp_path):
         )
 
 
+@pytest.mark.parametrize(("objective", "sign"), [("effective_rank", -1), ("uniformity", 1)])
+def test_a_sweep_ends_by_ranking_its_jobs_by_the_objective(tmp_path, capsys, objective, sign):
+    root, rates = tmp_path / "sweep", ["0.0001", "0.1"]
+    grid = f"optimizer.lr={','.join(rates)}", f"objective={objective}", "-m"
+    assert train(root, *npz_data(tmp_path), *grid) == 0
+    heading, _, *rows = capsys.readouterr().out.partition("Best first")[2].strip().splitlines()[:4]
+    order = sorted("01", key=lambda job: sign * summary(root / job)["label_free"][objective])
+    assert f"label_free/{objective}" in heading
+    assert [row.split()[::2] for row in rows] == [
+        [job, f"optimizer.lr={rates[int(job)]}"] for job in order
+    ]
+
+
 def test_a_probe_warns_when_the_runs_data_has_changed(tmp_path, capsys):
     assert train(tmp_path / "run", *npz_data(tmp_path)) == 0
     for seed, warnings in enumerate([0, 1]):

@@ -70,6 +70,18 @@ def test_a_saved_model_scores_new_rows(tmp_path, capsys):
     assert not (tmp_path / "narrow").exists()
 
 
+@pytest.mark.parametrize("other_encoder", [False, True])
+def test_a_saved_model_warns_of_rows_from_another_encoder(tmp_path, other_encoder):
+    random = np.random.default_rng(0)
+    first, second = random.normal(size=(2, 8, 8))
+    np.save("known.npy", random.normal(size=(400, 8)) @ first)
+    np.save("new.npy", random.normal(size=(50, 8)) @ (second if other_encoder else first))
+    assert density("input=known.npy", "run_dir=fit", "energy=gaussian") == 0
+    assert density("input=new.npy", "model=fit", "run_dir=new") == 0
+    warnings = json.loads((tmp_path / "new" / "summary.json").read_text())["warnings"]
+    assert any("same encoder" in warning for warning in warnings) == other_encoder
+
+
 def test_a_failed_fit_leaves_no_older_scores(tmp_path):
     assert density("input=rows.npy", "run_dir=out") == 0
     assert density("input=rows.npy", "run_dir=out", "energy=gaussian", "lr=1e30") != 0

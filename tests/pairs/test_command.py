@@ -1,6 +1,7 @@
 """Runs on pairs through the command line."""
 
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.data import read_image
 from contrastive.encoders import Encoder
+from contrastive.training.tasks.pair_evaluation import PairEvaluation
 from tests.pairs.tables import (
     arguments,
     caption_table,
@@ -93,6 +95,28 @@ def test_init_from_keeps_the_rows_of_known_ids_and_adds_new_ones(recommender, tm
     before, after = (load_encoder(run, tower="key") for run in (recommender, tmp_path / "run"))
     assert torch.equal(after(["007", "300"]), before(["007", "300"]))
     assert after(["999"]).norm().item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "verdict"),
+    [
+        (0.5, 0.4, "Nothing was learned"),
+        (0.5, 0.501, "The gain may be luck"),
+        (1.0, 1.0, "The validation pairs cannot show a gain"),
+        (0.2, 0.9, None),
+    ],
+)
+def test_the_verdict_tells_no_gain_from_an_uncertain_one(start, end, verdict):
+    def scored(value):
+        return {"validation": {"ndcg_at_10": value}}
+
+    ranking = SimpleNamespace(anchors=range(25))
+    evaluation = SimpleNamespace(
+        data=SimpleNamespace(warnings=[]), rankings={"validation": {"query_to_key": ranking}}
+    )
+    baselines = {"untrained": scored(start), "chance": scored(0.1), "most_popular": scored(0.1)}
+    warnings = PairEvaluation.warnings(evaluation, scored(end) | {"baselines": baselines})
+    assert [warning.partition(":")[0] for warning in warnings] == ([verdict] if verdict else [])
 
 
 def test_a_run_that_learns_nothing_is_told_so(tmp_path):
@@ -230,4 +254,4 @@ def test_search_does_not_call_an_exported_key_tower_the_query_tower(recommender,
     assert main(["export", f"checkpoint={recommender}", "tower=key", f"output={export}"]) == 0
     files = [f"input={recommender.parent / 'key.npz'}", f"output={tmp_path / 'hits.csv'}"]
     assert main(["search", f"checkpoint={export}", "query=007", *files]) == 0
-    assert "Queries: 1 of the kind id.\n" in capsys.readouterr().out
+    assert "Queries: 1 (id).\n" in capsys.readouterr().out

@@ -87,7 +87,7 @@ def test_kinds_are_inferred(kind, cells):
 def test_the_kinds_are_printed_and_can_be_set(tmp_path, capsys):
     data = load(write(tmp_path / "a.csv", ROWS), key_kind="id")
     assert (data.train.query.kind, data.train.key.kind) == ("text", "id")
-    assert "q, of the kind text" in capsys.readouterr().out
+    assert "q (text)" in capsys.readouterr().out
 
 
 def test_007_and_7_are_two_ids_and_an_unseen_id_is_counted(tmp_path, capsys):

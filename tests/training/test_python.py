@@ -223,11 +223,11 @@ def test_resuming_twice_from_lightnings_own_checkpoints_is_exact(flags, saver, s
     same(fit("c", f"b/step={steps[1]}.ckpt"), whole)
 
 
-def test_the_chores_work_in_a_trainer_of_the_users(tmp_path):
+def test_the_callbacks_work_in_a_trainer_of_the_users(tmp_path):
     def fit(run, *more, start=None):
-        chores = [getattr(callbacks, name)() for name in reversed(callbacks.__all__)]
+        built_in = [getattr(callbacks, name)() for name in reversed(callbacks.__all__)]
         flags = {"default_root_dir": run, "enable_checkpointing": False, "log_every_n_steps": 2}
-        trainer(callbacks=[*chores, *more], **flags).fit(tiny(), data(), ckpt_path=start)
+        trainer(callbacks=[*built_in, *more], **flags).fit(tiny(), data(), ckpt_path=start)
 
     run = tmp_path / "run"
     with pytest.raises(Stopped):
@@ -269,8 +269,8 @@ def on_two_processes():
         stops = pl.callbacks.EarlyStopping(
             "validation/loss" if own_loaders else "validation/knn_top1"
         )
-        chores = [stops, callbacks.StopOnSignal(), callbacks.Diagnostics()]
-        fitter = trainer(strategy="ddp", devices=2, callbacks=chores)
+        built_in = [stops, callbacks.StopOnSignal(), callbacks.Diagnostics()]
+        fitter = trainer(strategy="ddp", devices=2, callbacks=built_in)
         fitter.fit(module, *[loader(IMAGES)] * 2 if own_loaders else [data()])
         torch.save(module.state_dict(), f"{own_loaders}{fitter.global_rank}.pt")
         assert fitter.global_step == 4

@@ -38,7 +38,7 @@ def run(job: Job) -> None:
         density = NCEDensity.load(saved / MODEL if saved.is_dir() else saved)
         as_rows(collection.rows, density.space_.columns)
 
-    with job.tracked("density") as (folder, dashboard):
+    with job.tracked() as (folder, dashboard):
         for stale in (folder.metrics, folder.report, folder.path / SCORES):
             stale.unlink(missing_ok=True)
         summary: dict[str, object] = {"kind": "density", "status": "running", "warnings": []}
@@ -90,10 +90,10 @@ def _record(
     check = density.check_
     say(f"The model's total mass is {check.mass:.3f} +/- {check.mass_error:.3f}")
     say(
-        f"Its held-out log-likelihood is {check.log_likelihood:.2f} nats, "
-        f"and the noise's {check.noise_log_likelihood:.2f}"
+        f"On the rows held out of its fit, the mean log density is {check.log_likelihood:.2f} "
+        f"nats, against {check.noise_log_likelihood:.2f} under the noise distribution alone"
     )
-    say(f"Least likely {heading}s:")
+    say(f"The least likely {heading}s, each after its log density:")
     for name, score in ((str(names[i]), scores[i]) for i in order[:5]):
         say(f"{score:12.5g}  {ascii(name) if not name.isprintable() else name}")
     for caution in cautions:

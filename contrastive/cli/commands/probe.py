@@ -39,7 +39,7 @@ def run(job: Job) -> float:
     settings = job.settings()
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
     choices = {group: job.choices.get(group) for group in ("encoder", "data")}
-    with job.tracked("probe") as (folder, dashboard):
+    with job.tracked() as (folder, dashboard):
         facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}
         summary = RunSummary(folder, dashboard, objective, **facts)
         write_text(folder.path / FILE_NAME, json.dumps(data.record(), indent=1))

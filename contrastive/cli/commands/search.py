@@ -62,7 +62,7 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[
     tower = config.tower or (choose_tower(query, kinds, collection.tower) if kinds else None)
     queries = encode_query(query, load(tower), config.data.max_unreadable)
     by = f", encoded by the {tower} tower" if len(kinds) == 2 else ""  # an export has no side
-    say(f"Queries: {len(queries.names):,} of the kind {load(tower).kind}{by}.")
+    say(f"Queries: {len(queries.names):,} ({load(tower).kind}){by}.")
     if len(kinds) == 1 or (kinds and collection.tower is None):
         return queries, [], AUTO  # the tower that made the collection is not at hand
     searched = load(collection.tower if kinds else None)

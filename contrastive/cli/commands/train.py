@@ -9,7 +9,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from contrastive import distributed
 from contrastive.cli import resume
-from contrastive.cli.assembly import assemble, check_settings, make_chores
+from contrastive.cli.assembly import assemble, check_settings, make_callbacks
 from contrastive.cli.job import Job
 from contrastive.cli.launch import launch
 from contrastive.cli.loggers import make_loggers
@@ -73,13 +73,13 @@ def _train(job: Job) -> None:
     run_id = folder.read_summary().get("run_id") if config.resume else None
     facts: dict[str, Any] = {"choices": job.choices, "command": job.command, "group": job.group}
     recorder = RunRecorder(None, dashboard, settings, config.objective, run_id=run_id, **facts)
-    chores = [
-        *make_chores(config, module, recorder),
+    callbacks = [
+        *make_callbacks(config, module, recorder),
         resume.RunRecord(job, data.fingerprint, saved),
     ]
     flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
     cost = module.task.validation_cost() / len(datamodule.train_set)
-    trainer = make_trainer(validation_flags(config, flags, cost) | flags, chores, folder)
+    trainer = make_trainer(validation_flags(config, flags, cost) | flags, callbacks, folder)
 
     again = f"{job.command} {shlex.quote(f'run_dir={folder.path}')} resume=true"
     try:

@@ -202,7 +202,8 @@ def _describe(source: Source, splits: Splits, store: Store, survey: Survey) -> N
     place = "decoded at each use"
     if isinstance(store, Tensor | Records):
         place = "in memory" if isinstance(store, Tensor) else f"cached in {store.path.parent}"
-    lines.append(f"  Images are {' x '.join(map(str, survey.shape))}, {place}.")
+    shape = " x ".join(map(str, survey.shape))
+    lines.append(f"  Images are held at {shape} before cropping, and are {place}.")
     say(_printable("\n".join(lines)))
 
 

@@ -15,7 +15,7 @@ def describe(title: str, splits: dict[str, PairSet], origins: dict[str, str], us
     lines = [f"Data: {title}"]
     for role in ROLES:
         column = train.side(role)[0]
-        lines.append(f"  {role:<10} {len(column):>9,}  {column.heading}, of the kind {column.kind}")
+        lines.append(f"  {role:<10} {len(column):>9,}  {column.heading} ({column.kind})")
     lines += [f"  {name:<10} {len(splits[name]):>9,}  {origins[name]}" for name in splits]
     if train.negatives is not None:
         count = len(train.negatives_of(torch.arange(len(train))))

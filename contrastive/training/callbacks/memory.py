@@ -23,6 +23,7 @@ class AutoMicroBatch(Callback):
 
     It measures what autograd keeps for a few items. The choice depends on the device's total
     memory and not on what is free, so it is the same at every start on the same hardware.
+    It needs one of this package's data modules, and does nothing with a plain DataLoader.
     """
 
     def on_train_start(self, trainer: Any, module: Any) -> None:

@@ -22,6 +22,7 @@ from contrastive.training.tasks.task import Pictures
 
 LABEL_FREE = ("effective_rank", "alignment", "uniformity")
 SAMPLE_SIZE, FEWEST = 256, 32  # pairs behind the label-free measures
+ADVICE = "Try more epochs or another optimizer.lr, starting from the experiment for your data."
 
 Scores = dict[str, dict[str, float]]  # direction -> measure -> value
 
@@ -132,17 +133,27 @@ class PairEvaluation:
         start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
         # An nDCG lies between 0 and 1, so this is the most that its standard error can be.
         bar = start + math.sqrt(start * (1 - start) / queries)
-        if ours <= start or ours <= bar < 1:  # with very few queries, no result could pass the bar
+        if start == 1:
+            yield (
+                "The validation pairs cannot show a gain: their retrieval was perfect before "
+                "training. Use more validation pairs, or harder ones."
+            )
+        elif ours <= start:
             yield (
                 "Nothing was learned: on the validation pairs retrieval is no better than chance "
-                "or than before training, or better only within the sampling error. Try more "
-                "epochs, another optimizer.lr, or one of experiment=image_text, text_pairs and "
-                "recommender."
+                f"or than before training. {ADVICE}"
+            )
+        elif ours <= bar < 1:  # with very few queries, no result could pass the bar
+            yield (
+                f"The gain may be luck: nDCG@10 rose from {start:.3f} to {ours:.3f}, which is "
+                f"within the sampling error of {queries:,} validation queries. More of them would "
+                f"tell (data.validation_fraction). {ADVICE}"
             )
         elif ours <= baselines["most_popular"]["validation"]["ndcg_at_10"]:
             yield (
                 "Ranking keys by popularity alone does as well as the model on the validation "
-                "pairs. Try data.log_q=true with head=infonce or nce, or experiment=recommender."
+                "pairs. Train for more epochs, and check that data.log_q is true and the head is "
+                "infonce or nce, as in experiment=recommender."
             )
 
     @property
