@@ -1,5 +1,5 @@
 # @package _global_
-# About a quarter of an hour on two CPU cores that have bfloat16, and longer on others.
+# For two CPU cores. It is fastest on those that have bfloat16.
 defaults:
   - override /data: cifar10
   - override /encoder: small_cnn
@@ -12,7 +12,7 @@ recipe:
   channels: [48, 96, 192, 192]
   whiten: true
   grid: 3
-  feature_layers: 3
+  feature_layers: 4
   pool_for_projector: true
   precision: auto
   epochs: 20

@@ -11,7 +11,7 @@ recipe:
   shrink: 0.75 # 24 px views: cheaper, and nearer the scale at which whole images are evaluated
   whiten: true
   grid: 3
-  feature_layers: 3
+  feature_layers: 4
   pool_for_projector: true
   precision: auto
   epochs: 10

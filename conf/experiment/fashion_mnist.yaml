@@ -1,5 +1,5 @@
 # @package _global_
-# About ten minutes on two CPU cores that have bfloat16, and longer on others.
+# For two CPU cores. It is fastest on those that have bfloat16.
 defaults:
   - override /data: fashion_mnist
   - override /encoder: small_cnn
@@ -8,15 +8,16 @@ defaults:
 
 recipe:
   image_size: 28
-  shrink: 0.86 # 24 px views: cheaper, and nearer the scale at which whole images are evaluated
-  channels: [48, 96, 192]
-  strides: [2, 2, 2]
-  grid: 4 # garments are centred, so where a feature lies matters
+  shrink: 0.72 # 20 px views: cheaper, and nearer the scale at which whole images are evaluated
+  crop_scale: [0.2, 1.0]
+  channels: [24, 48, 80, 80]
+  strides: [1, 2, 2, 1]
+  grid: 7 # garments are centred, so where a feature lies matters
   whiten: true
-  feature_layers: 3
+  feature_layers: 2
   pool_for_projector: true
   precision: auto
-  epochs: 14
+  epochs: 10
   batch_size: 256
   adamw_decay: 0.05
   temperature: 0.2
