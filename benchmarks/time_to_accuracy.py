@@ -3,7 +3,8 @@
 python benchmarks/time_to_accuracy.py [LEG ...] --cifar DIR --fashion DIR [--threads N]
 
 Each leg runs in a process of its own and adds its result to --results, so legs can be run one at a
-time. Times are of training alone. The table holds all results for the given number of threads.
+time. Times are of training alone, except the last, which is the wall time of the whole command.
+The table holds all results for the given number of threads.
 """
 
 import argparse
@@ -31,6 +32,7 @@ CIFAR = "data=folder data.root={cifar}"
 FASHION = "data=fashion_mnist data.root={fashion}"
 RECIPES = {
     "cifar_v1": f"{CIFAR} {FIRST_RELEASE} data.image_size=32 augment.shrink=0.75 epochs=24",
+    "cifar_quick": f"{CIFAR} experiment=cifar10_cpu epochs=3",
     "cifar_short": f"{CIFAR} experiment=cifar10_cpu_short",
     "cifar": f"{CIFAR} experiment=cifar10_cpu",
     "fashion_v1": f"{FASHION} {FIRST_RELEASE} augment.shrink=0.86 epochs=18 "
@@ -137,9 +139,10 @@ def main() -> None:
         with options.results.open("a") as file:
             print(json.dumps({"leg": leg, "threads": options.threads} | result), file=file)
 
-    print(f"{'':14}{'wall s':>8}{'CPU s':>8}  linear probe, test")
+    print(f"{'':14}{'wall s':>8}{'CPU s':>8}{'with probes':>13}  linear probe, test")
     for leg, row in read(options.results, options.threads).items():
-        print(f"{leg:14}{row['wall']:8.0f}{row['cpu']:8.0f}  {row['test']:.1%}")
+        whole = f"{row['whole_command']:.0f}" if "whole_command" in row else ""
+        print(f"{leg:14}{row['wall']:8.0f}{row['cpu']:8.0f}{whole:>13}  {row['test']:.1%}")
 
 
 if __name__ == "__main__":

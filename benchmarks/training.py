@@ -2,7 +2,7 @@
 
 python benchmarks/training.py CIFAR_FOLDER
 
-All train the default small_cnn and projector with AdamW on two 32 px views of 256 images.
+All train the default small_cnn and projector with AdamW, in float32, on two 32 px views of 256 images.
 """
 
 import sys
@@ -63,6 +63,7 @@ def ours(folder: str) -> tuple[float, float, float]:
         f"data.root={folder}",
         "evaluation.baselines=false",
         "logger.mode=offline",
+        "trainer.precision=32-true",
         f"trainer.max_steps={STEPS_OF_OURS + 2}",
         f"+trainer.callbacks=[{{_target_:{__name__}.Turns}}]",
     )
