@@ -2,7 +2,7 @@
 
 python benchmarks/training.py CIFAR_FOLDER
 
-All train the default small_cnn and projector with AdamW, in float32, on two 32 px views of 256 images.
+All train the default small_cnn and projector in float32 with AdamW, on two views of 256 images.
 """
 
 import sys
