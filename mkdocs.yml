@@ -19,6 +19,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/doctests.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
