@@ -62,7 +62,7 @@ class SweepTask:
 
 def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
     """Run job n in run_dir/n. One that fails does not stop the others."""
-    from contrastive.reports.report import ranking_table, write_report  # it loads matplotlib
+    from contrastive.reports.report import write_report  # it loads matplotlib
 
     if configurator.command not in RUN_COMMANDS:
         raise UserError(f"{configurator.command} writes one file, so it cannot sweep. Drop -m.")
@@ -89,9 +89,7 @@ def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
                     write_text(Path(folder, "of the launcher"), str(error))
             reasons = {path.name: path.read_text() for path in Path(folder).glob("[!.]*")}
     if configurator.command != "density" and any(root.glob("*/summary.json")):
-        if ranking := ranking_table(root):
-            say(ranking)
-        say(f"\nComparison: {write_report(root)}")
+        say(f"\nComparison: {write_report(root, print_ranking=True)}")
     failed = sorted(reasons, key=lambda name: (len(name), name))
     for name in failed:
         print(f"Job {name}: {reasons[name].rstrip()}", file=sys.stderr)

@@ -9,19 +9,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
 from contrastive.errors import UserError
 from contrastive.files import write_text
 from contrastive.outputs import is_own_file
 from contrastive.reports import comparison, pairs, results
 from contrastive.reports.curves import overlaid_charts, run_charts
-from contrastive.reports.formats import is_number, number
+from contrastive.reports.formats import is_number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
 from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
+from contrastive.terminal import say
 from contrastive.tracking.run_folder import RunFolder
 
 PICTURES = {
@@ -34,11 +31,14 @@ PICTURES = {
 }
 
 
-def write_report(path: Path) -> Path:
-    """Write `path`/report.html: a run's own, or a comparison of the runs under `path`."""
+def write_report(path: Path, *, print_ranking: bool = False) -> Path:
+    """Write `path`/report.html: a run's own, or a comparison of the runs under `path`.
+
+    With `print_ranking`, a comparison also lists its runs in the terminal, best first.
+    """
     folder = RunFolder(path)
     if not folder.holds_a_run():
-        return _write_comparison(path)
+        return _write_comparison(path, print_ranking)
     run = Record(folder, folder.name)
     if run.kind != "density":
         return _write_run(run)
@@ -72,24 +72,7 @@ def _write_run(run: Record) -> Path:
     )
 
 
-def ranking_table(path: Path) -> Table | None:
-    """The runs under `path` for the terminal, best first, by a measure that is never a test one."""
-    runs, _ = _read_runs(path)
-    if (measure := comparison.ranking_measure(runs)) is None:
-        return None
-    (split, key), (_, choices) = measure, comparison.split_choices(runs)
-    settings = comparison.differing_settings(runs)
-    table = Table("Job", f"{split}/{key}", "Settings", box=box.SIMPLE_HEAD, title="Best first")
-    for run in comparison.ranked(runs, measure):
-        own = {name: run.choices.get(name) for name in choices}
-        own |= {name: run.settings.get(name) for name in settings}
-        words = " ".join(f"{name}={value}" for name, value in own.items() if value is not None)
-        table.add_row(Text(run.name), number(run.results[split].get(key)), Text(words))
-    return table
-
-
-def _read_runs(path: Path) -> tuple[list[Record], list[str]]:
-    """The training and probe runs under `path`, and why any were left out."""
+def _write_comparison(path: Path, print_ranking: bool) -> Path:
     runs, problems = [], []
     for folder in _find_runs(path):
         name = folder.path.relative_to(path).as_posix()
@@ -98,15 +81,10 @@ def _read_runs(path: Path) -> tuple[list[Record], list[str]]:
         except (UserError, OSError) as error:
             problems.append(f"{name} is left out. {error}")
             continue
-        if run.kind != "density":
-            runs.append(run)
-    return runs, problems
-
-
-def _write_comparison(path: Path) -> Path:
-    runs, problems = _read_runs(path)
-    for run in runs:
-        if run.status != "finished" or not run.folder.report.exists():
+        if run.kind == "density":
+            continue
+        runs.append(run)
+        if run.status != "finished" or not folder.report.exists():
             with suppress(UserError, OSError):  # someone else's run goes without its link
                 _write_run(run)
     if not runs:
@@ -117,6 +95,9 @@ def _write_comparison(path: Path) -> Path:
     runs = comparison.ranked(runs, measure)
     colours = dict(zip(runs, chain(COLOURS, repeat(GREY)), strict=False))
     shared, choices = comparison.split_choices(runs)
+    settings = comparison.differing_settings(runs)
+    if print_ranking and measure:
+        say(comparison.ranking_table(runs, measure, choices, settings))
     return _write(
         path / "report.html",
         "comparison.html",
@@ -127,7 +108,7 @@ def _write_comparison(path: Path) -> Path:
         ranked_by=measure,
         shared=shared,
         choices=choices,
-        settings=comparison.differing_settings(runs),
+        settings=settings,
         columns=comparison.result_columns(runs),
         colours=colours,
         links={r: quote(os.fsencode(r.name)) for r in runs if r.folder.report.exists()},
