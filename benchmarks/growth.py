@@ -23,8 +23,8 @@ from contrastive.cli.main import main as command
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
-from contrastive.tracking.metrics_file import write_rows
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.metrics_file import write_rows
+from contrastive.runs.run_folder import RunFolder
 
 Work = Callable[[], object]
 

@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from contrastive.checkpoints import read_checkpoint
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.checkpoints import read_checkpoint
+from contrastive.runs.run_folder import RunFolder
 
 KILLS = 20
 COMMAND = [sys.executable, "-m", "contrastive", "train", "method=moco", "head=nce", "epochs=3"]

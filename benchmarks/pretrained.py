@@ -16,7 +16,7 @@ from typing import Any
 from measuring import train
 from PIL import Image
 
-from contrastive.evaluation.probes import ACCURACIES
+from contrastive.evaluation.scores import ACCURACIES
 
 RESNET = ["encoder=timm", "encoder.name=resnet18.a1_in1k", "encoder.pretrained=true"]
 COMMON = ["data=folder", "epochs=10", "logger=none", "monitor.pictures=false"]

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from measuring import DEVICE, race
 
-from contrastive.allocator import tune_allocator
 from contrastive.encoders import small_cnn
+from contrastive.runtime.allocator import tune_allocator
 
 ROUNDS = 8
 SETTINGS: dict[str, dict[str, Any]] = {

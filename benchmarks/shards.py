@@ -27,7 +27,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import functional
 
 import contrastive
-from contrastive.allocator import tune_allocator
+from contrastive.runtime.allocator import tune_allocator
 
 BATCH, ROUNDS = 64, 3
 DISTINCT_PHOTOS, PER_SHARD = 16, 10_000

@@ -21,8 +21,8 @@ from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from contrastive.allocator import tune_allocator
 from contrastive.evaluation import linear_probe
+from contrastive.runtime.allocator import tune_allocator
 
 FIRST_RELEASE = (
     "encoder=small_cnn optimizer=adamw optimizer.weight_decay=0.05 head.temperature=0.2 "

@@ -16,8 +16,8 @@ from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from contrastive.allocator import tune_allocator
 from contrastive.encoders import MLP, small_cnn
+from contrastive.runtime.allocator import tune_allocator
 
 BATCH, TURN = 256, 10
 STEPS_OF_OURS = 200  # enough to take in one validation, as in a long run

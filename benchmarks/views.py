@@ -13,12 +13,12 @@ from measuring import DEVICE, race, write_photo
 from PIL import Image
 from torch import nn
 
-from contrastive.allocator import tune_allocator
-from contrastive.batch import Batch
+from contrastive.cli.build import build
 from contrastive.cli.configure import Configurator
-from contrastive.cli.job import build
 from contrastive.data import Folder, load_data
 from contrastive.encoders import Encoder
+from contrastive.modalities.image.batch import Batch
+from contrastive.runtime.allocator import tune_allocator
 
 SMALL_IMAGES, PHOTOS = 256, 64
 

@@ -1,13 +1,15 @@
 """Contrastive representation learning with interchangeable NCE and InfoNCE heads."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import TYPE_CHECKING
+
+from contrastive.compat.aliases import MovedModules, on_first_use
 
 if TYPE_CHECKING:
-    from contrastive.data.images.module import ImageDataModule
     from contrastive.data.pairs.module import PairDataModule
-    from contrastive.encoders import load_encoder
     from contrastive.heads import NCE, Head, InfoNCE
+    from contrastive.modalities.image.module import ImageDataModule
+    from contrastive.models.loading import load_encoder
     from contrastive.training.module import ContrastiveModule
 
 __all__ = [
@@ -19,16 +21,16 @@ __all__ = [
     "PairDataModule",
     "load_encoder",
 ]
-_HOMES = {
-    "ContrastiveModule": "training.module",
-    "ImageDataModule": "data.images.module",
-    "PairDataModule": "data.pairs.module",
-    "load_encoder": "encoders",
-}
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `contrastive --help` does not wait for torch.
-    if name not in __all__:
-        raise AttributeError(f"module 'contrastive' has no attribute {name!r}")
-    return getattr(import_module(f"contrastive.{_HOMES.get(name, 'heads')}"), name)
+# Imported on first use, so that `contrastive --help` does not wait for torch.
+__getattr__ = on_first_use(
+    __name__,
+    {
+        **dict.fromkeys(("NCE", "Head", "InfoNCE"), "heads"),
+        "ContrastiveModule": "training.module",
+        "ImageDataModule": "modalities.image.module",
+        "PairDataModule": "data.pairs.module",
+        "load_encoder": "models.loading",
+    },
+)
+sys.meta_path.append(MovedModules())

@@ -14,7 +14,7 @@ import torch
 from hypothesis import settings
 
 from contrastive.reports import figures
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 
 collect_ignore = ["gpu"]  # `make test-gpu` names that folder
 

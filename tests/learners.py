@@ -5,11 +5,11 @@ from functools import cache, partial
 import torch
 from torch import nn
 
-from contrastive.batch import Batch
+from contrastive.cli.build import build
 from contrastive.cli.configure import Configurator
-from contrastive.cli.job import build
 from contrastive.encoders import MLP, Encoder
 from contrastive.methods.learner import Learner
+from contrastive.modalities.image.batch import Batch
 
 IMAGES, SIDE = 8, 4
 LABELS = torch.tensor([0, 1, 0, 2, 1, -1, -1, 2])

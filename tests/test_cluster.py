@@ -9,7 +9,7 @@ import pytest
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 
-from contrastive import cluster
+from contrastive.runtime import cluster
 from tests.runs import assert_same_state, checkpoint, fault, npz_data, train
 
 SECOND_OF_THREE = {  # srun -N 2 -n 3

@@ -8,8 +8,8 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from contrastive.errors import UserError
-from contrastive.outputs import check_output, check_run_folder, kind_of_run
 from contrastive.reports import figures
+from contrastive.runs.outputs import check_output, check_run_folder, kind_of_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
 HEADER = ("query", "match", "similarity")

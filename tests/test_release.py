@@ -11,9 +11,10 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from contrastive import NCE, ContrastiveModule, migrations
+from contrastive import NCE, ContrastiveModule
 from contrastive.cli.main import main
 from contrastive.cli.overrides import leaves
+from contrastive.compat import migrations
 from contrastive.encoders import MLP, small_cnn
 from contrastive.methods import QueryKey
 from contrastive.noise import Queue

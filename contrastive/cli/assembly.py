@@ -10,11 +10,11 @@ from contrastive.cli.build import build
 from contrastive.cli.job import Job
 from contrastive.cli.pairs import assemble_pairs, is_pairs
 from contrastive.cli.parts import make_data, make_encoder, make_source, require_count
-from contrastive.data.images.module import ImageDataModule
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.module import PairDataModule
-from contrastive.encoders.base import encoders_in
 from contrastive.errors import UserError
+from contrastive.modalities.image.module import ImageDataModule
+from contrastive.models.base import encoders_in
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
 from contrastive.training.module import ContrastiveModule

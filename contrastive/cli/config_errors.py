@@ -11,7 +11,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from contrastive.cli.overrides import key_of, leaves
 from contrastive.errors import UserError
-from contrastive.terminal import warn
+from contrastive.runtime.terminal import warn
 
 SYNONYMS = {
     "learning_rate": "lr",

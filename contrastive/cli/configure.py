@@ -21,15 +21,15 @@ from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.allocator import tune_allocator
 from contrastive.cli.config_errors import plain_errors, unknown_key, warn_of_near_misses
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import for_hydra, key_of, leaves
 from contrastive.cli.pretrained import add_pretrained_recipe
+from contrastive.compat.migrations import migrate_settings
 from contrastive.errors import UserError
-from contrastive.migrations import migrate_settings
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.allocator import tune_allocator
 
 
 class Configurator:

@@ -11,15 +11,16 @@ from torch.nn.functional import normalize
 from contrastive.cli.job import Job
 from contrastive.cli.pairs import is_pairs
 from contrastive.cli.parts import choose_device, make_source
-from contrastive.data import Source
 from contrastive.data.pairs.columns import ImageOptions, make_column
 from contrastive.data.pairs.items import Numbering
 from contrastive.data.shards.pair_table import open_table
-from contrastive.encoders import Tower, load_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.originals import encode_originals
 from contrastive.evaluation.pair_features import device_of, embed_items
-from contrastive.terminal import say, warn
+from contrastive.modalities.image.sources.source import Source
+from contrastive.models.loading import load_encoder
+from contrastive.models.tower import Tower
+from contrastive.runtime.terminal import say, warn
 
 LONGEST_NAME = 2_000  # characters; NumPy pads every name to the longest
 

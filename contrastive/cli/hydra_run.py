@@ -14,8 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 from contrastive.cli.configure import Configurator
 from contrastive.cli.job import RUN_COMMANDS, new_run_dir
 from contrastive.cli.overrides import key_of
-from contrastive.cluster import was_launched
 from contrastive.errors import UserError
+from contrastive.runtime.cluster import was_launched
 
 HYDRAS_OWN = ("outputs/${now:%Y-%m-%d}/", "multirun/${now:%Y-%m-%d}/")
 

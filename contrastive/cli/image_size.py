@@ -7,10 +7,10 @@ from omegaconf import DictConfig
 
 from contrastive.cli.build import build
 from contrastive.cli.pretrained import has_pretrained_weights
-from contrastive.data import Source
-from contrastive.data.images.raster import UnreadableImage
-from contrastive.encoders.stem import patch_size
-from contrastive.sizes import as_size, plain_size, scale_size
+from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.encoders.stem import patch_size
+from contrastive.modalities.image.sizes import as_size, plain_size, scale_size
+from contrastive.modalities.image.sources.source import Source
 
 IMAGES_MEASURED, SIZE_STEP = 16, 16
 ZOOS = tuple(f"contrastive.encoders.from_{zoo}" for zoo in ("timm", "torchvision", "transformers"))

@@ -14,17 +14,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.allocator import without_collection
 from contrastive.cli.build import build as build
 from contrastive.cli.config_errors import plain_errors
 from contrastive.cli.loggers import make_loggers
 from contrastive.cli.overrides import key_of
-from contrastive.devices import out_of_memory_explained
 from contrastive.errors import UserError
-from contrastive.outputs import check_run_folder
-from contrastive.signals import Stopped
+from contrastive.runs.outputs import check_run_folder
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.allocator import without_collection
+from contrastive.runtime.devices import out_of_memory_explained
+from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
-from contrastive.tracking.run_folder import RunFolder
 
 RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
 INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model", "encoder.weights")

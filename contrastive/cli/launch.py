@@ -16,11 +16,11 @@ from contextlib import suppress
 
 from omegaconf import OmegaConf
 
-from contrastive.allocator import tune_allocator
 from contrastive.cli.job import Job
 from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
-from contrastive.signals import STOP_SIGNALS, Stopped, on_stop_signal
+from contrastive.runtime.allocator import tune_allocator
+from contrastive.runtime.signals import STOP_SIGNALS, Stopped, on_stop_signal
 
 SECONDS_TO_LEAVE = 20  # for the others, once a process has failed
 

@@ -11,7 +11,7 @@ from contrastive.cli.help import CONF
 from contrastive.cli.job import Job, escaped
 from contrastive.cli.overrides import key_of, leaves
 from contrastive.cli.resume import SavedRun, is_free, step_names
-from contrastive.terminal import say
+from contrastive.runtime.terminal import say
 
 
 def with_own_settings(job: Job, saved: SavedRun) -> Job:

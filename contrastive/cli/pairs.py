@@ -11,13 +11,14 @@ from torch import nn
 from contrastive.cli.build import build
 from contrastive.cli.image_size import settle_image_size
 from contrastive.cli.towers import make_tower_encoder
-from contrastive.data import Source
 from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData, load_pairs
 from contrastive.data.shards.pair_table import open_table
-from contrastive.encoders import IdEncoder, Tower
-from contrastive.encoders.loading import load_towers
 from contrastive.errors import UserError
+from contrastive.modalities.id.encoder import IdEncoder
+from contrastive.modalities.image.sources.source import Source
+from contrastive.models.loading import load_towers
+from contrastive.models.tower import Tower
 from contrastive.seeds import derive_seed
 from contrastive.training.tasks.pair_parts import SHARED_WIDTH
 

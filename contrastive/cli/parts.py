@@ -9,18 +9,21 @@ import torch
 from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
+from contrastive.cli.build import build
 from contrastive.cli.image_size import settle_image_size
-from contrastive.cli.job import Job, build
+from contrastive.cli.job import Job
 from contrastive.cli.saved import saved_encoder
 from contrastive.cli.splits import with_recorded_splits
-from contrastive.data import Data, Source, as_source, load_data
-from contrastive.data.images.intensity import with_pixel_format
-from contrastive.encoders import Encoder
-from contrastive.encoders.loading import TowerNeeded, saved_pixel_format
+from contrastive.data.items import Data, load_data
 from contrastive.errors import UserError
-from contrastive.outputs import check_output
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.sizes import as_size, plain_size
+from contrastive.modalities.image.sources.datasets import as_source
+from contrastive.modalities.image.sources.source import Source
+from contrastive.models.loading import TowerNeeded, saved_pixel_format
+from contrastive.runs.outputs import check_output
 from contrastive.seeds import derive_seed
-from contrastive.sizes import as_size, plain_size
 
 LOADING = (
     "test_fraction",

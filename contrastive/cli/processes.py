@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from contrastive.cluster import cores_for_each_process, was_launched
 from contrastive.errors import UserError
+from contrastive.runtime.cluster import cores_for_each_process, was_launched
 
 LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
-from contrastive.outputs import COMMON_FILES, check_output, kind_of_run
+from contrastive.runs.outputs import COMMON_FILES, check_output, kind_of_run
 
 
 def result_paths(job: Job, header: Sequence[str], *inputs: str | None) -> tuple[Path, Path]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import leaves
-from contrastive.data.images.source import some
+from contrastive.compat.migrations import FINE_TUNING, migrate_settings
 from contrastive.errors import UserError
-from contrastive.migrations import FINE_TUNING, migrate_settings
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.modalities.image.sources.source import some
+from contrastive.runs.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
+from contrastive.runs.run_folder import RunFolder
 
 # Settings that do not change what is learned. The data's place is free; its content is checked.
 FREE = (

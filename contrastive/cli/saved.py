@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from contrastive.checkpoints import find_checkpoint, read_checkpoint
+from contrastive.cli.build import build
 from contrastive.cli.help import options_of
-from contrastive.cli.job import Job, build
+from contrastive.cli.job import Job
 from contrastive.cli.overrides import key_of, leaves, quote
-from contrastive.data.images.recorded import read_record
-from contrastive.encoders import Encoder, Tower, load_encoder
-from contrastive.encoders.loading import BackboneNeeded
+from contrastive.data.splits.recorded import read_record
 from contrastive.errors import UserError
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.models.loading import BackboneNeeded, load_encoder
+from contrastive.models.tower import Tower
+from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
 TABLE_SETTINGS = ("columns", "image_dir", "unknown_labels", "query", "key")

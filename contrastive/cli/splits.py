@@ -9,9 +9,9 @@ from omegaconf import OmegaConf
 from contrastive.cli.job import Job
 from contrastive.cli.overrides import leaves
 from contrastive.cli.saved import saved_record
-from contrastive.data import Data
-from contrastive.data.images.recorded import MAY_BE_TRAINED_ON, read_record
-from contrastive.terminal import warn
+from contrastive.data.items import Data
+from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, read_record
+from contrastive.runtime.terminal import warn
 
 SPLIT_KEYS = (
     *("data.test_fraction", "data.validation_fraction", "data.split_seed"),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 
 from contrastive.errors import UserError
-from contrastive.signals import Stopped, on_stop_signal, stop_now
+from contrastive.runtime.signals import Stopped, on_stop_signal, stop_now
 
 
 def exit_status(work: Callable[[], object]) -> int:

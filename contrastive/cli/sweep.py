@@ -19,11 +19,11 @@ from contrastive.cli.hydra_run import named_folder
 from contrastive.cli.job import RUN_COMMANDS, new_run_dir
 from contrastive.cli.overrides import for_hydra, key_of, quote
 from contrastive.cli.status import explain
-from contrastive.cluster import was_requeued
 from contrastive.errors import UserError
-from contrastive.files import write_text
-from contrastive.signals import stop_before_requeue
-from contrastive.terminal import say
+from contrastive.runtime.cluster import was_requeued
+from contrastive.runtime.files import write_text
+from contrastive.runtime.signals import stop_before_requeue
+from contrastive.runtime.terminal import say
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 

@@ -7,9 +7,12 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
-from contrastive.cli.job import build
-from contrastive.encoders import BaseEncoder, Encoder, from_transformers, text_encoder
+from contrastive.cli.build import build
 from contrastive.errors import UserError
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.vision import from_transformers
+from contrastive.modalities.text.encoder import text_encoder
+from contrastive.models.base import BaseEncoder
 from contrastive.seeds import derive_seed
 
 DEFAULTS = {

@@ -11,14 +11,14 @@ from pytorch_lightning.callbacks.progress import ProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from contrastive import distributed
 from contrastive.cli.build import build
 from contrastive.cli.loggers import build_all
 from contrastive.cli.parts import choose_device
-from contrastive.cluster import trainer_layout, was_launched
 from contrastive.errors import UserError
-from contrastive.precision import auto_precision
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime import distributed
+from contrastive.runtime.cluster import trainer_layout, was_launched
+from contrastive.runtime.precision import auto_precision
 from contrastive.training.callbacks.checkpoint import SafeCheckpointIO
 from contrastive.training.callbacks.progress_bar import StepBar
 from contrastive.training.sync_norm import SyncNorms

@@ -1,15 +1,20 @@
-"""Data modules, the sources that they read, and the resumable loader."""
+"""Tables, folders and shards; their splits; and the data modules that serve them in order."""
 
-from contrastive.data.images.arrays import Npz
-from contrastive.data.images.datasets import TorchDataset, as_source
-from contrastive.data.images.decode import read_image
-from contrastive.data.images.folder import Folder
-from contrastive.data.images.image_set import ImageSet
-from contrastive.data.images.prepare import Data, load_data
-from contrastive.data.images.public import Digits, Torchvision
-from contrastive.data.images.source import Source
-from contrastive.data.images.table import Table
-from contrastive.data.shards.images import Shards
+from typing import TYPE_CHECKING
+
+from contrastive.compat.aliases import on_first_use
+
+if TYPE_CHECKING:
+    from contrastive.data.items import Data, load_data
+    from contrastive.modalities.image.decoding.decode import read_image
+    from contrastive.modalities.image.sources.arrays import Npz
+    from contrastive.modalities.image.sources.datasets import TorchDataset, as_source
+    from contrastive.modalities.image.sources.folder import Folder
+    from contrastive.modalities.image.sources.public import Digits, Torchvision
+    from contrastive.modalities.image.sources.shards import Shards
+    from contrastive.modalities.image.sources.source import Source
+    from contrastive.modalities.image.sources.table import Table
+    from contrastive.modalities.image.storage.image_set import ImageSet
 
 __all__ = [
     "Data",
@@ -26,3 +31,23 @@ __all__ = [
     "load_data",
     "read_image",
 ]
+
+# Imported on first use, because the sources of each kind are built on this package.
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "Data": "data.items",
+        "load_data": "data.items",
+        "read_image": "modalities.image.decoding.decode",
+        "Npz": "modalities.image.sources.arrays",
+        "TorchDataset": "modalities.image.sources.datasets",
+        "as_source": "modalities.image.sources.datasets",
+        "Folder": "modalities.image.sources.folder",
+        "Digits": "modalities.image.sources.public",
+        "Torchvision": "modalities.image.sources.public",
+        "Shards": "modalities.image.sources.shards",
+        "Source": "modalities.image.sources.source",
+        "Table": "modalities.image.sources.table",
+        "ImageSet": "modalities.image.storage.image_set",
+    },
+)

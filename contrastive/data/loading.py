@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from contrastive.batch import Batch
-from contrastive.cluster import cores_for_each_process
-from contrastive.data.images.image_set import ImageSet
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.runtime.cluster import cores_for_each_process
 
 MOST_WORKERS = 8
 

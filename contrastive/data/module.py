@@ -7,15 +7,15 @@ from typing import Any
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from contrastive import distributed
 from contrastive.data.loader import FixedLoader, ResumableLoader
 from contrastive.data.order import BatchOrder
-from contrastive.data.shards.images import ShardImages
 from contrastive.data.shards.order import ShardOrder
 from contrastive.data.shards.pairs import ShardPairs
 from contrastive.data.shards.samples import Samples
 from contrastive.errors import UserError
-from contrastive.terminal import say
+from contrastive.modalities.image.sources.shards import ShardImages
+from contrastive.runtime import distributed
+from contrastive.runtime.terminal import say
 
 VALIDATION_ITEMS = 512  # behind validation/loss, or one whole batch if that is more
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from contrastive.data.shards.images import read_listed
 from contrastive.density.collection import Collection
 from contrastive.density.estimator import NCEDensity
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.shards import read_listed
 from contrastive.reports.canvas import canvas, png
 from contrastive.reports.page import data_uri, render_page
 from contrastive.reports.palette import BLUE

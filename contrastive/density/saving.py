@@ -16,7 +16,7 @@ from contrastive.density.model import Model
 from contrastive.density.noise import Mixture
 from contrastive.density.space import Space
 from contrastive.errors import UserError
-from contrastive.files import atomic_write
+from contrastive.runtime.files import atomic_write
 
 FORMAT_VERSION = 1
 METADATA_KEY = "contrastive.density"

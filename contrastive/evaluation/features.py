@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from contrastive import distributed
-from contrastive.batch import Batch
-from contrastive.data import ImageSet
 from contrastive.data.loading import load_batches
-from contrastive.encoders import Encoder
-from contrastive.encoders.resizing import centre_crop
-from contrastive.encoders.statistics import evaluating
-from contrastive.sizes import Size, as_size, height_width
-from contrastive.terminal import track
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.sizes import Size, as_size, height_width
+from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.models.statistics import evaluating
+from contrastive.runtime import distributed
+from contrastive.runtime.terminal import track
 
 PIXELS_IN_A_BATCH = {"cpu": 2**18, "accelerator": 2**23}
 PIXEL_BASELINE_SIDE = 32

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from contrastive import distributed
+from contrastive.runtime import distributed
 
 RATE, MOMENTUM, STATISTICS_RATE = 1.0, 0.9, 0.1
 

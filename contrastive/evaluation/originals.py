@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from contrastive.data import Source
-from contrastive.data.images.intensity import with_pixel_format
-from contrastive.data.images.notices import Notices
-from contrastive.data.images.prepare import report_skipped
-from contrastive.data.images.raster import UnreadableImage
+from contrastive.data.items import report_skipped
 from contrastive.data.loading import fetch, usual_workers
-from contrastive.encoders import Encoder
-from contrastive.encoders.resizing import centre_crop
 from contrastive.errors import UserError
 from contrastive.evaluation.features import batch_size_for
-from contrastive.sizes import Size, height_width
-from contrastive.terminal import track
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.decoding.notices import Notices
+from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.sizes import Size, height_width
+from contrastive.modalities.image.sources.source import Source
+from contrastive.runtime.terminal import track
 
 FILES_WORTH_WORKERS = 256
 

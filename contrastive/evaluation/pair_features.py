@@ -12,15 +12,15 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from contrastive import distributed
-from contrastive.batch import Batch
+from contrastive.data.batch import Features, Items
 from contrastive.data.loading import load_batches
 from contrastive.data.pairs.pair_set import Column
-from contrastive.encoders.statistics import evaluating
 from contrastive.evaluation.features import batch_size_for, centre_crops
-from contrastive.files import atomic_write
-from contrastive.pair_batch import Features, Items
-from contrastive.terminal import track
+from contrastive.modalities.image.batch import Batch
+from contrastive.models.statistics import evaluating
+from contrastive.runtime import distributed
+from contrastive.runtime.files import atomic_write
+from contrastive.runtime.terminal import track
 
 ITEMS_AT_ONCE = {"text": 256, "other": 4096}
 

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive import distributed
-from contrastive.data import Data, ImageSet
-from contrastive.encoders import Encoder
+from contrastive.data.items import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, raw_pixels
 from contrastive.evaluation.scores import ACCURACIES, FeatureSplits, FittedProbe, score_features
-from contrastive.terminal import Bar, say
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.runtime import distributed
+from contrastive.runtime.terminal import Bar, say
 
 MAX_IMAGES_FOR_PIXELS = 200_000  # whose pixels, as floats, take 2.5 GB
 

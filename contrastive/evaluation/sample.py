@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from contrastive.augment import Views
-from contrastive.batch import Batch
-from contrastive.data import Data, ImageSet
-from contrastive.encoders import Encoder
-from contrastive.encoders.statistics import evaluating
+from contrastive.data.items import Data
 from contrastive.evaluation import geometry
 from contrastive.evaluation.features import batch_size_for, map_images, squares
+from contrastive.modalities.image.augment.views import Views
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.models.statistics import evaluating
 from contrastive.seeds import derive_generator
 
 SAMPLE_SIZE, FEWEST = 512, 64

@@ -9,7 +9,7 @@ from contrastive.heads.masked import masked_mean
 from contrastive.heads.rows import Problem
 from contrastive.heads.softmax import InfoNCE
 from contrastive.heads.tiled import score
-from contrastive.precision import full_precision
+from contrastive.runtime.precision import full_precision
 
 SAMPLE = 256
 

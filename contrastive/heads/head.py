@@ -15,7 +15,7 @@ from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
 from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
-from contrastive.precision import full_precision
+from contrastive.runtime.precision import full_precision
 
 MIN_LEARNED_TEMPERATURE = 0.01
 

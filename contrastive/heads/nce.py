@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from contrastive import distributed
 from contrastive.errors import UserError
 from contrastive.heads.binary import BinaryHead
 from contrastive.heads.fused import Scores
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
-from contrastive.precision import full_precision
+from contrastive.runtime import distributed
+from contrastive.runtime.precision import full_precision
 
 
 class NCE(BinaryHead):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from contrastive import distributed
 from contrastive.errors import UserError
 from contrastive.heads.arguments import promoted
 from contrastive.heads.rows import Problem, Rows, paired_problem
+from contrastive.runtime import distributed
 
 
 class Side(NamedTuple):

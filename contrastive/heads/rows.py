@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from contrastive import distributed
+from contrastive.runtime import distributed
 
 STORED = 1023  # the view number of rows from a queue or bank; real views count from 0
 

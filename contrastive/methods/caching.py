@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from contrastive.encoders.statistics import statistics_kept
+from contrastive.models.statistics import statistics_kept
 
 Inputs = Callable[[slice], Tensor]
 

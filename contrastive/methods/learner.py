@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from contrastive import distributed
-from contrastive.augment.views import View, Views
-from contrastive.batch import Batch
-from contrastive.encoders import MomentumCopy
-from contrastive.encoders.statistics import running_statistics, statistics_kept, statistics_replaced
+from contrastive.data.batch import PairBatch
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
@@ -22,8 +18,12 @@ from contrastive.methods.pair_views import PairViews
 from contrastive.methods.paired import QUERY
 from contrastive.methods.pairings import Pairing
 from contrastive.methods.tagging import TaggedView, tag_images, tag_pairs
+from contrastive.modalities.image.augment.views import View, Views
+from contrastive.modalities.image.batch import Batch
+from contrastive.models.momentum import MomentumCopy
+from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
 from contrastive.noise import Bank, InBatch, Noise
-from contrastive.pair_batch import PairBatch
+from contrastive.runtime import distributed
 
 
 class Step(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from contrastive.encoders.small_cnn import SmallCNN
-from contrastive.encoders.statistics import evaluating
-from contrastive.encoders.stem import patch_size
+from contrastive.data.batch import Features
 from contrastive.errors import UserError
-from contrastive.pair_batch import Features
-from contrastive.sizes import scale_size
+from contrastive.modalities.image.encoders.small_cnn import SmallCNN
+from contrastive.modalities.image.encoders.stem import patch_size
+from contrastive.modalities.image.sizes import scale_size
+from contrastive.models.statistics import evaluating
 
 
 class Network(nn.Module):

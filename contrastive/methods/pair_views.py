@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.augment.crop import CenterCrop
-from contrastive.augment.views import Pipeline, View, Views
-from contrastive.batch import Batch
-from contrastive.devices import to_device
-from contrastive.pair_batch import Features, Items, PairBatch
+from contrastive.data.batch import Features, Items, PairBatch
+from contrastive.modalities.image.augment.crop import CenterCrop
+from contrastive.modalities.image.augment.views import Pipeline, View, Views
+from contrastive.modalities.image.batch import Batch
+from contrastive.runtime.devices import to_device
 
 
 class PairViews:

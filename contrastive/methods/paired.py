@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from contrastive import distributed
 from contrastive.heads.rows import Problem, Rows, paired_problem
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.pairings import Pairing
 from contrastive.noise import Bank, Noise
+from contrastive.runtime import distributed
 
 QUERY, KEY, NEGATIVES = range(3)  # the views of a batch of pairs
 

@@ -10,7 +10,7 @@ from contrastive.errors import UserError
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.embeddings import Embeddings
 from contrastive.noise import Bank, InBatch, Noise, Queue
-from contrastive.precision import full_precision
+from contrastive.runtime.precision import full_precision
 
 
 class Pairing(nn.Module):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from contrastive.augment.views import View
-from contrastive.batch import Batch
-from contrastive.pair_batch import PairBatch
+from contrastive.data.batch import PairBatch
+from contrastive.modalities.image.augment.views import View
+from contrastive.modalities.image.batch import Batch
 
 
 class Pass(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.heads.rows import STORED, Problem, Rows
 from contrastive.noise.source import Stored
+from contrastive.runtime.devices import to_device
 
 
 class Bank(Stored):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from contrastive.devices import to_device
 from contrastive.heads.rows import Problem, Rows
 from contrastive.noise.source import Stored
+from contrastive.runtime.devices import to_device
 
 
 class Queue(Stored):

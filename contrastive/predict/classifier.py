@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from contrastive.data import Data, Source, as_source
-from contrastive.data.images.decode import Picture
-from contrastive.data.images.intensity import with_pixel_format
-from contrastive.data.images.scan import stretch
-from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import centre_crop
-from contrastive.encoders.statistics import evaluating
+from contrastive.data.items import Data
 from contrastive.evaluation.linear import Linear
 from contrastive.evaluation.originals import encode_originals
 from contrastive.evaluation.scores import FittedProbe
+from contrastive.modalities.image.decoding.decode import Picture
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.sizes import Size
+from contrastive.modalities.image.sources.datasets import as_source
+from contrastive.modalities.image.sources.source import Source
+from contrastive.modalities.image.storage.scan import stretch
+from contrastive.models.statistics import evaluating
 from contrastive.predict.calibration import confidence, fit_temperature
-from contrastive.sizes import Size
 
 MAX_LOGITS = 2**24  # held at once
 

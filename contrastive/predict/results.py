@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from contrastive.data.images.source import Split
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.source import Split
 from contrastive.predict.classifier import Classifier, Predictions
 from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
 from contrastive.reports.page import render_page

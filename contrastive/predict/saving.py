@@ -13,13 +13,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from contrastive.checkpoints import LAST, PROBE_FILE, check_version
-from contrastive.encoders import Encoder, load_encoder
-from contrastive.encoders.export import PROBE_KEYS, export_contents
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Linear
-from contrastive.files import atomic_write
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.export import PROBE_KEYS, export_contents
+from contrastive.models.loading import load_encoder
 from contrastive.predict.classifier import Classifier
+from contrastive.runs.checkpoints import LAST, PROBE_FILE, check_version
+from contrastive.runtime.files import atomic_write
 
 PROBE_VERSION = 1
 METADATA_KEY = "probe"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from contrastive.outputs import MARK
 from contrastive.reports.canvas import canvas, legible, png
 from contrastive.reports.palette import BLUE, COLOURS, GREY, INK, ORANGE
 from contrastive.reports.tsne import tsne
+from contrastive.runs.outputs import MARK
 
 __all__ = ["confusion", "embedding_map", "neighbours", "similarities", "singular_values", "views"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
-from contrastive.outputs import MARK
 from contrastive.reports import formats
+from contrastive.runs.outputs import MARK
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from contrastive.reports.formats import percent
 from contrastive.reports.results import PAIR_RETRIEVAL, Rows, known, section
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 
 HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10")
 BASELINES = {"untrained": "Starting towers", "most_popular": "Most popular", "chance": "Chance"}

@@ -8,8 +8,8 @@ from typing import Any
 from contrastive.reports.chart import thin
 from contrastive.reports.pairs import HEADLINES
 from contrastive.reports.results import ACCURACIES, LABEL_FREE, SHARES, known, section
-from contrastive.tracking.metrics_file import iterate_rows
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.metrics_file import iterate_rows
+from contrastive.runs.run_folder import RunFolder
 
 ROWS_AT_ONCE = 10_000
 LARGEST = 1e100  # beyond this a curve has diverged, and arithmetic on it may overflow

@@ -10,16 +10,16 @@ from typing import Any
 from urllib.parse import quote
 
 from contrastive.errors import UserError
-from contrastive.files import write_text
-from contrastive.outputs import is_own_file
 from contrastive.reports import comparison, pairs, results
 from contrastive.reports.curves import overlaid_charts, run_charts
 from contrastive.reports.formats import is_number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
 from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
-from contrastive.terminal import say
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.outputs import is_own_file
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.files import write_text
+from contrastive.runtime.terminal import say
 
 PICTURES = {
     "embedding_map": ("Map of the features", "t-SNE: only nearness has meaning, not size or gaps"),

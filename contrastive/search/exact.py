@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.terminal import track
+from contrastive.runtime.terminal import track
 
 Vectors = Tensor | np.ndarray  # (N, D), of any real type
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from contrastive.data.shards.images import read_listed
 from contrastive.errors import UserError
-from contrastive.pixel_format import AUTO, PixelFormat
+from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
+from contrastive.modalities.image.sources.shards import read_listed
 from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
 from contrastive.reports.page import render_page
 from contrastive.search.embeddings import Embeddings

@@ -13,14 +13,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from contrastive.checkpoints import find_checkpoint, read_checkpoint
-from contrastive.data import Folder
-from contrastive.data.csv_file import read_text
-from contrastive.data.images.readers import IMAGE_NAME
-from contrastive.data.images.source import FileSource, some
-from contrastive.encoders import Encoder, IdEncoder, Tower
+from contrastive.data.tables.csv_file import read_text
 from contrastive.errors import UserError
 from contrastive.evaluation.originals import encode_originals
+from contrastive.modalities.id.encoder import IdEncoder
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.sources.folder import Folder
+from contrastive.modalities.image.sources.source import FileSource, some
+from contrastive.models.tower import Tower
+from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
 from contrastive.search.embeddings import Embeddings, read_embeddings
 
 Model = Encoder | Tower

@@ -5,8 +5,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from contrastive.terminal import warn
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.terminal import warn
 
 Method = TypeVar("Method", bound=Callable[..., None])
 

@@ -7,8 +7,8 @@ from typing import Any
 from pytorch_lightning.loggers import Logger, MLFlowLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from contrastive.runs.run_folder import RunFolder, plain
 from contrastive.tracking.dashboard import Dashboard, never_fatal
-from contrastive.tracking.run_folder import RunFolder, plain
 
 BULKY = ("confusion", "per_class_top1", "format_version")
 

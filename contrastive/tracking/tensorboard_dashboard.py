@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from contrastive.errors import import_extra
-from contrastive.terminal import say
+from contrastive.runs.run_folder import RunFolder, plain
+from contrastive.runtime.terminal import say
 from contrastive.tracking.dashboard import Dashboard, never_fatal
-from contrastive.tracking.run_folder import RunFolder, plain
 
 
 class TensorBoard(Dashboard):

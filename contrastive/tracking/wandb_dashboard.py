@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from contrastive.errors import UserError
-from contrastive.terminal import say, warn
+from contrastive.runs.run_folder import RunFolder, plain
+from contrastive.runtime.terminal import say, warn
 from contrastive.tracking.dashboard import Dashboard, never_fatal
-from contrastive.tracking.run_folder import RunFolder, plain
 
 MODES = ("auto", "online", "offline", "disabled")
 STEP = "trainer/step"

@@ -10,17 +10,17 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from contrastive import distributed
-from contrastive.augment import Views
-from contrastive.checkpoints import FORMAT_VERSION
+from contrastive.compat.migrations import migrate_checkpoint
 from contrastive.data.module import ResumableDataModule
-from contrastive.encoders.base import encoders_in
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
 from contrastive.methods import Pairing
 from contrastive.methods.learner import Step
-from contrastive.migrations import migrate_checkpoint
+from contrastive.modalities.image.augment.views import Views
+from contrastive.models.base import encoders_in
 from contrastive.noise import Noise
+from contrastive.runs.checkpoints import FORMAT_VERSION
+from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator, derive_seed
 from contrastive.training import progress
 from contrastive.training.optimizers import WarmupCosine

@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
-from contrastive.precision import full_precision, has_native_bfloat16
+from contrastive.runtime.precision import full_precision, has_native_bfloat16
 
 __all__ = ["Muon"]
 

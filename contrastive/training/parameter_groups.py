@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from contrastive.encoders.base import encoders_in
+from contrastive.models.base import encoders_in
 
 
 def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:

@@ -8,13 +8,16 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from contrastive.augment import Views
-from contrastive.encoders import MLP, Encoder, MomentumCopy, Tower
-from contrastive.encoders.base import ItemEncoder
 from contrastive.errors import UserError
 from contrastive.heads import InfoNCE
 from contrastive.methods import AllViews, Paired
 from contrastive.methods.learner import Learner
+from contrastive.modalities.image.augment.views import Views
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.models.base import ItemEncoder
+from contrastive.models.mlp import MLP
+from contrastive.models.momentum import MomentumCopy
+from contrastive.models.tower import Tower
 from contrastive.noise import InBatch
 from contrastive.training.tasks.images import ImageTask
 from contrastive.training.tasks.pair_parts import make_pair_learner

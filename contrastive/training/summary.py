@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from contrastive.files import write_text
 from contrastive.reports.pairs import EXAMPLES
 from contrastive.reports.report import write_report
-from contrastive.terminal import warn
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.files import write_text
+from contrastive.runtime.terminal import warn
 from contrastive.tracking import Dashboard
-from contrastive.tracking.run_folder import RunFolder
 from contrastive.training.tasks.task import Pictures
 
 FREE_OF_USER_DATA = ("similarities", "embedding_map", "singular_values", "confusion")

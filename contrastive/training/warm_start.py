@@ -5,9 +5,9 @@ from typing import Any
 
 from pytorch_lightning.utilities.data import sized_len
 
-from contrastive import distributed
 from contrastive.data.module import ResumableDataModule
-from contrastive.terminal import track
+from contrastive.runtime import distributed
+from contrastive.runtime.terminal import track
 
 IDS_IN_A_BATCH, BATCHES_BEFORE_IDS_REPEAT = 2**17, 2**20
 

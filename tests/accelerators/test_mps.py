@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from contrastive.encoders.pooling import GridPool
 from contrastive.methods.caching import in_micro_batches
+from contrastive.modalities.image.encoders.pooling import GridPool
 from tests.simulated import SimulatedDevice
 
 

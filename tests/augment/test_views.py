@@ -4,10 +4,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from contrastive.augment import Flip, ResizedCrop, Solarize, Views
-from contrastive.batch import Batch
+from contrastive.cli.build import build
 from contrastive.cli.help import CONF
-from contrastive.cli.job import build
 from contrastive.errors import UserError
+from contrastive.modalities.image.batch import Batch
 from tests.learners import compose
 
 PIPELINES = sorted(path.stem for path in (CONF / "augment").glob("[!_]*.yaml"))

@@ -17,7 +17,7 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.data import read_image
 from contrastive.errors import UserError
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 from tests.runs import (
     QUIET,
     checkpoint,

@@ -6,9 +6,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
+from contrastive.cli.build import build
 from contrastive.cli.configure import Configurator
 from contrastive.cli.help import COMMANDS, CONF
-from contrastive.cli.job import build
 from contrastive.cli.main import main
 from contrastive.cli.overrides import quote
 from tests.learners import compose

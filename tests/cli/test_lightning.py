@@ -12,8 +12,8 @@ from torch.distributed.utils import _to_kwargs
 
 from contrastive import load_encoder
 from contrastive.augment import Views
-from contrastive.batch import Batch
 from contrastive.cli.main import main
+from contrastive.modalities.image.batch import Batch
 from tests.runs import (
     assert_same_state,
     checkpoint,

@@ -4,7 +4,7 @@ from pathlib import Path
 import yaml
 
 from contrastive.cli.main import main
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 from tests.runs import arguments, curves, finish, npz_data, spawn, summary, train
 from tests.tracking.wandb_reader import read_offline_run
 

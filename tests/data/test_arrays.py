@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from contrastive.data import Npz
-from contrastive.data.images.intensity import with_pixel_format
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 3, 6, 5), dtype=np.uint8)
 

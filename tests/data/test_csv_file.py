@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrastive.data.csv_file import CsvFile
+from contrastive.data.tables.csv_file import CsvFile
 from contrastive.errors import UserError
 
 

@@ -6,8 +6,8 @@ from torch.utils.data import TensorDataset
 from torchvision.datasets import ImageFolder
 
 from contrastive.data import TorchDataset, as_source, load_data
-from contrastive.data.images import storage
 from contrastive.errors import UserError
+from contrastive.modalities.image.storage import store as storage
 
 PIXELS = torch.arange(90, dtype=torch.uint8).view(3, 6, 5)
 ARRAY = PIXELS.permute(1, 2, 0).numpy()

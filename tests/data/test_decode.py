@@ -7,8 +7,8 @@ import torch
 from PIL import Image, ImageOps
 
 from contrastive.data import read_image
-from contrastive.data.images.decode import read_picture
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decode import read_picture
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from contrastive.data import Folder, Npz, TorchDataset, load_data, read_image
-from contrastive.data.images import cache
 from contrastive.errors import UserError
+from contrastive.modalities.image.storage import cache
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from contrastive.data import Folder, load_data
-from contrastive.data.images import saved_survey, storage
+from contrastive.modalities.image.storage import saved_survey
+from contrastive.modalities.image.storage import store as storage
 
 NAMES = [f"{number:02}.png" for number in range(40)]
 

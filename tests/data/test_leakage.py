@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from contrastive.data import Folder, Npz, Table, load_data
-from contrastive.data.images.leakage import split_warnings
-from contrastive.data.images.splits import choose_splits
+from contrastive.data.splits.choosing import choose_splits
+from contrastive.data.splits.leaks import split_warnings
 from contrastive.evaluation import knn_probe
 from tests.runs import noise_images
 

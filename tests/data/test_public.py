@@ -8,8 +8,8 @@ import pytest
 from torchvision import datasets
 
 from contrastive.data import Digits, Torchvision
-from contrastive.data.images import public
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources import public
 
 
 @pytest.fixture(autouse=True)

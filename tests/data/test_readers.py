@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from contrastive.data import Folder, load_data, read_image
-from contrastive.data.images.decode import decode_picture
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decode import decode_picture
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 COLOURS = np.stack([RAMP, RAMP[::-1], RAMP[:, ::-1]])

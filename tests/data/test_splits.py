@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from contrastive.data.images.splits import choose_splits
+from contrastive.data.splits.choosing import choose_splits
 
 
 def split(labels, given=None, seed=0, test_fraction=0.2):

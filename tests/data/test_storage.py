@@ -10,8 +10,9 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from contrastive.data import Folder, load_data, read_image
-from contrastive.data.images import cache, storage
 from contrastive.errors import UserError
+from contrastive.modalities.image.storage import cache
+from contrastive.modalities.image.storage import store as storage
 
 NAMES = [f"{number:02}.png" for number in range(40)]
 

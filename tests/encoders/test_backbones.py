@@ -6,9 +6,9 @@ from torchvision.transforms import v2
 
 from contrastive import load_encoder
 from contrastive.encoders import from_timm, from_torchvision, small_cnn
-from contrastive.encoders.encoder import centre_square
-from contrastive.encoders.export import export_encoder
 from contrastive.errors import UserError
+from contrastive.modalities.image.encoders.encoder import centre_square
+from contrastive.modalities.image.encoders.export import export_encoder
 
 
 def pixels(*shape):

@@ -11,14 +11,14 @@ from safetensors import safe_open
 
 from contrastive import load_encoder
 from contrastive.data import Folder, load_data, read_image
-from contrastive.data.images.intensity import with_pixel_format
 from contrastive.encoders import Encoder, from_timm, from_torchvision, from_transformers, small_cnn
-from contrastive.encoders.export import export_encoder
-from contrastive.encoders.stem import first_convolution, patch_size
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.originals import encode_originals
-from contrastive.pixel_format import PixelFormat
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.modalities.image.encoders.stem import first_convolution, patch_size
+from contrastive.modalities.image.pixel_format import PixelFormat
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from contrastive.encoders import cpu_kernels
+from contrastive.models import cpu_kernels
 
 
 @pytest.mark.parametrize("p", [0.1, 0.75])

@@ -9,9 +9,9 @@ from torch import nn
 from torchvision import models
 
 from contrastive.encoders import from_timm, from_torchvision, from_transformers, small_cnn
-from contrastive.encoders.freezing import blocks
 from contrastive.errors import UserError
-from contrastive.pixel_format import PixelFormat
+from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.models.freezing import blocks
 from contrastive.training.parameter_groups import parameter_groups
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model

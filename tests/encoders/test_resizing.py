@@ -2,7 +2,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrastive.encoders.resizing import centre_crop, portable_centre_crop
+from contrastive.modalities.image.encoders.resizing import centre_crop, portable_centre_crop
 
 SIDES = st.integers(2, 90)
 

@@ -8,11 +8,11 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, unfold
 
 from contrastive.encoders import small_cnn
-from contrastive.encoders.backbones import rebuild
-from contrastive.encoders.pooling import pool_cells
-from contrastive.encoders.stem import adapt_stem
 from contrastive.errors import UserError
 from contrastive.methods.network import make_network
+from contrastive.modalities.image.encoders.backbones import rebuild
+from contrastive.modalities.image.encoders.pooling import pool_cells
+from contrastive.modalities.image.encoders.stem import adapt_stem
 
 
 @pytest.mark.parametrize(("bands", "kernel"), [(3, 3), (3, 4), (5, 3)])

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from contrastive.encoders import MLP, TextEncoder, Tower, text_encoder, text_model
-from contrastive.encoders.sentence_export import export_sentence_model
-from contrastive.encoders.text_model import POOLINGS, group_sizes
+from contrastive.encoders import MLP, TextEncoder, Tower, text_encoder
 from contrastive.errors import UserError
+from contrastive.modalities.text import model as text_model
+from contrastive.modalities.text.model import POOLINGS, group_sizes
+from contrastive.modalities.text.sentence_export import export_sentence_model
 from tests.tiny_models import tiny_model
 
 TEXTS = ["a red cat sits on the mat", "dog", "a bird flies far away " * 3, "blue bird", "zebra"]

@@ -10,7 +10,6 @@ from hydra import compose, initialize_config_dir
 from torch import nn
 
 from contrastive import load_encoder
-from contrastive.checkpoints import write_checkpoint
 from contrastive.cli.help import CONF
 from contrastive.cli.towers import make_tower_encoder
 from contrastive.encoders import (
@@ -25,7 +24,8 @@ from contrastive.encoders import (
     text_encoder,
 )
 from contrastive.errors import UserError
-from contrastive.outputs import is_own_file
+from contrastive.runs.checkpoints import write_checkpoint
+from contrastive.runs.outputs import is_own_file
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 

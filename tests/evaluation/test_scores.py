@@ -14,7 +14,7 @@ from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
 from contrastive.reports.results import results_table
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 from tests.runs import photo_folder
 
 CPU = torch.device("cpu")

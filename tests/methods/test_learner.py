@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 from contrastive.augment import Views
-from contrastive.batch import Batch
-from contrastive.cli.job import build
+from contrastive.cli.build import build
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.methods.caching import in_micro_batches
+from contrastive.modalities.image.batch import Batch
 from tests.learners import (
     METHODS,
     SIDE,

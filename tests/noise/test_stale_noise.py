@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from contrastive import ContrastiveModule
-from contrastive.batch import Batch
 from contrastive.cli.main import main
 from contrastive.encoders import small_cnn
 from contrastive.heads import InfoNCE, NegativeSampling
 from contrastive.methods import OwnBankRow, QueryKey
+from contrastive.modalities.image.batch import Batch
 from contrastive.noise import Bank, Queue
 from tests.runs import summary
 

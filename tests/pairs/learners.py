@@ -5,13 +5,13 @@ from functools import partial
 import torch
 from torch import nn
 
+from contrastive.data.batch import PairBatch
 from contrastive.encoders import MLP, MomentumCopy
 from contrastive.heads import InfoNCE
 from contrastive.methods import Paired
 from contrastive.methods.learner import Learner
 from contrastive.methods.pair_views import PairViews
 from contrastive.noise import InBatch
-from contrastive.pair_batch import PairBatch
 
 QUERY_IDS = torch.tensor([0, 1, 0, 2, 3, 4, 4, 5])
 KEY_IDS = torch.tensor([0, 1, 2, 1, 3, 1, 4, 0])

@@ -15,7 +15,7 @@ from PIL import Image
 
 from contrastive.data.pairs.kinds import infer_kind
 from contrastive.data.pairs.prepare import load_pairs
-from contrastive.data.pairs.table import PairFiles, PairTable
+from contrastive.data.tables.table import PairFiles, PairTable
 from contrastive.errors import UserError
 
 ROWS = [(f"what is {n}?", f'it is "{n % 7}",\nor só') for n in range(40)]

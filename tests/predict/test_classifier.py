@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 
 from contrastive.data import Folder, load_data
 from contrastive.encoders import load_encoder, small_cnn
-from contrastive.encoders.export import export_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.probes import evaluate
+from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.predict import Classifier, load_classifier
 from contrastive.predict.saving import save_classifier
 from tests.runs import ROOT, noise_images

@@ -1,6 +1,6 @@
 import pytest
 
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from PIL import Image
 
 from contrastive.cli.main import main
 from contrastive.encoders import small_cnn
-from contrastive.encoders.export import export_encoder
+from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.search.queries import choose_tower
 from tests.runs import noise_images
 

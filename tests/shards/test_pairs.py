@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from contrastive import PairDataModule
-from contrastive.data.images.decode import decode_picture
-from contrastive.data.images.scan import stretch
 from contrastive.data.pairs.prepare import load_pairs
 from contrastive.data.shards import index
 from contrastive.data.shards.pair_table import ShardTable, holds_shards
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decode import decode_picture
+from contrastive.modalities.image.storage.scan import stretch
 from tests.shards.writing import picture, sample, uneven_tars, write_hub, write_tar
 
 

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from contrastive.data import Shards, load_data
-from contrastive.data.images import saved_survey
 from contrastive.data.shards import index
 from contrastive.data.shards.listing import names_shards
 from contrastive.errors import UserError
+from contrastive.modalities.image.storage import saved_survey
 from tests.shards.writing import picture, sample, uneven_tars, write_files, write_hub, write_tar
 
 

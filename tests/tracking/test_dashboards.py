@@ -8,8 +8,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from contrastive.errors import UserError
+from contrastive.runs.run_folder import RunFolder
 from contrastive.tracking import TensorBoard, Wandb, wandb_dashboard
-from contrastive.tracking.run_folder import RunFolder
 from tests.tracking.wandb_reader import read_offline_run
 
 CONFIG = {"head": {"temperature": 0.2}, "epochs": 3}

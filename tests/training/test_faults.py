@@ -11,7 +11,7 @@ import torch
 import wandb
 
 from contrastive import load_encoder
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 from tests.runs import arguments, checkpoint, fault, finish, npz_data, spawn, summary, train
 from tests.tracking.wandb_reader import read_offline_run
 

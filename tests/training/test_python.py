@@ -19,8 +19,8 @@ from contrastive.encoders import MLP, Encoder, small_cnn
 from contrastive.errors import UserError
 from contrastive.methods import AllViews, OwnBankRow, QueryKey
 from contrastive.noise import Bank, Queue
+from contrastive.runtime.signals import Stopped
 from contrastive.seeds import derive_seed
-from contrastive.signals import Stopped
 from contrastive.training import callbacks
 from tests.runs import ROOT, Signal, checkpoint, curves, photo_folder, summary, train
 

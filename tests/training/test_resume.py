@@ -9,7 +9,7 @@ import torch
 
 from contrastive.cli.job import claim
 from contrastive.cli.main import main
-from contrastive.tracking.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder
 from tests.runs import (
     arguments,
     assert_same_state,

@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from contrastive.cli.job import Job, build
+from contrastive.cli.build import build
+from contrastive.cli.job import Job
 from contrastive.density import FitWarning, NCEDensity, page
 from contrastive.density.collection import Collection, read_collection
 from contrastive.density.rows import as_rows, as_training_rows
 from contrastive.density.space import check_width
 from contrastive.errors import UserError
-from contrastive.files import write_csv, write_text
-from contrastive.terminal import Bar, say, warn
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.files import write_csv, write_text
+from contrastive.runtime.terminal import Bar, say, warn
 from contrastive.tracking import Dashboard
-from contrastive.tracking.run_folder import RunFolder
 
 MODEL, SCORES = "density.safetensors", "scores.csv"
 

@@ -9,8 +9,8 @@ from contrastive.cli.job import Job
 from contrastive.cli.pairs import is_pairs
 from contrastive.cli.parts import choose_device, make_source, named_encoder, output_path
 from contrastive.evaluation.originals import encode_originals
-from contrastive.files import atomic_write
-from contrastive.terminal import say, warn
+from contrastive.runtime.files import atomic_write
+from contrastive.runtime.terminal import say, warn
 
 
 def run(job: Job) -> None:

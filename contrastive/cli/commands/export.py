@@ -5,9 +5,10 @@ from pathlib import Path
 from contrastive.cli.job import Job
 from contrastive.cli.parts import output_path
 from contrastive.cli.saved import saved_encoder
-from contrastive.encoders import Tower, export_tower
-from contrastive.encoders.export import export_encoder
-from contrastive.terminal import say
+from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.models.export import export_tower
+from contrastive.models.tower import Tower
+from contrastive.runtime.terminal import say
 
 ENDINGS = (".safetensors", ".onnx")
 

@@ -5,10 +5,10 @@ from contrastive.cli.parts import choose_device, make_source
 from contrastive.cli.results import result_paths
 from contrastive.cli.saved import saved_encoder
 from contrastive.errors import UserError
-from contrastive.files import write_csv, write_text
 from contrastive.predict import results
 from contrastive.predict.saving import find_probe, read_classifier
-from contrastive.terminal import say, warn
+from contrastive.runtime.files import write_csv, write_text
+from contrastive.runtime.terminal import say, warn
 
 
 def run(job: Job) -> None:

@@ -5,16 +5,17 @@ import json
 import torch
 from omegaconf import OmegaConf
 
-from contrastive.cli.job import Job, build, escaped
+from contrastive.cli.build import build
+from contrastive.cli.job import Job, escaped
 from contrastive.cli.parts import choose_device, make_data, make_source, named_encoder, new_encoder
-from contrastive.data.images.recorded import FILE_NAME
-from contrastive.encoders import Encoder
-from contrastive.encoders.backbones import rebuild
-from contrastive.files import write_text
+from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.methods.network import fit_views
+from contrastive.modalities.image.encoders.backbones import rebuild
+from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.reports.results import results_table
+from contrastive.runtime.files import write_text
+from contrastive.runtime.terminal import say, warn
 from contrastive.seeds import derive_seed
-from contrastive.terminal import say, warn
 from contrastive.training.summary import RunSummary
 from contrastive.training.tasks.image_evaluation import ImageEvaluation
 

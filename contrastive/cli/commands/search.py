@@ -7,10 +7,11 @@ from pathlib import Path
 from contrastive.cli.job import Job
 from contrastive.cli.parts import choose_device, in_pixel_format, named_encoder
 from contrastive.cli.results import result_paths
-from contrastive.encoders import load_encoder
 from contrastive.errors import UserError
-from contrastive.files import write_csv, write_text
-from contrastive.pixel_format import AUTO, PixelFormat
+from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
+from contrastive.models.loading import load_encoder
+from contrastive.runtime.files import write_csv, write_text
+from contrastive.runtime.terminal import say, warn
 from contrastive.search import Embeddings, read_embeddings
 from contrastive.search.matches import HEADER, find_matches
 from contrastive.search.page import search_page
@@ -22,7 +23,6 @@ from contrastive.search.queries import (
     image_source,
     tower_kinds,
 )
-from contrastive.terminal import say, warn
 
 
 def run(job: Job) -> None:

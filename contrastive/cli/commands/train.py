@@ -7,7 +7,6 @@ from typing import Any
 
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from contrastive import distributed
 from contrastive.cli import resume
 from contrastive.cli.assembly import assemble, check_settings, make_callbacks
 from contrastive.cli.job import Job
@@ -25,8 +24,9 @@ from contrastive.cli.trainer import (
 from contrastive.errors import UserError
 from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.reports.results import results_table
-from contrastive.signals import Stopped
-from contrastive.terminal import say
+from contrastive.runtime import distributed
+from contrastive.runtime.signals import Stopped
+from contrastive.runtime.terminal import say
 from contrastive.training.callbacks import RunRecorder
 from contrastive.training.quiet import quiet_lightning
 

@@ -1,10 +1,11 @@
 """`contrastive views`: draw the augmentations without training."""
 
+from contrastive.cli.build import build
 from contrastive.cli.image_size import settle_image_size
-from contrastive.cli.job import Job, build
+from contrastive.cli.job import Job
 from contrastive.cli.parts import make_data, make_source, output_path
-from contrastive.files import atomic_write
-from contrastive.terminal import say
+from contrastive.runtime.files import atomic_write
+from contrastive.runtime.terminal import say
 from contrastive.training.tasks.image_pictures import views_picture
 
 

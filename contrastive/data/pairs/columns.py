@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from contrastive.data.images.cache import cache_directory
-from contrastive.data.images.image_set import ImageSet
-from contrastive.data.images.intensity import with_pixel_format
-from contrastive.data.images.prepare import CROP_ROOM, report_skipped
-from contrastive.data.images.source import Source
-from contrastive.data.images.storage import CACHES, open_store
+from contrastive.data.items import CROP_ROOM, report_skipped
 from contrastive.data.pairs.items import Numbering
 from contrastive.data.pairs.pair_set import Column
 from contrastive.errors import UserError
-from contrastive.sizes import as_size, height_width
+from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.sizes import as_size, height_width
+from contrastive.modalities.image.sources.source import Source
+from contrastive.modalities.image.storage.cache import cache_directory
+from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.modalities.image.storage.store import CACHES, open_store
 
 
 @dataclass(frozen=True)

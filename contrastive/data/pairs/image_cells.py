@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import torch
 
-from contrastive.data.images.source import FileSource
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.source import FileSource
 
 
 class ImageCells(FileSource):

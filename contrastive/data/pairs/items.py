@@ -16,7 +16,7 @@ from contrastive.data.pairs.kinds import (
     is_empty,
     several,
 )
-from contrastive.data.pairs.table import PairTable
+from contrastive.data.tables.table import PairTable
 from contrastive.errors import UserError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.images.source import Source
+from contrastive.data.batch import PairBatch
 from contrastive.data.loader import FixedLoader
 from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
@@ -17,7 +17,7 @@ from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData, load_pairs
 from contrastive.data.shards.pair_table import open_table
 from contrastive.errors import UserError
-from contrastive.pair_batch import PairBatch
+from contrastive.modalities.image.sources.source import Source
 
 
 class PairDataModule(ResumableDataModule):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.images.image_set import ImageSet
-from contrastive.data.images.source import Source
-from contrastive.pair_batch import Features, Items, PairBatch
+from contrastive.data.batch import Features, Items, PairBatch
+from contrastive.modalities.image.sources.source import Source
+from contrastive.modalities.image.storage.image_set import ImageSet
 
 ROLES = ("query", "key")
 

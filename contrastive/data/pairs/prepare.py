@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.images.cache import cache_directory
-from contrastive.data.images.source import Split, some
-from contrastive.data.images.storage import MANY_IMAGES
 from contrastive.data.pairs.checks import describe, find_warnings
 from contrastive.data.pairs.columns import ImageOptions, make_column
 from contrastive.data.pairs.items import Numbering
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.splits import split_pairs, training_items_first
-from contrastive.data.pairs.table import PairTable
 from contrastive.data.shards.pairs import split_samples, stay_in_shards
+from contrastive.data.tables.table import PairTable
 from contrastive.errors import UserError
-from contrastive.terminal import say, warn
+from contrastive.modalities.image.sources.source import Split, some
+from contrastive.modalities.image.storage.cache import cache_directory
+from contrastive.modalities.image.storage.store import MANY_IMAGES
+from contrastive.runtime.terminal import say, warn
 
 ROWS_NAMED = 5
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from contrastive.data.images.source import Split
 from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.modalities.image.sources.source import Split
 from contrastive.seeds import derive_generator
 
 MAX_HELD_OUT = {"validation": 5_000, "test": 50_000}

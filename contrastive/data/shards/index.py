@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from contrastive.data.images.decode import is_8_bit
-from contrastive.data.images.raster import UnreadableImage
-from contrastive.data.images.source import Split, class_name
 from contrastive.data.shards.shard import Shard
 from contrastive.errors import UserError
-from contrastive.files import atomic_write
+from contrastive.modalities.image.decoding.decode import is_8_bit
+from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.sources.source import Split, class_name
+from contrastive.runtime.files import atomic_write
 
 FORMAT_VERSION = 1  # raise it when the arrays' meaning changes
 NAMES_KEPT = 3  # of the samples that are left out

@@ -6,13 +6,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from contrastive.data.images.folder import walk
-from contrastive.data.images.readers import IMAGE_NAME
-from contrastive.data.images.source import SPLIT_NAMES, Split, locate, some
 from contrastive.data.shards.parquet import ParquetShard
 from contrastive.data.shards.shard import Shard
 from contrastive.data.shards.tar import TarShard
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.sources.folder import walk
+from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split, locate, some
 
 FORMATS: dict[str, type[TarShard | ParquetShard]] = {".tar": TarShard, ".parquet": ParquetShard}
 COMPRESSED = re.compile(r"\.(tar\.(gz|bz2|xz|zst)|tgz)$", re.IGNORECASE)

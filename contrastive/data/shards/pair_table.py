@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.images.source import SPLIT_NAMES, Source, Split, locate
-from contrastive.data.pairs.formats import READERS
 from contrastive.data.pairs.kinds import CELLS_SAMPLED, infer_kind
-from contrastive.data.pairs.table import PairFiles, PairTable
-from contrastive.data.shards.images import ShardImages
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import PATTERN, names_shards
 from contrastive.data.shards.samples import Samples
+from contrastive.data.tables.formats import READERS
+from contrastive.data.tables.table import PairFiles, PairTable
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.shards import ShardImages
+from contrastive.modalities.image.sources.source import SPLIT_NAMES, Source, Split, locate
 
 
 class ShardTable(PairTable):

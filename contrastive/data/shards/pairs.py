@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.images.source import Split
+from contrastive.data.batch import Features, PairBatch
 from contrastive.data.pairs.columns import ImageOptions, image_column
 from contrastive.data.pairs.pair_set import ROLES, Column, PairSet
 from contrastive.data.pairs.splits import MAX_HELD_OUT
-from contrastive.data.pairs.table import PairTable
-from contrastive.data.shards.images import ShardImages
 from contrastive.data.shards.pair_table import ShardTable
 from contrastive.data.shards.samples import Lazy, Samples
+from contrastive.data.tables.table import PairTable
 from contrastive.errors import UserError
-from contrastive.pair_batch import Features, PairBatch
+from contrastive.modalities.image.sources.shards import ShardImages
+from contrastive.modalities.image.sources.source import Split
 from contrastive.seeds import derive_seed
 
 

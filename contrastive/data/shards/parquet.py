@@ -10,10 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.images.readers import IMAGE_NAME
-from contrastive.data.images.source import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.errors import UserError, import_extra
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.sources.source import some
 
 ROWS_AT_ONCE = 256  # turned into Python's objects
 NAME_COLUMNS = ("key", "__key__")  # img2dataset's, and that of a converted WebDataset

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.images.cache import cache_directory
-from contrastive.data.images.source import SPLIT_NAMES, Split, some
 from contrastive.data.shards.index import Index, Wanted
 from contrastive.data.shards.listing import find_shards
 from contrastive.errors import UserError
-from contrastive.terminal import track
+from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split, some
+from contrastive.modalities.image.storage.cache import cache_directory
+from contrastive.runtime.terminal import track
 
 # The shuffle window: a worker holds that much of Parquet files, the page cache of tar files.
 WINDOW_BYTES, WINDOW_SAMPLES = 512 << 20, 65_536

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from contrastive.data.images.source import Split, some
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.source import Split, some
 
 Place = tuple[int, int]  # where a sample is, in the format's own terms
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from contrastive.data.images.readers import IMAGE_NAME
-from contrastive.data.images.source import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.data.shards.tar_format import RECORD, BadTar, read_members
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.sources.source import some
 
 BLOCK_BYTES = 4 << 20
 SAMPLES_PEEKED = 100

@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import nn
 
-from contrastive.encoders.base import BaseEncoder
+from contrastive.models.base import BaseEncoder
 
 
 class _DuringSteps(Callback):

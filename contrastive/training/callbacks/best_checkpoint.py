@@ -7,9 +7,9 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.checkpoints import BEST, read_checkpoint, write_checkpoint
 from contrastive.errors import UserError
-from contrastive.terminal import say, warn
+from contrastive.runs.checkpoints import BEST, read_checkpoint, write_checkpoint
+from contrastive.runtime.terminal import say, warn
 
 MEASURES = ("knn_top1", "ndcg_at_10")  # the default for images, and for pairs
 

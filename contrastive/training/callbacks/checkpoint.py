@@ -12,9 +12,9 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from contrastive.checkpoints import LAST, read_checkpoint, write_checkpoint
 from contrastive.errors import UserError
-from contrastive.signals import Stopped
+from contrastive.runs.checkpoints import LAST, read_checkpoint, write_checkpoint
+from contrastive.runtime.signals import Stopped
 
 
 class PeriodicCheckpoint(Callback):

@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, Trainer
 
 from contrastive.methods import Paired
 from contrastive.noise import Queue
-from contrastive.terminal import warn
+from contrastive.runtime.terminal import warn
 from contrastive.training.callbacks.evaluation import FinalEvaluation
 from contrastive.training.callbacks.lookup import find_callback
 

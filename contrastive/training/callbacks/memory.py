@@ -8,10 +8,10 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
-from contrastive import distributed
 from contrastive.data.module import ResumableDataModule
-from contrastive.encoders.statistics import evaluating
-from contrastive.terminal import say
+from contrastive.models.statistics import evaluating
+from contrastive.runtime import distributed
+from contrastive.runtime.terminal import say
 
 USABLE_SHARE = 0.75  # the rest is for gradients in flight, the views, the loss and fragmentation
 COPIES_OF_WEIGHTS = 4  # themselves, their gradients and an optimiser's two moments

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from contrastive import distributed
 from contrastive.errors import UserError
+from contrastive.runtime import distributed
 
 
 class NaNGuard(Callback):

@@ -4,7 +4,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.terminal import Bar, say
+from contrastive.runtime.terminal import Bar, say
 from contrastive.training.progress import steps_in_all
 
 

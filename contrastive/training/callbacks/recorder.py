@@ -11,12 +11,12 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
-from contrastive.files import write_text
-from contrastive.outputs import check_run_folder
-from contrastive.signals import Stopped
+from contrastive.runs.outputs import check_run_folder
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.files import write_text
+from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
 from contrastive.tracking.loggers import RunLogger
-from contrastive.tracking.run_folder import RunFolder
 from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
 from contrastive.training.callbacks.checkpoint import refuse_to_overwrite
 from contrastive.training.callbacks.evaluation import FinalEvaluation

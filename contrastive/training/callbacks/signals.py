@@ -5,8 +5,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive import distributed
-from contrastive.signals import Stopped, on_stop_signal
+from contrastive.runtime import distributed
+from contrastive.runtime.signals import Stopped, on_stop_signal
 
 
 class StopOnSignal(Callback):

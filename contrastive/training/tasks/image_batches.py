@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.augment.views import View
-from contrastive.augment.views import as_batch as checked_images
-from contrastive.batch import Batch
-from contrastive.encoders import Encoder
 from contrastive.errors import UserError
+from contrastive.modalities.image.augment.views import View
+from contrastive.modalities.image.augment.views import as_batch as checked_images
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.encoders.encoder import Encoder
 
 ID_KEYS = ("id", "index", "idx")
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from contrastive.augment import Views
-from contrastive.checkpoints import PROBE_FILE
-from contrastive.data import Data
-from contrastive.encoders import Encoder
+from contrastive.data.items import Data
 from contrastive.errors import UserError
-from contrastive.evaluation.probes import ACCURACIES, can_probe, classifiable, evaluate, no_results
+from contrastive.evaluation.probes import can_probe, classifiable, evaluate, no_results
 from contrastive.evaluation.sample import Sample, encode_sample
-from contrastive.evaluation.scores import FittedProbe
+from contrastive.evaluation.scores import ACCURACIES, FittedProbe
+from contrastive.modalities.image.augment.views import Views
+from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import save_classifier
 from contrastive.reports import figures
+from contrastive.runs.checkpoints import PROBE_FILE
 from contrastive.training.tasks.image_pictures import sample_pictures
 from contrastive.training.tasks.task import Pictures
 

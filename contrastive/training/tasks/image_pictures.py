@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
-from contrastive.augment import Views
-from contrastive.data import ImageSet
 from contrastive.evaluation.features import centre_crops
 from contrastive.evaluation.geometry import singular_values
 from contrastive.evaluation.neighbours import nearest
 from contrastive.evaluation.sample import Sample, some_of
-from contrastive.pixel_format import as_rgb
+from contrastive.modalities.image.augment.views import Views
+from contrastive.modalities.image.pixel_format import as_rgb
+from contrastive.modalities.image.sizes import Size, height_width, scale_size
+from contrastive.modalities.image.storage.image_set import ImageSet
 from contrastive.reports import figures
 from contrastive.seeds import derive_generator
-from contrastive.sizes import Size, height_width, scale_size
 
 ROWS, COLUMNS, LARGEST_SIDE = 6, 8, 128
 

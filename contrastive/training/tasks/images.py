@@ -8,12 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from contrastive.augment.views import View
-from contrastive.batch import Batch
 from contrastive.data.pairs.prepare import PairData
-from contrastive.encoders import Encoder
-from contrastive.encoders.encoder import bands_of
-from contrastive.encoders.export import export_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, squares
 from contrastive.evaluation.linear import Labelled
@@ -23,8 +18,12 @@ from contrastive.evaluation.sample import SAMPLE_SIZE, sample_images, some_of
 from contrastive.methods import AllViews, Embeddings
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.learner import Learner
+from contrastive.modalities.image.augment.views import View
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.encoders.encoder import Encoder, bands_of
+from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.noise import Bank, InBatch
-from contrastive.pixel_format import PixelFormat
 from contrastive.training.tasks.image_batches import ReadyViews, as_batch
 from contrastive.training.tasks.image_evaluation import ImageEvaluation
 from contrastive.training.tasks.image_pictures import views_picture

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.data.batch import Items, PairBatch
 from contrastive.errors import UserError
-from contrastive.pair_batch import Items, PairBatch
 from contrastive.seeds import derive_seed
 from contrastive.training.tasks.image_batches import as_batch
 

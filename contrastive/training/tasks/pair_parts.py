@@ -7,12 +7,14 @@ from typing import Any
 
 from torch import nn
 
-from contrastive.encoders import MLP, BaseEncoder, Tower
-from contrastive.encoders.custom import CustomEncoder
 from contrastive.errors import UserError
 from contrastive.methods import AllViews, Paired, QueryKey
 from contrastive.methods.learner import Learner
 from contrastive.methods.pair_views import PairViews
+from contrastive.models.base import BaseEncoder
+from contrastive.models.custom import CustomEncoder
+from contrastive.models.mlp import MLP
+from contrastive.models.tower import Tower
 
 SHARED_WIDTH = 128
 

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from contrastive.data.batch import PairBatch
 from contrastive.data.pairs.pair_set import ROLES, Column
 from contrastive.data.pairs.prepare import PairData
-from contrastive.encoders.tower import Tower, describe_tower
-from contrastive.encoders.tower_export import export_tower
 from contrastive.errors import UserError
 from contrastive.evaluation.pair_features import device_of, frozen_features, vectors_of
 from contrastive.methods.learner import Learner
+from contrastive.models.export import export_tower
+from contrastive.models.tower import Tower, describe_tower
 from contrastive.noise import Bank
-from contrastive.pair_batch import PairBatch
-from contrastive.terminal import say
+from contrastive.runtime.terminal import say
 from contrastive.training.tasks.pair_batches import as_pair_batch
 from contrastive.training.tasks.pair_evaluation import PairEvaluation
 from contrastive.training.tasks.task import Pictures, Task

@@ -1,0 +1,25 @@
+"""Augmentation of whole batches, on any device, with separate parameters for each image."""
+
+from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale, Solarize
+from contrastive.modalities.image.augment.crop import CenterCrop, ResizedCrop
+from contrastive.modalities.image.augment.damage import Erase, GaussianBlur, GaussianNoise
+from contrastive.modalities.image.augment.operation import Operation
+from contrastive.modalities.image.augment.per_image import PerImage
+from contrastive.modalities.image.augment.views import Views
+from contrastive.modalities.image.augment.warp import Affine, Flip
+
+__all__ = [
+    "Affine",
+    "CenterCrop",
+    "ColorJitter",
+    "Erase",
+    "Flip",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "Operation",
+    "PerImage",
+    "ResizedCrop",
+    "Solarize",
+    "Views",
+]

@@ -1,0 +1,1 @@
+"""What keeps the programs, settings and files of earlier releases working."""

@@ -1,0 +1,1 @@
+"""The one reader of tables: their formats, their columns, and what their cells mean."""

@@ -1,0 +1,88 @@
+"""What the cells of a table mean: labels, splits and groups."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from contrastive.data.tables.csv_file import heading_key
+from contrastive.errors import UserError
+from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split
+
+# Letter case matters: NA is missing, and Na is sodium.
+NO_VALUE = re.compile(r"|NA|na|NaN|NAN|nan|(?i:n/a|null|<na>|#n/a|#[a-z/0]+[!?])|-|\?")
+NUMBER = re.compile(r"-?\d+([.,]0{1,2}|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)  # 3.0 or 3.0E+00
+FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", ""), False),
+}
+
+
+def label_names(cells: Sequence[str], unknown: Sequence[object] | None) -> list[str | None]:
+    """Each cell's class, or None. `unknown` holds the marks for no label, if not the usual ones."""
+    names = {cell: _canonical(cell) for cell in set(cells)}
+    if unknown is None:
+        marks = _usual_marks(set(names.values()))
+    else:
+        listed = [unknown] if isinstance(unknown, str | int) else unknown
+        marks = {"", *(_canonical(str(mark)) for mark in listed)}
+    return [None if names[cell] in marks else names[cell] for cell in cells]
+
+
+def one_hot_names(
+    columns: Mapping[str, Sequence[str]], where: Callable[[int], str]
+) -> list[str | None]:
+    """For each row the heading of the column that holds a 1, or None if none does."""
+    names: list[str | None] = []
+    for row, cells in enumerate(zip(*columns.values(), strict=True)):
+        flags = [FLAGS.get(cell.lower()) for cell in cells]
+        if None in flags or flags.count(True) > 1:
+            raise UserError(
+                f"{where(row)} is not one-hot: it has {', '.join(cells)}. An image has one class, "
+                "so put 1 in one of the label columns at most, and 0 in the others."
+            )
+        names.append([*columns][flags.index(True)] if True in flags else None)
+    return names
+
+
+def split_of(cell: str, where: str) -> Split:
+    if NO_VALUE.fullmatch(cell):
+        return Split.TRAIN
+    if (name := heading_key(cell)) not in SPLIT_NAMES:
+        raise UserError(
+            f"{where} has the split {cell!r}. Use train, validation or test, or set "
+            "data.columns.split=none."
+        )
+    return SPLIT_NAMES[name]
+
+
+def group_numbers(cells: Sequence[str]) -> Tensor:
+    """(N,) group numbers, in order of appearance. A row without a group is one by itself."""
+    numbers: dict[object, int] = {}
+    keys = {
+        cell: _canonical(cell).casefold() for cell in set(cells) if not NO_VALUE.fullmatch(cell)
+    }
+    return torch.tensor(
+        [numbers.setdefault(keys.get(cell, row), len(numbers)) for row, cell in enumerate(cells)]
+    )
+
+
+def _canonical(cell: str) -> str:
+    """One spelling for 3, 3.0 and 3.0E+00, and for each accented letter."""
+    if NUMBER.fullmatch(cell := cell.strip("\0\u200b\ufeff")):
+        number = float(cell.replace(",", "."))
+        return str(int(number) if number.is_integer() else number)
+    return unicodedata.normalize("NFKC" if cell.isdecimal() else "NFC", cell)
+
+
+def _usual_marks(names: set[str]) -> set[str]:
+    """The names that mean no label. Beside their opposites, - and -1 are classes."""
+    marks = {name for name in names if NO_VALUE.fullmatch(name) or name == "-1"}
+    classes = names - marks
+    if any(not any(map(str.isalnum, name)) for name in classes):  # such as + or ++
+        marks.discard("-")
+    if classes in ({"1"}, {"+1"}) or any(re.fullmatch(r"[+-]\d+", name) for name in classes):
+        marks.discard("-1")
+    return marks

@@ -1,0 +1,36 @@
+"""Encoders of images, texts, vectors and ids; projectors; the momentum encoder; saved encoders."""
+
+from contrastive.modalities.id.encoder import IdEncoder
+from contrastive.modalities.image.encoders.backbones import from_timm, from_torchvision, small_cnn
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.vision import from_transformers
+from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.modalities.text.encoder import TextEncoder, text_encoder
+from contrastive.modalities.vector.encoder import VectorEncoder
+from contrastive.models.base import BaseEncoder, ItemEncoder
+from contrastive.models.export import export_tower
+from contrastive.models.loading import load_encoder
+from contrastive.models.mlp import MLP
+from contrastive.models.momentum import MomentumCopy
+from contrastive.models.tower import Tower, describe_tower
+
+__all__ = [
+    "MLP",
+    "BaseEncoder",
+    "Encoder",
+    "IdEncoder",
+    "ItemEncoder",
+    "MomentumCopy",
+    "PixelFormat",
+    "TextEncoder",
+    "Tower",
+    "VectorEncoder",
+    "describe_tower",
+    "export_tower",
+    "from_timm",
+    "from_torchvision",
+    "from_transformers",
+    "load_encoder",
+    "small_cnn",
+    "text_encoder",
+]

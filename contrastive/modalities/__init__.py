@@ -1,0 +1,1 @@
+"""The kinds of item. Each has a folder here, and nothing else names one."""

@@ -1,0 +1,68 @@
+"""An encoder for users, products and other things that are known only by a name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.errors import UserError
+from contrastive.models.base import ItemEncoder, as_strings
+from contrastive.models.freezing import Freeze
+
+UNSEEN = -1
+
+
+class IdEncoder(ItemEncoder):
+    """An embedding table with a learned row for each id: a list of N ids -> (N, width).
+
+    Ids are compared as text, so "007" and "7" differ. An id outside the table gets zeros.
+
+    Args:
+        ids: those seen in training. Repeats count once.
+        init_std: the standard deviation of the rows' random initialisation.
+        freeze, lr_scale: see `BaseEncoder.tune`.
+    """
+
+    kind = "id"
+
+    def __init__(
+        self,
+        ids: Sequence[str],
+        width: int = 64,
+        init_std: float = 0.01,
+        freeze: Freeze = "auto",
+        lr_scale: float | str = "auto",
+    ) -> None:
+        super().__init__()
+        if type(width) is not int or width < 1:
+            raise UserError(f"An id table's width must be a whole number above 0, not {width!r}.")
+        distinct = dict.fromkeys(map(str, as_strings(ids, "ids")))
+        self.rows, self.width = {name: row for row, name in enumerate(distinct)}, width
+        self.backbone = nn.Embedding(len(self.rows), width)
+        nn.init.normal_(self.backbone.weight, std=init_std)
+        self.tune(freeze, lr_scale)
+
+    def prepare(self, items: Sequence[str]) -> Tensor:
+        """N ids -> their rows in the table, int64 (N,), or -1."""
+        return torch.tensor([self.rows.get(name, UNSEEN) for name in as_strings(items, "ids")])
+
+    def notices(self, items: Sequence[str]) -> list[str]:
+        unseen = [name for name in items if name not in self.rows]
+        if not unseen:
+            return []
+        return [
+            f"{len(unseen):,} of {len(items):,} ids, such as {unseen[0]!r}, were not seen in "
+            "training. Their vectors are zero."
+        ]
+
+    def features(self, rows: Tensor) -> Tensor:
+        return self.backbone(rows.clamp(min=0)) * (rows != UNSEEN)[:, None]
+
+    def description(self) -> dict[str, Any]:
+        return {"ids": list(self.rows), "width": self.width}
+
+    @classmethod
+    def rebuild(cls, saved: dict[str, Any]) -> "IdEncoder":
+        """Rebuild an encoder from its `description`, with freshly initialised weights."""
+        return cls(**saved)

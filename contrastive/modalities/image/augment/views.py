@@ -1,0 +1,165 @@
+"""Pipelines of operations, and the set of views that a method sees of each image."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale
+from contrastive.modalities.image.augment.crop import CenterCrop, Crop, ResizedCrop
+from contrastive.modalities.image.augment.damage import GaussianBlur
+from contrastive.modalities.image.augment.operation import Operation
+from contrastive.modalities.image.augment.per_image import PerImage
+from contrastive.modalities.image.augment.warp import Flip
+from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.sizes import Size, as_size, height_width, scale_size
+from contrastive.runtime.precision import full_precision
+
+Steps = Mapping[str, Any]
+View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, H, W) in [0, 1]
+
+VALUES_IN_CACHE = 2**21
+
+
+class Pipeline:
+    """One crop, then operations in order. A step that is None is left out."""
+
+    def __init__(self, steps: Steps, size: int | Sequence[int]) -> None:
+        self.size: Size = as_size(size, "A view's size")
+        parts = [_as_step(name, step) for name, step in steps.items() if step is not None]
+        frames = bool(parts) and isinstance(parts[0], Crop) and getattr(parts[0], "p", 1) == 1
+        self.crop: Crop = parts.pop(0) if frames else CenterCrop()
+        if not all(isinstance(part, Operation) for part in parts):
+            raise UserError("A crop can only be a pipeline's first step. Move it to the top.")
+        # A flip that comes next costs nothing as part of the crop.
+        self.flip: Flip = parts.pop(0) if parts and type(parts[0]) is Flip else Flip(0)
+        self.operations: list[Operation] = parts
+        self.draws = [self.crop.draws, 1, *(1 + operation.draws for operation in parts)]
+
+    def plan(self, batch: Batch, generator: torch.Generator | None) -> View:
+        """Draw every random number now, and leave the pixels until they are asked for."""
+        u = torch.rand(len(batch.ids), sum(self.draws), generator=generator)
+        return partial(self._view, batch, u)
+
+    def _view(self, batch: Batch, u: Tensor, rows: slice) -> Tensor:
+        pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
+        # On the CPU, go through all steps with as many images as fit in the cache.
+        values = max(3, pixels.shape[1]) * math.prod(height_width(self.size))
+        count = max(1, VALUES_IN_CACHE // values) if pixels.is_cpu else len(pixels)
+        with torch.inference_mode(), full_precision(pixels):
+            parts = list(map(self._run, pixels.split(count), aspect.split(count), u.split(count)))
+        return torch.cat(parts)  # out here, so that autograd may keep the result
+
+    def _run(self, pixels: Tensor, aspect: Tensor, u: Tensor) -> Tensor:
+        box, flip, *others = u.split(self.draws, dim=1)
+        images = self.crop.frame(pixels, aspect, self.size, box, flip[:, 0] < self.flip.p)
+        for operation, numbers in zip(self.operations, others, strict=True):
+            images = operation(images, numbers)
+        return images
+
+
+class Views:
+    """An augmentation pipeline that makes several views of each image.
+
+    It makes `count` views of `size`, then `small_count` of `small_size` (multi-crop).
+
+    Args:
+        size: the side of a square, or (height, width).
+        steps: name -> operation, in order. Any other callable is applied one image at a time.
+            The default is a crop, a flip, colour jitter and grayscale, as in `augment=mild`.
+        shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
+        per_view: steps that override or extend `steps`, for the first view, the second, and so on.
+        small_steps: the same for all the small views.
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        steps: Steps | None = None,
+        count: int = 2,
+        shrink: float = 1.0,
+        per_view: Sequence[Steps] = (),
+        small_count: int = 0,
+        small_size: int | Sequence[int] | None = None,
+        small_steps: Steps | None = None,
+    ) -> None:
+        if count < 1 or small_count < 0:
+            raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
+        if not isinstance(shrink, int | float) or shrink <= 0:
+            raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
+        steps = _mild_steps() if steps is None else steps
+        size = as_size(size, "A view's size")
+        size = scale_size(size, shrink)
+        half = [max(1, side // 2) for side in height_width(size)]
+        own = [*per_view, *[{}] * count][:count]
+        self.full = count
+        self.pipelines = [Pipeline({**steps, **changes}, size) for changes in own]
+        for _ in range(small_count):
+            self.pipelines.append(Pipeline({**steps, **(small_steps or {})}, small_size or half))
+        # Those whose size nobody gave, and which may therefore be rounded to suit the encoder.
+        self.derived = [] if shrink == 1 else self.pipelines[:count]
+        self.derived += [] if small_size else self.pipelines[count:]
+
+    def __len__(self) -> int:
+        return len(self.pipelines)
+
+    def plan(self, batch: Batch | Tensor, generator: torch.Generator | None = None) -> list[View]:
+        batch = as_batch(batch) if isinstance(batch, Tensor) else batch
+        return [pipeline.plan(batch, generator) for pipeline in self.pipelines]
+
+    def __call__(
+        self, batch: Batch | Tensor, generator: torch.Generator | None = None
+    ) -> list[Tensor]:
+        """All views, each (N, C, H, W) in [0, 1].
+
+        Args:
+            batch: a `Batch`, or images (N, C, H, W) as uint8 or as floats from 0 to 1. One image
+                (C, H, W) gives views without the first axis, as a Dataset's transform would.
+            generator: by default torch's global one.
+        """
+        if isinstance(batch, Tensor) and batch.ndim == 3:
+            return [view[0] for view in self(batch[None], generator)]
+        return [view(slice(None)) for view in self.plan(batch, generator)]
+
+
+def as_batch(images: Tensor) -> Batch:
+    """Images (N, C, H, W), uint8 or floats from 0 to 1, as an unlabelled batch."""
+    if images.ndim != 4 or not (images.dtype == torch.uint8 or images.is_floating_point()):
+        raise UserError(
+            "Images must be (N, C, H, W), as uint8 or as floats from 0 to 1, not "
+            f"{images.dtype} of shape {tuple(images.shape)}."
+        )
+    images = images.detach().as_subclass(Tensor)
+    if images.is_floating_point():
+        images = images.float()
+        # Only on the CPU, where looking costs no wait for the device.
+        if images.is_cpu and len(images) and not -0.1 <= images.min() <= images.max() <= 1.1:
+            raise UserError(
+                f"Float images must run from 0 to 1, not from {images.min():.3g} to "
+                f"{images.max():.3g}. Take out any Normalize, because the encoder normalises."
+            )
+    count, _, height, width = images.shape
+    ids = torch.arange(count, device=images.device)
+    return Batch(images, torch.full((count,), width / height), torch.full_like(ids, -1), ids)
+
+
+def _mild_steps() -> Steps:
+    return {
+        "crop": ResizedCrop(scale=(0.3, 1.0)),
+        "flip": Flip(),
+        "jitter": ColorJitter(),
+        "grayscale": Grayscale(),
+        "blur": GaussianBlur(p=0.0),  # off, but it draws its numbers as in the config
+    }
+
+
+def _as_step(name: str, step: Any) -> Any:
+    if isinstance(step, Operation | Crop):
+        return step
+    if not callable(step):
+        raise UserError(f"The augmentation step {name!r} is not a transform. Give it a _target_.")
+    return PerImage(step)

@@ -1,0 +1,1 @@
+"""From a file of any format, depth and number of bands to 8-bit pixels."""

@@ -1,0 +1,172 @@
+"""From an image file, or its bytes, to 8-bit pixels."""
+
+import io
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from PIL import Image, UnidentifiedImageError
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.measure import measure
+from contrastive.modalities.image.decoding.raster import (
+    MAX_PIXELS,
+    TOO_LARGE,
+    Raster,
+    UnreadableImage,
+)
+from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, reader_for
+from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
+from contrastive.runtime.terminal import warn
+
+NEARLY_BLACK = 32
+
+# Pillow's own limit would refuse a phone's 200-megapixel photo, and cannot be set for one call.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One decoded image. It unpacks as (pixels, aspect, checksum)."""
+
+    pixels: Tensor  # (C, H, W) uint8, perhaps at reduced size; C is 1 for grey
+    aspect: float  # the true width / height
+    checksum: int  # of the image as it is kept, so the same on every machine
+    notice: str = ""  # what the user should know about it
+
+    @classmethod
+    def of(cls, pixels: Tensor, notice: str = "") -> "Picture":
+        """The picture that has just these pixels."""
+        _, height, width = pixels.shape
+        checksum = zlib.crc32(np.ascontiguousarray(pixels.numpy()).data)
+        return cls(pixels, width / height, checksum, notice)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.pixels, self.aspect, self.checksum))
+
+
+def read_image(
+    path: str | os.PathLike[str],
+    *,
+    draft: int | None = None,
+    channels: str | Sequence[int] = "auto",
+    range: str | Sequence[float] = "auto",
+    raw: bool = False,
+) -> Tensor:
+    """Decode a file of up to `MAX_PIXELS` pixels to uint8 (C, H, W), upright. Grey gives C = 3.
+
+    Args:
+        draft: a JPEG may come at 1/2, 1/4 or 1/8 size, with no side shorter than this.
+        channels: as `data.channels`.
+        range: [black, white]. By default the full range of the file's type.
+        raw: give the values of an image of more than 8 bits unscaled, as float32. A trained
+            encoder takes these, and applies its own range. With a `range`, a DICOM file's window
+            is left off, as in training.
+    """
+    is_given = not isinstance(range, str)
+    form = PixelFormat(channels, range, None, is_given, not is_given)  # type: ignore[arg-type]
+    try:
+        with open_file(os.path.expanduser(path)) as file:  # noqa: PTH111
+            raster = read_raster(file, form, draft)
+        pixels, notice = (_raw(raster, form), raster.notice) if raw else convert(raster, form)
+    except UnreadableImage as error:
+        raise UnreadableImage(f"Cannot read {path}: {error}.") from error
+    if notice:
+        warn(f"{path}: {notice}.")
+    return (pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).contiguous()
+
+
+def read_preview(path: str | os.PathLike[str], draft: int | None) -> Picture:
+    """One file to be shown, in an intensity range that is measured on it alone."""
+    with open_file(os.fspath(path)) as file:
+        raster = read_raster(file, AUTO, draft)
+    return Picture.of(raster.pixels(measure(lambda *_: raster, 1, AUTO)[0]))
+
+
+def read_picture(path: str, draft: int | None = None, form: PixelFormat = AUTO) -> Picture:
+    """Decode a file. An `UnreadableImage` gives the cause alone, for the caller to word."""
+    with open_file(path) as file:
+        return decode_picture(file, draft, form)
+
+
+def decode_picture(
+    data: bytes | BinaryIO, draft: int | None = None, form: PixelFormat = AUTO
+) -> Picture:
+    """Decode the bytes of a file, or a file that is open at its start."""
+    file = io.BytesIO(data) if isinstance(data, bytes) else data
+    raster = read_raster(file, form, draft)
+    pixels, notice = convert(raster, form)
+    with _causes():
+        file.seek(0)
+        checksum = 0
+        while block := file.read(1 << 16):
+            checksum = zlib.crc32(block, checksum)
+    return Picture(pixels, raster.aspect or pixels.shape[2] / pixels.shape[1], checksum, notice)
+
+
+def read_raster(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
+    with _causes():
+        return reader_for(file).read(file, form, draft)
+
+
+def is_8_bit(file: BinaryIO) -> bool:
+    """Whether the header alone shows an ordinary picture: grey or colour, and 8 bits deep."""
+    with _causes():
+        answer = reader_for(file).is_8_bit(file)
+        file.seek(0)
+    return answer
+
+
+def convert(raster: Raster, form: PixelFormat) -> tuple[Tensor, str]:
+    """The pixels, and a notice if they lost the picture."""
+    pixels = raster.pixels(form)
+    if raster.notice or raster.values.dtype == np.uint8:
+        return pixels, raster.notice
+    if isinstance(form.range, str):
+        is_lost = pixels.max() < NEARLY_BLACK
+        notice = "nearly black when scaled to its data type's range; set data.range=[black,white]"
+    else:
+        is_lost = pixels.min() == pixels.max()
+        notice = "a uniform grey when scaled to the intensity range; check data.range"
+    return pixels, notice if is_lost and np.ptp(np.nan_to_num(raster.values)) > 0 else ""
+
+
+def open_file(path: str) -> BinaryIO:
+    """Open a regular file. A pipe or a device, which could wait for ever, is unreadable."""
+    with _causes():
+        if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):  # noqa: PTH116
+            raise UnreadableImage("it is a pipe or a device, not a file")
+        return open(path, "rb")  # noqa: PTH123
+
+
+def _raw(raster: Raster, form: PixelFormat) -> Tensor:
+    colour, alpha = raster.bands(form)
+    if alpha is None:
+        return colour
+    if colour.dtype == torch.uint8:
+        return raster.pixels(PixelFormat(form.channels))
+    return torch.cat([colour, alpha / (raster.full_range or (0, 1))[1]], dim=0)
+
+
+@contextmanager
+def _causes() -> Iterator[None]:
+    """Turn whatever a decoder raises into an `UnreadableImage`. A missing extra is not one."""
+    try:
+        yield
+    except (MemoryError, UserError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(f"it is empty, or not a {FORMAT_NAMES} image") from error
+    except Exception as error:
+        cause = getattr(error, "strerror", None)
+        raise UnreadableImage(cause.lower() if cause else f"it is damaged ({error})") from error

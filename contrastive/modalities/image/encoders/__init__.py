@@ -1,0 +1,1 @@
+"""Image encoders: a backbone, with the preprocessing that it expects."""

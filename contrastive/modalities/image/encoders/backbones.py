@@ -1,0 +1,196 @@
+"""The built-in encoders. Each keeps its backbone's own key names, and records its architecture.
+
+All take `weights`, a file with a state dict to start from, and the `freeze` and `lr_scale` of
+`BaseEncoder.tune`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+from contrastive.errors import UserError, import_extra
+from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
+from contrastive.modalities.image.encoders.small_cnn import SmallCNN
+from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution
+from contrastive.modalities.image.encoders.vision import rebuild_vision
+from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.modalities.image.sizes import as_size, height_width, plain_size
+from contrastive.models.freezing import Freeze
+from contrastive.models.weights import File, load_weights
+
+SMALL_STEM_BELOW = 64
+OPTIONS = ("whiten", "feature_layers", "pool_for_projector")  # of small_cnn
+
+
+def small_cnn(
+    image_size: int | Sequence[int],
+    channels: Sequence[int] = (32, 64, 128, 128),
+    strides: Sequence[int] = (2, 2, 2, 1),
+    grid: int = 2,
+    kernels: Sequence[int] | None = None,
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
+    whiten: bool = False,
+    feature_layers: int = 1,
+    pool_for_projector: bool = False,
+) -> Encoder:
+    """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
+    backbone = SmallCNN(
+        channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector
+    )
+    settings = {
+        "channels": list(channels),
+        "strides": list(strides),
+        "grid": grid,
+        "kernels": kernels and list(kernels),
+    }
+    if whiten or feature_layers > 1 or pool_for_projector:  # else the first release can read it
+        settings |= dict(zip(OPTIONS, (whiten, feature_layers, pool_for_projector), strict=True))
+    encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
+    return _started(encoder, weights, freeze, lr_scale)
+
+
+def from_torchvision(
+    image_size: int | Sequence[int],
+    name: str,
+    pretrained: bool = False,
+    stem: str = "standard",
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
+) -> Encoder:
+    """An `Encoder` from one of torchvision's classifiers, without its last linear layer.
+
+    Args:
+        stem: for ResNets. "small" is a 3 x 3 convolution of stride 1 without max pooling. "auto"
+            chooses that for images under 64 px, unless the weights are pretrained or a file's.
+    """
+    from torchvision import models
+
+    if name not in models.list_models(module=models):
+        raise UserError(
+            f"torchvision has no classifier {name!r}. Set encoder.name to one such as resnet34, "
+            "convnext_tiny or vit_b_16; torchvision.models.list_models() names them all."
+        )
+    height, width = height_width(as_size(image_size))
+    pretrained = pretrained and weights is None  # nothing is fetched only to be replaced
+    if stem == "auto":
+        is_new = not pretrained and weights is None
+        stem = "small" if min(height, width) < SMALL_STEM_BELOW and is_new else "standard"
+    if stem not in ("standard", "small"):
+        raise UserError(f"encoder.stem must be auto, standard or small, not {stem!r}.")
+    if stem == "small" and pretrained:
+        raise UserError("Pretrained weights need encoder.stem=standard.")
+
+    if name.startswith("vit_") and height != width:
+        raise UserError(f"torchvision's {name} takes only square images. Use one of timm's ViTs.")
+
+    published = models.get_model_weights(name)["DEFAULT"] if pretrained else None
+    options: dict[str, Any] = {"image_size": height} if name.startswith("vit_") else {}
+    has_side_outputs = name in ("googlenet", "inception_v3")
+    if has_side_outputs:
+        options["init_weights"] = not pretrained
+    with _fetching(name):
+        model = models.get_model(name, weights=published, **options)
+    mean, std = IMAGENET_MEAN, IMAGENET_STD
+    if published is not None:
+        mean, std = published.transforms().mean, published.transforms().std
+    if has_side_outputs:
+        if model.transform_input:  # it only swaps one normalisation for another
+            mean = std = (0.5, 0.5, 0.5)
+        model.transform_input = model.aux_logits = False
+        model.aux1 = model.aux2 = model.AuxLogits = None
+
+    linears = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)]
+    if not linears:
+        raise UserError(f"{name} has no linear classifier to remove. Choose another encoder.name.")
+    model.set_submodule(linears[-1], nn.Identity())
+    if stem == "small":
+        if not isinstance(model, models.ResNet):
+            raise UserError(
+                f"Only ResNets have a small stem, not {name}. Use encoder.stem=standard."
+            )
+        model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+        model.maxpool = nn.Identity()
+    architecture = {"family": "torchvision", "name": name, "stem": stem}
+    encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
+    return _started(encoder, weights, freeze, lr_scale)
+
+
+def from_timm(
+    image_size: int | Sequence[int],
+    name: str,
+    pretrained: bool = False,
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
+) -> Encoder:
+    """One of timm's models, with pooled features and its own normalisation."""
+    timm = import_extra("timm", "timm")
+    # A name with a colon would have timm fetch a configuration from elsewhere.
+    if not isinstance(name, str) or ":" in name or not timm.is_model(name):
+        raise UserError(
+            f"timm has no model {name!r}. Set encoder.name to one such as resnet18.a1_in1k; "
+            "timm.list_models() names them all."
+        )
+    image_size, pretrained = as_size(image_size), pretrained and weights is None
+    with _fetching(name):
+        # Only transformers take a size, and only some of them can vary it for multi-crop.
+        for sizing in (
+            {"img_size": image_size, "dynamic_img_size": True},
+            {"img_size": image_size},
+        ):
+            try:
+                model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+                break
+            except TypeError:
+                continue
+        else:
+            model = timm.create_model(name, pretrained=pretrained, num_classes=0)
+    mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+    architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
+    encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
+    return _started(encoder, weights, freeze, lr_scale)
+
+
+# All that a saved file can ask for. It names a family and these settings, never code.
+FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
+    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", *OPTIONS)),
+    "torchvision": (from_torchvision, ("name", "stem")),
+    "timm": (from_timm, ("name",)),
+    "transformers": (rebuild_vision, ("config", "pooling")),
+}
+
+
+def rebuild(architecture: dict[str, Any], image_size: int | Sequence[int]) -> Encoder:
+    """A recorded architecture, with new weights."""
+    factory, settings = FAMILIES[architecture["family"]]
+    size = architecture.get("built_for", image_size)  # it fixes a transformer's position table
+    return factory(size, **{k: v for k, v in architecture.items() if k in settings})
+
+
+def _started(
+    encoder: Encoder, weights: File | None, freeze: Freeze, lr_scale: float | str
+) -> Encoder:
+    if weights is not None:
+        load_weights(encoder.backbone, weights)
+        encoder.pretrained = True
+        if (stem := first_convolution(encoder.backbone)) and stem.in_channels == 1:
+            adapt_stem(encoder.backbone, 3)  # grey pictures come as three equal bands
+        elif stem and stem.in_channels != 3:
+            encoder.adapt(PixelFormat(bands=stem.in_channels))
+    return encoder.tune(freeze, lr_scale)
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each hub client has errors of its own
+        raise UserError(
+            f"Could not build {name}: {str(error).strip().partition(chr(10))[0]} Check "
+            "encoder.name and data.image_size and, for pretrained weights, the network connection."
+        ) from error

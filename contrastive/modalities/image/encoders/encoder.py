@@ -1,0 +1,184 @@
+"""A backbone together with the preprocessing that it expects."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.encoders.stem import adapt_stem
+from contrastive.modalities.image.pixel_format import (
+    AUTO,
+    FULL_RANGES,
+    PixelFormat,
+    on_white,
+    to_uint8,
+    to_unit,
+)
+from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size
+from contrastive.models.base import BaseEncoder
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LARGE_BATCH, VALUES_IN_CACHE = 2**22, 2**19
+
+
+class Encoder(BaseEncoder):
+    """An image encoder: it normalises images and returns a backbone's features.
+
+    Args:
+        backbone: normalised (N, C, H, W) -> (N, D). C is 3, or the length of a longer `mean`.
+        image_size: the side of a square, or (height, width).
+        architecture: plain values from which a built-in backbone is rebuilt; None for a user's own.
+        pretrained: whether the weights are pretrained, which changes the defaults of `tune`.
+    """
+
+    kind = "image"
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        image_size: int | Sequence[int],
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+        architecture: dict[str, Any] | None = None,
+        pretrained: bool = False,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.architecture, self.pretrained = backbone, architecture, pretrained
+        self.image_size: Size = as_size(image_size)
+        self.pixel_format = AUTO
+        self._set_statistics(mean, std)
+
+    @classmethod
+    def from_description(cls, backbone: nn.Module, saved: Mapping[str, Any]) -> "Encoder":
+        """Rebuild an encoder from its `description`. The caller then loads the weights."""
+        encoder = cls(
+            backbone, saved["image_size"], saved["mean"], saved["std"], saved["architecture"]
+        )
+        if encoder.bands != 3:
+            adapt_stem(backbone, encoder.bands)
+        encoder.pixel_format = PixelFormat.from_description(saved, encoder.bands)
+        return encoder
+
+    @property
+    def bands(self) -> int:
+        """How many channels the backbone takes. A grey picture fills three."""
+        return bands_of(self._statistics["mean"])
+
+    def adapt(self, pixel_format: PixelFormat) -> None:
+        """Take on a data set's bands and intensity range. Call it before making an optimiser."""
+        if (bands := pixel_format.bands or self.bands) != self.bands:
+            adapt_stem(self.backbone, bands)
+            mean, std = ((values * bands)[:bands] for values in self._statistics.values())
+            self._set_statistics(mean, std, self.mean.device)
+        self.pixel_format = replace(pixel_format, bands=bands)
+
+    def forward(self, images: Tensor | Sequence[Tensor]) -> Tensor:
+        """(N, C, H, W), or a list of (C, H, W) of any sizes -> (N, D).
+
+        Images are uint8 or, if the encoder has an intensity range, the values that the files hold.
+        """
+        batches = [images] if isinstance(images, Tensor) else [image[None] for image in images]
+        if not batches:
+            raise UserError("The list of images is empty. Pass at least one.")
+        crops = [centre_crop(self._pixels(batch), self.image_size) for batch in batches]
+        return self.encode_pixels(
+            torch.cat([crop.expand(-1, self.bands, -1, -1) for crop in crops])
+        )
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """uint8 (N, C, H, W) from a `Source` or a `Batch`, in their range and size -> (N, D)."""
+        return self.features(pixels.to(self.mean) / 255)
+
+    def features(self, views: Tensor) -> Tensor:
+        """(N, 1 or C, H, W) in [0, 1] -> (N, D)."""
+        if views.shape[1] not in (1, self.bands):
+            raise UserError(
+                f"The encoder takes {self.bands} bands, and the images have {views.shape[1]}. "
+                f"Before training, call encoder.adapt(PixelFormat(bands={views.shape[1]}))."
+            )
+        if views.is_cpu and views.numel() > LARGE_BATCH and not views.requires_grad:
+            return self.backbone(self._normalised_in_parts(views))
+        normalised = (views - self.mean).div_(self.std).expand(-1, self.bands, -1, -1)
+        return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
+
+    def blank(self, count: int, size: Size | None = None) -> Tensor:
+        """Black views (count, C, H, W), with which to try `features`."""
+        return self.mean.new_zeros(count, self.bands, *height_width(size or self.image_size))
+
+    def pretrained_lr_scale(self) -> float:
+        """Lower for networks without BatchNorm, such as transformers, which forget more easily."""
+        norms = (nn.BatchNorm2d, nn.SyncBatchNorm)
+        return 0.2 if any(isinstance(layer, norms) for layer in self.modules()) else 0.02
+
+    def description(self) -> dict[str, Any]:
+        """Everything needed to rebuild the encoder except its weights, as plain values."""
+        shape = {"architecture": self.architecture, "image_size": plain_size(self.image_size)}
+        return shape | self._statistics | self.pixel_format.description()
+
+    def _normalised_in_parts(self, views: Tensor) -> Tensor:
+        """The same values, channels last, without a temporary copy of the whole batch."""
+        count, _, height, width = views.shape
+        dtype = torch.result_type(views, self.mean)
+        result = torch.empty(count, height, width, self.bands, dtype=dtype).permute(0, 3, 1, 2)
+        step = max(1, VALUES_IN_CACHE // views[0].numel())
+        for part, target in zip(views.split(step), result.split(step), strict=True):
+            centred = (part - self.mean).expand_as(target)
+            for band, std in enumerate(self.std.expand(self.bands, 1, 1)):
+                torch.div(centred[:, band], std, out=target[:, band])
+        return result
+
+    def _set_statistics(
+        self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None
+    ) -> None:
+        self._statistics = {"mean": [float(x) for x in mean], "std": [float(x) for x in std]}
+        for name, values in self._statistics.items():
+            buffer = torch.tensor(values, device=device).view(-1, 1, 1)
+            self.register_buffer(name, buffer, persistent=False)
+
+    def _pixels(self, values: Tensor) -> Tensor:
+        """A file's values (N, C, H, W) as the uint8 pixels that training made of them."""
+        form, is_8_bit = self.pixel_format, values.dtype == torch.uint8
+        has_range = not isinstance(form.range, str)
+        if values.ndim != 4 or not (is_8_bit or has_range):
+            raise self._refusal(values)
+        has_all_bands = isinstance(form.channels, str) or values.shape[1] > max(form.channels)
+        pixels = form.select(values) if has_all_bands else values
+        may_have_alpha = form.channels == "rgb" or (form.channels == "auto" and not is_8_bit)
+        if may_have_alpha and self.bands == 3 and pixels.shape[1] in (2, 4):
+            opaque = 1 if values.is_floating_point() else torch.iinfo(values.dtype).max
+            return to_uint8(
+                on_white(form.scale(pixels[:, :-1]), to_unit(pixels[:, -1:], (0, opaque)))
+            )
+        if pixels.shape[1] not in ((1, 3) if self.bands == 3 else (self.bands,)):
+            raise self._refusal(values)
+        if not is_8_bit or form.scale_8_bit:
+            return to_uint8(form.scale(pixels))
+        if has_range and form.range not in FULL_RANGES:
+            warnings.warn(
+                f"This encoder has the intensity range {list(form.range)}, and assumes that uint8 "
+                "images are already scaled to it. To have it scale them, pass the files' own "
+                "values: read_image(path, raw=True).",
+                stacklevel=2,
+            )
+        return pixels
+
+    def _refusal(self, values: Tensor) -> UserError:
+        kind = "uint8 images" if isinstance(self.pixel_format.range, str) else "images"
+        return UserError(
+            f"The encoder takes {kind}, (N, {self.bands}, H, W) or a list of ({self.bands}, H, W), "
+            f"and normalises them itself, but got {values.dtype} of shape {tuple(values.shape)}."
+        )
+
+
+def bands_of(mean: Sequence[float]) -> int:
+    return len(mean) if len(mean) > 1 else 3
+
+
+centre_square = centre_crop

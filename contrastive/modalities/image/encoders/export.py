@@ -1,0 +1,116 @@
+"""Writing an encoder for other programs."""
+
+import json
+import logging
+import warnings
+from dataclasses import fields
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from contrastive.errors import UserError, import_extra
+from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.modalities.image.encoders.resizing import portable_centre_crop
+from contrastive.modalities.image.pixel_format import PixelFormat, to_uint8
+from contrastive.modalities.image.sizes import height_width
+from contrastive.runtime.files import atomic_write
+
+EXPORT_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
+PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an export
+DESCRIBED = ("architecture", "image_size", "mean", "std", *(f.name for f in fields(PixelFormat)))
+
+
+def export_encoder(encoder: Encoder, path: Path) -> None:
+    """Write .safetensors or .onnx, by the name's ending, with the preprocessing as metadata."""
+    if path.suffix == ".safetensors":
+        content = save(*export_contents(encoder))
+    elif path.suffix == ".onnx":
+        content = _as_onnx(encoder, _metadata(encoder))
+    else:
+        raise UserError(
+            f"Cannot tell the format of {path}. Its extension must be .safetensors or .onnx."
+        )
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def export_contents(encoder: Encoder) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata of a .safetensors export."""
+    weights = encoder.backbone.state_dict()
+    plain = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
+    return plain, _metadata(encoder) | {"format": "pt"}
+
+
+def _metadata(encoder: Encoder) -> dict[str, str]:
+    is_plain = encoder.pixel_format.is_ordinary and isinstance(encoder.image_size, int)
+    version = 1 if is_plain and encoder.bands == 3 else EXPORT_VERSION  # the lowest that holds it
+    described = encoder.description() | {"format_version": version}
+    metadata = {key: json.dumps(value) for key, value in described.items()}
+    return metadata | {"preprocessing": _preprocessing(encoder)}
+
+
+def _takes_raw_values(encoder: Encoder) -> bool:
+    """Whether the graph scales a file's own values, as any reader of pictures would not."""
+    form = encoder.pixel_format
+    return not isinstance(form.range, str) and not form.is_ordinary
+
+
+def _preprocessing(encoder: Encoder) -> str:
+    """The steps from a file to the backbone's input, in words."""
+    form = encoder.pixel_format
+    steps = ["RGB uint8" if encoder.bands == 3 else f"{encoder.bands} bands, uint8"]
+    if _takes_raw_values(encoder):
+        steps = ["map range to 0 to 255, clip and round"]
+    if not isinstance(form.channels, str):
+        steps.insert(0, "take the bands in channels")
+    resize, crop = "resize the shorter side to image_size", "crop the centre square"
+    if not isinstance(encoder.image_size, int):
+        resize, crop = "resize to just cover image_size [height, width]", "crop the centre"
+    steps += [f"{resize} (bilinear, antialiased)", crop]
+    return "; ".join([*steps, "divide by 255", "subtract mean", "divide by std"])
+
+
+class _Graph(nn.Module):
+    """The encoder for uint8 (N, C, H, W) of its own size, or for a file's values at any size."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        encoder, form = self.encoder, self.encoder.pixel_format
+        if not isinstance(form.channels, str):
+            images = images[:, list(form.channels)]
+        if images.is_floating_point():
+            images = portable_centre_crop(to_uint8(form.scale(images)), encoder.image_size)
+        normalised = (images / 255 - encoder.mean) / encoder.std
+        return encoder.backbone(normalised.expand(-1, encoder.bands, -1, -1))
+
+
+def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
+    onnx = import_extra("onnx", "onnx")
+    import_extra("onnxscript", "onnx")
+    bands, dynamic = encoder.bands, {0: torch.export.Dim("batch")}
+    if not isinstance(channels := encoder.pixel_format.channels, str):  # the graph picks them
+        bands, dynamic[1] = max(channels) + 3, torch.export.Dim("bands", min=max(channels) + 1)
+    example = torch.zeros(2, bands, *height_width(encoder.image_size), dtype=torch.uint8)
+    if _takes_raw_values(encoder):  # their range comes before resizing, so the graph does both
+        example = torch.zeros(2, bands, 37, 53)
+        dynamic |= {2: torch.export.Dim("height"), 3: torch.export.Dim("width")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Graph(encoder).eval(),
+            (example,),
+            input_names=["images"],
+            output_names=["embeddings"],
+            dynamic_shapes=(dynamic,),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    onnx.helper.set_model_props(model, metadata)
+    return model.SerializeToString()  # one file, with the weights inside

@@ -1,0 +1,1 @@
+"""Where images come from: folders, tables, arrays, shards, Datasets and public sets."""

@@ -1,0 +1,154 @@
+"""Images from a user's own torch Dataset."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decode import Picture, convert
+from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage, value_range
+from contrastive.modalities.image.decoding.readers.npy import from_array
+from contrastive.modalities.image.decoding.readers.pillow import from_pillow
+from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.modalities.image.sources.source import (
+    Source,
+    Split,
+    class_name,
+    number_classes,
+    some,
+    wants_labels,
+)
+from contrastive.runtime.terminal import track
+
+
+class TorchDataset(Source):
+    """Datasets whose items are an image, (image, label) or {"image": ..., "label": ...}.
+
+    An image is a Pillow image, an array or a tensor.
+
+    Labels come with the images, so asking for them reads any item that has not been read yet.
+    """
+
+    is_thread_safe = False
+
+    def __init__(self, train: Dataset, test: Dataset | None = None, labels: str = "auto") -> None:
+        self.title = type(train).__name__
+        self._train, self._test = train, test
+        self._train_size = _size(train)
+        test_size = 0 if test is None else _size(test)
+        self.splits = torch.tensor([Split.TRAIN] * self._train_size + [Split.TEST] * test_size)
+        self._use_labels = wants_labels(labels)
+        self._names: dict[int, str | None] = {}
+
+    @property
+    def labels(self) -> Tensor:  # type: ignore[override]
+        return self._numbered[0]
+
+    @property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return self._numbered[1]
+
+    def decode(self, index: int, draft: int | None = None) -> Picture:
+        return Picture.of(*convert(self.raster(index, self.pixel_format), self.pixel_format))
+
+    def raster(self, index: int, form: PixelFormat) -> Raster:
+        try:
+            return _raster(self._image(index), form)
+        except OSError as error:
+            raise UnreadableImage(str(error)) from error
+
+    def _image(self, index: int) -> object:
+        """Fetch an item, and note its label on the way."""
+        index = range(len(self))[index]
+        self._names.setdefault(index, None)
+        if self._test is None or index < self._train_size:
+            item = self._train[index]
+        else:
+            item = self._test[index - self._train_size]
+        image, *rest = _unpacked(item)
+        if rest and self._use_labels:
+            self._names[index] = _name(rest[0])
+        return image
+
+    @cached_property
+    def _numbered(self) -> tuple[Tensor, list[str]]:
+        unseen = [i for i in range(len(self)) if self._use_labels and i not in self._names]
+        for index in track(unseen, "Reading labels", len(unseen)):
+            try:
+                self._image(index)
+            except OSError:
+                continue
+        names = [self._names.get(index) for index in range(len(self))]
+        labels, classes = number_classes(names, self.splits.tolist())
+        given = getattr(self._train, "classes", ())  # torchvision's data sets name their numbers
+        if all(name.isdecimal() and int(name) < len(given) for name in classes):
+            classes = [str(given[int(name)]) for name in classes]
+        return labels, classes
+
+
+def as_source(data: Source | Dataset) -> Source:
+    """Wrap a bare torch Dataset, and pass a `Source` through."""
+    return data if isinstance(data, Source) else TorchDataset(data)
+
+
+def _size(dataset: Any) -> int:
+    is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if not is_indexed or isinstance(dataset, IterableDataset | str) or hasattr(dataset, "keys"):
+        raise UserError(
+            f"A {type(dataset).__name__} is not a source of images. Give a torch Dataset that has "
+            "__len__ and __getitem__; in a config, name its class with _target_."
+        )
+    return len(dataset)
+
+
+def _unpacked(item: Any) -> Sequence[object]:
+    """The image, and then the label if there is one."""
+    if not isinstance(item, Mapping):
+        return item if isinstance(item, tuple | list) else (item,)
+    image = [item[key] for key in ("image", "img") if key in item]
+    if not image:
+        raise UserError(
+            f"The Dataset gave a dict with the keys {some(list(map(str, item)))}. Each item needs "
+            "an `image`, and may have a `label`."
+        )
+    return image[:1] + [item[key] for key in ("label", "labels", "target") if key in item]
+
+
+def _raster(image: object, form: PixelFormat) -> Raster:
+    if isinstance(image, Image.Image):
+        return from_pillow(image, form)
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if not isinstance(image, np.ndarray):
+        raise UserError(
+            f"The Dataset gave a {type(image).__name__} for an image. Each item must be an image, "
+            "(image, label) or a dict of them, where the image is a Pillow image, an array or a "
+            "tensor."
+        )
+    try:
+        raster = from_array(image)
+    except UnreadableImage as error:  # a mistake in the Dataset, and not in one file
+        raise UserError(f"Cannot use the Dataset's images: {error}.") from error
+    if isinstance(form.range, str) and image.dtype.kind == "f" and value_range(image)[0] < 0:
+        raise UserError(
+            "The Dataset's images have values below 0. Take out any Normalize or, if these are "
+            "their own values, set data.range=[black,white]."
+        )
+    return raster
+
+
+def _name(label: object) -> str | None:
+    if isinstance(label, Tensor | np.ndarray | np.generic) and len(label.reshape(-1)) == 1:
+        label = label.item()
+    if not isinstance(label, int | float | str | bytes | None):
+        raise UserError(
+            f"The Dataset gave a {type(label).__name__} for a label. "
+            "Return one number or name for each image, or set data.labels=none."
+        )
+    return class_name(label)

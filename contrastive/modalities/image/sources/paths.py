@@ -1,0 +1,98 @@
+"""From the paths or bare ids in a table to the files that they mean."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.sources.folder import walk
+
+WHOLE_NUMBER = re.compile(r"0*(\d+?)([.,]0+)?")  # a spreadsheet turns the id 007 into 7 or 7.0
+SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|count|average|mean|\W+", re.IGNORECASE)
+
+
+def image_folder(beside_table: Path, given: str | os.PathLike[str] | None) -> Path:
+    """The folder `given`, which may start from the table's folder or from the working one."""
+    if given is None:
+        return beside_table
+    path = Path(os.path.expanduser(str(given)))  # noqa: PTH111
+    found = sorted({place.resolve() for place in (beside_table / path, path) if place.is_dir()})
+    if not found:
+        raise UserError(
+            f"There is no folder {given}, here or in {beside_table}. Set data.image_dir to the "
+            "folder that holds the images."
+        )
+    if len(found) > 1 and path.name:
+        raise UserError(
+            f"data.image_dir={given} could be {found[0]} or {found[1]}. Give the full path of one."
+        )
+    return found[0] if len(found) == 1 else (beside_table / path).resolve()
+
+
+class ImageFiles:
+    """The images under `root`. With `nested`, a bare name may be in any folder below it."""
+
+    def __init__(self, root: Path, nested: bool) -> None:
+        self.root, self.nested = root, nested
+        self._indexes: dict[str, dict[str, list[str]]] = {}
+
+    def find_all(self, cells: Sequence[str]) -> list[str | None]:
+        """Each cell's path from the root, or None if the cell is only a word, such as Total.
+
+        A file that is missing keeps its name, and is later counted with the unreadable ones.
+        """
+        given = [self._relative(cell) for cell in cells]
+        found = [self._find(path) for path in given]
+        has_ids = any(new and _is_bare(old) for old, new in zip(given, found, strict=True))
+        is_word = (
+            _is_bare(path) and (not has_ids or SUMMARY_ROW.fullmatch(path)) for path in given
+        )
+        rows = zip(given, found, is_word, strict=True)
+        return [new or (None if word else old) for old, new, word in rows]
+
+    def _relative(self, cell: str) -> str:
+        path = Path(os.path.expanduser(cell.replace("\\", "/")))  # noqa: PTH111
+        if path.is_absolute() and path.anchor == self.root.anchor:
+            path = Path(os.path.relpath(path, self.root))
+        return path.as_posix()
+
+    def _find(self, path: str) -> str | None:
+        if IMAGE_NAME.search(path) and not self.nested:
+            return path
+        if os.path.isfile(os.path.join(self.root, path)):  # noqa: PTH113, PTH118
+            return path
+        folder, _, name = path.rpartition("/")
+        index = self._index(folder)
+        matches = index.get(name) or index.get(_loosely(name), [])
+        if len(matches) > 1:
+            raise UserError(
+                f"{path} could be {matches[0]} or {matches[1]} in {self.root}. Write the whole "
+                "file names in the table, or narrow data.image_dir."
+            )
+        return matches[0] if matches else None
+
+    def _index(self, folder: str) -> dict[str, list[str]]:
+        """A folder's images, under their names with and without the ending."""
+        if folder not in self._indexes:
+            index = self._indexes[folder] = defaultdict(list)
+            for path in walk(self.root / folder, [], nested=self.nested and not folder):
+                if IMAGE_NAME.search(path):
+                    name = path.rpartition("/")[2]
+                    stem = name.rpartition(".")[0]
+                    for key in (name, stem, _loosely(name), _loosely(stem)):
+                        index[key].append(f"{folder}/{path}" if folder else path)
+        return self._indexes[folder]
+
+
+def _is_bare(path: str) -> bool:
+    return "." not in path and "/" not in path
+
+
+def _loosely(name: str) -> str:
+    """A key for `name` in any letter case and with any leading zeros, which no file can have."""
+    number = WHOLE_NUMBER.fullmatch(name)
+    return "/" + (number[1] if number else unicodedata.normalize("NFC", name).casefold())

@@ -1,0 +1,171 @@
+"""Texts in, one vector each out: a Hugging Face model with its own tokenizer and pooling."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from contrastive.errors import UserError, import_extra
+from contrastive.modalities.text.model import END, TextModel
+from contrastive.modalities.text.sentence_format import read_sentence_settings
+from contrastive.models import huggingface
+from contrastive.models.base import ItemEncoder, as_strings
+from contrastive.models.freezing import Freeze
+from contrastive.models.layers import describe_layers, rebuild_layers
+from contrastive.models.statistics import evaluating
+from contrastive.models.weights import File
+
+CHUNK = 1024  # texts tokenized at once
+DEFAULT_MAX_LENGTH = 512  # for a model that states no limit
+
+
+class TextEncoder(ItemEncoder):
+    """A list of N strings -> (N, width). Build one with `text_encoder`.
+
+    Args:
+        tokenizer: the content of a tokenizer.json.
+        max_length: in tokens, the special ones included. Longer texts lose their end.
+    """
+
+    kind = "text"
+    backbone: TextModel
+
+    def __init__(self, backbone: TextModel, tokenizer: str, max_length: int, name: str) -> None:
+        super().__init__()
+        self.backbone, self.max_length, self.name = backbone, max_length, name
+        self.tokenizer = import_extra("tokenizers", "transformers").Tokenizer.from_str(tokenizer)
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(max_length)
+        with torch.no_grad(), evaluating(self):
+            self.width = self.features(self.prepare(["a"])).shape[1]
+
+    def prepare(self, items: Sequence[str]) -> Tensor:
+        """N texts -> int32 token ids (N, the longest's length), with -1 after each text."""
+        rows = [np.array(text.ids, np.int32) for text in self._tokenized(items)]
+        tokens = np.full((len(rows), max(1, *map(len, rows))), END, np.int32)
+        tokens[:, 0] = self.backbone.pad_id  # all that an empty text has, without special tokens
+        for row, ids in zip(tokens, rows, strict=True):
+            row[: len(ids)] = ids
+        return torch.from_numpy(tokens)
+
+    def notices(self, items: Sequence[str]) -> list[str]:
+        cut = sum(bool(text.overflowing) for text in self._tokenized(items))
+        notice = f"{cut:,} of {len(items):,} texts are cut to max_length, {self.max_length} tokens."
+        return [notice] if cut else []
+
+    def features(self, tokens: Tensor) -> Tensor:
+        return self.backbone(tokens)
+
+    def pretrained_lr_scale(self) -> float:
+        return 0.05
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "config": huggingface.describe_model(self.backbone.model),
+            "tokenizer": self.tokenizer.to_str(),
+            "max_length": self.max_length,
+            "pad_id": self.backbone.pad_id,
+            "pooling": self.backbone.pooling,
+            "layers": describe_layers(self.backbone.layers),
+        }
+
+    @classmethod
+    def rebuild(cls, saved: dict[str, Any]) -> "TextEncoder":
+        """Rebuild an encoder from its `description`, with freshly initialised weights."""
+        model = huggingface.rebuild_model(saved["config"], "text")
+        layers = rebuild_layers(saved["layers"])
+        backbone = TextModel(model, saved["pad_id"], saved["pooling"], layers)
+        return cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"])
+
+    def _tokenized(self, texts: Sequence[str]) -> Iterator[Any]:
+        texts = as_strings(texts, "texts")
+        for start in range(0, len(texts), CHUNK):
+            yield from self.tokenizer.encode_batch_fast(texts[start : start + CHUNK])
+
+
+def text_encoder(
+    name: File = "sentence-transformers/all-MiniLM-L6-v2",
+    pretrained: bool = True,
+    max_length: int | None = None,
+    pooling: str = "auto",
+    dropout: float | None = None,
+    weights: File | None = None,
+    freeze: Freeze = "auto",
+    lr_scale: float | str = "auto",
+) -> TextEncoder:
+    """A Hugging Face text model, by name or folder.
+
+    Args:
+        max_length: in tokens; by default the model's own.
+        pooling: "auto" is what a sentence-transformers or CLIP model was trained with. For other
+            models it is "mean", or "lasttoken" for a ...ForCausalLM, as in that library.
+        dropout: the probability for all of the model's dropout; by default its own.
+        weights: a state dict to use in place of the model's own.
+        freeze, lr_scale: see `BaseEncoder.tune`.
+    """
+    name = huggingface.locate(name)
+    with huggingface.fetching(name):
+        model = huggingface.load_model(name, "text", pretrained, weights)
+        tokenizer = huggingface.library().AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False
+        )
+        own = read_sentence_settings(name)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
+        if own.lower_case:
+            _lower_first(tokenizer.backend_tokenizer)
+        if dropout is not None:
+            _set_dropout(model, dropout)
+        poolings = own.pooling or _default_pooling(model) if pooling == "auto" else [pooling]
+        backbone = TextModel(model, tokenizer.pad_token_id or 0, poolings, own.layers)
+        length = _max_length(model, tokenizer, max_length, own.max_length)
+        encoder = TextEncoder(backbone, tokenizer.backend_tokenizer.to_str(), length, name)
+    encoder.pretrained = pretrained or weights is not None
+    return encoder.tune(freeze, lr_scale)
+
+
+def _default_pooling(model: Any) -> list[str]:
+    if huggingface.has_two_towers(model):
+        return []
+    generates = any(name.endswith("ForCausalLM") for name in model.config.architectures or [])
+    return ["lasttoken" if generates else "mean"]
+
+
+def _max_length(model: Any, tokenizer: Any, asked: int | None, own: int | None) -> int:
+    config = getattr(model.config, "text_config", model.config)
+    positions = getattr(config, "max_position_embeddings", None) or math.inf
+    # RoBERTa and its kin number their positions from after the padding id.
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    if getattr(table, "padding_idx", None) is not None:
+        positions -= table.padding_idx + 1  # type: ignore[union-attr]
+    if asked is None:
+        stated = min(own or tokenizer.model_max_length, positions)
+        return int(stated) if stated < 1e9 else DEFAULT_MAX_LENGTH
+    least = tokenizer.num_special_tokens_to_add() + 1
+    if type(asked) is not int or not least <= asked <= positions:
+        raise UserError(
+            f"max_length must be a whole number from {least} to this model's {positions}, "
+            f"not {asked!r}."
+        )
+    return asked
+
+
+def _lower_first(tokenizer: Any) -> None:
+    normalizers = import_extra("tokenizers", "transformers").normalizers
+    then = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *then])
+
+
+def _set_dropout(model: nn.Module, probability: float) -> None:
+    if not isinstance(probability, int | float) or not 0 <= probability < 1:
+        raise UserError(f"dropout must be null, or from 0 to below 1, not {probability!r}.")
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = probability
+        for name in ("dropout", "attention_dropout"):  # attention layers often keep a number
+            if isinstance(getattr(module, name, None), float):
+                setattr(module, name, float(probability))

@@ -1,0 +1,109 @@
+"""A transformer and its pooling, run on groups of texts of like length."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from contrastive.errors import UserError
+from contrastive.models import huggingface
+from contrastive.models.cpu_kernels import cpu_kernels
+from contrastive.runtime.devices import to_device
+
+END = -1  # fills a row of token ids after its text
+POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens")
+# What one more pass through the model costs, in the time of so many tokens.
+PASS_COST = {"cpu": 150, "accelerator": 8192}
+# Models that use token ids only to look up their embeddings, which all groups can do at once.
+PLAIN_LOOKUP = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+
+
+class TextModel(nn.Module):
+    """Token ids (N, L), with END after each text -> (N, D).
+
+    Padding goes on the right whatever the tokenizer prefers, so a token's position, and with it a
+    text's vector, never depends on the other texts.
+
+    Args:
+        pooling: names from POOLINGS, whose results are concatenated. Empty for a model such as
+            CLIP, which pools and projects by itself.
+        layers: what a sentence-transformers model applies after pooling.
+    """
+
+    def __init__(self, model: Any, pad_id: int, pooling: list[str], layers: nn.Module) -> None:
+        super().__init__()
+        if unknown := [name for name in pooling if name not in POOLINGS]:
+            raise UserError(f"pooling must be auto or one of {', '.join(POOLINGS)}, not {unknown}.")
+        self.model, self.pad_id, self.pooling, self.layers = model, pad_id, pooling, layers
+        model.config.use_cache = False
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        lengths, order = (tokens != END).sum(1).cpu().sort(stable=True)
+        sizes = group_sizes(lengths, PASS_COST["cpu" if tokens.is_cpu else "accelerator"])
+        order, places = (to_device(rows, tokens.device) for rows in (order, order.argsort()))
+        parts = zip(tokens[order].long().split(sizes), lengths.split(sizes), strict=True)
+        groups = [group[:, : int(own[-1])] for group, own in parts]
+        with cpu_kernels(self, tokens):
+            vectors = torch.cat([self._pooled(**inputs) for inputs in self._inputs(groups)])
+        return self.layers(vectors[places])
+
+    def _inputs(self, groups: list[Tensor]) -> list[dict[str, Tensor]]:
+        """The model's arguments for each group."""
+        config = self.model.config
+        if config.model_type.startswith("siglip"):  # trained at full length, padding unmasked
+            length = config.text_config.max_position_embeddings
+            groups = [pad(group, (0, length - group.shape[1]), value=END) for group in groups]
+            groups = [group.masked_fill(group == END, self.pad_id) for group in groups]
+        masks = [(group != END).long() for group in groups]
+        name, values = (
+            "input_ids",
+            [group.masked_fill(group == END, self.pad_id) for group in groups],
+        )
+        if config.model_type in PLAIN_LOOKUP:  # each lookup's gradient is as large as the table
+            found = self.model.get_input_embeddings()(torch.cat([ids.flatten() for ids in values]))
+            parts = zip(found.split([ids.numel() for ids in values]), values, strict=True)
+            name, values = "inputs_embeds", [part.unflatten(0, ids.shape) for part, ids in parts]
+        return [{name: x, "attention_mask": mask} for x, mask in zip(values, masks, strict=True)]
+
+    def _pooled(self, **inputs: Tensor) -> Tensor:
+        if not self.pooling:
+            return huggingface.pooled(self.model.get_text_features(**inputs))
+        model = self.model.text_model if huggingface.has_two_towers(self.model) else self.model
+        hidden, mask = model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
+        return torch.cat([pool(hidden, mask, name) for name in self.pooling], 1)
+
+
+def pool(hidden: Tensor, mask: Tensor, pooling: str) -> Tensor:
+    """(N, L, D) and its mask (N, L), true up to each text's end -> (N, D)."""
+    if pooling == "cls":
+        return hidden[:, 0]
+    if pooling == "lasttoken":
+        return hidden[torch.arange(len(hidden), device=hidden.device), mask.sum(1) - 1]
+    if pooling == "max":
+        return hidden.masked_fill(~mask[..., None], -torch.inf).amax(1)
+    weights = (mask * mask.cumsum(1) if pooling == "weightedmean" else mask)[..., None].float()
+    total = weights.sum(1)
+    return (hidden * weights).sum(1) / (
+        total.sqrt() if pooling == "mean_sqrt_len_tokens" else total
+    )
+
+
+def group_sizes(lengths: Tensor, pass_cost: int) -> list[int]:
+    """Cut ascending lengths into the groups that cost least, each padded to its longest.
+
+    A group costs pass_cost + count * longest. Dynamic programming over the distinct lengths
+    finds the least total.
+    """
+    values, counts = np.unique(lengths.numpy(), return_counts=True)
+    edges = np.concatenate([[0], counts.cumsum()])
+    cost, start = np.zeros(len(edges)), np.zeros(len(edges), int)
+    for end, longest in enumerate(values, 1):
+        options = cost[:end] + pass_cost + (edges[end] - edges[:end]) * longest
+        cost[end], start[end] = options.min(), options.argmin()
+    sizes, end = [], len(values)
+    while end:
+        sizes.append(int(edges[end] - edges[start[end]]))
+        end = start[end]
+    return sizes[::-1]

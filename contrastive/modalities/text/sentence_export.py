@@ -1,0 +1,142 @@
+"""Writing a text tower as a folder that sentence-transformers loads."""
+
+import copy
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from contrastive.errors import UserError
+from contrastive.modalities.text.encoder import TextEncoder
+from contrastive.modalities.text.sentence_format import POOLING_FLAGS
+from contrastive.models import huggingface
+from contrastive.models.layers import ACTIVATIONS, Normalize, flatten_layers
+
+Module = tuple[str, dict[str, Any], dict[str, Tensor]]  # its class's name, config and weights
+MARKER = "contrastive.json"  # says that a folder is an export, which a later one may replace
+
+
+def export_sentence_model(encoder: TextEncoder, projector: nn.Module, path: Path) -> None:
+    """Write the folder whole or not at all. It replaces only an earlier export."""
+    if path.exists() and (path.is_file() or (any(path.iterdir()) and not (path / MARKER).exists())):
+        raise UserError(f"{path} exists and is not an earlier export. Choose another output.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        folder = Path(scratch, "new")
+        folder.mkdir()
+        _write(encoder, projector, folder)
+        if path.exists():
+            shutil.move(path, Path(scratch, "old"))
+        folder.rename(path)
+
+
+def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
+    transformers, backbone = huggingface.library(), encoder.backbone
+    model, pooling = backbone.model, backbone.pooling
+    layers = [*flatten_layers(backbone.layers), *flatten_layers(projector), Normalize()]
+    if huggingface.has_two_towers(model):
+        if model.config.model_type != "clip":
+            raise UserError(
+                "sentence-transformers cannot run only the text encoder of a "
+                f"{model.config.model_type} model. Export to a .safetensors file, which "
+                "load_encoder reads."
+            )
+        if not pooling:  # CLIP reads its vector at the end-of-text token
+            pooling, layers = ["lasttoken"], [model.text_projection, *layers]
+        half, model = model.text_model, transformers.CLIPTextModel(model.config.text_config)
+        getattr(model, "text_model", model).load_state_dict(half.state_dict())
+
+    tokenizer = copy.deepcopy(encoder.tokenizer)
+    tokenizer.no_truncation()
+    with huggingface.fetching(encoder.name):
+        model.save_pretrained(folder)
+        transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizer,
+            pad_token=tokenizer.id_to_token(backbone.pad_id),
+            padding_side="right",
+            model_max_length=encoder.max_length,
+            model_input_names=["input_ids", "attention_mask"],
+        ).save_pretrained(folder)
+
+    # The older names and flags, which every version of sentence-transformers reads.
+    flags = {flag: name in pooling for name, flag in POOLING_FLAGS.items()}
+    if pooling != [name for name in POOLING_FLAGS if name in pooling]:  # flags give no order
+        flags = {"pooling_mode": pooling}  # type: ignore[dict-item]
+    pooler: Module = ("Pooling", {"word_embedding_dimension": model.config.hidden_size} | flags, {})
+    listed = [
+        {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
+    ]
+    modules = [pooler, *_as_modules(layers, model.config.hidden_size * len(pooling))]
+    for place, (kind, config, weights) in enumerate(modules, 1):
+        own = folder / f"{place}_{kind}"
+        own.mkdir()
+        if config:
+            _write_json(own / "config.json", config)
+        if weights:
+            plain = {key: value.detach().cpu().contiguous() for key, value in weights.items()}
+            save_file(plain, own / "model.safetensors")
+        module_type = f"sentence_transformers.models.{kind}"
+        listed.append({"idx": place, "name": str(place), "path": own.name, "type": module_type})
+    _write_json(folder / "modules.json", listed)
+    _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
+    _write_json(folder / "config_sentence_transformers.json", {"similarity_fn_name": "cosine"})
+    _write_json(folder / MARKER, {"format_version": 1, "started_from": encoder.name})
+
+
+def _as_modules(layers: list[nn.Module], width: int) -> Iterator[Module]:
+    """Linear layers, with the BatchNorm and activation after each, become Dense modules."""
+    layers = [layer for layer in layers if not isinstance(layer, nn.Dropout | nn.Identity)]
+    while layers:
+        layer = layers[0]
+        if isinstance(layer, Normalize):
+            while layers and isinstance(layers[0], Normalize):
+                layers.pop(0)
+            yield "Normalize", {}, {}
+        elif isinstance(layer, nn.LayerNorm) and layer.eps == 1e-5:
+            layers.pop(0)
+            plain = nn.LayerNorm(width).state_dict() | layer.state_dict()
+            yield "LayerNorm", {"dimension": width}, {f"norm.{k}": v for k, v in plain.items()}
+        else:
+            dense = _take_dense(layers, width)
+            width = dense[1]["out_features"]
+            yield dense
+
+
+def _take_dense(layers: list[nn.Module], width: int) -> Module:
+    """Remove [linear], [BatchNorm], [activation] from the front, and fold them into one module."""
+    count, weight, bias = len(layers), torch.eye(width), torch.zeros(width)
+    if isinstance(linear := layers[0], nn.Linear):
+        layers.pop(0)
+        weight = linear.weight.cpu()
+        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.cpu()
+    norm: Any = layers[0]
+    if isinstance(norm, nn.BatchNorm1d | nn.SyncBatchNorm) and norm.track_running_stats:
+        norm = copy.deepcopy(layers.pop(0)).cpu()
+        gain, shift = (norm.weight, norm.bias) if norm.affine else (1, 0)
+        scale = gain / (norm.running_var + norm.eps).sqrt()
+        weight, bias = scale[:, None] * weight, scale * (bias - norm.running_mean) + shift
+    activation: type[nn.Module] = nn.Identity
+    if type(layers[0]) in ACTIVATIONS and getattr(layers[0], "approximate", "none") == "none":
+        activation = type(layers.pop(0))
+    if len(layers) == count:
+        raise UserError(
+            f"sentence-transformers has no module for the projector's {layers[0]}. "
+            "Export to a .safetensors file, which load_encoder reads."
+        )
+    config = {
+        "in_features": width,
+        "out_features": len(weight),
+        "bias": True,
+        "activation_function": f"{activation.__module__}.{activation.__name__}",
+    }
+    return "Dense", config, {"linear.weight": weight, "linear.bias": bias}
+
+
+def _write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2))

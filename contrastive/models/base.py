@@ -1,0 +1,126 @@
+"""What every encoder has, whatever it reads: a backbone, and settings for fine-tuning it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from contrastive.errors import UserError
+from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
+from contrastive.runtime.terminal import warn
+
+
+class BaseEncoder(nn.Module):
+    """The base class of encoders: a backbone, with its settings for freezing and fine-tuning."""
+
+    kind: ClassVar[str]  # image, text, vector or id
+    backbone: nn.Module
+    pretrained = False
+    freeze: Freeze = "none"
+    lr_scale = 1.0
+    tuned = False  # whether `tune` has chosen the two above
+    _frozen_names: Sequence[str] = ()
+
+    def tune(self, freeze: Freeze = "auto", lr_scale: float | str = "auto") -> Self:
+        """Choose which layers are frozen, and the backbone's learning rate.
+
+        Args:
+            freeze: "none"; "norms", which keeps BatchNorm's running statistics; "all"; or a number
+                of leading blocks, which are frozen with all that comes before them. "auto" is
+                "norms" for pretrained weights, which a number keeps too, and otherwise "none".
+            lr_scale: a factor on the backbone's learning rate. "auto" is 1, or less for
+                pretrained weights.
+        """
+        if lr_scale == "auto":
+            lr_scale = self.pretrained_lr_scale() if self.pretrained else 1.0
+        if isinstance(lr_scale, str | bool | None) or not 0 <= lr_scale < math.inf:
+            raise UserError(f"lr_scale must be auto or a number, 0 or more, not {lr_scale!r}.")
+        freeze = parse_freeze(freeze, self.pretrained)
+        names = frozen_parameters(self.backbone, freeze)
+        parameters = dict(self.backbone.named_parameters())
+        for name in parameters.keys() & self._frozen_names:  # by an earlier call
+            parameters[name].requires_grad_(True)
+        self._frozen_names = [name for name in names if parameters[name].requires_grad]
+        for name in names:
+            parameters[name].requires_grad_(False)
+        self.freeze, self.lr_scale, self.tuned = freeze, float(lr_scale), True
+        return self.train(self.training)
+
+    def pretrained_lr_scale(self) -> float:
+        """What `lr_scale="auto"` is for pretrained weights."""
+        return 1.0
+
+    @property
+    def frozen(self) -> bool:
+        """Whether an item's features stay the same throughout training."""
+        return self.freeze == "all"
+
+    def train(self, mode: bool = True) -> Self:
+        """As `nn.Module.train`, but frozen parts stay in eval mode."""
+        super().train(mode)
+        if self.frozen:
+            self.backbone.eval()
+        elif self.freeze != "none":
+            everywhere = self.freeze == "norms" or self.pretrained
+            for norm in self.backbone.modules():
+                if isinstance(norm, _BatchNorm) and (everywhere or _is_frozen(norm)):
+                    norm.eval()
+        return self
+
+    def features(self, inputs: Tensor, /) -> Tensor:
+        """The features (N, D) of a batch of preprocessed inputs, as used in training."""
+        raise NotImplementedError
+
+    def description(self) -> dict[str, Any]:
+        """Everything needed to rebuild the encoder except its weights, as plain values."""
+        raise NotImplementedError
+
+
+class ItemEncoder(BaseEncoder):
+    """An encoder of a table's cells: texts, vectors or ids. `width` is that of its features."""
+
+    width: int
+
+    def prepare(self, items: Any) -> Tensor:
+        """N items -> a CPU tensor with one row for each, which `features` takes."""
+        raise NotImplementedError
+
+    def notices(self, items: Any) -> list[str]:
+        """What the user should know about how these items are read."""
+        return []
+
+    def forward(self, items: Any) -> Tensor:
+        """N items -> (N, width)."""
+        prepared = self.prepare(items)
+        for notice in self.notices(items):
+            warn(notice)
+        weight = next(iter([*self.parameters(), *self.buffers()]))
+        return self.features(prepared.to(weight.device))
+
+
+def encoders_in(model: nn.Module) -> dict[str, BaseEncoder]:
+    """The encoders within a model, by their names in it."""
+    return {name: part for name, part in model.named_modules() if isinstance(part, BaseEncoder)}
+
+
+def as_strings(items: Iterable[str], plural: str) -> list[str]:
+    """`items` as a list, if there is at least one and all are strings."""
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise UserError(f"This encoder takes a list of {plural}. Put a single one in a list.")
+    items = list(items)
+    if not items:
+        raise UserError(f"The list of {plural} is empty. Pass at least one.")
+    for place, item in enumerate(items):
+        if not isinstance(item, str):
+            raise UserError(
+                f"This encoder takes {plural} as strings, but item {place} is of type "
+                f"{type(item).__name__}. Pass each as the table spells it."
+            )
+    return items
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    trains = [parameter.requires_grad for parameter in module.parameters()]
+    return bool(trains) and not any(trains)

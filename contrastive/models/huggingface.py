@@ -1,0 +1,156 @@
+"""Hugging Face models: fetched by name or folder, and rebuilt from a config without a network."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.errors import UserError, import_extra
+from contrastive.models.weights import HEADS, File, read_weights, refuse_misfits, without_prefix
+
+# Settings that could name code or other files to fetch, or that say nothing of the architecture.
+UNSAVED = ("auto_map", "implementation", "quantization", "name_or_path", "id2label", "label2id")
+TASK_HEADS = HEADS | {"cls", "lm_head", "pooler", "pre_classifier", "score", "qa_outputs"}
+# The parts of a model such as CLIP that serve only the other kind of input.
+OTHER_HALF = {
+    "text": ("vision_model", "visual_projection", "logit_scale", "logit_bias"),
+    "image": ("text_model", "text_projection", "logit_scale", "logit_bias"),
+}
+
+
+def library() -> Any:
+    return import_extra("transformers", "transformers")
+
+
+def locate(name: File) -> str:
+    """A folder's path with `~` expanded, or else a model's name as it is."""
+    path = Path(str(name)).expanduser()
+    return str(path if path.is_dir() else name)
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Silence the library's progress bars and load reports, and put its errors in a few words."""
+    logging = library().logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # the hub client and each model have errors of their own
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Could not load {name}: {reason} Give the name of a Hugging Face model, which is "
+            "downloaded on first use, or a folder that save_pretrained wrote. Models that bring "
+            "their own code are not run."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def read_json(name: str, file: str) -> Any:
+    """The content of one of a model's files, or None if it has no such file."""
+    path = find_file(name, file)
+    return json.loads(path.read_bytes()) if path else None
+
+
+def find_file(name: str, file: str) -> Path | None:
+    path = library().utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return Path(path) if path else None
+
+
+def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> Any:
+    """The float32 base model, with the hub's weights, a file's, or new ones."""
+    config = library().AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if not pretrained and weights is None:
+        return _trimmed(_new_model(config, kind), kind, name)
+    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options["use_kernels"] = False  # or on a GPU, train() and eval() fetch code from the hub
+    if weights is None:
+        loader = _auto_class(config, kind)
+        model, report = loader.from_pretrained(name, trust_remote_code=False, **options)
+    else:  # through the library, which knows the names that its keys had in older versions
+        empty = _new_model(config, kind)
+        given = without_prefix(read_weights(weights), empty.state_dict())
+        model, report = type(empty).from_pretrained(
+            None, config=config, state_dict=given, **options
+        )
+    used = _trimmed(model, kind, name).state_dict().keys()
+    unexpected = report["unexpected_keys"] if weights else []
+    refuse_misfits(
+        weights or name,
+        missing=used & set(report["missing_keys"]),
+        unexpected={key for key in unexpected if not TASK_HEADS & set(key.split(".")[:2])},
+        misshapen={key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]},
+    )
+    return model
+
+
+def describe_model(model: Any) -> dict[str, Any]:
+    """The model's config, as plain values."""
+    return _plain(json.loads(model.config.to_json_string(use_diff=False)))
+
+
+def rebuild_model(config: dict[str, Any], kind: str) -> Any:
+    """What `describe_model` described, with new weights. Only the library's own code runs."""
+    name = config["model_type"]
+    with fetching(name):
+        return _trimmed(
+            _new_model(library().AutoConfig.for_model(**_plain(config)), kind), kind, name
+        )
+
+
+def has_two_towers(model: Any) -> bool:
+    return hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
+
+
+def pooled(output: Any) -> Tensor:
+    """What `get_text_features` or `get_image_features` gave, in any version of the library."""
+    return output if isinstance(output, Tensor) else output.pooler_output
+
+
+def _auto_class(config: Any, kind: str) -> Any:
+    transformers = library()
+    if kind == "text" and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+        return transformers.AutoModelForTextEncoding  # of T5, the encoder alone
+    return transformers.AutoModel
+
+
+def _new_model(config: Any, kind: str) -> Any:
+    loader = _auto_class(config, kind)
+    return loader.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+
+def _trimmed(model: Any, kind: str, name: str) -> Any:
+    """Without the parameters that would get no gradient, which DDP refuses."""
+    if has_two_towers(model):
+        for part in OTHER_HALF[kind]:
+            if hasattr(model, part):
+                setattr(model, part, None)
+    elif model.main_input_name != {"text": "input_ids", "image": "pixel_values"}[kind]:
+        raise UserError(
+            f"{name} is not a model for {kind}s. Choose one that is, or correct data.query_kind or "
+            "data.key_kind."
+        )
+    elif hasattr(getattr(model, "pooler", None), "dense"):  # left from a pretraining task, or new
+        model.pooler = None
+    for key, parameter in model.named_parameters():
+        if key.endswith("mask_token"):
+            parameter.requires_grad_(False)
+    return model.train()
+
+
+def _plain(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _plain(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not any(word in key for word in UNSAVED)
+    }

@@ -1,0 +1,97 @@
+"""The checkpoint file: tensors and plain values, versioned, and written whole or not at all."""
+
+import io
+import os
+import pickle
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from contrastive.errors import UserError
+from contrastive.runtime.files import atomic_write
+
+FORMAT_VERSION = 2
+LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
+PROBE_FILE = "probe.safetensors"  # in a run's folder: the encoder and its linear probe
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    """Replace `path`, whole or not at all. What last.ckpt held is kept as previous.ckpt."""
+    content = io.BytesIO()  # torch.save would hide the system's reason for a failed write
+    torch.save(checkpoint | {"format_version": FORMAT_VERSION}, content)
+    try:
+        for leftover in path.parent.glob(".*.partial"):  # from a process that was killed
+            leftover.unlink()
+        with atomic_write(path) as file:
+            file.write(content.getbuffer())
+            file.flush()
+            _keep_as_previous(path)
+    except OSError as error:
+        intact = f" The last good checkpoint, {path}, is intact." if path.is_file() else ""
+        raise UserError(
+            f"Could not write a checkpoint in {path.parent}: {error.strerror or error}.{intact} "
+            "Free some space or fix the folder's permissions, then run again with resume=true."
+        ) from error
+
+
+def find_checkpoint(path: Path) -> Path:
+    """The file that `path` means: itself, or the last checkpoint of the run in that folder."""
+    file = path.expanduser()
+    if (file / PROBE_FILE).is_file() and not (file / "checkpoints").exists():
+        return file / PROBE_FILE  # all that a run of `probe` has
+    if file.is_dir():
+        file = file / LAST if file.name == "checkpoints" else file / "checkpoints" / LAST
+    if not file.is_file():
+        raise UserError(f"There is no {file}. Give a run's folder, a .ckpt or a .safetensors file.")
+    return file
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU without running any code that it names."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
+            if (member := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(f"wrong checksum in {member}")
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} holds more than tensors and plain values, so loading it could run code. "
+            "Only checkpoints and exports written by contrastive can be loaded."
+        ) from error
+    except Exception as error:  # damage surfaces as many kinds of error
+        previous = path.with_name(PREVIOUS)
+        remedy = "Restore it from a copy."
+        if path.name == LAST and previous.exists():
+            remedy = f"The checkpoint before it is {previous}: to use it, move it to {path}."
+        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). {remedy}") from error
+    if not isinstance(checkpoint, dict):
+        checkpoint = {}
+    check_version(checkpoint.get("format_version"), FORMAT_VERSION, path)
+    return checkpoint
+
+
+def check_version(version: object, newest: int, path: Path) -> None:
+    """Refuse a file from another program, or from a later release."""
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by contrastive. Give a run, or an export of one.")
+    if version > newest:
+        raise UserError(
+            f"{path} has format version {version}, newer than the {newest} that this release "
+            "reads. Upgrade contrastive."
+        )
+
+
+def _keep_as_previous(path: Path) -> None:
+    if path.name != LAST or not path.exists():
+        return
+    previous = path.with_name(PREVIOUS)
+    previous.unlink(missing_ok=True)
+    # A link, not a move, so that there is no moment without a last.ckpt.
+    with suppress(OSError):
+        os.link(path, previous)
+    if not previous.exists():  # a file system without links
+        with atomic_write(previous) as file:
+            file.write(path.read_bytes())

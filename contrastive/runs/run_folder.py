@@ -1,0 +1,118 @@
+"""The files of one run."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from contrastive.errors import UserError
+from contrastive.runs.metrics_file import Row, add_row, read_rows, write_rows
+from contrastive.runtime.files import atomic_write, write_text
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """Reads and writes a run's records. A file that is not there yet reads as empty."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.csv"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.pictures = path / "pictures"
+        self.checkpoint = path / "checkpoints" / "last.ckpt"
+        self.wandb = path / "wandb"
+        self.tensorboard = path / "tensorboard"
+
+    @property
+    def name(self) -> str:
+        """The folder's name, with its parent's if it is only a sweep job's number."""
+        path = self.path.resolve()
+        return f"{path.parent.name}/{path.name}" if path.name.isdigit() else path.name
+
+    def holds_a_run(self) -> bool:
+        return self.summary.is_file() or (self.config.is_file() and self.metrics.is_file())
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+    def read_config(self) -> dict[str, Any]:
+        return _read_mapping(self.config, yaml.safe_load)
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        summary = {"format_version": FORMAT_VERSION, **summary}
+        write_text(self.summary, _as_json(summary))
+
+    def read_summary(self) -> dict[str, Any]:
+        summary = _read_mapping(self.summary, json.loads)
+        version = summary.get("format_version", FORMAT_VERSION)
+        if not isinstance(version, int) or version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.summary} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade contrastive to read it."
+            )
+        return summary
+
+    def objective(self) -> float:
+        """The one number that a sweep's job returns; NaN if the run has none."""
+        value = self.read_summary()["objective"]["value"]
+        return math.nan if value is None else value
+
+    def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Add measures to the step's row of metrics.csv."""
+        add_row(self.metrics, step, metrics)
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the rows after `step`, which a resumed run will write again."""
+        if self.metrics.exists():
+            write_rows(self.metrics, [row for row in self.read_metrics() if row["step"] <= step])
+
+    def read_metrics(self) -> list[Row]:
+        """One dict for each step: "step" and the measures taken at it."""
+        return read_rows(self.metrics)
+
+    def write_picture(self, name: str, png: bytes) -> Path:
+        path = self.pictures / f"{name}.png"
+        with atomic_write(path) as file:
+            file.write(png)
+        return path
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON can hold it: arrays become lists, and NaN and infinity None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_json(summary: Mapping[str, Any]) -> str:
+    """Indented, but for the confusion matrix, which would take a line for each of its cells."""
+    matrix = summary.get("confusion")
+    if not isinstance(matrix, list | dict):
+        return json.dumps(plain(summary), indent=2, ensure_ascii=False) + "\n"
+    rest = _as_json({key: value for key, value in summary.items() if key != "confusion"})
+    cells = json.dumps(matrix, separators=(",", ":")).replace("],[", "],\n    [")
+    return rest.removesuffix("\n}\n") + f',\n  "confusion": {cells}\n}}\n'
+
+
+def _read_mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
+    try:
+        content = parse(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, yaml.YAMLError):
+        content = None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.")
+    return content
