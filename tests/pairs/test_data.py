@@ -202,7 +202,7 @@ def test_an_empty_cell_is_a_named_skipped_row(tmp_path):
         ("a.jsonl", '{"q": "a", "k": "b"}\n\n{"q": "a"', "Line 3 .* is not JSON"),
         ("a.jsonl", '{"q": "a b", "k": "b c"}\n3', "line 2 is not an object"),
         ("a.parquet", "q,k", "as Parquet"),
-        ("a.xlsx", "q,k", "Cannot tell the format"),
+        ("a.xlsx", "PK\x03\x04", "Save the table as CSV"),
     ],
 )
 def test_bad_input_is_named_with_its_remedy(tmp_path, name, content, message):

@@ -10,7 +10,7 @@ from contrastive.data.pairs.kinds import CELLS_SAMPLED, infer_kind
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import PATTERN, names_shards
 from contrastive.data.shards.samples import Samples
-from contrastive.data.tables.formats import READERS
+from contrastive.data.tables.formats import is_table, table_stem
 from contrastive.data.tables.table import PairFiles, PairTable
 from contrastive.errors import UserError
 from contrastive.modalities.image.sources.shards import ShardImages
@@ -98,9 +98,9 @@ def holds_shards(root: str | os.PathLike[str] | None) -> bool:
     """Whether `root` names shards, and not one table or a folder with train.csv or the like."""
     path = locate(root, "a table of pairs, or a folder that holds train.csv or shards")
     if path.is_dir():
-        tables = (file for file in path.iterdir() if file.suffix.lower() in READERS)
-        if any(SPLIT_NAMES.get(file.stem.lower()) == Split.TRAIN for file in tables):
+        tables = (file for file in path.iterdir() if is_table(file))
+        if any(SPLIT_NAMES.get(table_stem(file).lower()) == Split.TRAIN for file in tables):
             return False
-    elif path.exists() and Path(str(root)).suffix.lower() in READERS:
+    elif path.exists() and is_table(Path(str(root))):
         return False
     return names_shards(root) and (path.exists() or bool(PATTERN.search(str(root))))

@@ -105,6 +105,11 @@ def heading_key(heading: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold()) or heading
 
 
+def position_of(name: str, width: int) -> int | None:
+    """The column, from 0, that a name such as "2" stands for in a table that wide."""
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) and int(name) < width else None
+
+
 def read_text(path: Path) -> str:
     """A file in UTF-8, UTF-16 or Windows-1252, as text."""
     try:

@@ -1,41 +1,60 @@
-"""Reading the named columns of a CSV, TSV, JSON Lines or Parquet file."""
+"""Reading a CSV, TSV, JSON Lines or Parquet file."""
 
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from contrastive.data.tables.csv_file import CsvFile, heading_key
+from contrastive.data.tables.csv_file import CsvFile
+from contrastive.data.tables.sheet import Sheet
 from contrastive.errors import UserError, import_extra
 
-
-class Sheet(NamedTuple):
-    """Some columns of one file. Cells of CSV are strings; the other formats keep their types."""
-
-    headings: list[str]  # of all its columns
-    columns: dict[str, list[Any]]  # the wanted ones that it has, under the names asked for
-    unit: str  # what `places` count: "line" or "row"
-    places: Sequence[int]
+DELIMITED = (".csv", ".tsv", ".txt")
+JSON = (".jsonl", ".ndjson", ".json")
+PARQUET = (".parquet", ".pq")
 
 
-def read_sheet(path: Path, wanted: Sequence[str]) -> Sheet:
-    """The format follows the name's ending. Headings match in any letter case and spacing."""
-    if path.suffix.lower() not in READERS:
-        raise UserError(
-            f"Cannot tell the format of {path}. Its extension must be one of {', '.join(READERS)}."
-        )
-    return READERS[path.suffix.lower()](path, wanted)
+def read_sheet(
+    path: Path,
+    wanted: Sequence[str | int],
+    encoding: str | None = None,
+    strip: bool = False,
+    usual: Sequence[str] = (),
+) -> Sheet:
+    """The format follows the name's ending, and is delimited text if that says nothing.
+
+    `wanted` are the headings or positions that the user named, and `usual` are others that help to
+    find the header. With `strip`, cells of delimited text lose the spaces around them.
+    """
+    if _ending(path) in PARQUET:
+        return _read_parquet(path)
+    if _ending(path) in JSON:
+        return _read_json(path)
+    file = CsvFile(path, [*map(str, wanted), *usual], strip)
+    rows = list(file)
+    lines = [row.line for row in rows]
+    return Sheet(path, file.headings, "line", lines, lambda at: [row.cells[at] for row in rows])
 
 
-def _read_csv(path: Path, wanted: Sequence[str]) -> Sheet:
-    file = CsvFile(path, wanted)
-    positions = {name: at for name in wanted if (at := file.column(name)) is not None}
-    rows = list(file) if positions else []
-    columns = {name: [row.cells[at] for row in rows] for name, at in positions.items()}
-    return Sheet(file.headings, columns, "line", [row.line for row in rows])
+def is_table(path: Path) -> bool:
+    """Whether a file's name says that it holds a table."""
+    return _ending(path) in (*DELIMITED, *JSON, *PARQUET)
 
 
-def _read_json(path: Path, wanted: Sequence[str]) -> Sheet:
+def table_stem(path: Path) -> str:
+    """The name without its format: "train" for train.csv.gz."""
+    return _unpacked(path).stem
+
+
+def _unpacked(path: Path) -> Path:
+    return Path(path.stem) if path.suffix.lower() == ".gz" else path
+
+
+def _ending(path: Path) -> str:
+    return _unpacked(path).suffix.lower()
+
+
+def _read_json(path: Path) -> Sheet:
     try:
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content))
@@ -50,11 +69,8 @@ def _read_json(path: Path, wanted: Sequence[str]) -> Sheet:
                 '{"query": ..., "key": ...}.'
             )
     headings = list({heading: None for record in records.values() for heading in record})
-    columns = {
-        name: [record.get(heading) for record in records.values()]
-        for name, heading in _matches(headings, wanted, path).items()
-    }
-    return Sheet(headings, columns, unit, list(records))
+    rows = records.values()
+    return Sheet(path, headings, unit, [*records], lambda at: [r.get(headings[at]) for r in rows])
 
 
 def _lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
@@ -74,33 +90,18 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         ) from error
 
 
-def _read_parquet(path: Path, wanted: Sequence[str]) -> Sheet:
+def _read_parquet(path: Path) -> Sheet:
     arrow, parquet = (import_extra(module, "parquet") for module in ("pyarrow", "pyarrow.parquet"))
-    try:
-        with parquet.ParquetFile(path) as file:
-            headings = file.schema_arrow.names
-            found = _matches(headings, wanted, path)
-            table = file.read(sorted(set(found.values())))
-    except (OSError, arrow.ArrowException) as error:
-        raise UserError(f"Cannot read {path} as Parquet ({error}). Write it again.") from error
-    columns = {name: table[heading].to_pylist() for name, heading in found.items()}
-    return Sheet(headings, columns, "row", range(1, table.num_rows + 1))
 
+    def read(part: Any) -> Any:
+        try:
+            with parquet.ParquetFile(path) as file:
+                return part(file)
+        except (OSError, arrow.ArrowException) as error:
+            raise UserError(f"Cannot read {path} as Parquet ({error}). Write it again.") from error
 
-def _matches(headings: Sequence[str], wanted: Sequence[str], path: Path) -> dict[str, str]:
-    """The heading of each wanted name that the file has."""
-    found = {}
-    for name in wanted:
-        alike = [heading for heading in headings if heading_key(heading) == heading_key(name)]
-        if len(alike) > 1 and name not in alike:
-            raise UserError(f"{path} has the columns {' and '.join(alike)}. Name one exactly.")
-        if alike:
-            found[name] = name if name in alike else alike[0]
-    return found
+    def column(at: int) -> list[Any]:
+        return list(read(lambda file: file.read([headings[at]])[headings[at]].to_pylist()))
 
-
-READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_csv),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
-    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
-}
+    headings, count = read(lambda file: (file.schema_arrow.names, file.metadata.num_rows))
+    return Sheet(path, headings, "row", range(1, count + 1), column)

@@ -8,7 +8,7 @@ from typing import Any
 
 from contrastive.data.pairs.image_cells import ImageCells
 from contrastive.data.tables.csv_file import heading_key
-from contrastive.data.tables.formats import READERS, Sheet, read_sheet
+from contrastive.data.tables.formats import is_table, read_sheet, table_stem
 from contrastive.errors import UserError
 from contrastive.modalities.image.sources.source import SPLIT_NAMES, Source, Split, locate, some
 
@@ -57,7 +57,7 @@ class PairFiles(PairTable):
         self.headings = {role: str(name) for role, name in named.items() if name is not None}
         self.cells, self.splits = {role: [] for role in named}, []
         self._starts: list[int] = []
-        self._sheets: list[tuple[Path, Sheet]] = []
+        self._sheets: list[tuple[Path, str, Sequence[int]]] = []
         if not path.exists():
             raise UserError(f"{path} does not exist. Set data.root to a table of pairs.")
         for file, split in _split_files(path) if path.is_dir() else [(folder / given.name, None)]:
@@ -65,18 +65,18 @@ class PairFiles(PairTable):
 
     def place(self, row: int) -> str:
         number = bisect_right(self._starts, row) - 1
-        file, sheet = self._sheets[number]
-        return f"{sheet.unit} {sheet.places[row - self._starts[number]]} of {file}"
+        file, unit, places = self._sheets[number]
+        return f"{unit} {places[row - self._starts[number]]} of {file}"
 
     def _add(self, file: Path, split: Split | None) -> None:
-        sheet = read_sheet(file, [*self.headings.values(), SPLIT_HEADING])
+        sheet = read_sheet(file, [*self.headings.values()], usual=[SPLIT_HEADING])
         if not sheet.headings:
             raise UserError(f"{file} is empty. Add a pair on each line, or remove the file.")
         start, count = len(self.splits), len(sheet.places)
         for role, cells in self.cells.items():
             name = self.headings.get(role)
-            if name in sheet.columns:
-                cells += sheet.columns[name]
+            if name is not None and (heading := sheet.find(name)) is not None:
+                cells += sheet.cells(heading)
             elif role == "negatives" and split not in (None, Split.TRAIN):
                 cells += [None] * count
             else:
@@ -86,11 +86,9 @@ class PairFiles(PairTable):
                     f"{some([heading[:40] for heading in sheet.headings])}."
                 )
         self._starts.append(start)
-        self._sheets.append((file, sheet._replace(columns={})))
-        if split is None and SPLIT_HEADING in sheet.columns:
-            self.splits += map(
-                self._split, sheet.columns[SPLIT_HEADING], range(start, start + count)
-            )
+        self._sheets.append((file, sheet.unit, sheet.places))
+        if split is None and (heading := sheet.find(SPLIT_HEADING)):
+            self.splits += map(self._split, sheet.cells(heading), range(start, start + count))
         else:
             self.splits += [split or Split.TRAIN] * count
 
@@ -104,10 +102,10 @@ class PairFiles(PairTable):
 
 
 def _split_files(folder: Path) -> list[tuple[Path, Split | None]]:
-    tables = sorted(file for file in folder.iterdir() if file.suffix.lower() in READERS)
+    tables = sorted(file for file in folder.iterdir() if is_table(file))
     files: dict[Split, Path] = {}
     for file in tables:
-        if (split := SPLIT_NAMES.get(file.stem.lower())) is None:
+        if (split := SPLIT_NAMES.get(table_stem(file).lower())) is None:
             continue
         if files.setdefault(split, file) != file:
             raise UserError(
