@@ -1,5 +1,7 @@
 """Hugging Face models small enough to build in a test, saved as a user's folder would be."""
 
+import json
+
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -46,3 +48,7 @@ def tiny_model(kind, parent, padding_side="right"):
     ).save_pretrained(folder)
     transformers.ViTImageProcessor(size=16, image_mean=MEAN, image_std=STD).save_pretrained(folder)
     return folder
+
+
+def edit_json(file, **settings):
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))

@@ -62,14 +62,43 @@ def read_json(name: str, file: str) -> Any:
     return json.loads(path.read_bytes()) if path else None
 
 
-def find_file(name: str, file: str) -> Path | None:
-    path = library().utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-    return Path(path) if path else None
+def find_file(name: str, file: str, or_else: str | None = None) -> Path | None:
+    """None only if the model is known to have no such file, since it may hold a setting."""
+    files = [file] if or_else is None else [file, or_else]
+    if Path(name).is_dir():
+        return next((Path(name, each) for each in files if Path(name, each).is_file()), None)
+    hub, unknown = import_extra("huggingface_hub", "transformers"), None
+    for each in files:
+        try:
+            return Path(hub.hf_hub_download(name, each))
+        except hub.errors.LocalEntryNotFoundError:
+            if hub.try_to_load_from_cache(name, each) is None:  # else it is recorded as absent
+                unknown = each
+        except hub.errors.EntryNotFoundError:
+            continue
+    if unknown is None:
+        return None
+    remedy = "Run this once with a network connection"
+    if isinstance(config := hub.try_to_load_from_cache(name, "config.json"), str):
+        remedy += f", or name the folder {Path(config).parent} to use only what is cached"
+    raise UserError(
+        f"The Hugging Face Hub cannot be reached, and the cache does not say whether {name} has "
+        f"a {unknown}, which could change its vectors. {remedy}."
+    )
+
+
+def refuse_own_code(name: str, settings: dict[str, Any], file: str) -> None:
+    """The library would put its own class of that type in the place of the model's."""
+    if settings.get("auto_map"):
+        raise UserError(
+            f"{name} brings its own code (auto_map in {file}), which is never run. Name another "
+            "model or, if the class in transformers is the same, a copy without auto_map."
+        )
 
 
 def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> Any:
     """The float32 base model, with the hub's weights, a file's, or new ones."""
-    config = library().AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = _read_config(name)
     if not pretrained and weights is None:
         return _trimmed(_new_model(config, kind), kind, name)
     options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
@@ -82,6 +111,11 @@ def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> 
         given = without_prefix(read_weights(weights), empty.state_dict())
         model, report = type(empty).from_pretrained(
             None, config=config, state_dict=given, **options
+        )
+    if getattr(model, "_hf_peft_config_loaded", False):
+        raise UserError(
+            f"{name} has an adapter_config.json, which is not supported. Merge the adapter with "
+            "peft's merge_and_unload, and name the folder that you save the result in."
         )
     used = _trimmed(model, kind, name).state_dict().keys()
     unexpected = report["unexpected_keys"] if weights else []
@@ -115,6 +149,21 @@ def has_two_towers(model: Any) -> bool:
 def pooled(output: Any) -> Tensor:
     """What `get_text_features` or `get_image_features` gave, in any version of the library."""
     return output if isinstance(output, Tensor) else output.pooler_output
+
+
+def _read_config(name: str) -> Any:
+    transformers = library()
+    settings = transformers.PretrainedConfig.get_config_dict(name)[0]
+    refuse_own_code(name, settings, "config.json")
+    if settings.get("quantization_config"):
+        raise UserError(
+            f"{name} has a quantization_config, which is not supported. Name the model that it "
+            "was made from."
+        )
+    version = tuple(map(int, transformers.__version__.split(".")[:2]))
+    if settings.get("is_causal") is False and version < (5, 2):
+        raise UserError(f"{name} has is_causal=false. Upgrade to transformers 5.2 or later.")
+    return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
 def _auto_class(config: Any, kind: str) -> Any:

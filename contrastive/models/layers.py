@@ -13,6 +13,17 @@ class Normalize(nn.Module):
         return normalize(x, dim=-1)
 
 
+class Truncate(nn.Module):
+    """(N, D) -> (N, width), the leading columns."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, : self.width]
+
+
 class MeanOfCells(nn.Module):
     """A flattened map (N, C * cells) -> (N, channels), the mean of each of the last channels."""
 
@@ -34,6 +45,7 @@ ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, (
     nn.Dropout: ("p",),
     nn.Identity: (),
     Normalize: (),
+    Truncate: ("width",),
     MeanOfCells: ("cells", "channels"),
 }
 BY_NAME = {layer.__name__: layer for layer in ARGUMENTS}

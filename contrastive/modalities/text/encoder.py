@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError, import_extra
-from contrastive.modalities.text.model import END, TextModel
+from contrastive.modalities.text.model import END, TextModel, unpooled
+from contrastive.modalities.text.prompts import Prompts
 from contrastive.modalities.text.sentence_format import read_sentence_settings
+from contrastive.modalities.text.tokenizer import load_tokenizer, special_ids
 from contrastive.models import huggingface
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.freezing import Freeze
@@ -27,18 +30,31 @@ class TextEncoder(ItemEncoder):
 
     Args:
         tokenizer: the content of a tokenizer.json.
-        max_length: in tokens, the special ones included. Longer texts lose their end.
+        max_length: in tokens, the special ones included. Longer texts are truncated.
+        prompts: what goes in front of each text. `side` says which of them does.
+        special_tokens: by their roles, such as "eos_token". Only an export needs them.
     """
 
     kind = "text"
     backbone: TextModel
+    side: str | None = None  # "query" or "key", in a tower
 
-    def __init__(self, backbone: TextModel, tokenizer: str, max_length: int, name: str) -> None:
+    def __init__(
+        self,
+        backbone: TextModel,
+        tokenizer: str,
+        max_length: int,
+        name: str,
+        prompts: Prompts | None = None,
+        special_tokens: dict[str, str] | None = None,
+    ) -> None:
         super().__init__()
+        self.prompts, self.special_tokens = prompts or Prompts(), special_tokens or {}
         self.backbone, self.max_length, self.name = backbone, max_length, name
         self.tokenizer = import_extra("tokenizers", "transformers").Tokenizer.from_str(tokenizer)
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(max_length)
+        direction = (self.tokenizer.truncation or {}).get("direction", "right")
+        self.tokenizer.enable_truncation(max_length, direction=direction)
         with torch.no_grad(), evaluating(self):
             self.width = self.features(self.prepare(["a"])).shape[1]
 
@@ -47,9 +63,24 @@ class TextEncoder(ItemEncoder):
         rows = [np.array(text.ids, np.int32) for text in self._tokenized(items)]
         tokens = np.full((len(rows), max(1, *map(len, rows))), END, np.int32)
         tokens[:, 0] = self.backbone.pad_id  # all that an empty text has, without special tokens
+        skipped = self.unpooled_tokens()
         for row, ids in zip(tokens, rows, strict=True):
             row[: len(ids)] = ids
+            if skipped and (count := min(skipped, len(ids) - 1)) > 0:  # one is left to pool
+                row[:count] = unpooled(ids[:count])
         return torch.from_numpy(tokens)
+
+    @property
+    def prompt(self) -> str:
+        """What goes in front of each text."""
+        return self.prompts.of(self.side)
+
+    def unpooled_tokens(self) -> int:
+        """How many leading tokens the pooling leaves out, as sentence-transformers counts them."""
+        if self.prompts.pooled or not self.prompt:
+            return 0
+        ids = self.tokenizer.encode(self.prompt).ids
+        return len(ids) - sum(last in special_ids(self.tokenizer) for last in ids[-1:])
 
     def notices(self, items: Sequence[str]) -> list[str]:
         cut = sum(bool(text.overflowing) for text in self._tokenized(items))
@@ -71,6 +102,8 @@ class TextEncoder(ItemEncoder):
             "pad_id": self.backbone.pad_id,
             "pooling": self.backbone.pooling,
             "layers": describe_layers(self.backbone.layers),
+            "prompts": asdict(self.prompts),
+            "special_tokens": self.special_tokens,
         }
 
     @classmethod
@@ -79,12 +112,14 @@ class TextEncoder(ItemEncoder):
         model = huggingface.rebuild_model(saved["config"], "text")
         layers = rebuild_layers(saved["layers"])
         backbone = TextModel(model, saved["pad_id"], saved["pooling"], layers)
-        return cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"])
+        later = Prompts(**saved.get("prompts", {})), saved.get("special_tokens")  # not in old files
+        return cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
 
     def _tokenized(self, texts: Sequence[str]) -> Iterator[Any]:
-        texts = as_strings(texts, "texts")
+        texts, prompt = as_strings(texts, "texts"), self.prompt
         for start in range(0, len(texts), CHUNK):
-            yield from self.tokenizer.encode_batch_fast(texts[start : start + CHUNK])
+            chunk = [prompt + text for text in texts[start : start + CHUNK]]
+            yield from self.tokenizer.encode_batch_fast(chunk)
 
 
 def text_encoder(
@@ -97,12 +132,12 @@ def text_encoder(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
 ) -> TextEncoder:
-    """A Hugging Face text model, by name or folder.
+    """A Hugging Face text model, by name or folder, with the settings and prompts in its files.
 
     Args:
         max_length: in tokens; by default the model's own.
         pooling: "auto" is what a sentence-transformers or CLIP model was trained with. For other
-            models it is "mean", or "lasttoken" for a ...ForCausalLM, as in that library.
+            models it is "mean", or "lasttoken" for a causal ...ForCausalLM, as in that library.
         dropout: the probability for all of the model's dropout; by default its own.
         weights: a state dict to use in place of the model's own.
         freeze, lr_scale: see `BaseEncoder.tune`.
@@ -110,20 +145,22 @@ def text_encoder(
     name = huggingface.locate(name)
     with huggingface.fetching(name):
         model = huggingface.load_model(name, "text", pretrained, weights)
-        tokenizer = huggingface.library().AutoTokenizer.from_pretrained(
-            name, trust_remote_code=False
-        )
-        own = read_sentence_settings(name)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
-        if own.lower_case:
-            _lower_first(tokenizer.backend_tokenizer)
+        own = read_sentence_settings(name, model.config.model_type)
+        tokenizer = load_tokenizer(name, own.lower_case)
+        if tokenizer.chat_template and own.chats and pooling == "auto":
+            raise UserError(
+                f"sentence-transformers would put each text into the chat_template of {name}, "
+                "which is not supported. To read the bare texts, name a pooling, such as "
+                "pooling=lasttoken."
+            )
         if dropout is not None:
             _set_dropout(model, dropout)
         poolings = own.pooling or _default_pooling(model) if pooling == "auto" else [pooling]
         backbone = TextModel(model, tokenizer.pad_token_id or 0, poolings, own.layers)
         length = _max_length(model, tokenizer, max_length, own.max_length)
-        encoder = TextEncoder(backbone, tokenizer.backend_tokenizer.to_str(), length, name)
+        special = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
+        content = tokenizer.backend_tokenizer.to_str()
+        encoder = TextEncoder(backbone, content, length, name, own.prompts, special)
     encoder.pretrained = pretrained or weights is not None
     return encoder.tune(freeze, lr_scale)
 
@@ -132,7 +169,7 @@ def _default_pooling(model: Any) -> list[str]:
     if huggingface.has_two_towers(model):
         return []
     generates = any(name.endswith("ForCausalLM") for name in model.config.architectures or [])
-    return ["lasttoken" if generates else "mean"]
+    return ["lasttoken" if generates and getattr(model.config, "is_causal", True) else "mean"]
 
 
 def _max_length(model: Any, tokenizer: Any, asked: int | None, own: int | None) -> int:
@@ -152,12 +189,6 @@ def _max_length(model: Any, tokenizer: Any, asked: int | None, own: int | None) 
             f"not {asked!r}."
         )
     return asked
-
-
-def _lower_first(tokenizer: Any) -> None:
-    normalizers = import_extra("tokenizers", "transformers").normalizers
-    then = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *then])
 
 
 def _set_dropout(model: nn.Module, probability: float) -> None:

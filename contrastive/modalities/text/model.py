@@ -24,7 +24,8 @@ class TextModel(nn.Module):
     """Token ids (N, L), with END after each text -> (N, D).
 
     Padding goes on the right whatever the tokenizer prefers, so a token's position, and with it a
-    text's vector, never depends on the other texts.
+    text's vector, never depends on the other texts. The model reads a token that is marked as
+    `unpooled`, and the pooling leaves it out.
 
     Args:
         pooling: names from POOLINGS, whose results are concatenated. Empty for a model such as
@@ -46,14 +47,20 @@ class TextModel(nn.Module):
         parts = zip(tokens[order].long().split(sizes), lengths.split(sizes), strict=True)
         groups = [group[:, : int(own[-1])] for group, own in parts]
         with cpu_kernels(self, tokens):
-            vectors = torch.cat([self._pooled(**inputs) for inputs in self._inputs(groups)])
+            vectors = self.pooled(groups)
         return self.layers(vectors[places])
+
+    def pooled(self, groups: list[Tensor]) -> Tensor:
+        """Token ids (n, L), with one pass for each group -> (the sum of n, D), before `layers`."""
+        starts = [(group < END).sum(1) for group in groups]
+        inputs = self._inputs([torch.maximum(group, unpooled(group)) for group in groups])
+        return torch.cat([self._pooled(*each) for each in zip(inputs, starts, strict=True)])
 
     def _inputs(self, groups: list[Tensor]) -> list[dict[str, Tensor]]:
         """The model's arguments for each group."""
         config = self.model.config
         if config.model_type.startswith("siglip"):  # trained at full length, padding unmasked
-            length = config.text_config.max_position_embeddings
+            length = config.get_text_config().max_position_embeddings
             groups = [pad(group, (0, length - group.shape[1]), value=END) for group in groups]
             groups = [group.masked_fill(group == END, self.pad_id) for group in groups]
         masks = [(group != END).long() for group in groups]
@@ -67,23 +74,29 @@ class TextModel(nn.Module):
             name, values = "inputs_embeds", [part.unflatten(0, ids.shape) for part, ids in parts]
         return [{name: x, "attention_mask": mask} for x, mask in zip(values, masks, strict=True)]
 
-    def _pooled(self, **inputs: Tensor) -> Tensor:
+    def _pooled(self, inputs: dict[str, Tensor], start: Tensor) -> Tensor:
         if not self.pooling:
             return huggingface.pooled(self.model.get_text_features(**inputs))
         model = self.model.text_model if huggingface.has_two_towers(self.model) else self.model
         hidden, mask = model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
-        return torch.cat([pool(hidden, mask, name) for name in self.pooling], 1)
+        return torch.cat([pool(hidden, mask, name, start) for name in self.pooling], 1)
 
 
-def pool(hidden: Tensor, mask: Tensor, pooling: str) -> Tensor:
-    """(N, L, D) and its mask (N, L), true up to each text's end -> (N, D)."""
-    if pooling == "cls":
-        return hidden[:, 0]
-    if pooling == "lasttoken":
-        return hidden[torch.arange(len(hidden), device=hidden.device), mask.sum(1) - 1]
+def unpooled(ids: Any) -> Any:
+    """Mark token ids by mirroring them about END. The same call takes the mark off."""
+    return 2 * END - ids
+
+
+def pool(hidden: Tensor, mask: Tensor, pooling: str, start: Tensor) -> Tensor:
+    """(N, L, D) -> (N, D), from each text's `start` (N,) to where its mask (N, L) ends."""
+    if pooling in ("cls", "lasttoken"):
+        place = start if pooling == "cls" else mask.sum(1) - 1
+        return hidden.gather(1, place[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
+    positions = torch.arange(hidden.shape[1], device=hidden.device) + 1
+    mask = mask & (positions > start[:, None])
     if pooling == "max":
         return hidden.masked_fill(~mask[..., None], -torch.inf).amax(1)
-    weights = (mask * mask.cumsum(1) if pooling == "weightedmean" else mask)[..., None].float()
+    weights = (mask * positions if pooling == "weightedmean" else mask)[..., None].float()
     total = weights.sum(1)
     return (hidden * weights).sum(1) / (
         total.sqrt() if pooling == "mean_sqrt_len_tokens" else total

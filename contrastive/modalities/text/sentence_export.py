@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.modalities.text.encoder import TextEncoder
-from contrastive.modalities.text.sentence_format import POOLING_FLAGS
+from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAGS
+from contrastive.modalities.text.tokenizer import special_ids
 from contrastive.models import huggingface
-from contrastive.models.layers import ACTIVATIONS, Normalize, flatten_layers
+from contrastive.models.layers import ACTIVATIONS, Normalize, Truncate, flatten_layers
 
 Module = tuple[str, dict[str, Any], dict[str, Tensor]]  # its class's name, config and weights
 MARKER = "contrastive.json"  # says that a folder is an export, which a later one may replace
@@ -52,14 +53,15 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
         half, model = model.text_model, transformers.CLIPTextModel(model.config.text_config)
         getattr(model, "text_model", model).load_state_dict(half.state_dict())
 
-    tokenizer = copy.deepcopy(encoder.tokenizer)
+    tokenizer, special_tokens = copy.deepcopy(encoder.tokenizer), _special_tokens(encoder)
     tokenizer.no_truncation()
     with huggingface.fetching(encoder.name):
         model.save_pretrained(folder)
         transformers.PreTrainedTokenizerFast(
             tokenizer_object=tokenizer,
-            pad_token=tokenizer.id_to_token(backbone.pad_id),
+            **special_tokens,
             padding_side="right",
+            truncation_side=encoder.tokenizer.truncation["direction"],
             model_max_length=encoder.max_length,
             model_input_names=["input_ids", "attention_mask"],
         ).save_pretrained(folder)
@@ -68,6 +70,8 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
     flags = {flag: name in pooling for name, flag in POOLING_FLAGS.items()}
     if pooling != [name for name in POOLING_FLAGS if name in pooling]:  # flags give no order
         flags = {"pooling_mode": pooling}  # type: ignore[dict-item]
+    if not encoder.prompts.pooled:
+        flags["include_prompt"] = False
     pooler: Module = ("Pooling", {"word_embedding_dimension": model.config.hidden_size} | flags, {})
     listed = [
         {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
@@ -85,8 +89,29 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
         listed.append({"idx": place, "name": str(place), "path": own.name, "type": module_type})
     _write_json(folder / "modules.json", listed)
     _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
-    _write_json(folder / "config_sentence_transformers.json", {"similarity_fn_name": "cosine"})
+    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"} | _prompts(encoder))
     _write_json(folder / MARKER, {"format_version": 1, "started_from": encoder.name})
+
+
+def _special_tokens(encoder: TextEncoder) -> dict[str, str]:
+    """The tokenizer's own, with one to pad with. An ordinary token would be split from words."""
+    tokenizer, pad_id = encoder.tokenizer, encoder.backbone.pad_id
+    if not (special := special_ids(tokenizer)):
+        raise UserError(
+            "sentence-transformers needs a special token to pad with, and this tokenizer has none. "
+            "Export to a .safetensors file, which load_encoder reads."
+        )
+    pad_token = tokenizer.id_to_token(pad_id if pad_id in special else special[0])
+    return {"pad_token": pad_token} | encoder.special_tokens
+
+
+def _prompts(encoder: TextEncoder) -> dict[str, Any]:
+    """Each side's under the name that its method looks for, and this tower's as the default."""
+    named = encoder.prompts.with_sides().named
+    default = next((name for name, text in named.items() if text == encoder.prompt), "default")
+    if not encoder.prompt:
+        return {"prompts": named}
+    return {"prompts": named | {default: encoder.prompt}, "default_prompt_name": default}
 
 
 def _as_modules(layers: list[nn.Module], width: int) -> Iterator[Module]:
@@ -115,6 +140,9 @@ def _take_dense(layers: list[nn.Module], width: int) -> Module:
         layers.pop(0)
         weight = linear.weight.cpu()
         bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.cpu()
+    elif isinstance(linear, Truncate):
+        layers.pop(0)
+        weight, bias = weight[: linear.width], bias[: linear.width]
     norm: Any = layers[0]
     if isinstance(norm, nn.BatchNorm1d | nn.SyncBatchNorm) and norm.track_running_stats:
         norm = copy.deepcopy(layers.pop(0)).cpu()

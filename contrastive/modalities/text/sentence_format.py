@@ -1,4 +1,7 @@
-"""Reading what a sentence-transformers model adds to a Hugging Face one."""
+"""Reading what a sentence-transformers model adds to a Hugging Face one.
+
+Each setting in its files is honoured, or refused by name.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,9 +9,11 @@ from typing import Any
 from torch import nn
 
 from contrastive.errors import UserError
+from contrastive.modalities.text.prompts import Prompts
 from contrastive.models.huggingface import find_file, read_json
-from contrastive.models.layers import BY_NAME, Normalize
+from contrastive.models.layers import BY_NAME, Normalize, Truncate
 from contrastive.models.weights import read_weights
+from contrastive.runtime.terminal import warn
 
 # The flag for each pooling in a Pooling module's config, in the order of concatenation.
 POOLING_FLAGS = {
@@ -19,6 +24,13 @@ POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
+MODEL_FILE = "config_sentence_transformers.json"
+OLD_NAMES = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+# How a Transformer module runs its model, by the name of what it hands on.
+OUTPUTS = {
+    "token_embeddings": {"method": "forward", "method_output_name": "last_hidden_state"},
+    "sentence_embedding": {"method": "get_text_features", "method_output_name": "pooler_output"},
+}
 
 
 @dataclass
@@ -27,48 +39,107 @@ class SentenceSettings:
     layers: nn.Sequential = field(default_factory=nn.Sequential)  # after pooling
     max_length: int | None = None
     lower_case: bool = False
+    prompts: Prompts = field(default_factory=Prompts)
+    chats: bool = True  # whether that library would use a chat template, given one
 
 
-def read_sentence_settings(name: str) -> SentenceSettings:
-    """All empty for a model that sentence-transformers did not save."""
-    settings = SentenceSettings()
-    for module in read_json(name, "modules.json") or []:
-        kind, folder = module["type"].rpartition(".")[2], module["path"]
-        if kind == "Transformer":
-            config = read_json(name, "sentence_bert_config.json") or {}
-            settings.max_length = config.get("max_seq_length")
-            settings.lower_case = config.get("do_lower_case", False)
-        elif kind == "Pooling":
-            settings.pooling = _pooling(read_json(name, f"{folder}/config.json"))
+def read_sentence_settings(name: str, model_type: str) -> SentenceSettings:
+    """The defaults for a model that sentence-transformers did not save."""
+    settings, pools_prompt = SentenceSettings(), True
+    modules = read_json(name, "modules.json") or []
+    for place, module in enumerate(modules):
+        kind, folder = module["type"], module["path"]
+        if kind.startswith("sentence_transformers."):  # another package's class is other code
+            kind = kind.rpartition(".")[2]
+        if kind == "Transformer" and place == 0 and not folder:
+            _read_transformer(name, model_type, settings)
+        elif kind == "Pooling" and place == 1:
+            settings.pooling, pools_prompt = _read_pooling(name, folder)
         elif kind == "Normalize":
             settings.layers.append(Normalize())
         elif kind in ("Dense", "LayerNorm"):
             settings.layers.extend(_weighted_layers(name, folder))
         else:
             raise UserError(
-                f"{name} has a {kind} module, which is not supported. Name another model."
+                f"{name} has a {kind} module in place {place}, which is not supported. "
+                "Name another model."
             )
+    if modules:
+        _read_model(name, settings, pools_prompt)
     return settings
 
 
-def _pooling(config: dict[str, Any]) -> list[str]:
-    flagged = [pooling for pooling, flag in POOLING_FLAGS.items() if config.get(flag)]
-    named = config.get("pooling_mode") or flagged
-    return [named] if isinstance(named, str) else list(named)
+def _read_model(name: str, settings: SentenceSettings, pools_prompt: bool) -> None:
+    config = read_json(name, MODEL_FILE) or {}
+    texts = {key: text for key, text in (config.pop("prompts", None) or {}).items() if text}
+    default = texts.get(config.pop("default_prompt_name", ""), "")
+    settings.prompts = Prompts(texts, default, pools_prompt)
+    if width := config.pop("truncate_dim", None):
+        settings.layers.append(Truncate(width))
+    similarity = config.pop("similarity_fn_name", None) or "cosine"
+    if similarity != "cosine" and not any(isinstance(x, Normalize) for x in settings.layers[-1:]):
+        warn(
+            f"{name} has similarity_fn_name={similarity}. The encoder gives its vectors, but "
+            "towers compare them by cosine, so their ranking may differ from its own."
+        )
+    for key in ("__version__", "requirements"):
+        config.pop(key, None)
+    _refuse_rest(name, MODEL_FILE, config, model_type="SentenceTransformer")
+
+
+def _read_transformer(name: str, model_type: str, settings: SentenceSettings) -> None:
+    config = read_json(name, file := "sentence_bert_config.json")
+    if not config and model_type in OLD_NAMES:
+        config = read_json(name, file := f"sentence_{model_type}_config.json")
+    config = config or {}
+    settings.max_length = config.pop("max_seq_length", None)
+    settings.lower_case = config.pop("do_lower_case", False)
+    config.pop("unpad_inputs", None)  # it changes only the speed
+    modalities = config.pop("modality_config", {})
+    settings.chats = "message" in modalities
+    usual = OUTPUTS.get(config.pop("module_output_name", "token_embeddings"))
+    if modalities and modalities.get("text") != usual:
+        config["modality_config"] = modalities
+    _refuse_rest(name, file, config, transformer_task="feature-extraction")
+
+
+def _read_pooling(name: str, folder: str) -> tuple[list[str], bool]:
+    """The poolings, and whether they include the prompt."""
+    config = read_json(name, file := f"{folder}/config.json")
+    flagged = [pooling for pooling, flag in POOLING_FLAGS.items() if config.pop(flag, False)]
+    named = config.pop("pooling_mode", None) or flagged or "mean"
+    pools_prompt = config.pop("include_prompt", True)
+    for key in ("word_embedding_dimension", "embedding_dimension"):
+        config.pop(key, None)
+    _refuse_rest(name, file, config)
+    return [named] if isinstance(named, str) else list(named), pools_prompt
 
 
 def _weighted_layers(name: str, folder: str) -> list[nn.Module]:
-    config = read_json(name, f"{folder}/config.json")
+    config = read_json(name, file := f"{folder}/config.json")
     layers: list[nn.Module]
     if "dimension" in config:
-        layers = [nn.LayerNorm(config["dimension"])]
+        layers = [nn.LayerNorm(config.pop("dimension"))]
     else:
-        activation = config.get("activation_function", "Tanh").rpartition(".")[2]
-        if activation not in BY_NAME or config.get("use_residual"):
-            raise UserError(f"The layer {folder} of {name} is not supported. Name another model.")
-        linear = nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
-        layers = [linear, BY_NAME[activation]()]
-    file = find_file(name, f"{folder}/model.safetensors")
-    weights = read_weights(file or find_file(name, f"{folder}/pytorch_model.bin") or folder)
+        widths = config.pop("in_features"), config.pop("out_features")
+        layers = [nn.Linear(*widths, config.pop("bias", True))]
+        path = config.setdefault("activation_function", "torch.nn.Tanh")
+        if path.startswith("torch.nn.") and (activation := BY_NAME.get(path.rpartition(".")[2])):
+            layers.append(activation())
+            del config["activation_function"]
+    vector = "sentence_embedding"
+    _refuse_rest(name, file, config, module_input_name=vector, module_output_name=vector)
+    found = find_file(name, f"{folder}/model.safetensors", or_else=f"{folder}/pytorch_model.bin")
+    weights = read_weights(found or folder)
     layers[0].load_state_dict({key.partition(".")[2]: value for key, value in weights.items()})
     return layers
+
+
+def _refuse_rest(name: str, file: str, unread: dict[str, Any], **usual: Any) -> None:
+    """Refuse each setting that was not read, unless it is off or has its usual value."""
+    rest = [f"{key}={value}" for key, value in unread.items() if value and value != usual.get(key)]
+    if rest:
+        raise UserError(
+            f"{name} has {', '.join(rest)} in {file}, which is not supported. Name another model, "
+            "or a copy of this one without that setting."
+        )
