@@ -3,9 +3,9 @@
 Its grammar chokes on `John's` and reads 2024_01 as 202401, and it would merge a list of loggers.
 """
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 PATH_KEYS = {
@@ -24,9 +24,14 @@ PATH_KEYS = {
     "model",
     "noise.weights",
     "output",
-    "query",
     "run_dir",
 }
+# The user's own words, in which ${...} is no interpolation. A query may even be null.
+TEXT_KEYS = {"query", "template", "prompts.query", "prompts.key"}
+# Headings and cells of a table, one or a list: `no` is no truth value there, and 007 no number.
+NAME_KEYS = re.compile(r"classes|data\.(columns\.\w+|encoding|input|positives|unknown_labels)")
+QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
+PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # Hydra gives it back as it was typed
 # Hydra would read these as text, and any text counts as true.
 TRUTHS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
@@ -69,20 +74,49 @@ def _objects(override: str) -> list[str]:
 
 
 def protect(override: str, sweeping: bool = False) -> str:
-    """Quote the value if it is a path. In a sweep, commas part paths unless the whole exists."""
-    left, _, value = override.partition("=")
-    if key_of(override) not in PATH_KEYS and value in TRUTHS:
-        return f"{left}={TRUTHS[value]}"
-    if key_of(override) not in PATH_KEYS or value in ("", "null"):
+    """Quote a path, a name or a text. In a sweep commas part them, but not a path that exists."""
+    key, (left, _, value) = key_of(override), override.partition("=")
+    if not value:
         return override
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    if is_quoted or (key_of(override) == "noise.weights" and value.startswith("[")):
+    if key in TEXT_KEYS and (key == "query" or value != "null"):
+        return f"{left}={','.join(_literal(text) for text in _parts(value, sweeping))}"
+    is_name = NAME_KEYS.fullmatch(key)
+    if not is_name and key not in PATH_KEYS:
+        return f"{left}={TRUTHS.get(value, value)}"
+    if value == "null" or QUOTED.fullmatch(value) or (key == "noise.weights" and value[0] == "["):
         return override
-    whole = not sweeping or key_of(override).endswith("dir") or Path(value).expanduser().exists()
-    return f"{left}={','.join(map(quote, [value] if whole else value.split(',')))}"
+    if not is_name:
+        is_whole = key.endswith("dir") or os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (Path's raise)
+        return f"{left}={','.join(map(_quoted, _parts(value, sweeping and not is_whole)))}"
+    if re.fullmatch(r"\[[^\[\]]*+\]", value) and value[1:-1].strip():
+        return f"{left}=[{','.join(_name(name.strip()) for name in _parts(value[1:-1], True))}]"
+    if value.startswith(("[", "choice(", "range(")):
+        return override
+    names = (name if name == "null" else _name(name) for name in _parts(value, sweeping))
+    return f"{left}={','.join(names)}"
 
 
 def quote(text: str) -> str:
     """Hydra reads backslashes as escapes only before a quote, the closing one included."""
-    escaped = re.sub(r'(\\*)("|$)', lambda m: m[1] * 2 + ('\\"' if m[2] else ""), text)
+    escaped = re.sub(r'(?<!\\)(\\*+)("|\Z)', lambda m: m[1] * 2 + ('\\"' if m[2] else ""), text)
     return f'"{escaped}"'
+
+
+def _parts(value: str, is_several: bool) -> list[str]:
+    """The value cut at its commas, but for those inside a quoted part."""
+    if not is_several:
+        return [value]
+    return re.findall(rf",(\s*+(?:{QUOTED.pattern})\s*+(?=,|\Z)|[^,]*+)", f",{value}", re.DOTALL)
+
+
+def _quoted(text: str) -> str:
+    return text if QUOTED.fullmatch(text) else quote(text)
+
+
+def _name(text: str) -> str:
+    return text if PLAIN_NUMBER.fullmatch(text) else _quoted(text)
+
+
+def _literal(text: str) -> str:
+    """OmegaConf reads backslashes as escapes only before ${."""
+    return _quoted(re.sub(r"(?<!\\)(\\*+)\$\{", r"\1\1\\${", text))
