@@ -11,7 +11,8 @@ from typing import BinaryIO
 
 RECORD = 512  # the size of a header, and what contents are padded to
 MOST_PADDING = 64 << 10  # more zeros than a writer adds are a download that never finished
-PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)\n")
+PAX_RECORD = re.compile(rb"(\d{1,12}) ([^=]*+)=")  # its length, and its key
+LARGE = 1 << 20
 
 
 class BadTar(Exception):
@@ -29,13 +30,21 @@ def read_members(file: BinaryIO, length: int | None = None) -> Iterator[tuple[st
                 raise BadTar(f"it is damaged, with zeros at byte {position:,} before its end")
             return
         size = _size(header, position)
+        if size > LARGE:  # `read` would take that much memory before it found the file shorter
+            here = file.tell()
+            if (left := file.seek(0, os.SEEK_END) - here) < size:
+                raise BadTar(f"it is truncated at byte {position + RECORD + left:,}")
+            file.seek(here)
         content, padding = file.read(size), file.read(-size % RECORD)
         position += RECORD + len(content) + len(padding)
         if len(content) + len(padding) < size + -size % RECORD:
             raise BadTar(f"it is truncated at byte {position:,}")
         kind = header[156:157]
-        if kind == b"x" and (found := PAX_PATH.search(content)):
-            long_name = found[1]
+        extended = _pax_records(content, position) if kind == b"x" else {}
+        if kind == b"S" or (extended and any(key.startswith(b"GNU.sparse") for key in extended)):
+            raise BadTar("it holds a sparse file; write it without tar --sparse")
+        if b"path" in extended:
+            long_name = extended[b"path"]
         elif kind == b"L":  # GNU tar's way
             long_name = content.rstrip(b"\0")
         elif kind not in b"xgK":
@@ -46,6 +55,16 @@ def read_members(file: BinaryIO, length: int | None = None) -> Iterator[tuple[st
                 raise BadTar(
                     f"{os.fsdecode(name)} is a link; use tar --dereference --hard-dereference"
                 )
+
+
+def _pax_records(content: bytes, position: int) -> dict[bytes, bytes]:
+    """Each is "LENGTH KEY=VALUE\\n". Only the length says where a value ends: it may hold lines."""
+    records, start = {}, 0
+    while found := PAX_RECORD.match(content, start):
+        if not found.end() < (start := start + int(found[1])) <= len(content):
+            raise BadTar(f"it is damaged before byte {position:,}")
+        records[found[2]] = content[found.end() : start - 1]
+    return records
 
 
 def _size(header: bytes, position: int) -> int:
