@@ -1,69 +1,219 @@
 import csv
+import gzip
 import io
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrastive.data.tables.csv_file import CsvFile
+from contrastive.data.tables import limits
+from contrastive.data.tables.formats import is_table, read_sheet, table_stem
 from contrastive.errors import UserError
+
+seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("csv") / "table.csv"
+    folder = tmp_path_factory.mktemp("csv")
 
-    def read(text, expected=("id", "text"), encoding="utf-8"):
-        path.write_bytes(text.encode(encoding))
-        return CsvFile(path, expected)
+    def read(content, wanted=("id", "text"), name="table.csv", **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_sheet(folder / name, wanted, **options)
 
     return read
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+def rows_of(sheet):
+    return [list(row) for row in zip(*map(sheet.cells, sheet.headings), strict=True)]
+
+
+@seeded
 @given(st.lists(st.text('ab07 ,;\t|"\né', max_size=8), min_size=1), st.sampled_from(",;\t|"))
 def test_what_the_csv_module_writes_is_read_exactly(read, texts, delimiter):
     rows, text = [[f"00{i}", cell] for i, cell in enumerate(texts)], io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([["id", "text"], *rows])
-    assert [row.cells for row in read(text.getvalue())] == rows
+    sheet = read(text.getvalue())
+    could_be_rows = delimiter == "\t" and any("\n" in cell and "\t" in cell for cell in texts)
+    assert rows_of(sheet) == rows or (could_be_rows and sheet.warnings)
 
 
-@pytest.mark.parametrize("expected", [(), ("id", "text")])
-def test_rows_know_their_first_line(read, expected):
-    table = read('Notes, 2024, May\n\nID;Text\n1;"a\r\nb"\n;\nID;Text\n2;NA\n3\n', expected)
-    assert table.headings == ["ID", "Text"]
-    assert list(table) == [(4, ["1", "a\nb"]), (8, ["2", "NA"]), (9, ["3", ""])]
-    assert (table.column("text"), table.column("other")) == (1, None)
+@seeded
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.text("ab 1", max_size=5)), min_size=2, max_size=60),
+    st.sampled_from([",", ";", "\t", "|", "::"]),
+)
+def test_no_row_is_lost_without_a_header(read, pairs, delimiter):
+    rows = [[str(number), f"x{text}"] for number, text in pairs]
+    assert rows_of(read("\n".join(map(delimiter.join, rows)), [0, 1])) == rows
+
+
+@seeded
+@given(
+    st.text('01a ,;:\t|"\n\r#\0é', max_size=40),
+    st.lists(st.sampled_from(["a", "0", "1"]), max_size=2),
+    st.booleans(),
+)
+def test_any_text_gives_a_table_or_a_message(read, text, wanted, strip):
+    try:
+        sheet = read(text, wanted, strip=strip)
+    except UserError as error:
+        assert "table.csv" in str(error)
+    else:
+        assert all(len(sheet.cells(name)) == len(sheet.places) for name in sheet.headings)
+
+
+@pytest.mark.parametrize("wanted", [(), ("id", "text")])
+def test_rows_know_their_first_line(read, wanted):
+    sheet = read('Notes, 2024, May\n\nID;Text\n1;"a\r\nb"\n;\nID;Text\n2;NA\n3\n', wanted)
+    assert (sheet.headings, sheet.places) == (["ID", "Text"], [4, 8, 9])
+    assert rows_of(sheet) == [["1", "a\nb"], ["2", "NA"], ["3", ""]]
+    assert [sheet.find(name) for name in ("text", 0, "2", "other")] == ["Text", "ID", None, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("u.data", "196\t242\t3\n186\t302\t3\n"),
+        ("ratings.dat", "1::1193::5\n1::661::3\n"),
+        ("movies.dat", "1::Heat, The (1995)::Action|Crime\n2::Up, Up::Comedy|Drama\n"),
+        ("Flickr8k.token.txt", 'a.jpg#0\tA dog , wet .\na.jpg#1\t" Stop " , a sign .\n'),
+        ("edges.csv", "0,1\n0,2\n"),
+        ("words.tsv", "a cat\tits fur\nsplit\tlabel\n"),
+    ],
+)
+def test_columns_by_position(read, name, text):
+    sheet = read(text, [0, 1], name, usual=["split", "label"])
+    delimiter = next(mark for mark in ("\t", "::", ",") if mark in text)
+    assert rows_of(sheet) == [line.split(delimiter) for line in text.splitlines()]
+    assert "without a header. Columns count from 0: in line 1" in sheet.warnings[0]
+
+
+def test_a_first_row_of_numbers_is_not_offered_as_headings(read):
+    text = "196\t242\n186\t302\n"
+    assert read(text, ["user", "item"]).headings == ["0", "1"]
+    assert "Line 1 of" in read(text, ["196", "242"]).warnings[0]
+
+
+def test_comments_above_rows_and_one_text_to_a_line(read):
+    assert rows_of(read("# A graph\n# From\tTo\n5\t1\n5\t2\n", [0, 1])) == [["5", "1"], ["5", "2"]]
+    texts = ["Well, no", '"Yes" he said', "Why", "Not, ever, again"]
+    assert read("\n".join(texts), [0], "texts.txt").cells("0") == texts
+
+
+@pytest.mark.parametrize("header", ["user,item", "0,1", "1,0"])
+def test_a_header_is_no_row_when_columns_go_by_position(read, header):
+    below = "7,a\n8,b\n" if header != "1,0" else "a,b\nc,d\n"
+    sheet = read(f"{header}\n{below}", [0, 1])
+    assert (sheet.headings, sheet.places) == (header.split(","), [2, 3])
+    assert "taken for its header" in sheet.warnings[0]
+
+
+def test_rows_above_a_supposed_header_are_pointed_out(read):
+    assert "lines above it" in read("q,kind\na,b\nc,text\nd,e\n", ["text"]).warnings[0]
+
+
+def with_stray_quotes(delimiter):
+    texts = ['"I am here.', *(f"line {i}" for i in range(49)), 'So are you."', "end"]
+    lines = [f"{i}{delimiter}{text}" for i, text in enumerate(texts)]
+    return texts, "\n".join([f"id{delimiter}text", *lines])
+
+
+def test_two_stray_quotes_swallow_no_rows_of_a_tsv(read):
+    texts, content = with_stray_quotes("\t")
+    assert read(content).cells("text") == texts
+    quoted = read('id\ttext\n1\t"a\nb"\n2\t"c ""d"""\n')
+    assert (quoted.cells("text"), quoted.warnings) == (["a\nb", 'c "d"'], [])
+
+
+def test_two_stray_quotes_in_a_csv_are_named(read):
+    (warning,) = read(with_stray_quotes(",")[1]).warnings
+    assert "opens on line 2 " in warning and "closes on line 52" in warning
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("word", ["plain", "café", "Größe", "€5 ±1", "ñ"])
-def test_encodings(read, encoding, word):
-    assert list(read(f"id,text\n1,{word}\n", encoding=encoding)) == [(2, ["1", word])]
+def test_any_encoding_but_utf8_is_named_with_a_sample(read, encoding, word):
+    content = f"id,text\n1,{word}\n".encode(encoding)
+    sheet = read(content)
+    assert rows_of(sheet) == [["1", word]]
+    if encoding.startswith("utf-8") or content == b"id,text\n1,plain\n":
+        assert sheet.warnings == []
+    else:
+        assert f"read as {encoding}" in sheet.warnings[0]
+        assert word.isascii() or f"line 2: '1,{word}'" in sheet.warnings[0]
+
+
+def test_the_encoding_can_be_set(read):
+    content = "id,text\n1,καλημέρα\n".encode("cp1253")
+    assert "data.encoding" in read(content).warnings[0]
+    sheet = read(content, encoding="cp1253")
+    assert (sheet.cells("text"), sheet.warnings) == (["καλημέρα"], [])
+    with pytest.raises(UserError, match="no text encoding 'greeek'"):
+        read(content, encoding="greeek")
+
+
+@pytest.mark.parametrize(
+    "last", ["2,café\n".encode("cp1252"), "2,ça 猫".encode()[:-1], b"2,\x81\n"]
+)
+def test_one_bad_byte_garbles_nothing(read, last):
+    with pytest.raises(UserError, match=r"not utf-8 text throughout. See line 3: '2,.*encoding"):
+        read("id,text\r\n1,Größe\r\n".encode() + last)
 
 
 @pytest.mark.parametrize("word", ["猫", "кошка", "🙂🙂🙂", "+-+?!#$%", "charset=cp1252 é"])
 def test_one_odd_cell_in_a_long_utf8_file(read, word):
-    rows = list(read("id,text\n" + "0,a\n" * 3001 + f"1,{word}\n" + "0,a\n" * 999))
-    assert rows[3001].cells == ["1", word]
+    sheet = read("id,text\n" + "0,a\n" * 3001 + f"1,{word}\n" + "0,a\n" * 999)
+    assert sheet.cells("text")[3001] == word
 
 
 def test_padding_a_long_cell_and_bare_quotes_in_tsv(read):
-    assert list(read('id , text\n"1" , "a, b" \n')) == [(2, ["1", "a, b"])]
-    assert len(next(iter(read("id,text\n1," + "word " * 40_000))).cells[1]) == 200_000
-    assert list(read('id\ttext\n1\t"Hi" he said\n')) == [(2, ["1", '"Hi" he said'])]
+    assert rows_of(read('id , text\n"1" , "a, b" \n')) == [["1", "a, b"]]
+    assert read('id,text\n1,"""a"" , b"\n', strip=True).cells("text") == ['"a" , b']
+    assert len(read("id,text\n1," + "word " * 40_000).cells("text")[0]) == 200_000
+    assert rows_of(read('id\ttext\n1\t"Hi" he said\n')) == [["1", '"Hi" he said']]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("name", "text"), [("train.csv.gz", "id\n1\n"), ("train.JSONL.gz", '{"id": "1"}')]
+)
+def test_gzip(read, name, text):
+    sheet = read(gzip.compress(text.encode()), name=name)
+    assert sheet.cells("id") == ["1"]
+    assert is_table(sheet.path) and table_stem(sheet.path) == "train"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
     [
         ("id,text\n1,a,b\n", "Line 2 .* more cells"),
-        ('id,text\n1,a\n2,"b\n3,c\n', "line 3.* quote"),
+        ('id,text\n1,a\n2,"b\n3,c\n', "line 3, in a row that runs to line 4.* quote"),
         ("id,text,text\n1,a,b\n", "2 columns 'text'"),
+        ("id,Text,TEXT\n1,a,b\n", "Text and TEXT"),
         ("PK\x03\x04", "Save the table as CSV"),
+        (gzip.compress(b"id,text\n1,a\n", mtime=0)[:-6], "damaged gzip"),
     ],
 )
-def test_mistakes(read, text, message):
+def test_mistakes(read, content, message):
     with pytest.raises(UserError, match=message):
-        table = read(text)
-        table.column("text"), list(table)
+        read(content).find("text")
+
+
+@pytest.mark.parametrize(
+    ("limit", "content", "message"),
+    [
+        ("MAX_ROWS", "id\n" + "1\n" * 11, "11 rows, and a table may have 10"),
+        ("MAX_COLUMNS", "id" + ",a" * 10, "11 columns, and a table may have 10"),
+        ("MAX_CELL_LENGTH", "id,text\n1," + "a" * 11, "line 2 .* more than 10 characters"),
+        ("MAX_CELL_LENGTH", "id\ttext\n1\t" + "a" * 11, "line 2 .* more than 10 characters"),
+        ("MAX_BYTES", "id,text\n1,abc", "limit"),
+        ("ALWAYS_UNPACKED", gzip.compress(b"1\n" * 500_000, mtime=0), "limit"),
+    ],
+    ids=lambda value: value[:16] if isinstance(value, str) else "",
+)
+def test_limits(read, monkeypatch, limit, content, message):
+    monkeypatch.setattr(limits, limit, 10)
+    before = csv.field_size_limit()
+    with pytest.raises(UserError, match=message):
+        read(content)
+    csv.field_size_limit(before)

@@ -3,45 +3,55 @@
 import csv
 import io
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
+from contrastive.data.tables import limits
+from contrastive.data.tables.header import LINES_SEARCHED, find_layout, heading_key
+from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 
-DELIMITERS = ",;\t|"
-# Each encoding's rank: in a short table, UTF-8 can also pass for Windows-1252, and that for UTF-16.
-ENCODINGS = {"utf_8": 0, "cp1252": 1, "utf_16": 2, "utf_16_le": 2, "utf_16_be": 2}
-LINES_SEARCHED = 50  # for the header, which may stand below a title and notes
-MAX_CELL_LENGTH = 2**31 - 1
+__all__ = ["CsvFile", "Row", "heading_key", "read_text"]
 
 
 class Row(NamedTuple):
     line: int  # the line of the file on which the row starts, from 1
-    cells: list[str]  # one for each heading
+    cells: list[str]  # it may have fewer than there are headings
 
 
 class CsvFile:
-    """A delimited text file. Iterating gives the rows below the header, with cells as exact text.
+    """A delimited text file: its `headings`, and the `rows` below them with cells as exact text.
 
-    The header is the line that holds the most of the `expected` headings. Lines above it, blank
-    rows and repeats of the header are passed over. Line ends inside a quoted cell become "\\n".
-    With `strip`, cells lose the spaces around them.
+    `wanted` and `usual` help to find the header. Lines above it, blank rows and repeats of it are
+    passed over. Line ends inside a quoted cell become "\\n". With `strip`, cells lose the spaces
+    around them.
     """
 
-    def __init__(self, path: Path, expected: Iterable[str] = (), strip: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        wanted: Sequence[str] = (),
+        strip: bool = False,
+        usual: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> None:
         self.path = path
-        self._lines = io.StringIO(read_text(path), newline=None).readlines()
-        self._start, self.delimiter = _find_header(self._lines, set(map(heading_key, expected)))
-        header = "".join(self._lines[self._start : self._start + 1])
-        self.headings = [cell.strip("\ufeff").strip() for cell in _cells(header, self.delimiter)]
+        self.warnings: list[str] = []
+        text = read_text(path, encoding, self.warnings.append)
+        limits.check_shape(path, rows=text.count("\n") - 1)
+        lines = io.StringIO(text).readlines()
+        del text
+        csv.field_size_limit(limits.MAX_CELL_LENGTH)
+        layout = find_layout(path, lines[:LINES_SEARCHED], wanted, usual)
+        self.headings, self.delimiter, self._start = layout.headings, layout.delimiter, layout.start
+        self._has_header = layout.has_header
+        self.warnings += layout.warnings
         # Spaces around a delimiter belong to the cells, unless the header has them too.
+        header = lines[self._start - 1] if layout.has_header else ""
         self._is_padded = strip or f"{self.delimiter} " in header
+        self.rows = list(self._tidied(self._records(lines)))
 
     def column(self, heading: str) -> int | None:
         """The position of `heading`: as it is spelled, or else in any case and spacing."""
@@ -54,91 +64,126 @@ class CsvFile:
         return None
 
     def __iter__(self) -> Iterator[Row]:
-        width, header = len(self.headings), list(map(heading_key, self.headings))
-        for line, cells in self._records():
-            if any(cell.strip() for cell in cells[width:]):
+        width = len(self.headings)
+        return (Row(line, (cells + [""] * width)[:width]) for line, cells in self.rows)
+
+    def cells(self, position: int) -> list[str]:
+        return [cells[position] if position < len(cells) else "" for _, cells in self.rows]
+
+    def _tidied(self, records: Iterable[Row]) -> Iterator[Row]:
+        width = len(self.headings)
+        header = list(map(heading_key, self.headings))
+        while header and not header[-1]:
+            header.pop()
+        for row in records:
+            line, cells = row
+            if len(cells) > width and "".join(cells[width:]).strip():
+                above = "the header" if self._has_header else "the first rows"
                 raise UserError(
-                    f"Line {line} of {self.path} has more cells than the header. Put quotes around "
+                    f"Line {line} of {self.path} has more cells than {above}. Put quotes around "
                     f"any cell that holds {self.delimiter!r}, or give every column a heading."
                 )
-            cells = cells[:width] + [""] * (width - len(cells))
-            is_header = all(map(str.__eq__, map(heading_key, cells), header))  # in joined files
-            if not is_header and any(cell.strip() for cell in cells):
-                yield Row(line, [cell.strip() for cell in cells] if self._is_padded else cells)
+            if any(map(str.strip, cells)) and not (self._has_header and _repeats(header, cells)):
+                yield Row(line, [cell.strip() for cell in cells]) if self._is_padded else row
 
-    def _records(self) -> list[Row]:
+    def _records(self, lines: list[str]) -> list[Row]:
+        if len(self.delimiter) > 1 or self.delimiter == "\n":  # "::", or one column
+            return self._split(lines)
         try:
-            return self._parse(quoting=csv.QUOTE_MINIMAL)
+            rows = self._parse(lines)
         except UserError:
             if self.delimiter != "\t":
                 raise
-            return self._parse(quoting=csv.QUOTE_NONE)  # in most TSV files a quote is only text
+            rows = self._split(lines)  # in most TSV files a quote is only text
+            short = (row for row in rows if len(row.cells) < len(self.headings))
+            if cut := next((row.line for row in short if '"' in "".join(row.cells)), None):
+                self.warnings.append(
+                    f"The quotes of {self.path} do not pair up, so they are read as text, and line "
+                    f"{cut} lacks cells. If a quoted cell spans lines there, mend the quotes."
+                )
+            return rows
+        if not (span := self._swallowed(lines, rows)):
+            return rows
+        quote = f"A quote opens on line {span[0]} of {self.path} and closes on line {span[1]}"
+        width = len(self.headings)
+        if self.delimiter == "\t" and all(line.count("\t") < width for line in lines):
+            self.warnings.append(
+                f"{quote}. Those lines look like rows, so quotes are read as text."
+            )
+            return self._split(lines)
+        self.warnings.append(
+            f"{quote}, so those lines are read as one row. If they are several, put quotes around "
+            'both cells, and write a quote inside a cell as "".'
+        )
+        return rows
 
-    def _parse(self, quoting: Any) -> list[Row]:
-        csv.field_size_limit(MAX_CELL_LENGTH)
-        lines: Iterable[str] = islice(self._lines, self._start + 1, None)
-        if self._is_padded:  # the parser allows no space after a closing quote
-            padding = re.compile(f'" +(?={re.escape(self.delimiter)}|$)')
-            lines = (padding.sub('"', line) for line in lines)
+    def _swallowed(self, lines: list[str], rows: list[Row]) -> tuple[int, int] | None:
+        """The first and last line of a cell that two stray quotes seem to have made of rows.
+
+        A program that quotes cells of several lines leaves no stray quotes, so most must seem so.
+        """
+        ends = [row.line - 1 for row in rows[1:]] + [len(lines)]
+        spans = [(row.line, end) for row, end in zip(rows, ends, strict=False) if end > row.line]
+        suspects = []
+        for first, last in spans:
+            counts = [s.count(self.delimiter) + 1 for s in lines[first - 1 : last] if s.strip()]
+            if counts.count(len(self.headings)) > 0.75 * len(counts):
+                suspects.append((first, last))
+        return suspects[0] if 2 * len(suspects) > len(spans) else None
+
+    def _split(self, lines: list[str]) -> list[Row]:
+        numbered = islice(enumerate(lines, 1), self._start, None)
+        rows = [Row(n, line.removesuffix("\n").split(self.delimiter)) for n, line in numbered]
+        if max(map(len, lines), default=0) > limits.MAX_CELL_LENGTH:
+            for row in rows:
+                if max(map(len, row.cells)) > limits.MAX_CELL_LENGTH:
+                    raise self._too_long(row.line)
+        return rows
+
+    def _parse(self, lines: list[str]) -> list[Row]:
+        try:
+            return self._parse_strictly(lines)
+        except UserError:
+            if not self._is_padded:
+                raise
+        # The parser allows no space after a closing quote.
+        padding = re.compile(f'" ++(?={re.escape(self.delimiter)}|$)')
+        return self._parse_strictly(padding.sub('"', line) for line in lines)
+
+    def _parse_strictly(self, lines: Iterable[str]) -> list[Row]:
         reader = csv.reader(
-            lines,
+            islice(lines, self._start, None),
             delimiter=self.delimiter,
-            quoting=quoting,
             skipinitialspace=self._is_padded,
             strict=True,
         )
-        rows, line = [], self._start + 2
+        rows, line = [], self._start + 1
         try:
             for cells in reader:
                 rows.append(Row(line, cells))
-                line = self._start + 2 + reader.line_num
+                line = self._start + 1 + reader.line_num
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise self._too_long(line) from error
+            last = self._start + reader.line_num
+            where = f"line {line}" + f", in a row that runs to line {last}" * (last > line)
             raise UserError(
-                f"Cannot read {self.path} at line {line}: {error}. Close the quote that opens "
+                f"Cannot read {self.path} at {where}: {error}. Close the quote that opens "
                 'there, and write any quote inside a cell as "".'
             ) from error
         return rows
 
-
-def heading_key(heading: str) -> str:
-    """What is left of a heading without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold()) or heading
-
-
-def position_of(name: str, width: int) -> int | None:
-    """The column, from 0, that a name such as "2" stands for in a table that wide."""
-    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) and int(name) < width else None
+    def _too_long(self, line: int) -> UserError:
+        return UserError(
+            f"A cell on line {line} of {self.path} has more than {limits.MAX_CELL_LENGTH:,} "
+            "characters, which is the limit. Shorten it, or close a quote that was left open."
+        )
 
 
-def read_text(path: Path) -> str:
-    """A file in UTF-8, UTF-16 or Windows-1252, as text."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Name a CSV or TSV file.") from error
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError(f"{path} is a workbook or an archive. Save the table as CSV.")
-    # The library's default threshold is for prose, and a table is full of digits and symbols.
-    readings = from_bytes(data, cp_isolation=[*ENCODINGS], threshold=2, preemptive_behaviour=False)
-    if not readings:
-        raise UserError(f"{path} is not text in a known encoding. Save the table as UTF-8 CSV.")
-    return str(min(readings, key=lambda text: ENCODINGS[text.encoding])).removeprefix("\ufeff")
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:
-    """The header's position among `lines`, and the delimiter."""
-    best, header = (0, 0), (0, DELIMITERS[0])
-    for delimiter in DELIMITERS:
-        rows = [_cells(line, delimiter) for line in lines[:LINES_SEARCHED]]
-        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-        for position, cells in enumerate(rows):
-            # A title can hold a heading's word too, but is seldom as wide as the rows.
-            filled = [heading_key(cell) for cell in cells if cell.strip()]
-            agreeing = widths[len(cells)] if len(filled) > 1 else 0
-            if (score := (len(expected.intersection(filled)), agreeing)) > best:
-                best, header = score, (position, delimiter)
-    return header
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Whether a row is the header again, as in files that were joined."""
+    return (
+        len(cells) >= len(header) > 0
+        and all(map(str.__eq__, map(heading_key, cells), header))
+        and not any(map(str.strip, cells[len(header) :]))
+    )

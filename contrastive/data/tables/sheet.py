@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.tables.csv_file import heading_key, position_of
+from contrastive.data.tables.header import heading_key, position_of
 from contrastive.errors import UserError
 
 
@@ -41,5 +42,8 @@ class Sheet:
 
     def cells(self, heading: str) -> list[Any]:
         """A cell for each row, under one of `headings` or what `find` gave."""
-        is_named = heading in self.headings
-        return self.read_column(self.headings.index(heading) if is_named else int(heading))
+        return self.read_column(self._first[heading] if heading in self._first else int(heading))
+
+    @cached_property
+    def _first(self) -> dict[str, int]:
+        return {heading: at for at, heading in reversed(list(enumerate(self.headings)))}
