@@ -78,6 +78,8 @@ def test_rows_know_their_first_line(read, wanted):
         ("ratings.dat", "1::1193::5\n1::661::3\n"),
         ("movies.dat", "1::Heat, The (1995)::Action|Crime\n2::Up, Up::Comedy|Drama\n"),
         ("Flickr8k.token.txt", 'a.jpg#0\tA dog , wet .\na.jpg#1\t" Stop " , a sign .\n'),
+        ("dirty.csv", "about 7,2\n8,3\n"),
+        ("gap.csv", "#N/A,a\n8,b\n"),
         ("edges.csv", "0,1\n0,2\n"),
         ("words.tsv", "a cat\tits fur\nsplit\tlabel\n"),
     ],

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ RAREST_FIRST = ("\t", "::", ";", "|", ",")  # inside a cell
 LINES_SEARCHED = 50  # for the header, which may stand below a title and notes
 CHARACTERS_SEARCHED = 100_000  # of each line
 NUMBER = re.compile(r"[-+]?+(?:\d++[.,]?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+")
+NO_NUMBER = ("na", "nan", "null", "none", "inf", "infinity")
 FILE_NAME = re.compile(r"\.[a-z][a-z0-9]{2,3}(#\d++)?$", re.IGNORECASE)
 
 
@@ -134,11 +136,10 @@ def _is_data(table: list[list[str]]) -> bool:
 
 
 def _has_words_on_numbers(table: list[list[str]]) -> bool:
-    return any(
-        is_numeric and not NUMBER.fullmatch(top) and heading_key(top) not in ("na", "nan", "null")
-        for top, is_numeric in zip(table[0], _numeric_columns(table), strict=True)
-        if any(map(str.isalpha, top))
-    )
+    """Whether words head the columns of numbers. A word beside a number is only a bad cell."""
+    tops = list(compress(table[0], _numeric_columns(table)))
+    words = [top for top in tops if top[:1].isalpha() and heading_key(top) not in NO_NUMBER]
+    return bool(words) and not any(map(NUMBER.fullmatch, tops))
 
 
 def _numeric_columns(table: list[list[str]]) -> list[bool]:
