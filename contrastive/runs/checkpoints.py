@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from contrastive.errors import UserError
+from contrastive.runs.outputs import remove_own
 from contrastive.runtime.files import atomic_write
 
 FORMAT_VERSION = 2
@@ -23,8 +24,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()  # torch.save would hide the system's reason for a failed write
     torch.save(checkpoint | {"format_version": FORMAT_VERSION}, content)
     try:
-        for leftover in path.parent.glob(".*.partial"):  # from a process that was killed
-            leftover.unlink()
+        remove_own(path.parent.glob(".*.ckpt.*.partial"))  # from a process that was killed
         with atomic_write(path) as file:
             file.write(content.getbuffer())
             file.flush()
@@ -33,7 +33,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         intact = f" The last good checkpoint, {path}, is intact." if path.is_file() else ""
         raise UserError(
             f"Could not write a checkpoint in {path.parent}: {error.strerror or error}.{intact} "
-            "Free some space or fix the folder's permissions, then run again with resume=true."
+            "Free some space or fix the folder's permissions, then resume the run."
         ) from error
 
 

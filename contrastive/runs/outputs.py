@@ -1,13 +1,17 @@
 """The guards that keep a command from overwriting its input, or a file that it did not write.
 
-A file is recognised by what it holds, so that outputs stay replaceable when they are moved.
+`is_own_file` decides what may be replaced or deleted. It knows an output by what it holds, so that
+outputs stay replaceable when they are moved.
 """
 
+import hashlib
 import json
 import os
+import re
+import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +31,16 @@ RUN_FILES = {  # what each kind of run may replace in its folder
     "density": ("pictures", "scores.csv", "density.safetensors"),
 }
 COMMON_FILES = ("config.yaml", "summary.json", "metrics.csv", "report.html")
+# Files that are known by their names: what a killed `atomic_write` left, and a cache's.
+SCRATCH = re.compile(r"/\.[^/]+\.\d+\.partial$|/[0-9a-f]{16}/(origin|v\d+-[^/]+\.(pixels|npz))$")
+MARKER = "contrastive.json"  # in an exported folder: the digest of each file that was written
+MARKER_VERSION = 2
+UNLISTED = re.compile(  # all that was written beside a marker of version 1, which has no digests
+    r"(\d+_(Pooling|Dense|LayerNorm)/)?(config\.json|model\.safetensors)"
+    r"|model-\d{5}-of-\d{5}\.safetensors|model\.safetensors\.index\.json"
+    r"|(tokenizer|tokenizer_config|special_tokens_map|modules|sentence_bert_config)\.json"
+    r"|config_sentence_transformers\.json"
+)
 
 
 def check_output(path: Path, inputs: Inputs = (), header: Sequence[str] = ()) -> None:
@@ -71,6 +85,37 @@ def check_run_folder(path: Path, kind: str, inputs: Inputs = ()) -> None:
             raise UserError(f"{path} is inside the data folder, and is not empty. {remedy}")
 
 
+@contextmanager
+def exported_folder(path: Path, **facts: Any) -> Iterator[Path]:
+    """An empty folder, whose files go to `path` once all are written. `facts` go in its marker.
+
+    They take the place of an earlier export's. Whatever else `path` holds stays.
+    """
+    folder = _real(path)
+    is_export = "format_version" in _mapping(folder / MARKER)
+    if folder.exists() and not (is_export or (folder.is_dir() and not any(folder.iterdir()))):
+        raise UserError(f"{path} exists and is not an earlier export. Choose another output.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    place = folder if folder.exists() else folder.parent  # on its file system
+    with tempfile.TemporaryDirectory(dir=place, prefix=f".{folder.name}.") as scratch:
+        (new := Path(scratch, "new")).mkdir()
+        yield new
+        files = {name: _digest(new / name) for name in _names(new) if (new / name).is_file()}
+        marker = facts | {"format_version": MARKER_VERSION, "files": files}
+        (new / MARKER).write_text(json.dumps(marker, indent=2))
+        if folder.exists():
+            _move_export(new, folder)
+        else:
+            new.rename(folder)
+
+
+def remove_own(files: Iterable[Path]) -> None:
+    """Delete those of `files` that this package wrote."""
+    for file in list(files):
+        if is_own_file(file):
+            file.unlink(missing_ok=True)
+
+
 def kind_of_run(folder: Path) -> str | None:
     """The command whose run `folder` holds: "train", "probe" or "density". Otherwise None."""
     summary = _mapping(folder / "summary.json")
@@ -86,12 +131,19 @@ def kind_of_run(folder: Path) -> str | None:
     return None
 
 
-def is_own_file(file: Path, header: Sequence[str] = (), suffix: str | None = None) -> bool:
-    """Whether `file` is an output of this package, or empty, so that replacing it loses nothing."""
+def is_own_file(
+    file: Path, header: Sequence[str] = (), suffix: str | None = None, export: Path | None = None
+) -> bool:
+    """Whether `file` is an output of this package, or empty, so that replacing it loses nothing.
+
+    In the exported folder `export`, only a file that is still as the export wrote it counts.
+    """
     with suppress(OSError, zipfile.BadZipFile):
         if not file.is_file():
             return False
-        if (size := file.stat().st_size) == 0:
+        if export:
+            return _real(file) == file and _is_as_exported(file, export)
+        if (size := file.stat().st_size) == 0 or SCRATCH.search(file.absolute().as_posix()):
             return True
         suffix = suffix or file.suffix
         if suffix == ".npz":
@@ -107,6 +159,55 @@ def is_own_file(file: Path, header: Sequence[str] = (), suffix: str | None = Non
             return part.startswith(",".join(header).encode() + b"\n")
         return MARK.encode() in part or RELEASED_PAGE in part
     return False
+
+
+def _is_as_exported(file: Path, folder: Path) -> bool:
+    name, listed = file.relative_to(folder).as_posix(), _mapping(folder / MARKER).get("files")
+    if isinstance(listed, dict):
+        return name in listed and listed[name] == _digest(file)
+    # sentence-transformers adds its version when it saves over a folder, as after more training.
+    was_saved_again = "__version__" in _mapping(folder / "config_sentence_transformers.json")
+    return bool(UNLISTED.fullmatch(name)) and not was_saved_again
+
+
+def _move_export(new: Path, folder: Path) -> None:
+    """Old files go before the marker changes and new ones after, so a kill never mixes the two."""
+    old = [name for name in _names(folder) if is_own_file(folder / name, export=folder)]
+    names = [name for name in _names(new) if name != MARKER]
+    if taken := [
+        name
+        for name in names
+        if os.path.lexists(folder / name)
+        and name not in old
+        and not ((new / name).is_dir() and (folder / name).is_dir())
+    ]:
+        raise UserError(
+            f"{folder} holds {', '.join(taken)}, which an export did not write or which changed "
+            "since, and this one would replace. Choose another output, or move that away."
+        )
+    for name in old:
+        (folder / name).unlink()
+    for inner in folder.glob(
+        "[0-9]*_[A-Z]*/"
+    ):  # the earlier export's modules, where nothing is left
+        with suppress(OSError):
+            inner.rmdir()
+    for name in (MARKER, *names):
+        if (new / name).is_dir():
+            (folder / name).mkdir(exist_ok=True)
+        else:
+            (new / name).replace(folder / name)
+
+
+def _names(folder: Path) -> list[str]:
+    """All that is in `folder` but not in a hidden folder, each folder before its content."""
+    paths = (path for top in folder.glob("[!.]*") for path in (top, *top.rglob("*")))
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _real(path: str | os.PathLike[str]) -> Path:

@@ -17,6 +17,7 @@ class IdEncoder(ItemEncoder):
     """An embedding table with a learned row for each id: a list of N ids -> (N, width).
 
     Ids are compared as text, so "007" and "7" differ. An id outside the table gets zeros.
+    A state dict records the id of each row, so it loads into a table of those ids in any order.
 
     Args:
         ids: those seen in training. Repeats count once.
@@ -42,6 +43,8 @@ class IdEncoder(ItemEncoder):
         self.backbone = nn.Embedding(len(self.rows), width)
         nn.init.normal_(self.backbone.weight, std=init_std)
         self.tune(freeze, lr_scale)
+        self.register_state_dict_post_hook(_record_ids)
+        self.register_load_state_dict_pre_hook(_match_ids)
 
     def prepare(self, items: Sequence[str]) -> Tensor:
         """N ids -> their rows in the table, int64 (N,), or -1."""
@@ -66,3 +69,23 @@ class IdEncoder(ItemEncoder):
     def rebuild(cls, saved: dict[str, Any]) -> "IdEncoder":
         """Rebuild an encoder from its `description`, with freshly initialised weights."""
         return cls(**saved)
+
+
+def _record_ids(encoder: IdEncoder, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    """In the state dict's metadata, so that its values are still all tensors."""
+    metadata["ids"] = list(encoder.rows)
+
+
+def _match_ids(
+    encoder: IdEncoder, state: Any, prefix: str, metadata: dict[str, Any], *_: Any
+) -> None:
+    """Take the saved order of the rows, which is also that of a saved optimiser's state."""
+    if (saved := metadata.get("ids")) is None:
+        return
+    if differing := sorted(encoder.rows.keys() ^ set(saved)):
+        raise UserError(
+            f"The saved table has other ids than this IdEncoder: {len(differing):,}, such as "
+            f"{differing[0]!r}, are in only one of the two. Build it from the ids that it was "
+            "trained on, or get the trained one from load_encoder."
+        )
+    encoder.rows = {name: row for row, name in enumerate(saved)}

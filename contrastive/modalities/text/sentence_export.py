@@ -2,8 +2,6 @@
 
 import copy
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,23 +16,15 @@ from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAG
 from contrastive.modalities.text.tokenizer import special_ids
 from contrastive.models import huggingface
 from contrastive.models.layers import ACTIVATIONS, Normalize, Truncate, flatten_layers
+from contrastive.runs.outputs import exported_folder
 
 Module = tuple[str, dict[str, Any], dict[str, Tensor]]  # its class's name, config and weights
-MARKER = "contrastive.json"  # says that a folder is an export, which a later one may replace
 
 
 def export_sentence_model(encoder: TextEncoder, projector: nn.Module, path: Path) -> None:
-    """Write the folder whole or not at all. It replaces only an earlier export."""
-    if path.exists() and (path.is_file() or (any(path.iterdir()) and not (path / MARKER).exists())):
-        raise UserError(f"{path} exists and is not an earlier export. Choose another output.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        folder = Path(scratch, "new")
-        folder.mkdir()
+    """Write the folder. It replaces only the files of an earlier export."""
+    with exported_folder(path, started_from=encoder.name) as folder:
         _write(encoder, projector, folder)
-        if path.exists():
-            shutil.move(path, Path(scratch, "old"))
-        folder.rename(path)
 
 
 def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
@@ -90,7 +80,6 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
     _write_json(folder / "modules.json", listed)
     _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
     _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"} | _prompts(encoder))
-    _write_json(folder / MARKER, {"format_version": 1, "started_from": encoder.name})
 
 
 def _special_tokens(encoder: TextEncoder) -> dict[str, str]:

@@ -26,6 +26,7 @@ from contrastive.modalities.image.storage.saved_survey import (
     to_arrays,
 )
 from contrastive.modalities.image.storage.scan import Survey, scan
+from contrastive.runs.outputs import remove_own
 from contrastive.runtime.files import atomic_write
 
 SPARE_BYTES = 1 << 30  # left free for checkpoints and everything else
@@ -136,11 +137,12 @@ class DiskCache:
 
     def _clear(self) -> None:
         """Delete this source's older copies, and the copies of folders that are gone."""
-        for origin in self.folder.parent.glob("*/origin"):
+        for origin in self.folder.parent.glob("[0-9a-f]" * len(self.folder.name) + "/origin"):
             with suppress(OSError):
                 if not Path(os.fsdecode(origin.read_bytes())).exists():
-                    shutil.rmtree(origin.parent)
-        shutil.rmtree(self.folder, ignore_errors=True)
+                    remove_own(origin.parent.iterdir())
+                    origin.parent.rmdir()
+        remove_own(self.folder.glob("*"))
         with atomic_write(self.folder / "origin") as file:
             file.write(os.fsencode(self.source.root or self.folder))
 
