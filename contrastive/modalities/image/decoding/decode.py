@@ -27,6 +27,7 @@ from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
 from contrastive.runtime.terminal import warn
 
 NEARLY_BLACK = 32
+FEWEST_LEVELS = 4  # between the darkest and the lightest pixel
 
 # Pillow's own limit would refuse a phone's 200-megapixel photo, and cannot be set for one call.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -79,8 +80,8 @@ def read_image(
         pixels, notice = (_raw(raster, form), raster.notice) if raw else convert(raster, form)
     except UnreadableImage as error:
         raise UnreadableImage(f"Cannot read {path}: {error}.") from error
-    if notice:
-        warn(f"{path}: {notice}.")
+    for line in notice.splitlines():
+        warn(f"{path}: {line}.")
     return (pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).contiguous()
 
 
@@ -126,17 +127,29 @@ def is_8_bit(file: BinaryIO) -> bool:
 
 
 def convert(raster: Raster, form: PixelFormat) -> tuple[Tensor, str]:
-    """The pixels, and a notice if they lost the picture."""
+    """The pixels, and the notices about them, one to a line."""
     pixels = raster.pixels(form)
-    if raster.notice or raster.values.dtype == np.uint8:
-        return pixels, raster.notice
+    is_scaled = raster.values.dtype != np.uint8 or form.scale_8_bit
+    lost = _how_lost(pixels, form) if is_scaled else ""
+    if lost and np.ptp(np.nan_to_num(raster.values)) == 0:  # there was no picture to lose
+        lost = ""
+    return pixels, "\n".join(filter(None, (raster.notice, lost)))
+
+
+def _how_lost(pixels: Tensor, form: PixelFormat) -> str:
+    low, high = int(pixels.min()), int(pixels.max())
     if isinstance(form.range, str):
-        is_lost = pixels.max() < NEARLY_BLACK
         notice = "nearly black when scaled to its data type's range; set data.range=[black,white]"
+        return notice if high < NEARLY_BLACK else ""
+    if high < NEARLY_BLACK:
+        look = "nearly black"
+    elif low > 255 - NEARLY_BLACK:
+        look = "nearly white"
+    elif high - low < FEWEST_LEVELS:
+        look = "a uniform grey"
     else:
-        is_lost = pixels.min() == pixels.max()
-        notice = "a uniform grey when scaled to the intensity range; check data.range"
-    return pixels, notice if is_lost and np.ptp(np.nan_to_num(raster.values)) > 0 else ""
+        return ""
+    return f"{look} when scaled to the intensity range; check data.range"
 
 
 def open_file(path: str) -> BinaryIO:
@@ -168,5 +181,9 @@ def _causes() -> Iterator[None]:
     except UnidentifiedImageError as error:
         raise UnreadableImage(f"it is empty, or not a {FORMAT_NAMES} image") from error
     except Exception as error:
-        cause = getattr(error, "strerror", None)
-        raise UnreadableImage(cause.lower() if cause else f"it is damaged ({error})") from error
+        if cause := getattr(error, "strerror", None):
+            raise UnreadableImage(cause.lower()) from error
+        # A codec also refuses valid files that use a part of their format which it lacks.
+        reason = " ".join(str(error).split()) or type(error).__name__
+        verdict = "it is damaged" if "truncated" in reason.lower() else "its codec cannot decode it"
+        raise UnreadableImage(f"{verdict} ({reason})") from error

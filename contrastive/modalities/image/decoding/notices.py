@@ -17,10 +17,11 @@ class Notices:
     counts: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def add(self, text: str, position: int, times: int = 1) -> None:
-        if text:
+        """Count each line of `text`."""
+        for line in text.splitlines():
             with _LOCK:
-                count, first = self.counts.get(text, (0, position))
-                self.counts[text] = count + times, min(first, position)
+                count, first = self.counts.get(line, (0, position))
+                self.counts[line] = count + times, min(first, position)
 
     def report(self, name: Callable[[int], str]) -> None:
         """Print the commonest. `name` says what to call the image at a position."""

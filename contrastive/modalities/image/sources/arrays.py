@@ -33,6 +33,7 @@ from contrastive.modalities.image.sources.source import (
 )
 
 CONVERTED_AT_ONCE = 2**24  # values; as floats they take four times the room
+FEW_CHANNELS = 16
 
 
 class ArraySource(Source):
@@ -76,6 +77,12 @@ class Npz(ArraySource):
         except UnreadableImage as error:
             raise UserError(f"Cannot use `images`, {images.shape}, in {file}: {error}.") from error
         count = len(images)
+        if _may_be_series(images):
+            self.warnings = [
+                f"`images` in {file} has the shape {images.shape}, and is read as grey pictures, "
+                "which are cropped and resized. If these are time series, that drops steps and "
+                "mixes channels. They need data=series, which this version does not have yet."
+            ]
         if values is not None and values.shape not in ((count,), (count, 1)):
             raise UserError(
                 f"{file} has {count} images, but `labels` has the shape {values.shape}. "
@@ -88,6 +95,14 @@ class Npz(ArraySource):
     @cached_property
     def pixels(self) -> Tensor:  # type: ignore[override]
         return self._measured.pixels
+
+
+def _may_be_series(images: np.ndarray) -> bool:
+    """(N, channels, time) or (N, time, channels): measurements, in a shape that few photos have."""
+    if images.ndim != 3 or images.dtype in (np.uint8, bool):
+        return False
+    short, long = sorted(images.shape[1:])
+    return long >= 2 * short or short < min(long, FEW_CHANNELS)
 
 
 def _converted(values: np.ndarray, form: PixelFormat) -> Tensor:

@@ -19,6 +19,7 @@ from contrastive.modalities.image.storage.layout import Shape
 from contrastive.modalities.image.storage.scan import Survey, common_shape, draft_for, scan
 from contrastive.runtime.files import atomic_write
 
+NOTICES_VERSION = 2  # a survey keeps the notices about images that an intensity range loses
 FORMAT_VERSION = 3  # of all cached files; raise it when decoding or their layout changes
 IMAGES_PER_PART = 1 << 16
 DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
@@ -71,7 +72,7 @@ def stamp_with_format(source: Source, stamp: str) -> str:
     """A digest that also changes with the bands and range in which the images are decoded."""
     if (form := source.pixel_format).is_ordinary and isinstance(form.range, str):
         return stamp
-    return hashlib.sha256(ascii((stamp, form)).encode()).hexdigest()
+    return hashlib.sha256(ascii((stamp, form, NOTICES_VERSION)).encode()).hexdigest()
 
 
 def to_arrays(survey: Survey) -> dict[str, Any]:

@@ -49,10 +49,13 @@ def _first_frame(pydicom: Any, scan: Any) -> np.ndarray:
     try:
         return pydicom.pixels.pixel_array(scan, index=0)
     except RuntimeError:  # pydicom has no decoder of its own for lossless or 12-bit JPEG
+        syntax, uid = scan.file_meta.TransferSyntaxUID, pydicom.uid
+        jpegs = uid.JPEGTransferSyntaxes + uid.JPEGLSTransferSyntaxes + uid.JPEG2000TransferSyntaxes
+        if syntax not in jpegs:  # such as video, of which a JPEG codec would only say "not a JPEG"
+            raise
         codecs = import_extra("imagecodecs", "dicom")
     frames = int(scan.get("NumberOfFrames") or 1)
     frame = pydicom.encaps.get_frame(scan.PixelData, 0, number_of_frames=frames)
-    syntax = scan.file_meta.TransferSyntaxUID
     if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
         return codecs.jpeg2k_decode(frame)
     is_jpeg_ls = syntax in pydicom.uid.JPEGLSTransferSyntaxes

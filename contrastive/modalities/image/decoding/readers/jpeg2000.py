@@ -4,11 +4,10 @@ import struct
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from contrastive.errors import import_extra
 from contrastive.modalities.image.decoding.raster import Raster, check_size
-from contrastive.modalities.image.decoding.readers.pillow import from_pillow
+from contrastive.modalities.image.decoding.readers.pillow import from_pillow, open_image
 from contrastive.modalities.image.pixel_format import PixelFormat
 
 CODESTREAM, CONTAINER = b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "
@@ -36,7 +35,7 @@ def is_8_bit(file: BinaryIO) -> bool:
 def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     header = _header(data := file.read())
     if header.is_8_bit:
-        return from_pillow(Image.open(file, formats=("JPEG2000",)), form)
+        return from_pillow(open_image(file, ("JPEG2000",)), form)
     values = import_extra("imagecodecs", "tiff").jpeg2k_decode(data, planar=False)
     full_range = None if header.is_signed else (0, 2**header.bits - 1)
     return Raster(np.atleast_3d(values).transpose(2, 0, 1), full_range, header.has_alpha)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from contrastive.modalities.image.decoding.raster import Raster, check_size, upright
 from contrastive.modalities.image.pixel_format import PixelFormat
@@ -30,7 +30,7 @@ def is_8_bit(file: BinaryIO) -> bool:
 
 
 def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
-    image = Image.open(file, formats=FORMATS)
+    image = open_image(file, FORMATS)
     width, height = image.size
     check_size(height, width)
     is_deep_colour = image.format == "PNG" and image.tile[0].args in ("RGB;16B", "RGBA;16B")
@@ -43,6 +43,21 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     if is_reduced:
         raster.aspect = height / width if orientation(image) > 4 else width / height
     return raster
+
+
+def open_image(file: BinaryIO, formats: tuple[str, ...]) -> ImageFile.ImageFile:
+    """`Image.open`, which by itself hides why a format's plugin refused a file of that format."""
+    try:
+        return Image.open(file, formats=formats)
+    except UnidentifiedImageError:
+        for plugin, accepts in (Image.OPEN[name] for name in formats if name in Image.OPEN):
+            file.seek(0)
+            if isinstance(answer := accepts and accepts(file.read(16)), str):
+                raise OSError(answer) from None  # Pillow was built without the codec
+            if answer:
+                file.seek(0)
+                plugin(file, "")
+        raise
 
 
 def from_pillow(image: Image.Image, form: PixelFormat) -> Raster:
