@@ -7,9 +7,11 @@ views of made-up JPEG files. lightly gets a loader worker for each core.
 """
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -52,7 +54,7 @@ class Stopwatch(Callback):
 
 def ours(case: Case, folder: Path, *overrides: str) -> float:
     """Seconds for `STEPS` steps, with logging as in any run."""
-    train(
+    settings = (
         *("data=folder", f"data.root={folder}", f"data.image_size={case.size}"),
         *(f"encoder={case.network}", f"batch_size={case.batch}", "augment=simclr"),
         f"trainer.max_steps={WARM_UP + STEPS + 1}",
@@ -60,6 +62,14 @@ def ours(case: Case, folder: Path, *overrides: str) -> float:
         *UNWATCHED,
         *overrides,
     )
+    try:
+        with redirect_stderr(io.StringIO()) as said:
+            train(*settings)
+    except SystemExit:  # the command has turned its error into a message
+        if "out of memory" in said.getvalue():
+            raise torch.OutOfMemoryError from None
+        print(said.getvalue(), file=sys.stderr)
+        raise
     return Stopwatch.times[-1] - Stopwatch.times[-2]
 
 

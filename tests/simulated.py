@@ -4,6 +4,9 @@ Tensors keep their values and stay on the CPU, but their storage is marked, and 
 `cuda:0` or `mps:0`. The simulation refuses what the real device refuses, and counts what would
 cost time there. It does not imitate autocast, streams or rounding.
 
+In processes that gloo has joined (see `ranks.py`), the default group then acts as NCCL's: it takes
+no CPU tensors. Each rank's collectives are listed, and ranks that differ raise instead of hanging.
+
     with SimulatedDevice() as gpu:
         loss = model.to(gpu.device)(batch.to(gpu.device))
         assert not gpu.costs.syncs
@@ -16,12 +19,15 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+import torch.distributed as dist
 from pytorch_lightning.accelerators import CUDAAccelerator, MPSAccelerator
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from tests.simulated_group import simulated_group
 
 ROOT = str(Path(__file__).parents[1])
 CPU = torch.device("cpu")
@@ -42,8 +48,10 @@ class Costs:
 
     operations: int = 0  # on the device, views apart
     bytes_sent: int = 0  # from host to device
+    bytes_pinned: int = 0  # copied on the host, into pinned memory
     pageable_copies: list[str] = field(default_factory=list)
     syncs: list[str] = field(default_factory=list)
+    collectives: list[str] = field(default_factory=list)  # by name and shape
 
 
 class SimulatedDevice(TorchFunctionMode):
@@ -60,13 +68,14 @@ class SimulatedDevice(TorchFunctionMode):
 
     def __enter__(self):
         self._stack = ExitStack()
-        for context in (*self._stand_ins(), _Kernels(self)):
+        group = [simulated_group(self)] if dist.is_initialized() else []
+        for context in (*group, *self._stand_ins(), _Kernels(self)):
             self._stack.enter_context(context)
         return super().__enter__()
 
     def __exit__(self, *error):
         super().__exit__(*error)
-        self._stack.close()
+        self._stack.__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -174,8 +183,11 @@ class SimulatedDevice(TorchFunctionMode):
     def _on_pin_memory(self, _, tensor):
         if is_marked(tensor) or self.device.type != "cuda":
             raise RuntimeError("Only CPU tensors can be pinned, and only for CUDA")
+        if is_marked(tensor, "pinned"):
+            return tensor
+        self.costs.bytes_pinned += tensor.nbytes
         with self._placing(False):
-            return tensor if is_marked(tensor, "pinned") else _mark(tensor.clone(), "pinned")
+            return _mark(tensor.clone(), "pinned")
 
     def _on_is_pinned(self, _, tensor):
         return is_marked(tensor, "pinned")

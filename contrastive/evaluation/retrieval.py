@@ -12,6 +12,7 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.evaluation.ranking import ranking_metrics
+from contrastive.runtime.precision import without_autocast
 from contrastive.seeds import derive_generator
 
 __all__ = ["baseline_metrics", "label_chance", "label_retrieval", "retrieval_metrics"]
@@ -86,6 +87,7 @@ def label_chance(labels: Tensor) -> dict[str, float]:
     return {name: total / queries for name, total in sums.items()}
 
 
+@without_autocast()
 def _cosines(queries: Tensor, candidates: Tensor, device: torch.device | None) -> Scorer:
     """Cosines times the query's length, which changes no ranking."""
     dtype = torch.promote_types(candidates.dtype, torch.float32)
@@ -149,6 +151,7 @@ def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tenso
     return values[places].where(steps < lengths[:, None], padding)
 
 
+@without_autocast()  # the blocks are scored as they are drawn
 def _mean(blocks: Iterable[Block]) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float)
     queries = 0

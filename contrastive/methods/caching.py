@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from contrastive.models.statistics import statistics_kept
+from contrastive.runtime import distributed
 
 Inputs = Callable[[slice], Tensor]
 
@@ -28,12 +29,21 @@ def in_micro_batches(
     those. Once the projection's gradient is known, each micro-batch is made and encoded again,
     with the same dropout and without moving BatchNorm's statistics twice.
     """
-    if micro_size is None or micro_size >= count:
+    if micro_size is None or (parts := _count_parts(network, count, micro_size)) <= 1:
         return network(inputs(slice(None)))
-    parts = min(math.ceil(count / micro_size), count // 2)  # BatchNorm needs two rows
     edges = [count * part // parts for part in range(parts + 1)]
     micro_batches = [slice(*edge) for edge in pairwise(edges)]
     return _Cached.apply(network, inputs, micro_batches, *network.parameters())
+
+
+def _count_parts(network: nn.Module, count: int, micro_size: int) -> int:
+    parts = math.ceil(count / micro_size)
+    if distributed.world_size() > 1 and any(
+        isinstance(module, nn.SyncBatchNorm) and module.training for module in network.modules()
+    ):
+        # Each pass is a collective, and hard negatives give the ranks different counts.
+        return min(distributed.largest(parts), -distributed.largest(-count))
+    return min(parts, count // 2)  # BatchNorm needs two rows
 
 
 class _Cached(torch.autograd.Function):

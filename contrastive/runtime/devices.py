@@ -22,7 +22,11 @@ def to_device(
     """
     device = torch.device(device)
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.to(dtype).contiguous().pin_memory().to(device, non_blocking=True)
+        tensor = tensor.to(dtype)
+        # Decoded photos are channels-last, and reordering them would copy them out of their pin.
+        if not tensor.is_contiguous(memory_format=torch.channels_last):
+            tensor = tensor.contiguous()
+        return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device, dtype)
 
 

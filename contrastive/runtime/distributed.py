@@ -22,7 +22,7 @@ def total(tensor: Tensor) -> Tensor:
     """The sum over all ranks, without gradient."""
     if world_size() > 1:
         tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(tensor)
+        dist.all_reduce(tensor, group=_group_for(tensor))
     return tensor
 
 
@@ -50,7 +50,7 @@ def from_first_rank(value: T) -> T:
 def broadcast_(tensors: list[Tensor]) -> None:
     """Give every rank the values that rank 0 has."""
     for tensor in tensors if world_size() > 1 else ():
-        dist.broadcast(tensor, src=0)
+        dist.broadcast(tensor, src=0, group=_group_for(tensor))
 
 
 def largest(number: int) -> int:
@@ -58,7 +58,7 @@ def largest(number: int) -> int:
     if world_size() == 1:
         return number
     vote = torch.tensor(number)
-    dist.all_reduce(vote, dist.ReduceOp.MAX, _cpu_group(dist.group.WORLD))
+    dist.all_reduce(vote, dist.ReduceOp.MAX, group=_group_for(vote))
     return int(vote)
 
 
@@ -67,6 +67,11 @@ def using_all(loss: Tensor, model: nn.Module) -> Tensor:
     if world_size() == 1:
         return loss
     return _Using.apply(loss, *(p for p in model.parameters() if p.requires_grad))
+
+
+def _group_for(tensor: Tensor) -> Any:
+    """A user's own Trainer on GPUs starts only NCCL, which takes no CPU tensors."""
+    return _cpu_group(dist.group.WORLD) if tensor.is_cpu else dist.group.WORLD
 
 
 @lru_cache(maxsize=1)
@@ -94,7 +99,7 @@ class _Gather(torch.autograd.Function):
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         tensor = tensor.contiguous()
         parts = [torch.empty_like(tensor) for _ in range(world_size())]
-        dist.all_gather(parts, tensor)
+        dist.all_gather(parts, tensor, group=_group_for(tensor))
         return torch.cat(parts)
 
     @staticmethod

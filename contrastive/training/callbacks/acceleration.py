@@ -28,13 +28,44 @@ class TF32(_DuringSteps):
     """Lets CUDA multiply float32 matrices on its tensor cores, with 10 bits of mantissa.
 
     The probes and retrieval keep full float32, because line searches and near ties need it.
+
+    Args:
+        enabled: False keeps all of `fit` in float32, even the convolutions, which torch by default
+            runs in TF32.
     """
 
+    def __init__(self, enabled: bool = True) -> None:
+        super().__init__()
+        self.enabled, self._undo_at_end = enabled, ExitStack()
+
+    def setup(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if not self.enabled and trainer.strategy.root_device.type == "cuda":
+            _allow_tf32(False, self._undo_at_end, torch.backends.cuda.matmul)
+            cudnn: Any = torch.backends.cudnn
+            _allow_tf32(False, self._undo_at_end, cudnn, cudnn.conv)
+
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        if module.device.type == "cuda":
-            matmul = torch.backends.cuda.matmul
-            self._undo.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = "tf32"
+        if self.enabled and module.device.type == "cuda":
+            _allow_tf32(True, self._undo, torch.backends.cuda.matmul)
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        self._undo_at_end.close()
+
+    def on_exception(self, *_: Any) -> None:
+        super().on_exception()
+        self._undo_at_end.close()
+
+
+def _allow_tf32(allowed: bool, undo: ExitStack, backend: Any, operation: Any = None) -> None:
+    """Set `allow_tf32`, which sets `fp32_precision` too.
+
+    Were only the latter set, the older getters that Inductor calls would raise.
+    """
+    operation = operation or backend
+    if (operation.fp32_precision == "tf32") != allowed:
+        undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        undo.callback(setattr, backend, "allow_tf32", not allowed)
+        backend.allow_tf32 = allowed
 
 
 class CompileEncoders(_DuringSteps):
