@@ -10,6 +10,7 @@ COMMANDS = {
         "Train an encoder and evaluate it",
         "data=folder data.root=~/photos encoder=resnet18",
     ),
+    "resume": ("Continue a run, with its own settings", "RUN epochs=200"),
     "probe": (
         "Evaluate an encoder with linear and kNN probes",
         "checkpoint=RUN data=folder data.root=DIR",
@@ -49,6 +50,9 @@ FLAGS = """Flags:
   --config-path DIR --config-name NAME
                       start from DIR/NAME.yaml, such as a run's config.yaml
   --cfg job           print every setting, and stop"""
+RESUME_FLAGS = """Flags:
+  --trust             let the run import the classes that it names, such as your own
+  --config-dir DIR    allow the classes that the configs in DIR name"""
 
 
 def options_of(group: str) -> list[str]:
@@ -72,4 +76,5 @@ def help_text(command: str | None) -> str:
             "Also: epochs, batch_size, micro_batch_size, seed, run_dir, resume, init_from,",
         ]
         lines += ["objective, and Lightning's flags as in trainer.devices=2."]
-    return "\n".join(lines if command == "report" else [*lines, "", FLAGS])
+    flags = RESUME_FLAGS if command == "resume" else FLAGS
+    return "\n".join(lines if command == "report" else [*lines, "", flags])

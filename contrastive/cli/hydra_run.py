@@ -15,6 +15,7 @@ from contrastive.cli.configure import Configurator
 from contrastive.cli.job import RUN_COMMANDS, new_run_dir
 from contrastive.cli.overrides import key_of
 from contrastive.errors import UserError
+from contrastive.runs.outputs import kind_of_run
 from contrastive.runtime.cluster import was_launched
 
 HYDRAS_OWN = ("outputs/${now:%Y-%m-%d}/", "multirun/${now:%Y-%m-%d}/")
@@ -40,6 +41,8 @@ def run_once(configurator: Configurator, overrides: Sequence[str]) -> Any:
             raise UserError(
                 "resume=true needs the run_dir of the run to continue. Add run_dir=DIR."
             )
+        if named and not (_sets(overrides, "run_dir") or _sets(overrides, "hydra.run.dir")):
+            named = _folder_of_config(configurator, named, bool(config.get("resume")))
         folder = named or Path()
         if configurator.command in RUN_COMMANDS:
             folder = named or new_run_dir()
@@ -81,6 +84,15 @@ def named_folder(config: DictConfig, hydra_key: str, overrides: Sequence[str]) -
     if ours and _sets(overrides, "run_dir") and ours != hydras:
         raise UserError(f"run_dir and {hydra_key} name the same thing, and differ. Give only one.")
     return hydras
+
+
+def _folder_of_config(configurator: Configurator, named: Path, resuming: bool) -> Path:
+    """A run's config.yaml names the folder that the run had, and in a copy that is another's."""
+    for folder in configurator.folders:
+        file = (folder / configurator.config_name).with_suffix(".yaml")
+        if file.name == "config.yaml" and file.is_file() and kind_of_run(file.parent):
+            return file.parent if resuming or kind_of_run(named) else named
+    return named
 
 
 def _sets(overrides: Sequence[str], key: str) -> bool:

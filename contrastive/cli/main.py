@@ -32,6 +32,11 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
         from contrastive.reports.report import write_report
 
         print(f"Wrote {write_report(Path(rest[0]).expanduser())}")
+    elif command == "resume":
+        options = _ResumeParser().parse_intermixed_args(rest)
+        from contrastive.cli.continuation import continue_run
+
+        continue_run(Path(options.run), options.overrides, options.config_dir, options.trust)
     else:
         _configure_and_run(command, _Parser().parse_intermixed_args(rest), program)
 
@@ -58,7 +63,21 @@ def _configure_and_run(
         run_once(configurator, options.overrides)
 
 
-class _Parser(argparse.ArgumentParser):
+class _PlainParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. Settings are written KEY=VALUE; see --help.")
+
+
+class _ResumeParser(_PlainParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+        self.add_argument("run", metavar="RUN")
+        self.add_argument("overrides", nargs="*", default=[])
+        self.add_argument("-cd", "--config-dir")
+        self.add_argument("--trust", action="store_true")
+
+
+class _Parser(_PlainParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
         self.add_argument("overrides", nargs="*")
@@ -71,6 +90,3 @@ class _Parser(argparse.ArgumentParser):
         # Hydra's habits. A run is the default, and --cfg always resolves the job's settings.
         self.add_argument("-r", "--run", action="store_true")
         self.add_argument("--resolve", action="store_true")
-
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. Settings are written KEY=VALUE; see --help.")
