@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,19 +68,23 @@ def find_file(name: str, file: str, or_else: str | None = None) -> Path | None:
     if Path(name).is_dir():
         return next((Path(name, each) for each in files if Path(name, each).is_file()), None)
     hub, unknown = import_extra("huggingface_hub", "transformers"), None
+    config = hub.try_to_load_from_cache(name, "config.json")
+    snapshot = Path(config).parent if isinstance(config, str) else None
     for each in files:
         try:
             return Path(hub.hf_hub_download(name, each))
-        except hub.errors.LocalEntryNotFoundError:
-            if hub.try_to_load_from_cache(name, each) is None:  # else it is recorded as absent
+        except hub.errors.LocalEntryNotFoundError as error:
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+                _record_absence(snapshot, each)
+            elif hub.try_to_load_from_cache(name, each) is None:  # else it is recorded as absent
                 unknown = each
         except hub.errors.EntryNotFoundError:
             continue
     if unknown is None:
         return None
     remedy = "Run this once with a network connection"
-    if isinstance(config := hub.try_to_load_from_cache(name, "config.json"), str):
-        remedy += f", or name the folder {Path(config).parent} to use only what is cached"
+    if snapshot:
+        remedy += f", or name the folder {snapshot} to use only what is cached"
     raise UserError(
         f"The Hugging Face Hub cannot be reached, and the cache does not say whether {name} has "
         f"a {unknown}, which could change its vectors. {remedy}."
@@ -149,6 +153,15 @@ def has_two_towers(model: Any) -> bool:
 def pooled(output: Any) -> Tensor:
     """What `get_text_features` or `get_image_features` gave, in any version of the library."""
     return output if isinstance(output, Tensor) else output.pooler_output
+
+
+def _record_absence(snapshot: Path | None, file: str) -> None:
+    """As the hub's client does, except after a mirror's 404, which lacks the Hub's headers."""
+    if snapshot:
+        marker = snapshot.parents[1] / ".no_exist" / snapshot.name / file
+        with suppress(OSError):  # the cache may be read-only
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
 
 
 def _read_config(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -18,6 +19,7 @@ from contrastive.errors import UserError
 from contrastive.modalities.text.model import POOLINGS
 from contrastive.modalities.text.prompts import Prompts
 from contrastive.modalities.text.sentence_export import export_sentence_model
+from contrastive.models.huggingface import find_file
 from tests.tiny_models import edit_json, tiny_model
 
 TEXTS = ["a red cat sits on the mat", "dog", "a bird flies far away " * 6, "blue bird"]
@@ -190,6 +192,13 @@ def test_offline_a_cache_that_may_lack_a_setting_is_refused(tmp_path, monkeypatc
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match=rf"has a modules\.json.* name the folder {snapshot}"):
         text_encoder("local/tiny")
-    (absent := repository / ".no_exist" / commit).mkdir(parents=True)
-    (absent / "modules.json").touch()  # what a run with a network leaves
+
+    def mirror(name, file):
+        answer = OSError()
+        answer.response = SimpleNamespace(status_code=404)
+        raise huggingface_hub.errors.LocalEntryNotFoundError(file) from answer
+
+    with monkeypatch.context() as online:
+        online.setattr(huggingface_hub, "hf_hub_download", mirror)
+        assert find_file("local/tiny", "modules.json") is None
     assert torch.equal(*(text_encoder(name).eval()(TEXTS) for name in ("local/tiny", snapshot)))
