@@ -10,6 +10,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from contrastive.heads.matches import Matches, count_any
 from contrastive.heads.rows import Problem, Rows
 from contrastive.heads.sums import SumExp, SumSoftplus
 from contrastive.heads.tiles import Tiles
@@ -29,7 +30,7 @@ class Scores:
     ) -> Self | None:
         """None where this engine cannot solve the problems as one."""
         first = problems[0]
-        if first.positives is None or len(first.noise) == 0:
+        if first.positives is None or first.spans is not None or len(first.noise) == 0:
             return None
         if len(problems) > 1 and not (len(problems) == 2 and _are_mirrored(*problems)):
             return None
@@ -42,13 +43,9 @@ class Scores:
         self.problems, self.scale = problems, scale
         first = problems[0]
         anchors, noise = first.anchors, first.noise
-        matches = [_Matches(*pair) for pair in first.tags(anchors, noise)]
-        tags = [match.renumbered() for match in matches]
-        own = matches[0].count
-        if len(matches) == 2:  # rows that match in both tags must not be counted twice
-            both = (a * (len(noise) + 1) + b for a, b in zip(*tags, strict=True))
-            own = own + matches[1].count - _Matches(*both).count
-        own = own.repeat(len(problems))  # the two sides of a pair have as many negatives
+        matches, tags, own = _match(first)
+        if len(problems) == 2:  # the two sides of a pair have as many negatives, unless they mix
+            own = torch.cat([own, _match(problems[1])[2] if first.shared_ids else own])
         self.has_negative = own < len(noise)
         self.k = (len(noise) - own).clamp(1).to(anchors.z.dtype)  # (N,) negatives of each anchor
 
@@ -68,7 +65,8 @@ class Scores:
             kind = "mirrored"
         elif noise is anchors and self._log_q is None:
             kind = "symmetric"
-        self._tiles, self._sides = Tiles(tags, kind, tile_size), (anchors.z, noise.z)
+        linked = None if first.links is None else (first.links, anchors.image, noise.unpaired)
+        self._tiles, self._sides = Tiles(tags, kind, tile_size, linked), (anchors.z, noise.z)
 
     def positives(self) -> Tensor:
         """(N, P) scores of each anchor's positives."""
@@ -105,31 +103,22 @@ class Scores:
         return total / self.has_negative.sum().clamp(1)
 
 
-class _Matches:
-    """Where each of N tags stands among M others, once those are sorted."""
-
-    def __init__(self, tags: Tensor, others: Tensor) -> None:
-        self.tags, self.others = tags, others
-        self.sorted, self.order = others.sort(stable=True)
-        self.first = torch.searchsorted(self.sorted, tags)
-        self.count = torch.searchsorted(self.sorted, tags, right=True) - self.first
-
-    def renumbered(self) -> tuple[Tensor, Tensor]:
-        """The tags and the others as numbers from 0 to M, with the same matches."""
-        if self.tags is self.others:
-            return self.first, self.first
-        tags = torch.where(self.count > 0, self.first, len(self.others))
-        return tags, torch.searchsorted(self.sorted, self.others)
+def _match(problem: Problem) -> tuple[list[Matches], list[tuple[Tensor, Tensor]], Tensor]:
+    """The matches of each tag, their numbers, and (N,) how many noise rows are no negatives."""
+    matches = [Matches(*pair) for pair in problem.tags(problem.anchors, problem.noise)]
+    numbers = [match.renumbered() for match in matches]
+    own = count_any(matches, numbers)
+    return matches, numbers, own if problem.links is None else own + problem.count_linked()
 
 
-def _find_positives(problem: Problem, groups: _Matches | None) -> Tensor | None:
+def _find_positives(problem: Problem, groups: Matches | None) -> Tensor | None:
     """(N, P) each anchor's positives among the targets; None if some anchor has another number.
 
     Repeated ids can cause that. It is checked only on the CPU, where it needs no wait.
     """
     anchors, targets, count = problem.anchors, problem.targets, problem.positives
     assert count is not None
-    groups = groups or _Matches(anchors.group, targets.group)
+    groups = groups or Matches(anchors.group, targets.group)
     steps = torch.arange(count + 1, device=anchors.z.device)  # one may be the anchor itself
     index = groups.order[(groups.first[:, None] + steps).clamp_(max=len(targets) - 1)]
     itself = (targets.source[index] == anchors.source[:, None]) & (steps < groups.count[:, None])
@@ -145,7 +134,7 @@ def _are_mirrored(one: Problem, other: Problem) -> bool:
     def same(a: Rows, b: Rows) -> bool:
         return a.z is b.z and a.group is b.group and a.source is b.source
 
-    return all(
+    return one.shared_ids == other.shared_ids and all(
         a.anchors.partner is not None and a.noise is a.targets and same(a.noise, b.anchors)
         for a, b in ((one, other), (other, one))
     )

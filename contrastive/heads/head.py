@@ -105,6 +105,7 @@ class Head(nn.Module):
         negative_ids: Tensor | None = None,
         query_log_q: Tensor | None = None,
         gather: bool = False,
+        shared_ids: bool = False,
     ) -> Tensor:
         """The loss of two towers, in which each side is contrasted with the other side only.
 
@@ -118,9 +119,12 @@ class Head(nn.Module):
                 key are not each other's negatives.
             log_q: (N,) log probability of each key being in a batch, relative to uniform. It is
                 subtracted from the key's scores. Give (N + K,) to cover `negatives` too.
-            negative_ids: key ids of `negatives`. A query's own key is then never its negative.
+            negative_ids: key ids of `negatives`. None then counts against a query that the batch
+                pairs with it.
             query_log_q: (N,) the same as `log_q` for the queries, in the key-to-query direction.
             gather: contrast with the rows of all processes, which must each have the same N.
+            shared_ids: `query_ids` and `key_ids` number the same items, as with one tower. An item
+                is then never its own negative.
 
         >>> from contrastive.heads import InfoNCE
         >>> round(InfoNCE(0.5).paired(torch.eye(2), torch.eye(2)).item(), 4)  # ln(1 + 1 / e^2)
@@ -130,7 +134,7 @@ class Head(nn.Module):
             raise UserError("negative_ids describes hard negatives: pass negatives= with it.")
         sides = Side(query, query_ids, query_log_q), Side(key, key_ids, log_q)
         hard = None if negatives is None else Side(negatives, negative_ids, None)
-        return self._step(make_paired_problems(*sides, hard, symmetric, gather))
+        return self._step(make_paired_problems(*sides, hard, symmetric, gather, shared_ids))
 
     def _step(self, problems: Sequence[Problem]) -> Tensor:
         if self.training:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.heads.arguments import promoted
-from contrastive.heads.rows import Problem, Rows, paired_problem
+from contrastive.heads.rows import NO_PAIR, Problem, Rows, paired_problem
 from contrastive.runtime import distributed
 
 
@@ -21,25 +21,30 @@ class Side(NamedTuple):
 
 
 def make_paired_problems(
-    query: Side, key: Side, hard: Side | None, symmetric: bool, gather: bool
+    query: Side, key: Side, hard: Side | None, symmetric: bool, gather: bool, shared_ids: bool
 ) -> list[Problem]:
     """Check the arguments of `Head.paired`, and tag them: one problem for each direction."""
     _check_paired(query, key, hard)
+    if shared_ids and (query.ids is None or key.ids is None):
+        raise UserError("shared_ids compares the ids of both sides: pass query_ids= and key_ids=.")
     count = len(query.z)
     extra = key.z[:0] if hard is None else hard.z.flatten(0, -2)
     zq, zk, extra = promoted(query.z, key.z, extra)
-    (query_ids,) = _dense_ids([(query.ids, zq)], gather)
-    key_ids, extra_ids = _dense_ids([(key.ids, zk), (hard and hard.ids, extra)], gather)
+    parts = [(query.ids, zq), (key.ids, zk), (hard and hard.ids, extra)]
+    spaces = [parts] if shared_ids else [parts[:1], parts[1:]]
+    query_ids, key_ids, extra_ids = (ids for space in spaces for ids in _dense_ids(space, gather))
     log_q = key.log_q
     queries = Rows.tag(zq, key_ids, query_ids, 0, query.log_q)
     keys = Rows.tag(zk, query_ids, key_ids, 1, None if log_q is None else log_q[:count])
 
-    forward = paired_problem(queries, keys, gather)
+    forward = paired_problem(queries, keys, gather, shared_ids)
     if len(extra):
         log_q = log_q[count:] if log_q is not None and len(log_q) > count else None
-        rows = Rows.tag(extra, torch.full_like(extra_ids, -1), extra_ids, 1, log_q)
-        forward = forward.with_negatives(rows.gathered() if gather else rows)
-    return [forward, paired_problem(keys, queries, gather)] if symmetric else [forward]
+        rows = Rows.tag(extra, torch.full_like(extra_ids, NO_PAIR), extra_ids, 1, log_q)
+        has_ids = query.ids is not None and hard is not None and hard.ids is not None
+        add = forward.with_hard_negatives if has_ids else forward.with_negatives
+        forward = add(rows.gathered() if gather else rows)
+    return [forward, paired_problem(keys, queries, gather, shared_ids)] if symmetric else [forward]
 
 
 def _dense_ids(parts: Sequence[tuple[Tensor | None, Tensor]], gather: bool) -> list[Tensor]:

@@ -8,9 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from contrastive.heads.matches import Links, Matches
 from contrastive.runtime import distributed
 
 STORED = 1023  # the view number of rows from a queue or bank; real views count from 0
+NO_PAIR = -1  # the group of a hard negative
+NO_ITEM = 2**62  # above every id that fits in a `source`
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,11 @@ class Rows:
     def image(self) -> Tensor:
         return self.source // (STORED + 1)
 
+    @property
+    def unpaired(self) -> Tensor:
+        """The items of the hard negatives, and an id that no item has for all other rows."""
+        return torch.where(self.group == NO_PAIR, self.image, NO_ITEM)
+
     def __len__(self) -> int:
         return len(self.z)
 
@@ -103,9 +111,14 @@ class Problem:
         positive = a target of the same group and another source
         negative = a noise row of another group
 
+    With `spans`, a table (G, 2), the groups from spans[g, 0] to spans[g, 1] all count as the same
+    group for an anchor of group g, such as the frames near it in time.
+
     For pairs (see `paired_problem`):
         positive = the other side of the anchor's own pair
         negative = a noise row whose pair has another query and another key
+
+    With `shared_ids`, one tower encodes both sides, and the anchor's own item is no negative.
     """
 
     anchors: Rows
@@ -113,16 +126,42 @@ class Problem:
     noise: Rows
     positives: int | None  # how many each anchor has; None where that varies, as with labels
     shared: bool = False  # the other processes of the run hold more anchors
+    spans: Tensor | None = None
+    shared_ids: bool = False
+    links: Links | None = None  # (anchor's item, hard negative's item) that are no negatives
 
     def with_negatives(self, rows: Rows) -> Self:
-        """The problem with more noise rows, such as hard negatives."""
+        """The problem with more noise rows."""
         return replace(self, noise=Rows.cat([self.noise, rows]))
+
+    def with_hard_negatives(self, rows: Rows) -> Self:
+        """The problem of pairs with more keys, of the group -1, as noise.
+
+        None of them counts against a query that the batch pairs with it: with `shared_ids`, in
+        either order.
+        """
+        queries, keys = self.targets.group, self.targets.image
+        if self.shared_ids:
+            queries, keys = torch.cat([queries, keys, queries]), torch.cat([keys, queries, queries])
+        plain = self.with_negatives(rows)
+        linked = replace(plain, links=Links(queries, keys))
+        # Most batches need only the tags. On an accelerator, finding that out would wait for it.
+        return plain if rows.z.is_cpu and not linked.count_linked().any() else linked
+
+    def count_linked(self) -> Tensor:
+        """(N,) how many noise rows `links` takes from each anchor, beyond those that `tags` do."""
+        assert self.links is not None
+        item, key, hard = self.anchors.image, self.anchors.group, self.noise.unpaired
+        count = self.links.count(item, hard) - Matches(key, hard).count
+        return count - Matches(item, hard).count * (item != key) if self.shared_ids else count
 
     def tags(self, anchors: Rows, others: Rows) -> list[tuple[Tensor, Tensor]]:
         """Tags of (anchors, others) that must all differ for a row to be a negative."""
         if anchors.partner is None:
             return [(anchors.group, others.group)]
-        return [(anchors.group, others.image), (anchors.image, others.group)]
+        item, other_item = anchors.image, others.image
+        tags = [(anchors.group, other_item), (item, others.group)]
+        return [*tags, (item, other_item)] if self.shared_ids else tags
 
     def candidates(self) -> Rows:
         """The targets, then the noise; once only where they are the same rows."""
@@ -130,8 +169,14 @@ class Problem:
 
     def masks(self, anchors: Rows, candidates: Rows) -> tuple[Tensor, Tensor]:
         """The positives and the negatives of some anchors among `candidates()`, each (B, M)."""
-        differ = [own[:, None] != other for own, other in self.tags(anchors, candidates)]
-        negative = reduce(torch.logical_and, differ)
+        if self.spans is None:
+            differ = [own[:, None] != other for own, other in self.tags(anchors, candidates)]
+            negative = reduce(torch.logical_and, differ)
+        else:
+            first, last = self.spans[anchors.group].split(1, dim=1)
+            negative = (candidates.group < first) | (candidates.group > last)
+        if self.links is not None:
+            negative &= ~self.links.mask(anchors.image, candidates.unpaired)
         if anchors.partner is None:
             positive = ~negative & (anchors.source[:, None] != candidates.source)
         else:
@@ -153,15 +198,19 @@ class Problem:
         return torch.where(counted, values, 0).sum() * shares / self.total(counted.sum()).clamp(1)
 
 
-def paired_problem(anchors: Rows, targets: Rows, gather: bool = False) -> Problem:
+def paired_problem(
+    anchors: Rows, targets: Rows, gather: bool = False, shared_ids: bool = False
+) -> Problem:
     """One direction of N pairs: anchor i picks out target i, and the other targets are its noise.
 
     Args:
         anchors, targets: the two sides, each tagged with its own ids as `image` and the other
             side's as `group`. A noise row that belongs to no pair has the group -1.
         gather: use the targets of all processes.
+        shared_ids: equal ids on the two sides are one item, which is never its own negative.
     """
     first = distributed.rank() * len(anchors) if gather else 0
     partner = torch.arange(first, first + len(anchors), device=anchors.z.device)
     targets = targets.gathered() if gather else targets
-    return Problem(replace(anchors, partner=partner), targets, targets, 1, shared=gather)
+    anchors = replace(anchors, partner=partner)
+    return Problem(anchors, targets, targets, 1, shared=gather, shared_ids=shared_ids)

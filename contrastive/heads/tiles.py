@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from contrastive.heads.matches import Links
+
 TILE_SIDE = {"cpu": 512, "accelerator": 4096}
 LOG2_E = math.log2(math.e)  # tiles are in bits, since exp2 costs a third of exp
 MASKED = -1e30
@@ -20,6 +22,7 @@ class Tiles:
         kind: "one_way": the left rows are anchors, and the right rows their noise.
             "mirrored": the right rows are anchors too, with the left rows as their noise.
             "symmetric": both are the same rows, and only the upper triangle is visited.
+        linked: links, and the ids of the left and the right rows. Linked rows are masked too.
     """
 
     def __init__(
@@ -27,6 +30,7 @@ class Tiles:
         tags: Sequence[tuple[Tensor, Tensor]],
         kind: Literal["one_way", "mirrored", "symmetric"],
         side: int | None,
+        linked: tuple[Links, Tensor, Tensor] | None = None,
     ) -> None:
         left, right = tags[0]
         self.side = side or TILE_SIDE["cpu" if left.is_cpu else "accelerator"]
@@ -34,6 +38,7 @@ class Tiles:
         self.single = max(len(left), len(right)) <= self.side
         self._size = min(self.side, len(left)) * min(self.side, len(right))
         self._tags = [(a.float(), b.float()) for a, b in tags]  # floats compare much faster
+        self._linked = linked
         # Most tiles need no mask. On an accelerator, finding out which would wait for the device.
         look = left.is_cpu and not self.single and self.side >= TILE_SIDE["cpu"]
         self._matched = [self._tiles_with_a_match(*pair) if look else None for pair in tags]
@@ -54,6 +59,9 @@ class Tiles:
                 for (a, b), matched in zip(self._tags, self._matched, strict=True):
                     if matched is None or matched[top // self.side][first // self.side]:
                         tile.add_(torch.eq(a[i, None], b[j], out=tiles[1]), alpha=MASKED)
+                if self._linked is not None:
+                    links, rows, columns = self._linked
+                    tile.masked_fill_(links.mask(rows[i], columns[j]), MASKED)
                 yield i, j, tile, tiles[1:]
 
     def both_ways(self, i: slice, j: slice) -> bool:

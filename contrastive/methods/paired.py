@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from contrastive.heads.rows import Problem, Rows, paired_problem
+from contrastive.errors import UserError
+from contrastive.heads.rows import NO_PAIR, STORED, Problem, Rows, paired_problem
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.pairings import Pairing
 from contrastive.noise import Bank, Noise
@@ -21,10 +22,16 @@ class Paired(Pairing):
     If `symmetric`, the key-to-query loss is averaged with the query-to-key loss, as in CLIP.
 
     Pairs that share a query or a key are not each other's negatives. Hard negatives join the noise
-    of every query.
+    of every query that the batch does not pair with them.
+
+    Where one tower encodes both columns, an item is never its own negative. Set `shared_ids` if
+    the columns' ids number the same items, and call `share_items` if each column has its own.
     """
 
     key_view = KEY
+    shared_ids: bool = False
+    query_contents: Tensor | None
+    key_contents: Tensor | None
     key_log_q: Tensor | None
     query_log_q: Tensor | None
 
@@ -32,11 +39,19 @@ class Paired(Pairing):
         super().__init__()
         self.symmetric = symmetric
         self.correct_for(None, None)
+        self.share_items(None, None)
 
     def correct_for(self, query_log_q: Tensor | None, key_log_q: Tensor | None) -> None:
         """Set the logQ correction of each side: one value for each item, or None to skip it."""
         self.register_buffer("query_log_q", query_log_q, persistent=False)
         self.register_buffer("key_log_q", key_log_q, persistent=False)
+
+    def share_items(self, query_contents: Tensor | None, key_contents: Tensor | None) -> None:
+        """Set each column's table from its own item numbers to joint ones, or None for neither."""
+        if (query_contents is None) != (key_contents is None):
+            raise UserError("share_items needs a table for both columns, or for neither.")
+        self.register_buffer("query_contents", query_contents, persistent=False)
+        self.register_buffer("key_contents", key_contents, persistent=False)
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         directions = [(QUERY, KEY), (KEY, QUERY)][: 1 + self.symmetric]
@@ -57,9 +72,41 @@ class Paired(Pairing):
             _corrected(noise.supply(problem, generator), noise, log_q)
             for problem, noise, log_q in zip(problems, noises, tables, strict=False)
         ]
-        if NEGATIVES in embeddings.views:
-            problems[0] = problems[0].with_negatives(_gathered(embeddings.keys([NEGATIVES])))
+        hard = _gathered(embeddings.keys([NEGATIVES])) if NEGATIVES in embeddings.views else None
+        if self.query_contents is not None and self.key_contents is not None:
+            # Last, because the bank and log q go by the columns' own numbers.
+            joint = _JointNumbers(self.query_contents, self.key_contents)
+            problems = [joint.problem(problem, side) for side, problem in enumerate(problems)]
+            hard = None if hard is None else joint.rows(hard, KEY)
+        elif self.shared_ids:
+            problems = [replace(problem, shared_ids=True) for problem in problems]
+        if hard is not None:
+            problems[0] = problems[0].with_hard_negatives(hard)
         return problems
+
+
+class _JointNumbers:
+    """Retags one step's rows. Rows that shared their tags still do, as the fast engine needs."""
+
+    def __init__(self, *tables: Tensor) -> None:
+        self.tables = tables
+        self._tags: dict[Tensor, tuple[Tensor, Tensor]] = {}
+
+    def problem(self, problem: Problem, side: int) -> Problem:
+        """The problem whose anchors are of this side."""
+        anchors, targets = self.rows(problem.anchors, side), self.rows(problem.targets, 1 - side)
+        noise = targets if problem.noise is problem.targets else self.rows(problem.noise, 1 - side)
+        return replace(problem, anchors=anchors, targets=targets, noise=noise, shared_ids=True)
+
+    def rows(self, rows: Rows, side: int) -> Rows:
+        if rows.source not in self._tags:
+            item, partner = self.tables[side][rows.image], self.tables[1 - side][rows.group]
+            self._tags[rows.source] = (
+                torch.where(rows.group == NO_PAIR, NO_PAIR, partner.long()),
+                item.long() * (STORED + 1) + rows.source % (STORED + 1),
+            )
+        group, source = self._tags[rows.source]
+        return replace(rows, group=group, source=source)
 
 
 def _corrected(problem: Problem, source: Noise, table: Tensor | None) -> Problem:

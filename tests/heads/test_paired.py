@@ -43,7 +43,8 @@ def loops(name, objective, settings, query, key, negatives=(), symmetric=True, *
         for i, anchor in enumerate(anchors):
             s = [cosine(anchor, z) / t - log_q[j] for j, z in enumerate([*targets, *hard])]
             noise = [s[j] for j in range(n) if u[j] != u[i] and v[j] != v[i]]
-            noise += [s[n + j] for j in range(len(hard)) if hard_ids[j] != v[i]]
+            own = [v[j] for j in range(n) if u[j] == u[i]]
+            noise += [s[n + j] for j in range(len(hard)) if hard_ids[j] not in own]
             yield objective([s[i]], noise, **settings)
 
     forward = mean(direction(query, key, negatives, given.get("log_q", [])))

@@ -39,7 +39,7 @@ def by_loops(objective, temperature, anchors, targets, pairs, noise, log_q, **se
         negatives = [
             reference.cosine(anchors[a], z) / temperature - correction
             for z, other_a, other_t, correction in noise
-            if other_a != a and other_t != t
+            if ((a, other_t) not in pairs if other_a is None else other_a != a and other_t != t)
         ]
         losses.append(objective([positive], negatives, temperature=temperature, **settings))
     return reference.mean(losses)
