@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test test-gpu lint docs
+.PHONY: train test test-quick test-gpu lint docs
 
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-quick: .venv/installed-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --quick $(ARGS)
 
 test-gpu: .venv/installed-test
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/gpu $(ARGS)

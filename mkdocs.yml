@@ -37,6 +37,7 @@ nav:
       - guides/recommender.md
       - guides/outliers.md
       - guides/new_head.md
+      - guides/new_kind.md
       - scaling.md
       - guides/from_lightly.md
   - Training:
@@ -48,6 +49,7 @@ nav:
       - tracking.md
       - gpu.md
   - Data:
+      - kinds.md
       - data.md
       - images.md
       - pairs.md

@@ -24,7 +24,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from contrastive.cli.overrides import PATH_KEYS, for_hydra
+from contrastive.cli.config.overrides import PATH_KEYS, for_hydra
 from contrastive.data.shards.tar_format import BadTar, read_members
 from contrastive.data.tables.formats import read_sheet
 from contrastive.data.tables.lists import parse_list

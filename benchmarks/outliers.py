@@ -18,8 +18,8 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from contrastive import load_encoder
 from contrastive.data import Digits, Folder, Torchvision
+from contrastive.data.listing import Split
 from contrastive.density import NCEDensity
-from contrastive.modalities.image.sources.source import Split
 
 ROWS = 9900  # of Fashion-MNIST, in each collection
 FOREIGN = 100  # so 1% of the mix

@@ -13,8 +13,8 @@ from measuring import DEVICE, race, write_photo
 from PIL import Image
 from torch import nn
 
-from contrastive.cli.build import build
-from contrastive.cli.configure import Configurator
+from contrastive.cli.building.build import build
+from contrastive.cli.config.configure import Configurator
 from contrastive.data import Folder, load_data
 from contrastive.encoders import Encoder
 from contrastive.modalities.image.batch import Batch

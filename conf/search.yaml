@@ -2,9 +2,8 @@
 defaults: [probe, _self_]
 
 input: null # the output of `contrastive embed`, or a .npy matrix
-# an image, folder, text or id, or a .txt, .npz or .npy file; null finds the closest pairs
+# a file, folder, text or id, or a .txt, .npz, .npy or table file; null finds the closest pairs
 query: null
-tower: null # for a run on pairs: query or key; null is the tower that can read the query
 top: null # null is 10 matches per query, or 1,000 pairs without a query
 min_similarity: null # drop matches below this cosine similarity
 nearest_only: false # without a query, pair each item only with its nearest neighbour

@@ -12,6 +12,7 @@ defaults:
   - callbacks: null
   - method: simclr
   - data: digits
+  - modality: null # the defaults of a table's kind of item, chosen from the data
   - experiment: null
 
 epochs: ${oc.select:recipe.epochs,100}
@@ -29,11 +30,12 @@ init_from: null # a run folder, checkpoint or export to load the encoder from
 recorded_splits: true # on the same data, reuse the splits of the run in init_from or checkpoint
 objective: auto # the metric that each job of a sweep returns
 checkpoint_minutes: 10
+plugins: [] # modules to import, such as one that defines a kind of item
 
 projector:
   _target_: contrastive.encoders.MLP
   _partial_: true
-  hidden: ${oc.select:recipe.projector_hidden,[256]}
+  hidden: ${oc.select:recipe.projector_hidden,[256]} # null is no projector
   out_width: ${oc.select:recipe.projector_width,64}
   batch_norm: true
   final_batch_norm: false
@@ -59,7 +61,7 @@ monitor:
   pictures: true
 
 evaluation:
-  baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw pixels
+  baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw inputs
 
 recipe:
   photo_size: 64 # the size for data.image_size=auto; larger encoders raise it

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 from contrastive.compat.aliases import MovedModules, on_first_use
 
 if TYPE_CHECKING:
+    from contrastive.data.item_module import TableDataModule
     from contrastive.data.pairs.module import PairDataModule
     from contrastive.heads import NCE, Head, InfoNCE
     from contrastive.modalities.image.module import ImageDataModule
+    from contrastive.modalities.modality import Modality
     from contrastive.models.loading import load_encoder
     from contrastive.training.module import ContrastiveModule
 
@@ -18,7 +20,9 @@ __all__ = [
     "Head",
     "ImageDataModule",
     "InfoNCE",
+    "Modality",
     "PairDataModule",
+    "TableDataModule",
     "load_encoder",
 ]
 
@@ -30,6 +34,8 @@ __getattr__ = on_first_use(
         "ContrastiveModule": "training.module",
         "ImageDataModule": "modalities.image.module",
         "PairDataModule": "data.pairs.module",
+        "Modality": "modalities.modality",
+        "TableDataModule": "data.item_module",
         "load_encoder": "models.loading",
     },
 )

@@ -1,4 +1,4 @@
-"""Augmentation of whole batches, on any device, with separate parameters for each image."""
+"""Augmentation of whole batches, on any device, with separate parameters for each item."""
 
 from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale, Solarize
 from contrastive.modalities.image.augment.crop import CenterCrop, ResizedCrop
@@ -7,16 +7,20 @@ from contrastive.modalities.image.augment.operation import Operation
 from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.views import Views
 from contrastive.modalities.image.augment.warp import Affine, Flip
+from contrastive.modalities.vector.corruption import Corruption
+from contrastive.modalities.views import ItemViews
 
 __all__ = [
     "Affine",
     "CenterCrop",
     "ColorJitter",
+    "Corruption",
     "Erase",
     "Flip",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "ItemViews",
     "Operation",
     "PerImage",
     "ResizedCrop",

@@ -1,10 +1,12 @@
-"""Encoders of images, texts, vectors and ids; projectors; the momentum encoder; saved encoders."""
+"""Encoders of every kind of item; projectors; the momentum encoder; saved encoders."""
 
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.image.encoders.backbones import from_timm, from_torchvision, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.vision import from_transformers
 from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.modalities.modality import transformers_encoder
+from contrastive.modalities.row.encoder import RowEncoder
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.models.base import BaseEncoder, ItemEncoder
@@ -22,6 +24,7 @@ __all__ = [
     "ItemEncoder",
     "MomentumCopy",
     "PixelFormat",
+    "RowEncoder",
     "TextEncoder",
     "Tower",
     "VectorEncoder",
@@ -33,4 +36,5 @@ __all__ = [
     "load_encoder",
     "small_cnn",
     "text_encoder",
+    "transformers_encoder",
 ]

@@ -36,8 +36,8 @@ def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
             readers[key].append(name)
         for key in (yaml.safe_load(text) or {}).get("recipe", {}):
             setters[key].append(name)
-    for path in sorted((PACKAGE / "cli").rglob("*.py")):
-        for key in set(re.findall(r"recipe\.(\w+)", path.read_text())) & setters.keys():
+    for path in sorted(PACKAGE.rglob("*.py")):
+        for key in set(re.findall(r'"recipe"\]\["(\w+)', path.read_text())) & setters.keys():
             readers[key].append(path.relative_to(PACKAGE).as_posix())
     return readers, setters
 

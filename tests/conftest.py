@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 os.environ.update(
     WANDB_MODE="offline",
@@ -40,3 +42,29 @@ def folder(tmp_path):
 @pytest.fixture
 def png():
     return figures.views(np.zeros((1, 2, 4, 4, 3), np.uint8))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip what starts a command or a process")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """With --quick, a test or a fixture is skipped at the moment that it would start one."""
+    if not item.config.getoption("quick") or item.get_closest_marker("smoke"):
+        return (yield)
+    popen = subprocess.Popen.__init__
+
+    def skip(*_, **__):
+        pytest.skip("starts a command or a process")
+
+    def skip_python(process, words, *more, **options):
+        (skip if sys.executable in words else popen)(process, words, *more, **options)
+
+    if item.get_closest_marker("slow"):
+        item.add_marker(pytest.mark.skip("slow"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("contrastive.cli.main._dispatch", skip)
+        patch.setattr("multiprocessing.process.BaseProcess.start", skip)
+        patch.setattr(subprocess.Popen, "__init__", skip_python)
+        return (yield)

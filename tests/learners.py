@@ -5,8 +5,8 @@ from functools import cache, partial
 import torch
 from torch import nn
 
-from contrastive.cli.build import build
-from contrastive.cli.configure import Configurator
+from contrastive.cli.building.build import build
+from contrastive.cli.config.configure import Configurator
 from contrastive.encoders import MLP, Encoder
 from contrastive.methods.learner import Learner
 from contrastive.modalities.image.batch import Batch

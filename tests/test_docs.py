@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from contrastive.cli.main import main
+from tests.kinds.tables import write_genes, write_loans
 from tests.pairs.tables import write_rows
 from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
 from tests.shards.writing import sample, write_tar
@@ -39,6 +40,8 @@ def prepared(tmp_path_factory):
     )
     (home / "my_module.py").write_text(MY_MODULE)
     npz_data(home)
+    write_genes(home)
+    write_loans(home)
     tiny_model("bert", home)
     faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
     write_rows(home / "faq.jsonl", faq)

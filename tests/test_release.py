@@ -14,8 +14,8 @@ import yaml
 from safetensors.torch import load_file
 
 from contrastive import NCE, ContrastiveModule
+from contrastive.cli.config.overrides import leaves
 from contrastive.cli.main import main
-from contrastive.cli.overrides import leaves
 from contrastive.compat import migrations
 from contrastive.encoders import MLP, small_cnn
 from contrastive.methods import QueryKey

@@ -41,12 +41,14 @@ def assert_ends_as_released(weights, stopped):
     then = checkpoint(stopped)
     then["state_dict"] = load_file(stopped / "end.safetensors")
     migrations.migrate_checkpoint(then)
-    # Softmax ignores the bias of attention's keys, so Adam moves it by rounding errors alone.
-    now, then = (
-        {key: value for key, value in state.items() if not key.endswith("self.key.bias")}
-        for state in (weights, then["state_dict"])
-    )
-    torch.testing.assert_close(now, then, rtol=2e-3, atol=2e-4)
+    assert weights.keys() == then["state_dict"].keys()
+    for key, value in then["state_dict"].items():
+        # Softmax ignores the bias of attention's keys, and BatchNorm any bias before it, so Adam
+        # moves these by rounding errors alone, which differ between machines.
+        is_before_norm = stopped.name == "vectors" and key.endswith(("bias", "running_mean"))
+        if not key.endswith("self.key.bias"):
+            atol = 2e-3 if is_before_norm else 2e-4
+            torch.testing.assert_close(weights[key], value, rtol=2e-3, atol=atol, msg=key)
 
 
 @pytest.mark.parametrize("name", release.RUNS)

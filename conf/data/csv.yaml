@@ -10,6 +10,9 @@ data:
     label: null # the column of classes, or a list of one-hot columns
     split: null # the column that says train, validation or test
     group: null # a column, such as a patient id, whose rows must stay in one split
+    time: null # numbers or dates; without a group, the latest rows are held out
+    score: null # a number for each row
+    id: null # your own name for each row, which embed, predict and search then use
   image_dir: null # the folder that paths are relative to; null is the table's folder
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
   source:

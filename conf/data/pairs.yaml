@@ -12,6 +12,15 @@ data:
   query: null # the name of the query column
   key: null # the name of the column that holds each query's positive
   negatives: null # a column of hard negatives
+  columns: # column names; only split is looked for, and none ignores it
+    label: null # the column of classes, or a list of one-hot columns
+    split: null # the column that says train, validation or test
+    group: null # a column, such as a patient id, whose rows must stay in one split
+    time: null # numbers or dates; without a group, the latest rows are held out
+    score: null # a number for each row
+    id: null # your own name for each row, which embed, predict and search then use
+  unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
+  match_copies: true # items with the same content, such as the same tokens, are one item
   query_kind: auto # or image, text, vector or id
   key_kind: auto
   log_q: auto # correct scores for each item's popularity; auto does so for id columns

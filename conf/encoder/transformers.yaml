@@ -1,12 +1,15 @@
 # @package _global_
+# A Hugging Face model, for texts or for images.
 defaults: [_fine_tuning@encoder, _self_]
 
 encoder:
-  _target_: contrastive.encoders.from_transformers
+  _target_: contrastive.encoders.transformers_encoder
   image_size: ${data.image_size}
   name: ??? # a Hugging Face model, or a local folder
   pretrained: true
   pooling: ${oc.select:recipe.pooling,auto} # auto is the model's own; or cls, mean, cls_mean
+  max_length: null # texts: in tokens; null is the model's own
+  dropout: null # texts: null is the model's own
 
 recipe:
   photo_size: 224

@@ -13,12 +13,12 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
-from contrastive.cli.configure import Configurator
+from contrastive.cli.config.configure import Configurator
+from contrastive.cli.config.hydra_run import run_once
+from contrastive.cli.config.overrides import key_of, leaves, quote
 from contrastive.cli.help import CONF, GROUPS
-from contrastive.cli.hydra_run import run_once
 from contrastive.cli.job import NOT_REPEATED, Job, escaped
-from contrastive.cli.overrides import key_of, leaves, quote
-from contrastive.compat.migrations import migrate_settings
+from contrastive.compat.migrations import RETIRED, migrate_settings
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import read_checkpoint
 from contrastive.runs.outputs import kind_of_run
@@ -73,13 +73,15 @@ def resume_command(job: Job) -> str:
 def targets_in(folders: Sequence[Path]) -> set[str]:
     """The classes and functions that the configs in `folders` name."""
     texts = (path.read_text() for folder in folders for path in folder.rglob("*.yaml"))
-    return set(re.findall(r"""_target_: ['"]?([\w.]+)""", " ".join(texts)))
+    return set(re.findall(r"""_target_: ['"]?([\w.]+)""", " ".join(texts))) | RETIRED
 
 
 def foreign_code(node: Any, known: set[str]) -> list[str]:
-    """The `_target_`s that are not `known`, and any interpolation, which could build one."""
+    """The plugins, the `_target_`s that are not `known`, and any interpolation."""
     if isinstance(node, Mapping):
         found = [str(node["_target_"])] if "_target_" in node else []
+        plugins = node.get("plugins") if "run_dir" in node else None  # not the Trainer's
+        found += [str(plugins)] if plugins else []
         inner = foreign_code([value for key, value in node.items() if key != "_target_"], known)
         return [*(target for target in found if target not in known), *inner]
     if isinstance(node, list | tuple):

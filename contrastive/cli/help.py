@@ -18,12 +18,12 @@ COMMANDS = {
     "views": ("Preview the augmentations", "data=folder data.root=DIR output=views.png"),
     "embed": ("Save embeddings", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
     "predict": (
-        "Label new images",
+        "Label new items",
         "checkpoint=PROBED data=folder data.root=DIR output=labels.csv",
     ),
     "search": (
         "Find similar items or, without a query, duplicates",
-        "input=features.npz checkpoint=RUN query=IMAGE_OR_TEXT output=hits.csv",
+        "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
     ),
     "export": (
         "Save weights as .safetensors or .onnx",

@@ -14,10 +14,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.cli.build import build as build
-from contrastive.cli.config_errors import plain_errors
-from contrastive.cli.loggers import make_loggers
-from contrastive.cli.overrides import key_of
+from contrastive.cli.building.build import build as build
+from contrastive.cli.building.build import import_plugins
+from contrastive.cli.building.loggers import make_loggers
+from contrastive.cli.config.config_errors import plain_errors
+from contrastive.cli.config.overrides import key_of
 from contrastive.errors import UserError
 from contrastive.runs.outputs import check_run_folder
 from contrastive.runs.run_folder import RunFolder
@@ -58,6 +59,7 @@ class Job:
             OmegaConf.to_container(self.config, resolve=True, throw_on_missing=True)
         with without_collection():
             command = import_module(f"contrastive.cli.commands.{self.name}")
+        import_plugins(self.config)
         with out_of_memory_explained(LESS_MEMORY.get(self.name, ELSEWHERE)):
             return command.run(self)
 

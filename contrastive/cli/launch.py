@@ -84,8 +84,8 @@ def _judge(codes: list[int | None]) -> None:
         if code is not None and code < 0:
             raise UserError(
                 f"The process of rank {rank} was killed by {signal.Signals(-code).name}. It may "
-                "have run out of memory. Any checkpoint is intact: run the same command with "
-                "resume=true."
+                "have run out of memory. Any checkpoint is intact: continue with "
+                "`contrastive resume RUN`."
             )
     if any(code != 0 for code in codes):
         raise UserError("Training failed, for the reason above.")

@@ -44,9 +44,9 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
 def _configure_and_run(
     command: str, options: argparse.Namespace, program: Sequence[str] | None
 ) -> None:
-    from contrastive.cli.configure import Configurator
-    from contrastive.cli.hydra_run import asks_for_sweep, run_once
-    from contrastive.cli.sweep import sweep
+    from contrastive.cli.config.configure import Configurator
+    from contrastive.cli.config.hydra_run import asks_for_sweep, run_once
+    from contrastive.cli.config.sweep import sweep
 
     configurator = Configurator(
         command,

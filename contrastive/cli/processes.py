@@ -29,8 +29,8 @@ def process_group() -> Iterator[None]:
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or any(sign in str(error) for sign in LOST_PEER):
             raise UserError(
-                "Another process of this run has ended. The last checkpoint is intact: run the "
-                "same command with resume=true."
+                "Another process of this run has ended. The last checkpoint is intact: continue "
+                "with `contrastive resume RUN`."
             ) from error
         raise
     dist.destroy_process_group()

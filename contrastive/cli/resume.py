@@ -1,26 +1,32 @@
 """Deciding whether a checkpoint belongs to the run that a command describes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.cli.job import Job
-from contrastive.cli.overrides import leaves
+from contrastive.cli.config.overrides import key_of, leaves
+from contrastive.cli.continuation import foreign_code, targets_in
+from contrastive.cli.help import CONF
+from contrastive.cli.job import Job, escaped
+from contrastive.compat import old_runs
 from contrastive.compat.migrations import FINE_TUNING, migrate_settings
+from contrastive.data.notices import some
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import some
 from contrastive.runs.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
 from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.terminal import say
 
 # Settings that do not change what is learned. The data's place is free; its content is checked.
 FREE = (
     *("run_dir", "resume", "objective", "recipe", "checkpoint_minutes"),
     *("logger", "callbacks", "monitor", "evaluation", "head.tile_size", "head.fused"),
     *("data.root", "data.source.root", "data.workers", "data.max_unreadable"),
-    *("data.image_dir", "data.source.image_dir", "recorded_splits"),
+    *("data.image_dir", "data.source.image_dir", "recorded_splits", "plugins"),
+    *("data.kind", "data.source.kind", "data.query_kind", "data.key_kind"),
     *("data.cache", "data.cache_dir", "data.source.cache_dir", "trainer"),
 )
 # The exceptions under `trainer`, which do.
@@ -40,6 +46,7 @@ class SavedRun:
     step: int
     record: dict[str, Any]  # with its settings migrated
     is_old: bool  # whether an earlier release began it
+    corrections: list[str]  # the faults of that release that would have changed it
 
 
 class RunRecord(Callback):
@@ -51,6 +58,7 @@ class RunRecord(Callback):
             "settings": job.settings(),
             "choices": job.choices,
             "data_root": root and str(Path(root).expanduser().resolve()),
+            "working_dir": str(Path.cwd()),
             "data_fingerprint": fingerprint,
             "is_old": bool(saved and saved.is_old),
         }
@@ -87,7 +95,42 @@ def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
     settings = migrate_settings(record["settings"])
     is_old = checkpoint["format_version"] < FORMAT_VERSION or settings != record["settings"]
     is_old |= record.get("is_old", False)
-    return SavedRun(checkpoint["global_step"], record | {"settings": settings}, is_old)
+    old_runs.pin_reading(settings, checkpoint)
+    corrections = list(old_runs.corrections(checkpoint))
+    return SavedRun(checkpoint["global_step"], record | {"settings": settings}, is_old, corrections)
+
+
+def with_own_settings(job: Job, saved: SavedRun) -> Job:
+    """An old run's job, with its recorded settings but for those that are free or are named.
+
+    A job that names other parts is returned as it is, to be refused by the usual comparison.
+    """
+    now, before, choices = job.settings(), saved.record["settings"], saved.record["choices"]
+    named = set(map(key_of, job.overrides)) - {g for g in job.choices if not is_free(g)}
+    groups = set(map(key_of, job.overrides)) - named
+    steps, were = step_names(now), step_names(before)
+    is_reordered = steps != were and sorted(steps) == sorted(were)
+    if not saved.is_old or is_reordered or any(job.choices[g] != choices.get(g) for g in groups):
+        return job
+
+    def is_new(key: str) -> bool:
+        return key in named or (is_free(key) and key != "trainer" and not key.endswith("kind"))
+
+    settings, known = old_runs.merged(before, now, is_new), targets_in([CONF])
+    # A checkpoint may be a stranger's, so it must not choose what code is run.
+    if set(foreign_code(settings, known)) - set(foreign_code(now, known)):
+        return job
+    present = dict(leaves(now))
+    kept = [
+        f"{key}={value}"
+        for key, value in leaves(settings)
+        if present.get(key, value) != value and not (present[key] == "auto" and "size" in key)
+    ]
+    if kept:
+        say(f"Notice: this run is from an earlier release, and keeps its own {', '.join(kept)}.")
+    own = {group: option for group, option in choices.items() if not is_free(group)}
+    config = OmegaConf.create(escaped(settings), flags={"struct": True})
+    return replace(job, config=config, choices=job.choices | own)
 
 
 def check_same_run(saved: SavedRun, settings: Mapping[str, Any], fingerprint: str) -> None:
@@ -133,6 +176,7 @@ def check_same_shards(saved: SavedRun, digests: Mapping[str, str]) -> None:
 def notices(saved: SavedRun, settings: Mapping[str, Any], ranks: int) -> Iterator[str]:
     """What follows from the changes that are accepted."""
     before, now = _fixed(saved.record["settings"]), _fixed(settings)
+    yield from saved.corrections
     if (epochs := now["epochs"]) != before["epochs"]:
         yield (
             f"epochs goes from {before['epochs']} to {epochs}. The schedules are stretched, so the "

@@ -13,6 +13,7 @@ MOVED_MODULES = {
     **{name: f"runtime.{name}" for name in RUNTIME.split()},
     **{name: f"modalities.image.{name}" for name in ("batch", "pixel_format", "sizes")},
     "checkpoints": "runs.checkpoints",
+    "cli.towers": "encoders",
     "migrations": "compat.migrations",
     "outputs": "runs.outputs",
     "pair_batch": "data.batch",
@@ -24,7 +25,7 @@ MOVED_MODULES = {
 class MovedModules(MetaPathFinder, Loader):
     """Imports a module under the name that it had."""
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         package, _dot, own = name.partition(".")
         return ModuleSpec(name, self) if package == "contrastive" and own in MOVED_MODULES else None
 

@@ -14,7 +14,7 @@ class Added(NamedTuple):
 
     Under a node with a `_target_` it applies only to `targets`, since a user's own class would not
     take it. A target is named by its last part, as in "small_cnn". With `source`, it applies only
-    to runs whose `data.source` has that target.
+    to runs whose `data.source` has that target, or with "pairs" to runs on pairs.
     """
 
     key: str
@@ -29,6 +29,15 @@ TABLE_KEYS = {
     "unknown_labels": None,
 }
 FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
+FIRST_KIND = "image"  # that of the files from before there were others
+LATER_ROLES = dict.fromkeys(("time", "score", "id"))
+TOWER_CNN = {
+    "weights": None,
+    "kernels": None,
+    "whiten": False,
+    "feature_layers": 1,
+    "pool_for_projector": False,
+}
 ENCODERS = ("small_cnn", "from_torchvision", "from_timm")
 ADDED = [
     Added("encoder.weights", None, ENCODERS),
@@ -46,38 +55,39 @@ ADDED = [
     Added("data.range", "per_image"),
     *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
+    Added("plugins", []),
+    *(Added(f"data.columns.{role}", None, source="Table") for role in LATER_ROLES),
+    *(Added(f"data.source.columns.{role}", None, source="Table") for role in LATER_ROLES),
+    Added("data.columns", dict.fromkeys(("label", "split", "group")) | LATER_ROLES, source="pairs"),
+    Added("data.unknown_labels", None, source="pairs"),
+    Added("data.match_copies", False, source="pairs"),
+    *(
+        Added(f"{side}_encoder.{key}", value, ("small_cnn",))
+        for side in ("query", "key")
+        for key, value in TOWER_CNN.items()
+    ),
 ]
-MOVED: dict[str, str] = {}  # old `_target_` -> new
+
+MOVED = {  # old `_target_` -> new
+    "contrastive.cli.towers.transformers_encoder": "contrastive.encoders.transformers_encoder",
+}
+RETIRED = {"contrastive.encoders.from_transformers"}  # which only a released config names
 
 
 def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings as today's code would spell them. Current ones come back equal."""
     migrated = _with_moved_targets(settings)
-    for key, value in missing_settings(migrated).items():
+    data = migrated.get("data", {})
+    own_source = "pairs" if "query" in data else _target_of(data.get("source") or {})
+    for key, value, targets, source in ADDED:
         *parents, name = key.split(".")
         node = migrated
         for parent in parents:
-            node = node[parent]
-        node[name] = value
+            node = node.get(parent) if isinstance(node, dict) else None
+        has_place = isinstance(node, dict) and _target_of(node) in (targets or [""])
+        if has_place and source in (None, own_source):
+            node.setdefault(name, copy.deepcopy(value))
     return migrated
-
-
-def missing_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The added keys that `settings` lacks and has a place for, with their old values."""
-    missing = {}
-    own_source = str((settings.get("data", {}).get("source") or {}).get("_target_"))
-    for key, value, targets, source in ADDED:
-        if source not in (None, own_source.rpartition(".")[2]):
-            continue
-        *parents, name = key.split(".")
-        node: Any = settings
-        for parent in parents:
-            node = node.get(parent) if isinstance(node, Mapping) else None
-        if isinstance(node, Mapping) and name not in node:
-            target = str(node.get("_target_", "")).rpartition(".")[2]
-            if target in targets if targets else not target:
-                missing[key] = copy.deepcopy(value)
-    return missing
 
 
 def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
@@ -101,3 +111,7 @@ def _with_moved_targets(node: Any) -> Any:
         key: MOVED.get(value, value) if key == "_target_" else _with_moved_targets(value)
         for key, value in node.items()
     }
+
+
+def _target_of(node: Mapping[str, Any]) -> str:
+    return str(node.get("_target_", "")).rpartition(".")[2]

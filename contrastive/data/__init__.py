@@ -6,6 +6,8 @@ from contrastive.compat.aliases import on_first_use
 
 if TYPE_CHECKING:
     from contrastive.data.items import Data, load_data
+    from contrastive.data.tables.cells import BadCell
+    from contrastive.data.tables.items import TableItems
     from contrastive.modalities.image.decoding.decode import read_image
     from contrastive.modalities.image.sources.arrays import Npz
     from contrastive.modalities.image.sources.datasets import TorchDataset, as_source
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from contrastive.modalities.image.storage.image_set import ImageSet
 
 __all__ = [
+    "BadCell",
     "Data",
     "Digits",
     "Folder",
@@ -25,6 +28,7 @@ __all__ = [
     "Shards",
     "Source",
     "Table",
+    "TableItems",
     "TorchDataset",
     "Torchvision",
     "as_source",
@@ -36,6 +40,8 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     {
+        "BadCell": "data.tables.cells",
+        "TableItems": "data.tables.items",
         "Data": "data.items",
         "load_data": "data.items",
         "read_image": "modalities.image.decoding.decode",

@@ -1,4 +1,4 @@
-"""Class-balanced batches: P classes with K images each (Hermans, Beyer and Leibe 2017)."""
+"""Class-balanced batches: P classes with K items each (Hermans, Beyer and Leibe 2017)."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,17 +14,17 @@ from contrastive.seeds import derive_generator
 AUTO_SAMPLES = 4
 ENOUGH_POSITIVES = 0.75  # the share of anchors below which `auto` balances the batches
 
-Draw = tuple[int, int]  # a class, and how many of its images to take
+Draw = tuple[int, int]  # a class, and how many of its items to take
 
 
 @dataclass(frozen=True, kw_only=True)
 class BalancedOrder(BatchOrder):
-    """Each batch, over all ranks together, has `samples_per_class` images of each of its classes.
+    """Each batch, over all ranks together, has `samples_per_class` items of each of its classes.
 
     Classes take turns in random order, so each is drawn equally often. A smaller class gives what
-    it has, and a class gives a second group only once the batch holds every class. Images without
+    it has, and a class gives a second group only once the batch holds every class. Items without
     a label, or alone in their class, have the share of each batch that they have of the data. An
-    epoch has as many batches as a plain one, and no image is in a batch twice.
+    epoch has as many batches as a plain one, and no item is in a batch twice.
     """
 
     labels: Tensor = field(compare=False, repr=False)  # (images,), -1 where unknown or hidden
@@ -43,12 +43,12 @@ class BalancedOrder(BatchOrder):
             )
         if not _class_sizes(self.labels).numel():
             raise UserError(
-                "samples_per_class needs labels, and no class has two training images. Use class "
+                "samples_per_class needs labels, and no class has two training items. Use class "
                 "folders or a label column, or set samples_per_class=null."
             )
 
     def _shuffled(self, epoch: int | str) -> Tensor:
-        if isinstance(epoch, str):  # a queue or bank is filled with every image alike
+        if isinstance(epoch, str):  # a queue or bank is filled with every item alike
             return super()._shuffled(epoch)
         classes, sizes = _pooled(self.labels)
         shuffled = super()._shuffled(epoch)
@@ -56,7 +56,7 @@ class BalancedOrder(BatchOrder):
         generator = derive_generator(self.seed, "classes", epoch)
         drawn, counts = torch.tensor(list(self._draws(sizes.tolist(), generator))).T
         drawn = drawn.repeat_interleave(counts)
-        # The nth image drawn from a class is its nth member, going round and round.
+        # The nth item drawn from a class is its nth member, going round and round.
         in_order, places = drawn.sort(stable=True)
         nth = torch.empty_like(drawn)
         nth[places] = torch.arange(len(drawn)) - torch.searchsorted(in_order, in_order)
@@ -85,9 +85,9 @@ class BalancedOrder(BatchOrder):
 
 
 def share_with_positives(labels: Tensor, batch_size: int) -> float:
-    """The share of labelled images that meet another of their class in a random batch.
+    """The share of labelled items that meet another of their class in a random batch.
 
-    Images that are alone in their class are not counted, as no batch could help them.
+    Items that are alone in their class are not counted, as no batch could help them.
     """
     sizes = _class_sizes(labels).double()
     if not len(sizes):
@@ -111,7 +111,7 @@ def _class_sizes(labels: Tensor) -> Tensor:
 
 
 def _pooled(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's class, counted from 1, and the sizes. Class 0 pools those with no positive."""
+    """Each item's class, counted from 1, and the sizes. Class 0 pools those with no positive."""
     numbers = labels.long().clamp(min=-1) + 1
     has_positives = numbers.bincount() > 1
     has_positives[0] = False

@@ -1,30 +1,68 @@
-"""A batch of pairs, as the data modules hand it to the learner."""
+"""Batches, as the data modules hand them to the learner."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from contrastive.modalities.image.batch import Batch
+from contrastive.errors import UserError
 from contrastive.runtime.devices import to_device
 
+Items = Any  # what a column gives for N items: a list of texts, a matrix, a batch of images
+ID_KEYS = ("id", "index", "idx")
 
-class Features(NamedTuple):
+
+@dataclass
+class Movable:
+    """Tensors that go to a device together. It is no tuple, whose every tensor DDP would move."""
+
+    on_cpu: ClassVar[tuple[str, ...]] = ()  # the fields that stay behind
+
+    def to(self, device: torch.device | str) -> Self:
+        return self._map(lambda tensor: to_device(tensor, device))
+
+    def pin_memory(self) -> Self:
+        """Called by a DataLoader with `pin_memory=True`."""
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        def changed(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {name: changed(value) for name, value in part.items()}
+            if isinstance(part, Movable):
+                return part._map(change)
+            return change(part) if isinstance(part, Tensor) else part
+
+        names = (one.name for one in fields(self) if one.name not in self.on_cpu)
+        return replace(self, **{name: changed(getattr(self, name)) for name in names})
+
+
+@dataclass
+class Features(Movable):
     """What a frozen encoder made of some items, standing in for them."""
 
     values: Tensor  # (N, D)
 
-    def to(self, device: torch.device | str) -> "Features":
-        return Features(to_device(self.values, device))
-
-
-Items = Batch | list[str] | Tensor | Features  # images; texts or ids; vectors; any, encoded already
+    def __getitem__(self, rows: Tensor | slice) -> "Features":
+        return Features(self.values[rows])
 
 
 @dataclass
-class PairBatch:
+class ItemBatch(Movable):
+    """N rows with one item each."""
+
+    items: Items
+    labels: Tensor  # (N,) int64, -1 where unknown
+    ids: Tensor  # (N,) int64, each row's position in its split
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each (N,): "group", "score"
+    tags: Tensor | None = None  # (N,) rows with one tag are positives; None where each is alone
+    partners: "ItemBatch | None" = None  # for each row, one of its positives
+
+
+@dataclass
+class PairBatch(Movable):
     """N pairs, and H hard negatives. Equal items have equal numbers, in every batch of a run."""
 
     query: Items
@@ -33,17 +71,41 @@ class PairBatch:
     key_ids: Tensor  # (N,) int64
     ids: Tensor  # (N,) int64, each pair's position in its split
     negative_ids: Tensor | None = None  # (H,), numbered like keys; None if no batch has any
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each (N,): "label", "group", "score"
 
-    def to(self, device: torch.device | str) -> "PairBatch":
-        return self._map(
-            "to",
-            lambda part: to_device(part, device) if isinstance(part, Tensor) else part.to(device),
+    @property
+    def labels(self) -> Tensor:
+        """(N,) int64, -1 where unknown."""
+        return self.extras.get("label", torch.full_like(self.ids, -1))
+
+
+def unpack(given: Any, key: str, is_items: Callable[[Any], bool]) -> tuple[Any, Any, Any]:
+    """The items, labels and ids of a user's own batch: items, a tuple of those three, or a dict."""
+    if isinstance(given, Mapping):
+        if key not in given:
+            raise UserError(f"A dict batch needs the key {key!r}, and has only {list(given)}.")
+        ids = next((given[name] for name in ID_KEYS if name in given), None)
+        return given[key], given.get("label"), ids
+    if isinstance(given, Sequence) and not all(map(is_items, given)):
+        items, labels, ids, *_ = *given, None, None
+        return items, labels, ids
+    return given, None, None
+
+
+def labels_and_ids(
+    labels: Any, ids: Any, counted: Tensor, needs_ids: bool
+) -> tuple[Tensor, Tensor]:
+    """Those of a user's own batch, each (N,). `counted` stands in for ids that it lacks."""
+
+    def is_numbers(value: Any) -> bool:
+        is_column = isinstance(value, Tensor) and value.shape == counted.shape
+        return is_column and not value.is_floating_point()
+
+    if needs_ids and not is_numbers(ids):
+        raise UserError(
+            "The bank keeps a row for each item, so it needs stable ids, and this loader has "
+            "none. Have the data set return (item, label, index), or use one of the data modules."
         )
-
-    def pin_memory(self) -> "PairBatch":
-        """Called by a DataLoader with `pin_memory=True`."""
-        return self._map("pin_memory", lambda part: part.pin_memory())
-
-    def _map(self, method: str, change: Callable[[Any], Any]) -> "PairBatch":
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{n: change(p) for n, p in parts.items() if hasattr(p, method)})
+    ids = ids if is_numbers(ids) else counted
+    # Other labels, such as names or boxes, are read by nothing here.
+    return labels.long() if is_numbers(labels) else torch.full_like(counted, -1), ids.long()

@@ -8,24 +8,22 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from contrastive.modalities.image.batch import Batch
-from contrastive.modalities.image.storage.image_set import ImageSet
 from contrastive.runtime.cluster import cores_for_each_process
 
 MOST_WORKERS = 8
 
 
 def load_batches(
-    images: ImageSet, batches: Iterable[Tensor], workers: int | None = None
-) -> Generator[Batch, None, None]:
-    """Fetch each batch of image numbers. By default, only files that need decoding get workers."""
-    on_gpu = torch.cuda.is_available()
-    if workers is None and isinstance(images, ImageSet):
-        workers = images.workers
+    items: Any, batches: Iterable[Tensor], workers: int | None = None
+) -> Generator[Any, None, None]:
+    """`items[numbers]` for each batch. By default, only files that need decoding get workers."""
+    on_gpu, columns = torch.cuda.is_available(), getattr(items, "columns", [items])
     if workers is None:
-        worthwhile = images.streamed or (on_gpu and not images.in_memory)
+        workers = getattr(columns[0], "workers", 0)
+    if workers is None:
+        worthwhile = any(one.streamed or (on_gpu and not one.in_memory) for one in columns)
         workers = usual_workers() if worthwhile else 0
-    yield from fetch(images, batches, workers, pin=on_gpu)
+    yield from fetch(items, batches, workers, pin=on_gpu)
 
 
 def fetch(items: Any, keys: Iterable[Any], workers: int, pin: bool = False) -> Iterator[Any]:

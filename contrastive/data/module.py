@@ -8,12 +8,11 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from contrastive.data.loader import FixedLoader, ResumableLoader
+from contrastive.data.loading import load_batches
 from contrastive.data.order import BatchOrder
 from contrastive.data.shards.order import ShardOrder
-from contrastive.data.shards.pairs import ShardPairs
 from contrastive.data.shards.samples import Samples
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.shards import ShardImages
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import say
 
@@ -23,7 +22,7 @@ VALIDATION_ITEMS = 512  # behind validation/loss, or one whole batch if that is 
 class ResumableDataModule(LightningDataModule):
     """Serves sets of items: anything with `len` whose `[item numbers]` is a batch.
 
-    A subclass writes `load`, which sets `data`, `train_set` and `validation_set`, and `fetch`.
+    A subclass writes `load`, which sets `data`, `train_set` and `validation_set`.
 
     Args:
         batch_size: on each device. It is cut down where the data has fewer items.
@@ -49,7 +48,7 @@ class ResumableDataModule(LightningDataModule):
 
     def fetch(self, items: Any, batches: Iterable[Tensor]) -> Generator[Any, None, None]:
         """`items[numbers]` for each of `batches`, in order."""
-        raise NotImplementedError
+        return load_batches(items, batches, self.workers)
 
     def make_order(self, seed: int, ranks: int) -> BatchOrder:
         if self.shards is not None:
@@ -59,13 +58,17 @@ class ResumableDataModule(LightningDataModule):
     @property
     def shards(self) -> Samples | None:
         """The samples that `train_set.rows` are positions in, if they are read from shards."""
-        holder = getattr(self.data, "source", self.train_set)
-        return holder.samples if isinstance(holder, ShardImages | ShardPairs) else None
+        return getattr(getattr(self.data, "source", None), "samples", None)
 
     @property
     def module(self) -> Any:
         """The Lightning module that is being served, if any."""
         return self.trainer.lightning_module if self.trainer else None
+
+    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Outside `fit`, files are read as the encoder was trained on them."""
+        as_trained = bool(self.trainer and self.trainer.state.fn != "fit")
+        return {"workers": self.workers, "as_trained": as_trained} | given
 
     def setup(self, stage: str = "fit") -> None:
         self.load()

@@ -30,8 +30,8 @@ class BatchOrder:
         """With the batch cut down to the data, if that is smaller."""
         if images < 2 * ranks:
             raise UserError(
-                f"Training needs two images for each process, {2 * ranks} in all, but there are "
-                f"{images}. Add images, or use fewer devices."
+                f"Training needs two rows for each process, {2 * ranks} in all, but there are "
+                f"{images}. Add data, or use fewer devices."
             )
         return cls(images, min(batch_size, images // ranks), seed, ranks, **more)
 

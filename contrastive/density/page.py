@@ -1,22 +1,18 @@
 """The page that shows a collection's scores."""
 
-import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from contrastive.density.collection import Collection
+from contrastive.data.embeddings import Embeddings
 from contrastive.density.estimator import NCEDensity
-from contrastive.errors import UserError
-from contrastive.modalities.image.sources.shards import read_listed
 from contrastive.reports.canvas import canvas, png
+from contrastive.reports.gallery import file_thumbnail
 from contrastive.reports.page import data_uri, render_page
 from contrastive.reports.palette import BLUE
 
 TEMPLATE = Path(__file__).with_name("density.html")
 SHOWN = 24  # at each end
-THUMBNAIL = 128
 
 
 def histogram(scores: np.ndarray) -> bytes:
@@ -34,7 +30,8 @@ def histogram(scores: np.ndarray) -> bytes:
 
 
 def render(
-    collection: Collection,
+    file: Path,
+    collection: Embeddings,
     scores: np.ndarray,
     density: NCEDensity,
     histogram_png: bytes,
@@ -44,9 +41,8 @@ def render(
     order = np.argsort(scores, kind="stable")
     least = order[: min(SHOWN, (len(order) + 1) // 2)]
     most = order[len(least) :][::-1][:SHOWN]
-    pictures = {}
-    if collection.root:
-        pictures = {i: _thumbnail(collection.root / collection.names[i]) for i in (*least, *most)}
+    files = {i: collection.file(i) for i in (*least, *most)}
+    pictures = {i: file_thumbnail(own, collection.kind) for i, own in files.items() if own}
     warnings = list(density.check_.warnings)
     # A nat for each column is the fall in a Gaussian's log density when the variance triples.
     if (typical := np.median(scores)) < density.check_.log_likelihood - density.space_.columns:
@@ -61,11 +57,12 @@ def render(
             f"{collection.root}. Their scores are unaffected."
         )
     ends = {
-        title: [(str(collection.names[i]), scores[i], pictures.get(i)) for i in indices]
+        title: [(collection.name(i), scores[i], pictures.get(i)) for i in indices]
         for title, indices in {"Least likely": least, "Most likely": most}.items()
     }
     page = render_page(
         TEMPLATE,
+        file=file,
         collection=collection,
         ends=ends,
         check=density.check_,
@@ -76,16 +73,3 @@ def render(
         command=command,
     )
     return page, warnings
-
-
-def _thumbnail(path: Path) -> str | None:
-    try:
-        pixels = read_listed(path, THUMBNAIL).pixels
-    except UserError:
-        return None
-    pixels = pixels[:3] if len(pixels) > 2 else pixels[:1].expand(3, -1, -1)
-    image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    file = io.BytesIO()
-    image.save(file, "PNG")
-    return data_uri(file.getvalue())

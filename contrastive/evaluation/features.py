@@ -1,88 +1,150 @@
-"""Running a function over every image once, with the work shared between processes."""
+"""Encoding a collection: one loop, whose work is shared between processes."""
 
-import math
+import hashlib
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
 
+from contrastive.data.batch import Features
+from contrastive.data.columns import Column, Options, Read
+from contrastive.data.item_set import ItemSet
 from contrastive.data.loading import load_batches
-from contrastive.modalities.image.batch import Batch
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.encoders.resizing import centre_crop
-from contrastive.modalities.image.sizes import Size, as_size, height_width
-from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.data.notices import Notices, report_skipped
+from contrastive.errors import UserError
+from contrastive.models.base import BaseEncoder, device_of
 from contrastive.models.statistics import evaluating
+from contrastive.models.tower import Model, encoder_of
 from contrastive.runtime import distributed
-from contrastive.runtime.terminal import track
+from contrastive.runtime.files import atomic_write
+from contrastive.runtime.terminal import say, track
 
-PIXELS_IN_A_BATCH = {"cpu": 2**18, "accelerator": 2**23}
-PIXEL_BASELINE_SIDE = 32
-
-
-def batch_size_for(encoder: Encoder) -> int:
-    budget = PIXELS_IN_A_BATCH["cpu" if encoder.mean.is_cpu else "accelerator"]
-    return max(4, min(1024, budget // math.prod(height_width(encoder.image_size))))
-
-
-def centre_crops(batch: Batch, size: Size) -> Tensor:
-    """The middle of each picture in its true proportions, uint8 (N, C, H, W) of `size`."""
-    aspects = batch.aspect.tolist()
-    if len(set(aspects)) == 1:
-        return centre_crop(batch.pixels, size, aspects[0])
-    pairs = zip(batch.pixels, aspects, strict=True)
-    return torch.cat([centre_crop(image[None], size, aspect) for image, aspect in pairs])
-
-
-squares = centre_crops
+Part = tuple[Any, Tensor]  # anything whose `[numbers]` is a batch, and the numbers that are wanted
 
 
 @torch.no_grad()
-def map_images(
-    function: Callable[[Batch], Tensor], splits: Sequence[ImageSet], size: int, description: str
+def map_items(
+    function: Callable[[Any], Tensor],
+    parts: Sequence[Part],
+    size: int,
+    description: str,
+    everywhere: bool = False,
 ) -> Tensor:
-    """`function`'s rows for all images of all `splits`, as one float32 tensor on the CPU.
+    """`function`'s rows for all `parts`, `size` items at a time, as one float32 tensor on the CPU.
 
-    Every process must call this. Only the first receives the rows; the others get none.
+    Every process must call this. Only the first receives the rows, unless `everywhere` is set.
     """
     ranks, rank = distributed.world_size(), distributed.rank()
-    rows, done = torch.empty(0), 0
-    for images in filter(len, splits):
-        rounds = torch.arange(len(images)).split(size * ranks)
+    rows, done, total = torch.empty(0), 0, sum(len(numbers) for _, numbers in parts)
+    for items, numbers in (part for part in parts if len(part[1])):
+        rounds = numbers.split(size * ranks)
         # The last round is padded so that ranks agree in shape. The padding is dropped below.
         padded = (torch.cat([ids, ids[-1:].repeat(-len(ids) % ranks)]) for ids in rounds)
-        batches = load_batches(images, [ids.chunk(ranks)[rank] for ids in padded])
+        batches = load_batches(items, [ids.chunk(ranks)[rank] for ids in padded])
         for ids, batch in zip(rounds, track(batches, description, len(rounds)), strict=True):
-            part = distributed.gather(function(batch))[: len(ids)]
-            if rank == 0:
+            found = distributed.gather(function(batch).float())[: len(ids)]
+            if len(found) and (everywhere or rank == 0):
                 if done == 0:
-                    rows = torch.empty(sum(map(len, splits)), *part.shape[1:], dtype=torch.float32)
-                rows[done : done + len(ids)] = part
-                done += len(ids)
-    return rows
+                    rows = torch.empty(total, *found.shape[1:], dtype=torch.float32)
+                rows[done : done + len(found)] = found
+                done += len(found)
+    return rows[:done]
 
 
-def encode(encoder: Encoder, splits: Sequence[ImageSet], size: Size | None = None) -> Tensor:
-    """(N, D) frozen features, at the encoder's own image size by default. See `map_images`."""
-
-    def features(batch: Batch) -> Tensor:
-        return encoder.encode_pixels(centre_crops(batch, size or encoder.image_size))
-
-    with evaluating(encoder):
-        return map_images(features, splits, batch_size_for(encoder), "Encoding")
+def whole(sets: Sequence[ItemSet]) -> list[Part]:
+    return [(items, torch.arange(len(items))) for items in sets]
 
 
-def raw_pixels(splits: Sequence[ImageSet], size: Size = 1) -> Tensor:
-    """(N, C * H * W) pixels: what a probe makes of no encoder at all.
+def encode(model: Model, sets: Sequence[ItemSet], pipeline: Any = None) -> Tensor:
+    """(N, D) for the rows of all `sets`, on the first process. See `encode_batch`."""
 
-    They have the proportions of `size`, and at most the area of a square of 32 pixels.
+    def features(batch: Any) -> Tensor:
+        return model.encode_batch(batch.items, pipeline)
+
+    with evaluating(model):
+        return map_items(features, whole(sets), model.items_at_once(), "Encoding")
+
+
+def embed_items(model: Model, column: Column, numbers: Tensor) -> Tensor:
+    """(N, D) for these items of a loaded column, on every process."""
+    parts, description = [(column, numbers)], f"Encoding {column.heading}"
+    with evaluating(model):
+        return map_items(model.encode_batch, parts, model.items_at_once(), description, True)
+
+
+def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor, list[int]]:
+    """(N, D) for the readable items of a column that is not loaded, and their N numbers.
+
+    Files are read as they are, so that the result is exactly `load_encoder`'s.
     """
-    height, width = height_width(size)
-    stretch = math.sqrt(width / height)
+    reader, notices = column.reader(encoder_of(model), options), Notices()
+    for note in getattr(reader, "notes", ()):
+        say(note)
+    numbers: list[int] = []
+    skipped: dict[str, str] = {}
 
-    def pixels(batch: Batch) -> Tensor:
-        side = min(PIXEL_BASELINE_SIDE, *batch.pixels.shape[2:])
-        shape = as_size([math.ceil(side / stretch), math.ceil(side * stretch)])
-        return centre_crops(batch, shape).flatten(1) / 255
+    def features(read: Read) -> Tensor:
+        numbers.extend(read.numbers)
+        skipped.update({column.names[number]: cause for number, cause in read.skipped.items()})
+        for number, notice in read.notices.items():
+            notices.add(notice, number)
+        return model.encode_batch(read.items) if read.numbers else torch.empty(0)
 
-    return map_images(pixels, splits, 256, "Reading pixels")
+    with evaluating(model):
+        parts = [(reader, torch.arange(len(column)))]
+        vectors = map_items(features, parts, model.items_at_once(), "Encoding")
+    notices.report(column.names.__getitem__)
+    report_skipped(skipped, len(column), column.modality.plural, options["max_unreadable"])
+    if not numbers:
+        raise UserError(f"There are no readable {column.modality.plural}. Check data.root.")
+    return vectors, numbers
+
+
+def rows_of_items(listing: Any, numbers: list[int], count: int) -> tuple[Tensor, Tensor]:
+    """The rows of a `Listing` whose item, of `count`, is among `numbers`, and its place there."""
+    places = torch.full((count + 1,), -1)  # the last is for rows without an item
+    places[numbers] = torch.arange(len(numbers))
+    places = places[listing.item_numbers(torch.arange(len(listing)))]
+    return (rows := torch.where(places >= 0)[0]), places[rows]
+
+
+def frozen_features(encoder: BaseEncoder, column: Column, folder: Path | None) -> Features:
+    """What a frozen encoder makes of every item. It is kept in `folder` for the next run."""
+    file = folder and _cache_file(encoder, column, folder)
+    features = None
+    if file:
+        with suppress(OSError, SafetensorError, KeyError):
+            saved = load_file(file)
+            is_whole = saved["sum"].equal(_checksum(saved["features"]))
+            features = saved["features"].clone() if is_whole else None
+    # Machines may not share the folder, and all of them encode or none does.
+    if distributed.largest(int(features is None)) or features is None:
+        features = embed_items(encoder, column, torch.arange(len(column)))
+        if file and distributed.rank() == 0:
+            with suppress(OSError), atomic_write(file) as opened:
+                opened.write(save({"features": features, "sum": _checksum(features)}))
+    return Features(features)
+
+
+def _cache_file(encoder: BaseEncoder, column: Column, folder: Path) -> Path | None:
+    """Named by all that the features depend on; None for a backbone whose code is the user's."""
+    described = column.modality.describe(encoder)
+    if described is None or described.get("architecture", True) is None:
+        return None
+    device = device_of(encoder).type
+    precision = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
+    facts = [described, column.digest, column.stored_size, device, precision, torch.__version__]
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
+    for tensor in encoder.state_dict().values():
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return folder / "features" / f"{digest.hexdigest()[:32]}.safetensors"
+
+
+def _checksum(features: Tensor) -> Tensor:
+    return torch.tensor(list(hashlib.sha256(features.numpy().data).digest()), dtype=torch.uint8)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from contrastive.data.pairs.pair_set import PairSet
+from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics
 
 DIRECTIONS = {"query_to_key": ("query", "key"), "key_to_query": ("key", "query")}
@@ -23,18 +23,21 @@ class Ranking:
     popularity: Tensor  # (C,) counts in training
 
     @classmethod
-    def of(cls, splits: Mapping[str, PairSet], name: str, direction: str) -> "Ranking":
+    def of(
+        cls, splits: Mapping[str, PairSet], name: str, direction: str, shared: bool = False
+    ) -> "Ranking":
         """Images, texts and vectors are ranked within the split, and ids among training's.
 
         Where the queries are ids, such as users, they are ranked against all keys of training too,
-        and the pairs of earlier splits are left out.
+        and the pairs of earlier splits are left out. With a `shared` tower an item is not its own
+        candidate, and an earlier pair is left out both ways round.
         """
         source, target = DIRECTIONS[direction]
         train, held = splits["train"], splits[name]
-        recommends = train.query.kind == "id"
+        recommends = train.query.modality.is_identifier
         counts = train.counts(target)
         anchors, candidates = (held.side(role)[1].unique() for role in (source, target))
-        if train.side(target)[0].kind == "id":
+        if train.side(target)[0].modality.is_identifier:
             candidates = counts.nonzero()[:, 0]
         elif recommends:
             candidates = torch.cat([candidates, counts.nonzero()[:, 0]]).unique()
@@ -49,6 +52,20 @@ class Ranking:
         earlier = [train, splits["validation"]] if name == "test" else [train]
         excluded = positions(*earlier) if recommends else relevant[:0]
         excluded = excluded[(excluded >= 0).all(1)]
+        if shared:
+            joint = dict(zip(ROLES, train.joint_numbers(), strict=True))
+            own = joint[source][anchors]
+            links = [torch.stack([own, own], 1)]
+            for pairs in earlier if recommends else ():
+                links.append(torch.stack([joint[r][pairs.side(r)[1]] for r in (target, source)], 1))
+            found = _join(_join(torch.cat(links), own).flip(1), joint[target][candidates]).flip(1)
+            codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (found, relevant)]
+            is_wanted = torch.isin(*codes) & (
+                own[found[:, 0]] == joint[target][candidates[found[:, 1]]]
+            )
+            excluded = torch.cat(
+                [excluded, found[~is_wanted]]
+            )  # a pair of an item with itself stays
         return cls(anchors, candidates, relevant, excluded, counts[candidates])
 
     def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> dict[str, float]:
@@ -66,3 +83,14 @@ def _find(ascending: Tensor, numbers: Tensor) -> Tensor:
     """Each number's position, or -1."""
     places = torch.searchsorted(ascending, numbers.contiguous()).clamp(max=len(ascending) - 1)
     return torch.where(ascending[places] == numbers, places, -1)
+
+
+def _join(pairs: Tensor, values: Tensor) -> Tensor:
+    """(P, 2) with each first number replaced by every place at which `values` has it."""
+    ascending, order = values.sort()
+    first, end = (
+        torch.searchsorted(ascending, pairs[:, 0].contiguous(), right=r) for r in (False, True)
+    )
+    rows = torch.arange(len(pairs)).repeat_interleave(counts := end - first)
+    places = order[(first - counts.cumsum(0) + counts)[rows] + torch.arange(len(rows))]
+    return torch.stack([places, pairs[rows, 1]], 1)

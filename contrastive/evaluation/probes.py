@@ -1,62 +1,73 @@
 """The final evaluation: three probes and retrieval, on the encoder and on its baselines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from contrastive.data.item_set import ItemSet
 from contrastive.data.items import Data
 from contrastive.errors import UserError
-from contrastive.evaluation.features import encode, raw_pixels
-from contrastive.evaluation.scores import ACCURACIES, FeatureSplits, FittedProbe, score_features
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.evaluation.features import encode, map_items, whole
+from contrastive.evaluation.retrieval import retrieval_metrics
+from contrastive.evaluation.scores import (
+    ACCURACIES,
+    RETRIEVAL_QUERIES,
+    FeatureSplits,
+    FittedProbe,
+    score_features,
+)
+from contrastive.models.base import device_of
+from contrastive.models.tower import Model, encoder_of
 from contrastive.runtime import distributed
-from contrastive.runtime.terminal import Bar, say
-
-MAX_IMAGES_FOR_PIXELS = 200_000  # whose pixels, as floats, take 2.5 GB
-
-
-def labelled(images: ImageSet) -> ImageSet:
-    return images.subset((images.labels >= 0).nonzero()[:, 0])
+from contrastive.runtime.terminal import Bar
+from contrastive.seeds import derive_generator
 
 
-def classifiable(images: ImageSet, data: Data) -> ImageSet:
-    """Those of `images` whose class a probe can learn from `data.fit`."""
-    return images.subset(torch.isin(images.labels, labelled(data.fit).labels.unique()))
+def labelled(items: ItemSet) -> ItemSet:
+    return items.subset((items.labels >= 0).nonzero()[:, 0])
+
+
+def classifiable(items: ItemSet, data: Data) -> ItemSet:
+    """Those of `items` whose class a probe can learn from `data.fit`."""
+    return items.subset(torch.isin(items.labels, labelled(data.fit).labels.unique()))
 
 
 def can_probe(data: Data) -> bool:
     return len(labelled(data.fit).labels.unique()) > 1
 
 
-def no_results() -> dict[str, Any]:
+def no_results(data: Data) -> dict[str, Any]:
     """The keys of summary.json that `evaluate` always fills."""
-    baselines: dict[str, Any] = {"untrained": {}, "pixels": {}}
+    baselines: dict[str, Any] = {"untrained": {}, data.column.modality.raw_baseline: {}}
     scores = dict.fromkeys((*ACCURACIES, "balanced_top1"))
     return scores | {"validation": {}, "baselines": baselines}
 
 
 def evaluate(
-    encoder: Encoder,
-    untrained: Encoder | None,
+    model: Model,
+    untrained: Model | None,
     data: Data,
     on_probe: Callable[[FittedProbe], object] | None = None,
 ) -> dict[str, Any]:
-    """Score `encoder` and, unless `untrained` is None, that and raw pixels.
+    """Score `model` and, unless `untrained` is None, that and the raw items.
 
     Every process must call this. They share the encoding, and only the first gets results.
-    There `on_probe` is given the linear probe of `encoder`, if one was fitted.
+    There `on_probe` is given the linear probe of `model`, if one was fitted.
     """
-    results = no_results()
+    results, device = no_results(data), device_of(model)
     if untrained is not None:
         results["baselines"] = {name: dict.fromkeys(ACCURACIES) for name in results["baselines"]}
-        results["pretrained"] = bool(getattr(untrained, "pretrained", False))
+        results["pretrained"] = bool(encoder_of(untrained).pretrained)
     splits = [labelled(split) for split in (data.fit, data.validation, data.test)]
-    if not can_probe(data) and len(splits[2].labels.unique()) < 2:
-        return results
-    features: Iterable[tuple[str, Tensor]] = _features(encoder, untrained, splits)
+    has_labels = can_probe(data) or len(splits[2].labels.unique()) > 1
+    if not has_labels:
+        if not data.has_positives:
+            return results
+        splits = [data.validation, data.test]
+    features: Iterable[tuple[str, Tensor]] = _features(model, untrained, splits, data)
     if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
         features = list(features)
     if distributed.rank() > 0:
@@ -68,32 +79,50 @@ def evaluate(
             raise UserError(
                 "The encoder's features are not finite. Train with a lower optimizer.lr."
             )
-        bar = Bar(f"Probing ({name})", 1)
-        try:
-            parts = FeatureSplits.of(x, y, sizes, refit=len(data.validation_ids) > 0)
-            scores, probe = score_features(
-                parts, data.classes, encoder.mean.device, name == "trained"
-            )
-        finally:
-            bar.close()
-        if name == "trained":
-            results |= scores
-            if probe and on_probe:
-                on_probe(probe)
-        else:
-            results["baselines"][name] = scores
-        del x, parts, probe  # before the next features are made
+        probe = None
+        with closing(Bar(f"Probing ({name})", 1)):
+            if has_labels:
+                parts = FeatureSplits.of(x, y, sizes, refit=len(data.validation_ids) > 0)
+                details, ranks = name == "trained", data.has_positives
+                scores, probe = score_features(parts, data.classes, device, details, ranks)
+                del parts
+            else:
+                held, tested = map(positives_retrieval, x.split(sizes), splits, [device] * 2)
+                scores = {
+                    "validation": {**held, "retrieval": {"item_to_item": held}} if held else {}
+                }
+                scores |= {"retrieval": {"item_to_item": tested}} if tested else {}
+        (results if name == "trained" else results["baselines"][name]).update(scores)
+        if probe and on_probe and name == "trained":
+            on_probe(probe)
+        del x, probe  # before the next features are made
     return results
 
 
+def positives_retrieval(x: Tensor, items: ItemSet, device: torch.device) -> dict[str, float]:
+    """Rank the other rows of `x` (N, D) for a fixed sample of them. Their positives are right."""
+    assert items.positives is not None
+    rows = items.positives.counts().nonzero()[:, 0]
+    if not len(rows):
+        return {}
+    rows = rows[
+        torch.randperm(len(rows), generator=derive_generator("queries"))[:RETRIEVAL_QUERIES]
+    ]
+    themselves = torch.stack([torch.arange(len(rows)), rows], dim=1)
+    return retrieval_metrics(x[rows], x, items.positives.pairs(rows), themselves, device)
+
+
 def _features(
-    encoder: Encoder, untrained: Encoder | None, splits: list[ImageSet]
+    model: Model, untrained: Model | None, splits: Sequence[ItemSet], data: Data
 ) -> Iterator[tuple[str, Tensor]]:
-    yield "trained", encode(encoder, splits)
+    yield "trained", encode(model, splits)
     if untrained is None:
         return
-    yield "untrained", encode(untrained.to(encoder.mean.device), splits)
-    if sum(map(len, splits)) <= MAX_IMAGES_FOR_PIXELS:
-        yield "pixels", raw_pixels(splits, encoder.image_size)
-    else:
-        say(f"Raw pixels are not probed above {MAX_IMAGES_FOR_PIXELS:,} labelled images.")
+    yield "untrained", encode(untrained.to(device_of(model)), splits)
+    modality = data.column.modality
+    if raw := modality.raw_features(encoder_of(model), sum(map(len, splits))):
+        parts = whole(splits)
+        yield (
+            modality.raw_baseline,
+            map_items(lambda batch: raw(batch.items), parts, 256, "Reading"),
+        )

@@ -1,18 +1,18 @@
-"""A fixed sample of the validation images, encoded: the source of label-free measures."""
+"""A fixed sample of the validation rows, encoded: the source of label-free measures."""
 
+import copy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from contrastive.data.item_set import ItemSet
 from contrastive.data.items import Data
 from contrastive.evaluation import geometry
-from contrastive.evaluation.features import batch_size_for, map_images, squares
-from contrastive.modalities.image.augment.views import Views
-from contrastive.modalities.image.batch import Batch
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.evaluation.features import map_items
 from contrastive.models.statistics import evaluating
+from contrastive.models.tower import Model, encoder_of
 from contrastive.seeds import derive_generator
 
 SAMPLE_SIZE, FEWEST = 512, 64
@@ -20,42 +20,53 @@ SAMPLE_SIZE, FEWEST = 512, 64
 
 @dataclass
 class Sample:
-    images: ImageSet
-    features: Tensor  # (N, D) of the plain images
-    first: Tensor  # (N, D) of one augmented view
-    second: Tensor  # (N, D) of another
+    items: ItemSet
+    features: Tensor  # (N, D) of the plain items
+    first: Tensor | None = None  # (N, D) of one augmented view; None if that would be no other
+    second: Tensor | None = None  # (N, D) of another, or of a view of a positive
 
     def label_free(self) -> dict[str, float]:
-        return {
-            "alignment": geometry.alignment(self.first, self.second),
+        measures = {
             "uniformity": geometry.uniformity(self.features),
             "effective_rank": geometry.effective_rank(self.features),
         }
+        if self.first is None or self.second is None:
+            return measures
+        return {"alignment": geometry.alignment(self.first, self.second)} | measures
 
 
-def some_of(images: ImageSet, count: int) -> ImageSet:
+def some_of(items: ItemSet, count: int) -> ItemSet:
     """The same random few at every call."""
-    chosen = torch.randperm(len(images), generator=derive_generator("sample"))[:count]
-    return images.subset(chosen)
+    return items.subset(_some(len(items), count))
 
 
-def sample_images(data: Data) -> ImageSet:
-    """Validation images or, where they are too few to show a geometry, training images."""
-    return some_of(data.validation if len(data.validation) >= FEWEST else data.train, SAMPLE_SIZE)
+def sampled_split(data: Data) -> ItemSet:
+    """The validation rows or, where they are too few to show a geometry, the training rows."""
+    return data.validation if len(data.validation) >= FEWEST else data.train
 
 
-def encode_sample(encoder: Encoder, views: Views, data: Data) -> Sample | None:
+def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     """Every process must call this, and only the first receives the sample."""
-    images = sample_images(data)
-    pair = views.pipelines[0], views.pipelines[min(1, views.full - 1)]
+    encoder, split = encoder_of(model), copy.copy(sampled_split(data))
+    chosen, split.draws_partners = _some(len(split), SAMPLE_SIZE), data.has_positives
+    pair = [views.pipelines[0], views.pipelines[min(1, views.full - 1)]]
+    pair *= data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
+    places = torch.empty(len(split), dtype=torch.int64).index_put_(
+        (chosen,), torch.arange(len(chosen))
+    )
 
-    def features(batch: Batch) -> Tensor:
-        plain = encoder.encode_pixels(squares(batch, encoder.image_size))
-        generator = derive_generator("sample views", int(batch.ids[0]))
-        batch = batch.to(plain.device)
-        augmented = (pipeline.plan(batch, generator)(slice(None)) for pipeline in pair)
-        return torch.stack([plain, *map(encoder.features, augmented)], dim=1)
+    def features(batch: Any) -> Tensor:
+        found = [plain := model.encode_batch(batch.items)]
+        generator = derive_generator("sample views", int(places[batch.ids[0]]))
+        for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=False):
+            view = pipeline.plan(encoder.inputs_of(rows.items, plain.device), generator)
+            found.append(model.features(view(slice(None))))
+        return torch.stack(found, dim=1)
 
-    with evaluating(encoder):
-        rows = map_images(features, [images], batch_size_for(encoder), "Measuring")
-    return Sample(images, *rows.unbind(1)) if len(rows) else None
+    with evaluating(model):
+        rows = map_items(features, [(split, chosen)], model.items_at_once(), "Measuring")
+    return Sample(split.subset(chosen), *rows.unbind(1)) if len(rows) else None
+
+
+def _some(total: int, count: int) -> Tensor:
+    return torch.randperm(total, generator=derive_generator("sample"))[:count]

@@ -21,9 +21,9 @@ from contrastive.evaluation.retrieval import label_retrieval
 
 ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
 MAX_DENSE_CLASSES = 5_000
-# Each query is compared with every image, so without a limit the cost would be quadratic.
+# Each query is compared with every row, so without a limit the cost would be quadratic.
 MAX_CPU_QUERIES, VALIDATION_QUERIES = 10_000, 2_000
-RETRIEVAL_QUERIES = 1_000  # where there are accuracies too
+RETRIEVAL_QUERIES, ALL_QUERIES = 1_000, 4_000  # beside accuracies: a sample, unless there are few
 
 
 class FeatureSplits(NamedTuple):
@@ -48,19 +48,24 @@ class FittedProbe(NamedTuple):
 
 
 def score_features(
-    splits: FeatureSplits, classes: list[str], device: torch.device, details: bool = True
+    splits: FeatureSplits,
+    classes: list[str],
+    device: torch.device,
+    details: bool = True,
+    ranks_validation: bool = False,
 ) -> tuple[dict[str, Any], FittedProbe | None]:
     """The scores under their keys in summary.json, and the linear probe.
 
-    Images of a class that no probe can have learned count only in retrieval.
+    Rows of a class that no probe can have learned count only in retrieval.
     """
     fit, train = splits.fit, splits.train
     validation, test = _among(splits.validation, fit.y), _among(splits.test, train.y)
     scores: dict[str, Any] = dict.fromkeys((*ACCURACIES, "balanced_top1")) | {"validation": {}}
-    if len(validation.y) < len(splits.validation.y):
-        scores["validation"] |= _retrieval(splits.validation, MAX_CPU_QUERIES, device)
-    all_seen = len(test.y) == len(splits.test.y)
-    scores |= _retrieval(splits.test, RETRIEVAL_QUERIES if all_seen else MAX_CPU_QUERIES, device)
+    if ranks_validation or len(validation.y) < len(splits.validation.y):
+        found = _retrieval(splits.validation, MAX_CPU_QUERIES, device)
+        scores["validation"] |= found | (found["retrieval"]["item_to_item"] if found else {})
+    is_sampled = ALL_QUERIES < len(test.y) == len(splits.test.y)
+    scores |= _retrieval(splits.test, RETRIEVAL_QUERIES if is_sampled else MAX_CPU_QUERIES, device)
     if len(fit.y.unique()) < 2:
         return scores, None
 
@@ -85,7 +90,7 @@ def score_features(
     if details:
         closed_form = needs_closed_form(fit.y)
         scores["linear_method"] = "lda" if closed_form else "logistic_regression"
-        scores["classified_images"] = len(test.y)
+        scores["classified_items"] = len(test.y)
     return scores, FittedProbe(model, held_out, validation, classes)
 
 
@@ -121,7 +126,7 @@ def _confusion(true: Tensor, predicted: Tensor, count: int) -> list[list[int]] |
 
 def _retrieval(data: Labelled, queries: int, device: torch.device) -> dict[str, Any]:
     found = label_retrieval(data.x, data.y, device, queries) if len(data.y.unique()) > 1 else {}
-    return {"retrieval": {"image_to_image": found}} if found else {}
+    return {"retrieval": {"item_to_item": found}} if found else {}
 
 
 def _among(data: Labelled, classes: Tensor) -> Labelled:

@@ -21,16 +21,16 @@ Inputs = Callable[[slice], Tensor]
 
 
 def in_micro_batches(
-    network: nn.Module, inputs: Inputs, count: int, micro_size: int | None
+    network: Any, inputs: Inputs, count: int, micro_size: int | None
 ) -> tuple[Tensor, Tensor]:
-    """`network(inputs(all rows))`, with at most `micro_size` rows' activations alive at a time.
+    """`network.project(inputs(all rows))`, with `micro_size` rows' activations alive at a time.
 
-    The network returns detached features and their projection, and the forward pass keeps only
+    `project` returns detached features and their projection, and the forward pass keeps only
     those. Once the projection's gradient is known, each micro-batch is made and encoded again,
     with the same dropout and without moving BatchNorm's statistics twice.
     """
     if micro_size is None or (parts := _count_parts(network, count, micro_size)) <= 1:
-        return network(inputs(slice(None)))
+        return network.project(inputs(slice(None)))
     edges = [count * part // parts for part in range(parts + 1)]
     micro_batches = [slice(*edge) for edge in pairwise(edges)]
     return _Cached.apply(network, inputs, micro_batches, *network.parameters())
@@ -49,14 +49,14 @@ def _count_parts(network: nn.Module, count: int, micro_size: int) -> int:
 class _Cached(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, network: nn.Module, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
+        ctx: Any, network: Any, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
     ) -> tuple[Tensor, ...]:
         device = weights[0].device
         ctx.work = network, inputs, micro_batches, weights
         ctx.rng_state, ctx.autocast = RngState(device), _present_autocast(device.type)
         outputs: list[Tensor] = []
         for rows in micro_batches:
-            parts = network(inputs(rows))
+            parts = network.project(inputs(rows))
             outputs = outputs or [x.new_empty(micro_batches[-1].stop, x.shape[1]) for x in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[rows] = part
@@ -71,7 +71,7 @@ class _Cached(torch.autograd.Function):
         with ctx.rng_state.replayed(), statistics_kept(network):
             for rows in micro_batches:
                 with ctx.autocast, torch.enable_grad():
-                    z = network(inputs(rows))[1]
+                    z = network.project(inputs(rows))[1]
                 shares = torch.autograd.grad(z, [*totals], gradient[rows], materialize_grads=True)
                 for total, share in zip(totals.values(), shares, strict=True):
                     total += share

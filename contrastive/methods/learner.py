@@ -2,26 +2,26 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from contrastive.data.batch import PairBatch
+from contrastive.data.batch import ItemBatch, PairBatch
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
-from contrastive.methods.network import Network, fit_views, make_network
 from contrastive.methods.pair_views import PairViews
 from contrastive.methods.paired import QUERY
-from contrastive.methods.pairings import Pairing
-from contrastive.methods.tagging import TaggedView, tag_images, tag_pairs
-from contrastive.modalities.image.augment.views import View, Views
-from contrastive.modalities.image.batch import Batch
+from contrastive.methods.pairings import AllViews, Pairing
+from contrastive.methods.tagging import TaggedView, tag_items, tag_pairs
+from contrastive.modalities.views import View
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
+from contrastive.models.tower import Tower, make_tower
 from contrastive.noise import Bank, InBatch, Noise
 from contrastive.runtime import distributed
 
@@ -46,11 +46,13 @@ class Learner(nn.Module):
         key_encoder: for the keys of pairs, where they do not share `encoder`.
     """
 
+    spans: Tensor | None
+
     def __init__(
         self,
         encoder: Any,
         projector: Callable[[int], nn.Module],
-        views: Views | PairViews,
+        views: Any,
         pairing: Pairing,
         noise: Noise,
         head: Head,
@@ -63,16 +65,15 @@ class Learner(nn.Module):
         super().__init__()
         pairing.check(len(views), views.full, noise)
         noise.configure(momentum is not None or pairing.stored_targets, head.max_stale_ratio)
-        fit_views(views, encoder)
-        sizes = [pipeline.size for pipeline in views.pipelines if pipeline]
-        own_sizes = set(sizes[:1] if isinstance(views, PairViews) else sizes)
-        self.network, self.feature_width, self.width = make_network(encoder, projector, own_sizes)
+        encoder.fit_views(views)
+        pipelines = views.pipelines[:1] if isinstance(views, PairViews) else views.pipelines
+        self.network, self.feature_width, self.width = make_tower(encoder, projector, pipelines)
         self.predictor = predictor(self.width) if predictor else None
         self.momentum = momentum(self.network) if momentum else None
-        self.key_network: Network | None = None
+        self.key_network: Tower | None = None
         self.key_momentum: MomentumCopy | None = None
         if key_encoder is not None and key_encoder is not encoder:
-            self.key_network, _, key_width = make_network(key_encoder, projector, sizes[-1:])
+            self.key_network, _, key_width = make_tower(key_encoder, projector, views.pipelines[1:])
             _check_towers(self.width, key_width, bool(momentum) and not pairing.symmetric)
             self.key_momentum = momentum(self.key_network) if momentum else None
         self.views: Any = views
@@ -81,13 +82,19 @@ class Learner(nn.Module):
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
         self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None
         self.capacity = 0  # how many images or pairs must be encoded to fill the queue and bank
+        self.take_positives(False, None)
         if images is not None:
             self.allocate(images)
 
     @property
-    def towers(self) -> tuple[Network, Network]:
+    def towers(self) -> tuple[Tower, Tower]:
         """The networks of the queries and of the keys, which may be one."""
         return self.network, self.key_network or self.network
+
+    def take_positives(self, from_column: bool, spans: Tensor | None) -> None:
+        """Whether a column says which rows are positives, with its `Positives.spans`."""
+        self.uses_labels = self.pairing.uses_labels and not from_column
+        self.register_buffer("spans", spans, persistent=False)
 
     def allocate(self, images: int, queries: int | None = None, keys: int | None = None) -> None:
         """Make room in the queue and bank, for a training set of this many images or pairs.
@@ -102,7 +109,7 @@ class Learner(nn.Module):
 
     def forward(
         self,
-        batch: Batch | PairBatch,
+        batch: ItemBatch | PairBatch,
         views: Sequence[View],
         generator: torch.Generator,
         in_batch: bool = False,
@@ -111,7 +118,7 @@ class Learner(nn.Module):
         features: list[Tensor] = []
         embeddings = self._embeddings(batch, views, features)
         noises = [self.noise, self.query_noise or self.noise]
-        problems = self.pairing(embeddings, self.noise)
+        problems = self.problems(batch, self.pairing, embeddings)
         problems = self.pairing.supply(
             problems, embeddings, [InBatch()] * 2 if in_batch else noises, generator
         )
@@ -120,6 +127,19 @@ class Learner(nn.Module):
         loss = self.head.solve_all(problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
         return Step(loss, problems, keys, features[0], queries)
+
+    def loss_of_views(self, batch: ItemBatch, views: Sequence[View]) -> Tensor:
+        """SimCLR's loss between two views of the trained tower, whatever the method."""
+        embeddings = self._embeddings(batch, views, [])
+        embeddings.encode_momentum = None
+        (problem,) = self.problems(batch, AllViews(self.uses_labels), embeddings)
+        return self.head.solve(problem)
+
+    def problems(self, batch: Any, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
+        problems: list[Problem] = pairing(embeddings, self.noise)
+        if getattr(batch, "tags", None) is None:
+            return problems
+        return [replace(problem, positives=None, spans=self.spans) for problem in problems]
 
     @torch.no_grad()
     def update(self, steps: Sequence[Step], progress: float) -> None:
@@ -137,15 +157,15 @@ class Learner(nn.Module):
     @torch.no_grad()
     def calibrate(self, views: Sequence[View]) -> None:
         """Give the momentum encoders real BatchNorm statistics to start from."""
-        own = [views[self.pairing.key_view]] if isinstance(self.views, Views) else views
+        own = views if isinstance(self.views, PairViews) else [views[self.pairing.key_view]]
         for (network, momentum), view in zip(self._followed(), own, strict=False):
             with statistics_replaced(network):
-                network(view(slice(self.micro_batch_size)))
+                network.project(view(slice(self.micro_batch_size)))
             distributed.average_(running_statistics(network))
             momentum.network.load_state_dict(network.state_dict())
 
     @torch.no_grad()
-    def fill(self, batch: Batch | PairBatch, views: Sequence[View]) -> None:
+    def fill(self, batch: ItemBatch | PairBatch, views: Sequence[View]) -> None:
         """Put a batch's keys in the queue and bank, so that the first step has real noise."""
         with statistics_kept(nn.ModuleList(self.towers)):
             self._store(*self._to_store(self._embeddings(batch, views, [])))
@@ -167,12 +187,12 @@ class Learner(nn.Module):
             self.query_noise.store(queries.gathered())
 
     def _embeddings(
-        self, batch: Batch | PairBatch, views: Sequence[View], features: list[Tensor]
+        self, batch: ItemBatch | PairBatch, views: Sequence[View], features: list[Tensor]
     ) -> Embeddings:
         if isinstance(batch, PairBatch):
             tagged = tag_pairs(batch, views)
         else:
-            tagged = tag_images(batch, views, self.pairing.uses_labels)
+            tagged = tag_items(batch, views, self.uses_labels)
         outputs: dict[tuple[nn.Module, int], Tensor] = {}
 
         def encode(networks: Sequence[nn.Module], view: TaggedView) -> Tensor:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from contrastive.data.batch import PairBatch
-from contrastive.modalities.image.augment.views import View
-from contrastive.modalities.image.batch import Batch
+from contrastive.data.batch import ItemBatch, PairBatch
+from contrastive.modalities.views import View
 
 
 class Pass(NamedTuple):
@@ -26,11 +25,17 @@ class TaggedView(NamedTuple):
     rows: slice | None = None  # its part of the pass, if not all
 
 
-def tag_images(batch: Batch, views: Sequence[View], use_labels: bool) -> list[TaggedView]:
-    group = batch.ids
-    if use_labels:  # an image without a label is a class of its own
-        group = torch.where(batch.labels >= 0, batch.labels, -1 - batch.ids)
-    return [TaggedView(Pass(0, view, len(batch.ids)), group, batch.ids) for view in views]
+def tag_items(batch: ItemBatch, views: Sequence[View], use_labels: bool) -> list[TaggedView]:
+    """Every second view is of the rows' partners, if they have any."""
+    groups = [batch.ids if batch.tags is None else batch.tags]
+    if use_labels:  # an item without a label is a class of its own
+        groups = [torch.where(batch.labels >= 0, batch.labels, -1 - batch.ids)]
+    elif batch.partners is not None and batch.partners.tags is not None:
+        groups.append(batch.partners.tags)
+    return [
+        TaggedView(Pass(0, view, len(batch.ids)), groups[number % len(groups)], batch.ids)
+        for number, view in enumerate(views)
+    ]
 
 
 def tag_pairs(batch: PairBatch, views: Sequence[View]) -> list[TaggedView]:

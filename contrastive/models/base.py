@@ -1,23 +1,34 @@
 """What every encoder has, whatever it reads: a backbone, and settings for fine-tuning it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
+from contrastive.runtime.devices import to_device
 from contrastive.runtime.terminal import warn
 
 
 class BaseEncoder(nn.Module):
     """The base class of encoders: a backbone, with its settings for freezing and fine-tuning."""
 
-    kind: ClassVar[str]  # image, text, vector or id
+    kind: ClassVar[str]  # the name of a `Modality`
     backbone: nn.Module
+    name: str | None = None  # of the architecture or the published model, if it has one
     pretrained = False
+    default_lr = 1e-3  # AdamW's, if the module is given no optimiser
+    default_temperature = 0.2  # for views, if the module is given no head
+    default_projector = (
+        True  # whether views are compared behind an MLP, if the module is given none
+    )
+    reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
     freeze: Freeze = "none"
     lr_scale = 1.0
     tuned = False  # whether `tune` has chosen the two above
@@ -77,9 +88,49 @@ class BaseEncoder(nn.Module):
         """Everything needed to rebuild the encoder except its weights, as plain values."""
         raise NotImplementedError
 
+    def inputs_of(self, items: Any, device: torch.device) -> Any:
+        """A batch of a column's items as what views are made of, on `device`."""
+        return items
+
+    def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
+        """(N, D) features of a column's items, not augmented, but at the size of any `pipeline`."""
+        return self.features(self.inputs_of(items, device_of(self)))
+
+    def items_at_once(self) -> int:
+        """How many items to encode in one pass, without gradient."""
+        return 1024
+
+    def adapt_to(self, column: Any) -> None:
+        """Take on what a loaded `Column` decides, or refuse it."""
+
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        """The same, from the `description` of an encoder that was adapted."""
+
+    def fit_views(self, views: Any) -> None:
+        """Change what `views` leave open, so that the backbone takes them."""
+
+    def width_for(self, pipelines: Sequence[Any]) -> int:
+        """D, once it is clear that the backbone takes these pipelines' views."""
+        return int(self.width)  # type: ignore[arg-type]
+
+    def projector_input(self) -> Any:
+        """A layer with `channels` outputs that stands between features and projector, if any."""
+        return None
+
+    def knows(self, items: Any) -> Tensor | None:
+        """(N,) false for the items that can have no vector; None if all can."""
+        return None
+
+    def extended(self, items: Any) -> Self:
+        """Itself or, where it has weights for each item, a copy that also knows these."""
+        return self
+
 
 class ItemEncoder(BaseEncoder):
-    """An encoder of a table's cells: texts, vectors or ids. `width` is that of its features."""
+    """An encoder of a table's cells, such as texts. `width` is that of its features.
+
+    A subclass sets `kind`, `backbone` and `width`, and writes `prepare`.
+    """
 
     width: int
 
@@ -96,8 +147,41 @@ class ItemEncoder(BaseEncoder):
         prepared = self.prepare(items)
         for notice in self.notices(items):
             warn(notice)
-        weight = next(iter([*self.parameters(), *self.buffers()]))
-        return self.features(prepared.to(weight.device))
+        return self.features(prepared.to(device_of(self)))
+
+    def features(self, inputs: Tensor, /) -> Tensor:
+        return self.backbone(inputs)
+
+    def inputs_of(self, items: Any, device: torch.device) -> Any:
+        inputs = self.prepare(items)
+        return to_device(inputs, device) if isinstance(inputs, Tensor) else inputs
+
+    def description(self) -> dict[str, Any]:
+        """The arguments from which `rebuild` makes the encoder again, as plain values."""
+        return {}
+
+    @classmethod
+    def rebuild(cls, saved: dict[str, Any]) -> Self:
+        """An encoder from its `description`, with freshly initialised weights."""
+        return cls(**saved)
+
+
+class BackboneNeeded(UserError):
+    """The file holds the weights of a user's own architecture, which needs these `settings`."""
+
+    def __init__(self, file: Path, settings: dict[str, Any]) -> None:
+        super().__init__(
+            f"{file} holds the weights of a user's own architecture, which is never imported from "
+            "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
+            "command line."
+        )
+        self.settings = settings
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(
+        (t.device for t in chain(module.parameters(), module.buffers())), torch.device("cpu")
+    )
 
 
 def encoders_in(model: nn.Module) -> dict[str, BaseEncoder]:
@@ -119,6 +203,15 @@ def as_strings(items: Iterable[str], plural: str) -> list[str]:
                 f"{type(item).__name__}. Pass each as the table spells it."
             )
     return items
+
+
+def as_names(items: Any, kind: str) -> list[str]:
+    """Strings from a user's loader, which may have collated whole numbers into a tensor."""
+    if not isinstance(items, Tensor):
+        return list(items)
+    if items.ndim != 1 or items.is_floating_point():
+        raise UserError(f"A {kind} encoder takes strings, not shape {tuple(items.shape)}.")
+    return [str(number) for number in items.tolist()]
 
 
 def _is_frozen(module: nn.Module) -> bool:

@@ -26,8 +26,5 @@ class CustomEncoder(ItemEncoder):
     def prepare(self, items: Any) -> Any:
         return items
 
-    def features(self, inputs: Any) -> Tensor:
-        return self.backbone(inputs)
-
     def forward(self, items: Any) -> Tensor:
         return self.backbone(items)

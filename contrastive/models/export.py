@@ -1,60 +1,55 @@
-"""Writing one tower of a pairs model for other programs."""
+"""Writing an encoder or a tower for other programs."""
 
 import json
 from pathlib import Path
 
 import torch
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.encoders.export import EXPORT_VERSION, export_encoder
-from contrastive.modalities.text.encoder import TextEncoder
-from contrastive.modalities.text.sentence_export import export_sentence_model
-from contrastive.models.layers import Normalize
-from contrastive.models.tower import Tower, describe_tower
+from contrastive.modalities.modality import modality_of
+from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower
 from contrastive.runtime.files import atomic_write
 
+TOWER_VERSION, EXPORT_VERSION = 2, 3  # version 3 holds an encoder of any kind, without a projector
+PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an export
 # The description is a tensor of JSON bytes: a tokenizer or an id table may outgrow the metadata.
-TOWER_KEY = "description"
+DESCRIPTION_KEY = "description"
 
 
-def export_tower(tower: Tower, path: Path) -> None:
-    """Export the tower in the format that the path's extension selects.
+def export_tower(tower: Model, path: Path) -> None:
+    """Export a tower, or an encoder alone, in the format that the path's extension selects.
 
-    Any tower goes into a .safetensors file, which `load_encoder` reads. An image tower also goes
-    into an .onnx file. For a text tower, any other name is a sentence-transformers folder.
+    Any goes into a .safetensors file, which `load_encoder` reads. One for images also goes into an
+    .onnx file. For texts, any other name is a sentence-transformers folder.
     """
-    encoder = tower.encoder
+    modality, path = modality_of(tower.kind), Path(path)
     if path.suffix == ".safetensors":
-        content = _as_safetensors(tower)
+        content = save(*export_contents(tower))
         with atomic_write(path) as file:
             file.write(content)
-    elif isinstance(encoder, Encoder) and path.suffix == ".onnx":
-        whole = nn.Sequential(encoder.backbone, tower.projector, Normalize())
-        export_encoder(Encoder.from_description(whole, encoder.description()), path)
-    elif isinstance(encoder, TextEncoder) and path.suffix != ".onnx":
-        export_sentence_model(encoder, tower.projector, path)
-    else:
-        other = {"image": " or .onnx", "text": ", or name a folder"}.get(tower.kind, "")
+    elif not modality.export(tower, path):
         raise UserError(
-            f"This {tower.kind} tower cannot be written to {path}. "
-            f"End the name in .safetensors{other}."
+            f"This {tower.kind} {'tower' if isinstance(tower, Tower) else 'encoder'} cannot be "
+            f"written to {path}. End the name in .safetensors{modality.formats}."
         )
 
 
-def _as_safetensors(tower: Tower) -> bytes:
+def export_contents(model: Model) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and metadata of a .safetensors export, of the lowest version that holds it."""
+    if own := modality_of(model.kind).export_contents(model):
+        return own
     weights = {
         key: value.cpu().clone(memory_format=torch.contiguous_format)
-        for key, value in tower.state_dict().items()
+        for key, value in model.state_dict().items()
     }
-    description = bytearray(json.dumps(describe_tower(tower, "")).encode())
-    weights[TOWER_KEY] = torch.frombuffer(description, dtype=torch.uint8)
-    metadata = {
+    described = describe_tower(model, "") if isinstance(model, Tower) else describe_encoder(model)
+    description = bytearray(json.dumps(described).encode())
+    weights[DESCRIPTION_KEY] = torch.frombuffer(description, dtype=torch.uint8)
+    return weights, {
         "format": "pt",
-        "format_version": str(EXPORT_VERSION),
-        "kind": json.dumps(tower.kind),
-        "preprocessing": f"see the tensor {TOWER_KEY}, which holds the bytes of a JSON text",
+        "format_version": str(TOWER_VERSION if isinstance(model, Tower) else EXPORT_VERSION),
+        "kind": json.dumps(model.kind),
+        "preprocessing": f"see the tensor {DESCRIPTION_KEY}, which holds the bytes of a JSON text",
     }
-    return save(weights, metadata)

@@ -1,39 +1,32 @@
 """Getting an encoder or a tower back from a run, a checkpoint or an export."""
 
+import hashlib
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from contrastive.compat.migrations import FIRST_KIND
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild
-from contrastive.modalities.image.encoders.encoder import Encoder, bands_of
-from contrastive.modalities.image.encoders.export import DESCRIBED, EXPORT_VERSION, PROBE_KEYS
-from contrastive.modalities.image.pixel_format import PixelFormat
+from contrastive.modalities.modality import modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.models.custom import CustomEncoder
-from contrastive.models.export import TOWER_KEY
+from contrastive.models.export import DESCRIPTION_KEY, EXPORT_VERSION, PROBE_KEYS
 from contrastive.models.layers import rebuild_layers
-from contrastive.models.tower import ITEM_ENCODERS, TOWERS, Tower
+from contrastive.models.tower import TOWERS, Model, Tower, encoder_of
 from contrastive.runs.checkpoints import check_version, find_checkpoint, read_checkpoint
 
-BACKBONE_KEYS = "learner.network.encoder.backbone."
-
-
-class BackboneNeeded(UserError):
-    """The file holds the weights of a user's own architecture."""
-
-    def __init__(self, file: Path, image_size: int | list[int]) -> None:
-        super().__init__(
-            f"{file} holds the weights of a user's own architecture, which is never imported from "
-            "a file. Pass it in: load_encoder(path, backbone=...), or encoder=YOURS on the "
-            "command line."
-        )
-        self.image_size = image_size
+ENCODER_KEYS = "learner.network.encoder."
+PLAIN_TEXTS = ("format", "preprocessing")  # in an export's metadata; the rest is JSON
+Saved = tuple[
+    dict[str, Any], dict[str, Tensor]
+]  # a description, and the weights of what it describes
 
 
 class TowerNeeded(UserError):
@@ -57,87 +50,102 @@ def load_encoder(
 
     Returns an `Encoder`, which maps images (N, C, H, W), or a list of (C, H, W), to features
     (N, D). They are uint8 or, after training on images of over 8 bits, the files' raw values.
-    For a run on pairs it returns a `Tower`, which maps items to unit vectors.
+    The encoder of another kind takes a list of its items, such as texts. For a run on pairs it
+    returns a `Tower`, which maps items to unit vectors.
     """
     file = find_checkpoint(Path(path))
     if tower not in (None, *TOWERS):
         raise UserError(f"tower must be query or key, not {tower!r}.")
-    model: Encoder | Tower
-    try:
-        read = _read_export if file.suffix == ".safetensors" else _read_run
-        saved, weights = read(file, tower)
-        if "kind" in saved:
-            model = _tower(saved, backbone, projector, file)
-        elif tower is None:
-            model = _image_encoder(saved, backbone, file)
-        else:
+    with _damage_explained(file):
+        saved, weights = _read(file, tower)
+        if tower is not None and "projector" not in saved:
             raise UserError(f"{file} was not trained on pairs, and has no towers. Drop tower=.")
-    except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
-        raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
+        model = rebuild_model(saved, file, backbone, projector)
+    is_tower = isinstance(model, Tower)
+    holder = model if is_tower else model.get_submodule(modality_of(model.kind).saved_part)
     try:
-        (model if isinstance(model, Tower) else model.backbone).load_state_dict(weights)
+        holder.load_state_dict(weights)
     except RuntimeError as error:
         reason = " ".join(str(error).split())[:300]
         raise UserError(
             f"The weights in {file} do not fit this backbone. Use the architecture that was "
             f"trained. ({reason})"
         ) from error
-    encoder = model.encoder if isinstance(model, Tower) else model
+    encoder = encoder_of(model)
     encoder.pretrained, encoder.tuned = True, False  # for a run that starts from it
     return model.eval()
 
 
+def saved_kinds(path: str | os.PathLike[str]) -> dict[str | None, str]:
+    """What each of a file's two towers reads, without building them. A lone model is under None."""
+    file = find_checkpoint(Path(path))
+    with _damage_explained(file):
+        if file.suffix == ".safetensors":
+            with safe_open(file, "pt") as export:
+                return {None: json.loads((export.metadata() or {}).get("kind", f'"{FIRST_KIND}"'))}
+        checkpoint = read_checkpoint(file)
+        towers = checkpoint.get("towers") or {None: {"kind": checkpoint.get("kind", FIRST_KIND)}}
+        return {name: tower["kind"] for name, tower in towers.items()}
+
+
+def saved_digests(path: str | os.PathLike[str]) -> list[str]:
+    """A digest of the weights of each encoder or tower in a file. An export's equals its run's."""
+    file, digests = find_checkpoint(Path(path)), []
+    for tower in saved_kinds(file):
+        weights, digest = _read(file, tower)[1], hashlib.sha256()
+        for _, tensor in sorted(weights.items()):
+            digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
+        digests.append(digest.hexdigest()[:32])
+    return digests
+
+
 def load_towers(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What a file offers for "query" and for "key". A single encoder or tower serves for both."""
-    file = find_checkpoint(Path(path))
-    towers = None if file.suffix == ".safetensors" else read_checkpoint(file).get("towers")
-    if towers and towers["query"]["prefix"] != towers["key"]["prefix"]:
-        return {tower: load_encoder(file, tower=tower) for tower in TOWERS}
-    return dict.fromkeys(TOWERS, load_encoder(file))
+    try:
+        return dict.fromkeys(TOWERS, load_encoder(path))
+    except TowerNeeded:
+        return {tower: load_encoder(path, tower=tower) for tower in TOWERS}
 
 
-def saved_pixel_format(path: str | os.PathLike[str], tower: str | None) -> PixelFormat | None:
-    """That of the file's image encoder (of `tower`, if there are two), without building it."""
-    file = find_checkpoint(Path(path))
-    read = _read_export if file.suffix == ".safetensors" else _read_run
-    for name in [tower] if tower in TOWERS else TOWERS:
-        with suppress(
-            KeyError, TypeError, json.JSONDecodeError, SafetensorError
-        ):  # told on loading
-            saved = read(file, name)[0]
-            if saved.get("kind", "image") == "image":
-                saved = saved.get("encoder", saved)
-                return PixelFormat.from_description(saved, bands_of(saved["mean"]))
-    return None
-
-
-def _image_encoder(saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Encoder:
-    architecture, size = saved["architecture"], saved["image_size"]
-    if backbone is None:
-        if architecture is None or architecture["family"] not in FAMILIES:
-            raise BackboneNeeded(file, size)
-        backbone = rebuild(architecture, size).backbone
-    return Encoder.from_description(backbone, saved)
-
-
-def _tower(saved: dict[str, Any], backbone: Any, projector: nn.Module | None, file: Path) -> Tower:
-    own = {"backbone": (saved["encoder"], backbone), "projector": (saved["projector"], projector)}
-    for argument, (described, given) in own.items():
-        if described is None and given is None:
-            raise UserError(
-                f"{file} holds the weights of a user's own module, which is never imported from a "
-                f"file. Pass it in: load_encoder(path, tower=..., {argument}=...)."
-            )
-    if saved["encoder"] is None:  # the user's is a whole encoder, since only it can read the items
+def rebuild_model(
+    saved: dict[str, Any], file: Path, backbone: Any = None, projector: nn.Module | None = None
+) -> Model:
+    """What `describe_tower` or `describe_encoder` described in `file`, with new weights."""
+    if saved["encoder"] is not None:
+        encoder = modality_of(saved["kind"], is_required=True).rebuild(
+            saved["encoder"], backbone, file
+        )
+    elif backbone is None:
+        raise _own_module(file, "backbone")
+    else:  # the user's is a whole encoder, since only it can read the items
         encoder = backbone if isinstance(backbone, BaseEncoder) else CustomEncoder(backbone)
-    elif saved["kind"] == "image":
-        encoder = _image_encoder(saved["encoder"], backbone, file)
-    else:
-        encoder = ITEM_ENCODERS[saved["kind"]].rebuild(saved["encoder"])
+    if "projector" not in saved:
+        return encoder
+    if projector is None and saved["projector"] is None:
+        raise _own_module(file, "projector")
     return Tower(encoder, rebuild_layers(saved["projector"]) if projector is None else projector)
 
 
-def _read_run(file: Path, tower: str | None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _own_module(file: Path, argument: str) -> UserError:
+    return UserError(
+        f"{file} holds the weights of a user's own module, which is never imported from a file. "
+        f"Pass it in: load_encoder(path, tower=..., {argument}=...)."
+    )
+
+
+@contextmanager
+def _damage_explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def _read(file: Path, tower: str | None) -> Saved:
+    return _read_export(file) if file.suffix == ".safetensors" else _read_run(file, tower)
+
+
+def _read_run(file: Path, tower: str | None) -> Saved:
     checkpoint = read_checkpoint(file)
     if towers := checkpoint.get("towers"):
         if tower is None and towers["query"]["prefix"] != towers["key"]["prefix"]:
@@ -145,17 +153,20 @@ def _read_run(file: Path, tower: str | None) -> tuple[dict[str, Any], dict[str, 
         saved = towers[tower or "query"]
         prefix = saved["prefix"]
     else:
-        saved, prefix = checkpoint["encoder"], BACKBONE_KEYS
+        saved = {"kind": checkpoint.get("kind", FIRST_KIND), "encoder": checkpoint["encoder"]}
+        part = modality_of(saved["kind"]).saved_part
+        prefix = ENCODER_KEYS + (part and f"{part}.")
     weights = checkpoint["state_dict"].items()
     return saved, {key.removeprefix(prefix): w for key, w in weights if key.startswith(prefix)}
 
 
-def _read_export(file: Path, _: str | None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _read_export(file: Path) -> Saved:
     with safe_open(file, "pt") as export:
         metadata = export.metadata() or {}
         check_version(json.loads(metadata.get("format_version", "null")), EXPORT_VERSION, file)
         keys = [key for key in export.keys() if not key.startswith(PROBE_KEYS)]  # noqa: SIM118
         weights = {key: export.get_tensor(key) for key in keys}
-    if TOWER_KEY in weights:
-        return json.loads(weights.pop(TOWER_KEY).numpy().tobytes()), weights
-    return {key: json.loads(metadata[key]) for key in DESCRIBED if key in metadata}, weights
+    if DESCRIPTION_KEY in weights:
+        return json.loads(weights.pop(DESCRIPTION_KEY).numpy().tobytes()), weights
+    described = {key: json.loads(text) for key, text in metadata.items() if key not in PLAIN_TEXTS}
+    return {"kind": FIRST_KIND, "encoder": described}, weights

@@ -1,24 +1,23 @@
-"""One side of a pairs model, and how a file describes it."""
+"""An encoder with its projector, and how a file describes either."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from contrastive.modalities.id.encoder import IdEncoder
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.text.encoder import TextEncoder
-from contrastive.modalities.vector.encoder import VectorEncoder
-from contrastive.models.base import BaseEncoder
+from contrastive.data.batch import Features, Items
+from contrastive.modalities.modality import modality_of
+from contrastive.models.base import BaseEncoder, device_of
 from contrastive.models.layers import describe_layers
+from contrastive.models.statistics import evaluating
 
 TOWERS = ("query", "key")
-ITEM_ENCODERS: dict[str, Any] = {"text": TextEncoder, "vector": VectorEncoder, "id": IdEncoder}
 
 
 class Tower(nn.Module):
-    """An encoder and its projector: N items -> unit vectors (N, d) in the towers' shared space.
+    """An encoder and its projector: N items -> unit vectors (N, d) in the space of the loss.
 
     Items are a list of uint8 images, a list of texts or of ids, or a float matrix, as `kind` says.
     An id that training did not see gets zeros.
@@ -29,11 +28,47 @@ class Tower(nn.Module):
         self.encoder, self.projector, self.kind = encoder, projector, encoder.kind
 
     def forward(self, items: Any) -> Tensor:
-        vectors = normalize(self.projector(self.encoder(items)).float(), dim=1)
-        if isinstance(self.encoder, IdEncoder):  # the projector's bias must not invent a vector
-            seen = torch.tensor([name in self.encoder.rows for name in items])
-            vectors = vectors * seen[:, None].to(vectors)
-        return vectors
+        return self._vectors(self.encoder(items), items)
+
+    def project(self, view: Any) -> tuple[Tensor, Tensor]:
+        """For training: a view's features (N, D), detached, and their projection (N, d)."""
+        features = view.values if isinstance(view, Features) else self.encoder.features(view)
+        return features.detach(), self.projector(features)
+
+    def features(self, view: Any) -> Tensor:
+        """A view's unit vectors. With this and the next two, a tower is evaluated as an encoder."""
+        return normalize(self.project(view)[1].float(), dim=1)
+
+    def encode_batch(self, items: Items, pipeline: Any = None) -> Tensor:
+        if isinstance(items, Features):
+            return self.features(items.to(device_of(self)))
+        return self._vectors(self.encoder.encode_batch(items, pipeline), items)
+
+    def items_at_once(self) -> int:
+        return self.encoder.items_at_once()
+
+    def _vectors(self, features: Tensor, items: Any) -> Tensor:
+        vectors = normalize(self.projector(features.to(device_of(self))).float(), dim=1)
+        known = self.encoder.knows(items)  # the projector's bias must not invent a vector
+        return vectors if known is None else vectors * known[:, None].to(vectors)
+
+
+Model = BaseEncoder | Tower  # what `load_encoder` gives
+
+
+def encoder_of(model: Model) -> Any:
+    return model.encoder if isinstance(model, Tower) else model
+
+
+def make_tower(
+    encoder: BaseEncoder, projector: Callable[[int], nn.Module], pipelines: Sequence[Any]
+) -> tuple[Tower, int, int]:
+    """The tower for these pipelines' views, D and d. `projector` is given its input's width."""
+    feature_width, pool = encoder.width_for(pipelines), encoder.projector_input()
+    layers = nn.Sequential(pool, projector(pool.channels)) if pool else projector(feature_width)
+    with torch.no_grad(), evaluating(layers):
+        width = layers(torch.zeros(2, feature_width)).shape[1]
+    return Tower(encoder, layers), feature_width, width
 
 
 def describe_tower(network: Any, prefix: str) -> dict[str, Any]:
@@ -42,11 +77,9 @@ def describe_tower(network: Any, prefix: str) -> dict[str, Any]:
     `prefix` is what the module's state keys start with in the file. A part of the user's own
     design is described as None.
     """
-    encoder = network.encoder
-    built_in = isinstance(encoder, Encoder) or type(encoder) in ITEM_ENCODERS.values()
-    return {
-        "kind": encoder.kind,
-        "prefix": prefix,
-        "encoder": encoder.description() if built_in else None,
-        "projector": describe_layers(network.projector),
-    }
+    own = {"prefix": prefix, "projector": describe_layers(network.projector)}
+    return describe_encoder(network.encoder) | own
+
+
+def describe_encoder(encoder: BaseEncoder) -> dict[str, Any]:
+    return {"kind": encoder.kind, "encoder": modality_of(encoder.kind).describe(encoder)}

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution
 
 File = str | os.PathLike[str]
 # The classifier or other task head, which the file may have and an encoder has not.
@@ -45,25 +44,6 @@ def read_weights(file: File) -> dict[str, Tensor]:
             "torch.save(model.state_dict(), FILE)."
         )
     return dict(content)
-
-
-def load_weights(backbone: nn.Module, file: File) -> None:
-    """Fill all of `backbone` from the file, or refuse. A prefix such as `module.` is dropped."""
-    given = without_prefix(read_weights(file), backbone.state_dict())
-    stem = first_convolution(backbone)
-    for name, weight in backbone.named_parameters():
-        if stem and weight is stem.weight and name in given and given[name].ndim == 4:
-            adapt_stem(backbone, given[name].shape[1])  # the file may be for other bands
-            break
-    own = backbone.state_dict()
-    counters = {key for key in own if key.endswith("num_batches_tracked")}  # old files lack them
-    refuse_misfits(
-        file,
-        missing=own.keys() - given.keys() - counters,
-        unexpected={key for key in given.keys() - own.keys() if key.split(".")[0] not in HEADS},
-        misshapen={key for key in own.keys() & given.keys() if own[key].shape != given[key].shape},
-    )
-    backbone.load_state_dict({key: given.get(key, value) for key, value in own.items()})
 
 
 def without_prefix(given: dict[str, Tensor], own: Collection[str]) -> dict[str, Tensor]:

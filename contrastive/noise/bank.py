@@ -1,4 +1,4 @@
-"""One stored row for each image (Wu et al. 2018)."""
+"""One stored row for each item (Wu et al. 2018)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,13 +15,13 @@ from contrastive.runtime.devices import to_device
 
 
 class Bank(Stored):
-    """A memory bank of negatives, with one embedding (row) for each training image.
+    """A memory bank of negatives, with one embedding (row) for each training item.
 
     Each step samples `size` rows with replacement, and all anchors share them.
 
     Args:
         momentum: row = normalise(momentum * row + (1 - momentum) * key).
-        weights: one positive number for each training image, or a .npy file of them. Rows are
+        weights: one positive number for each training item, or a .npy file of them. Rows are
             drawn in proportion, and carry log_q = log(weight / mean weight).
         with_batch: whether the rows are added to the in-batch negatives, or replace them. By
             default they replace them only if the keys come from a momentum encoder.
@@ -48,7 +48,7 @@ class Bank(Stored):
         if self._weights is not None:
             if self._weights.shape != (images,):
                 raise UserError(
-                    f"The bank needs one weight for each of the {images} training images, "
+                    f"The bank needs one weight for each of the {images} training items, "
                     f"but noise.weights has shape {tuple(self._weights.shape)}."
                 )
             self._cumulative = self._weights.cumsum(0) / self._weights.sum()
@@ -56,7 +56,7 @@ class Bank(Stored):
         self.register_buffer("log_q", log_q)
 
     def rows(self, images: Tensor) -> Rows:
-        """A copy of these images' rows."""
+        """A copy of these items' rows."""
         return Rows(self.z, self.group, self.source, self.log_q)[images]
 
     def supply(self, problem: Problem, generator: torch.Generator) -> Problem:
@@ -72,17 +72,17 @@ class Bank(Stored):
         log_q = self.log_q
         if self.joins_batch:  # the noise is a mixture of uniform batch rows and weighted bank rows
             log_q = torch.log1p(log_q.expm1() * size / len(offered.noise))
-        # A positive has a noise probability too: its image's.
+        # A positive has a noise probability too: its item's.
         targets, noise = (
             replace(x, log_q=log_q[x.image]) for x in (offered.targets, offered.noise)
         )
         return replace(offered, targets=targets, noise=noise)
 
     def store(self, keys: Rows) -> None:
-        # Of an image's several keys take the last, since racing writes would have no fixed winner.
+        # Of an item's several keys take the last, since racing writes would have no fixed winner.
         images, order = keys.image.sort(stable=True)
         keys = keys[order[torch.searchsorted(images, keys.image, right=True) - 1]]
-        # Rows start at 0, so an image's first key is stored as it is.
+        # Rows start at 0, so an item's first key is stored as it is.
         z = self.momentum * self.z[keys.image] + (1 - self.momentum) * keys.z
         self._write(keys.image, Rows.tag(z, keys.group, keys.image, STORED))
 

@@ -1,4 +1,4 @@
-"""Labelling new images with a run's saved linear probe."""
+"""Labelling new items with a run's saved linear probe."""
 
 from contrastive.predict.classifier import Classifier, Predictions
 from contrastive.predict.saving import load_classifier

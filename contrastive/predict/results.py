@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
+from contrastive.data.listing import Split
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import Split
 from contrastive.predict.classifier import Classifier, Predictions
-from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
+from contrastive.reports.gallery import Card, thumbnail
 from contrastive.reports.page import render_page
 
 HEADER = ("path", "label", "confidence")
@@ -20,9 +21,8 @@ FEW_FOR_CALIBRATION = 50
 
 def prediction_table(found: Predictions) -> Iterator[tuple[object, ...]]:
     yield HEADER
-    paths = found.source.paths
     for row, label, value in zip(found.rows, found.labels, found.confidence.tolist(), strict=True):
-        yield paths[row] if paths else row, label, round(value, 6)
+        yield found.source.key(row), label, round(value, 6)
 
 
 def calibration_warnings(classifier: Classifier) -> list[str]:
@@ -31,8 +31,8 @@ def calibration_warnings(classifier: Classifier) -> list[str]:
         return []
     state = f"rough: they were calibrated on only {count}" if count else "not calibrated: it had no"
     return [
-        f"The probe's confidences are {state} validation images. To fix that, run `contrastive "
-        "probe` with more labelled images, or a larger data.validation_fraction."
+        f"The probe's confidences are {state} validation items. To fix that, run `contrastive "
+        "probe` with more labelled items, or a larger data.validation_fraction."
     ]
 
 
@@ -55,15 +55,15 @@ def agreement(found: Predictions, classes: list[str]) -> dict[str, tuple[float, 
 
 
 def prediction_page(found: Predictions, classifier: Classifier, table: str) -> str:
-    """The least confident images, and a sample of each class. `table` names the CSV file."""
-    source = found.source
+    """The least confident items, and a sample of each class. `table` names the CSV file."""
+    source, column = found.source, found.source.column()
 
     def card(place: int, heading: str = "") -> Card:
         row = found.rows[place]
-        try:
-            picture = thumbnail(source.read(row, draft=THUMBNAIL))
-        except UserError:  # it has gone since it was labelled
-            picture = None
+        picture = None
+        with suppress(UserError):  # it has gone since it was labelled
+            pixels = column.thumbnail(int(source.item_numbers(torch.tensor(row))))
+            picture = None if pixels is None else thumbnail(pixels)
         return Card(source.name(row), picture, f"{heading}{found.confidence[place]:.1%}")
 
     order = found.confidence.argsort(descending=True, stable=True).tolist()
@@ -79,7 +79,9 @@ def prediction_page(found: Predictions, classifier: Classifier, table: str) -> s
         title=Path(source.title).name,
         table=table,
         warnings=calibration_warnings(classifier),
-        images=len(found.rows),
+        noun=column.kind,
+        plural=column.modality.plural,
+        items=len(found.rows),
         mean_confidence=found.confidence.mean().item(),
         calibration_images=classifier.calibration_images,
         agreement=agreement(found, classifier.classes),

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,14 +16,13 @@ from torch import nn
 
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Linear
-from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.encoders.export import PROBE_KEYS, export_contents
+from contrastive.models.export import PROBE_KEYS, export_contents
 from contrastive.models.loading import load_encoder
 from contrastive.predict.classifier import Classifier
 from contrastive.runs.checkpoints import LAST, PROBE_FILE, check_version
 from contrastive.runtime.files import atomic_write
 
-PROBE_VERSION = 1
+PROBE_VERSION = 2  # which needs no `stored_size`
 METADATA_KEY = "probe"
 
 
@@ -31,7 +31,7 @@ def save_classifier(classifier: Classifier, path: Path) -> None:
     for name, tensor in classifier.linear._asdict().items():
         tensors[PROBE_KEYS + name] = tensor.cpu().clone(memory_format=torch.contiguous_format)
     described = {
-        "format_version": PROBE_VERSION,
+        "format_version": 1 if classifier.stored_size else PROBE_VERSION,
         "stored_size": classifier.stored_size,
         "temperature": classifier.temperature,
         "calibration_images": classifier.calibration_images,
@@ -52,7 +52,7 @@ def load_classifier(path: str | os.PathLike[str], backbone: nn.Module | None = N
     return read_classifier(file, lambda: load_encoder(file, backbone))
 
 
-def read_classifier(file: Path, encoder: Callable[[], Encoder]) -> Classifier:
+def read_classifier(file: Path, encoder: Callable[[], Any]) -> Classifier:
     """`encoder` loads the file's encoder, and is called once the rest is known to be sound."""
     try:
         with safe_open(file, "pt") as saved:
@@ -62,14 +62,14 @@ def read_classifier(file: Path, encoder: Callable[[], Encoder]) -> Classifier:
             check_version(described["format_version"], PROBE_VERSION, file)
             # Copies, since the file may be replaced while they are in use.
             linear = Linear(*(saved.get_tensor(PROBE_KEYS + key).clone() for key in Linear._fields))
-        height, width = described["stored_size"]
+        size: Any = described["stored_size"] and tuple(described["stored_size"])
         facts = described["temperature"], described["calibration_images"]
         classes = described["classes"]
     except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
         raise UserError(
             f"{file} is damaged ({error!r}). Restore it from a copy, or run `contrastive probe`."
         ) from error
-    return Classifier(encoder(), linear, classes, (height, width), *facts)
+    return Classifier(encoder(), linear, classes, size, *facts)
 
 
 def find_probe(given: str | os.PathLike[str]) -> Path:
@@ -88,7 +88,7 @@ def find_probe(given: str | os.PathLike[str]) -> Path:
 
 def _no_probe(path: Path) -> UserError:
     return UserError(
-        f"{path} has no saved probe. Fit one on labelled images with `contrastive probe "
+        f"{path} has no saved probe. Fit one on labelled data with `contrastive probe "
         f"checkpoint={path} data=folder data.root=LABELLED run_dir=PROBED`, and then give "
         "checkpoint=PROBED."
     )

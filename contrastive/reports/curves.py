@@ -20,7 +20,7 @@ class Topic(NamedTuple):
 TOPICS = [
     Topic(
         "Held-out accuracy",
-        "On training images kept aside",
+        "On training items kept aside",
         {"validation/online_top1": "online probe", "validation/knn_top1": "kNN"},
         share=True,
     ),
@@ -61,7 +61,7 @@ TOPICS = [
     Topic("Temperature", "Lower gives hard negatives more weight", {"head/temperature": ""}),
     Topic("Bias", "Added to every score", {"head/bias": ""}),
     Topic("Learning rate", "As scheduled", {"train/lr": ""}),
-    Topic("Speed", "Images, or pairs, a second", {"speed/images_per_second": ""}, from_zero=True),
+    Topic("Speed", "Items, or pairs, a second", {"speed/images_per_second": ""}, from_zero=True),
     Topic(
         "Waiting for data", "Share of the time", {"speed/data_wait": ""}, share=True, from_zero=True
     ),

@@ -2,10 +2,14 @@
 
 import base64
 import io
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from PIL import Image
 from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.modalities.modality import modality_of
 
 THUMBNAIL = 160
 
@@ -24,3 +28,12 @@ def thumbnail(pixels: Tensor) -> str:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=88)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def file_thumbnail(file: Path, kind: str, encoder: Any = None) -> str | None:
+    """None if the file cannot be read, and empty for a kind without pictures."""
+    try:
+        pixels = modality_of(kind).thumbnail(file, THUMBNAIL, encoder)
+    except UserError:
+        return None
+    return "" if pixels is None else thumbnail(pixels)

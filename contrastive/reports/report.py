@@ -23,7 +23,7 @@ from contrastive.runtime.terminal import say
 
 PICTURES = {
     "embedding_map": ("Map of the features", "t-SNE: only nearness has meaning, not size or gaps"),
-    "confusion": ("Confusion", "Which classes are taken for which, on the test images"),
+    "confusion": ("Confusion", "Which classes are taken for which, on the test split"),
     "views": ("Views", "An image, then its views, which should still show the same thing"),
     "neighbours": ("Nearest neighbours", "An image, then those that the encoder puts closest"),
     "similarities": ("Similarities", "The less the two overlap, the better pairs are told apart"),
@@ -61,7 +61,7 @@ def _write_run(run: Record) -> Path:
         run=run,
         name=run.folder.name,
         accuracies=results.accuracies(run.summary),
-        image_retrieval=results.image_retrieval(run.summary),
+        item_retrieval=results.item_retrieval(run.summary),
         directions=pairs.directions(run.summary),
         examples=pairs.read_examples(run.folder),
         top5=results.shown_top5(run.summary),

@@ -19,7 +19,7 @@ class Measure(NamedTuple):
 
 ACCURACIES = {
     "linear_top1": Measure("Linear probe", "A linear classifier on frozen features"),
-    "knn_top1": Measure("kNN", "A vote among the nearest training images"),
+    "knn_top1": Measure("kNN", "A vote among the nearest training items"),
     "five_shot_top1": Measure("5 labels a class", "When labels are scarce"),
 }
 LABEL_FREE = {
@@ -32,9 +32,10 @@ BALANCED = {
 }
 TEST_ACCURACIES = ACCURACIES | BALANCED
 RETRIEVAL = {
-    "hit_at_1": Measure("Hit@1", "The nearest image has the same class"),
-    "hit_at_5": Measure("Hit@5", "One of the five nearest has"),
-    "hit_at_10": Measure("Hit@10", "One of the ten nearest has"),
+    "hit_at_1": Measure("Hit@1", "The nearest item is right"),
+    "hit_at_5": Measure("Hit@5", "One of the five nearest is"),
+    "hit_at_10": Measure("Hit@10", "One of the ten nearest is"),
+    "ndcg_at_10": Measure("nDCG@10", "The top ten, weighted by rank"),
     "map": Measure("mAP", "Mean average precision over the whole ranking"),
 }
 PAIR_RETRIEVAL = {
@@ -48,7 +49,7 @@ PAIR_RETRIEVAL = {
     "recall_at_10": Measure("Recall@10", "The share of the right results in the top ten"),
 }
 SHARES = ACCURACIES | PAIR_RETRIEVAL  # what runs are compared by, as percentages
-BASELINES = {"untrained": "Untrained encoder", "pixels": "Raw pixels"}
+BASELINES = {"untrained": "Untrained encoder", "pixels": "Raw pixels", "raw": "Raw values"}
 TRAINED, PRETRAINED = "Trained encoder", "Pretrained encoder"
 
 
@@ -67,8 +68,8 @@ def accuracies(summary: Mapping[str, Any]) -> Rows:
     return _rows(summary, lambda scores: known(scores, TEST_ACCURACIES))
 
 
-def image_retrieval(summary: Mapping[str, Any]) -> Rows:
-    """The same for retrieval among the test images."""
+def item_retrieval(summary: Mapping[str, Any]) -> Rows:
+    """The same for retrieval among the test items."""
     return _rows(summary, _retrieval)
 
 
@@ -95,7 +96,7 @@ def _rows(
 
 
 def _retrieval(scores: Mapping[str, Any]) -> dict[str, float]:
-    return known(section(section(scores, "retrieval"), "image_to_image"), RETRIEVAL)
+    return known(section(section(scores, "retrieval"), "item_to_item"), RETRIEVAL)
 
 
 def _fill(table: Table, title: str, measures: Mapping[str, Measure], rows: Rows) -> None:
@@ -111,15 +112,19 @@ def _fill(table: Table, title: str, measures: Mapping[str, Measure], rows: Rows)
 def results_table(summary: Mapping[str, Any]) -> Table:
     """Accuracies against the baselines; failing those retrieval, and else label-free measures."""
     table = Table(box=box.SIMPLE_HEAD, caption_justify="left")
-    retrieved = image_retrieval(summary)
+    retrieved = item_retrieval(summary)
     if rows := accuracies(summary):
         _fill(table, "Test accuracy, %", TEST_ACCURACIES, rows)
         lines = []
         if (top5 := shown_top5(summary)) is not None:
             lines.append(f"  Linear probe, top-5: {percent(top5)}%")
         if retrieved:
-            hit, precision = (percent(retrieved[TRAINED].get(key)) for key in ("hit_at_1", "map"))
-            lines.append(f"  Retrieval among test images: hit@1 {hit}%, mAP {precision}%")
+            for name, row in list(retrieved.items())[:2]:
+                hit, gain, precision = (
+                    percent(row.get(k)) for k in ("hit_at_1", "ndcg_at_10", "map")
+                )
+                title = "Retrieval among test items" if name == TRAINED else name
+                lines.append(f"  {title}: hit@1 {hit}%, nDCG@10 {gain}%, mAP {precision}%")
         table.caption = "\n".join(lines) or None
     elif retrieved:
         _fill(table, "Test retrieval, %", RETRIEVAL, retrieved)

@@ -14,7 +14,7 @@ from contrastive.errors import UserError
 from contrastive.runs.outputs import remove_own
 from contrastive.runtime.files import atomic_write
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
 PROBE_FILE = "probe.safetensors"  # in a run's folder: the encoder and its linear probe
 
@@ -71,6 +71,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         checkpoint = {}
     check_version(checkpoint.get("format_version"), FORMAT_VERSION, path)
     return checkpoint
+
+
+def read_run(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What a run's checkpoint says about the run. An export says nothing."""
+    file = find_checkpoint(Path(path))
+    return {} if file.suffix == ".safetensors" else read_checkpoint(file).get("run", {})
 
 
 def check_version(version: object, newest: int, path: Path) -> None:

@@ -40,3 +40,13 @@ def out_of_memory_explained(remedy: str) -> Iterator[None]:
             cause = str(error).partition(". ")[0].rstrip(".")
             raise UserError(f"The device ran out of memory ({cause}). {remedy}") from error
         raise
+
+
+def choose_device(name: str) -> torch.device:
+    """What `trainer.accelerator` means for a command that runs without a Trainer."""
+    available = torch.accelerator.current_accelerator(check_available=True)
+    if name in ("auto", "cpu"):
+        return available if available and name == "auto" else torch.device("cpu")
+    if available is None:
+        raise UserError(f"There is no accelerator for trainer.accelerator={name}. Use cpu or auto.")
+    return available

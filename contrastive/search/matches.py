@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.embeddings import Embeddings
 from contrastive.errors import UserError
-from contrastive.search.embeddings import Embeddings
-from contrastive.search.exact import ROUNDING, check_top, closest_pairs, nearest, nearest_pairs
+from contrastive.evaluation.nearest import (
+    ROUNDING,
+    check_top,
+    closest_pairs,
+    nearest,
+    nearest_pairs,
+)
 
 HEADER = ("query", "match", "similarity")
 TOP_MATCHES, TOP_PAIRS, MAX_PAIRS = 10, 1000, 1_000_000
@@ -53,17 +60,21 @@ def find_matches(
     if top is None:
         top = TOP_MATCHES if queries else MAX_PAIRS if has_bar else TOP_PAIRS
     check_top(top)
+    warnings = [
+        "These vectors are bytes. If they are packed bits, as from np.packbits, their cosines mean "
+        "nothing: search np.unpackbits(vectors, axis=1) * 2.0 - 1 instead."
+    ] * any(one.vectors.dtype == np.uint8 for one in (collection, queries) if one)
     if queries:
         cosines, rows = nearest(queries.vectors, collection.vectors, top, device)
         kept = cosines >= bar
         pairs = torch.stack([kept.nonzero()[:, 0], rows[kept]], dim=1)
-        return Matches(collection, queries, pairs, cosines[kept])
+        return Matches(collection, queries, pairs, cosines[kept], tuple(warnings))
     if nearest_only:
         cosines, pairs = nearest_pairs(collection.vectors, device)
         cosines, pairs = cosines[cosines >= bar][:top], pairs[cosines >= bar][:top]
     else:
         cosines, pairs = closest_pairs(collection.vectors, top, min_similarity, device)
-    warnings = _crowding(pairs, len(collection.names))
+    warnings += _crowding(pairs, len(collection.names))
     if has_bar and len(pairs) == top:
         warnings.append(f"Only the {top:,} closest pairs are listed. Raise top= for more.")
     return Matches(collection, None, pairs, cosines, tuple(warnings))

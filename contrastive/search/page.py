@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from contrastive.errors import UserError
-from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
-from contrastive.modalities.image.sources.shards import read_listed
-from contrastive.reports.gallery import THUMBNAIL, Card, thumbnail
+from contrastive.data.embeddings import Embeddings
+from contrastive.reports.gallery import Card, file_thumbnail
 from contrastive.reports.page import render_page
-from contrastive.search.embeddings import Embeddings
 from contrastive.search.matches import Matches
 
 TEMPLATE = Path(__file__).with_name("search.html")
@@ -20,16 +18,19 @@ def search_page(
     title: str,
     table: str,
     warnings: Sequence[str] = (),
-    pixel_format: PixelFormat = AUTO,
+    encoder: Any = None,
 ) -> str:
-    """The first queries beside their matches, or the closest pairs. `table` names the CSV file."""
+    """The first queries beside their matches, or the closest pairs.
+
+    `table` names the CSV file, and files are shown as `encoder` reads them.
+    """
     pictures: dict[Path, str | None] = {}
 
     def card(items: Embeddings, row: int, heading: str = "") -> Card:
         if (file := items.file(row)) is None:
             return Card(items.name(row), None, heading)
         if file not in pictures:
-            pictures[file] = _thumbnail(file, pixel_format)
+            pictures[file] = file_thumbnail(file, items.kind, encoder)
         return Card(items.name(row), pictures[file], heading)
 
     def match(place: int) -> Card:
@@ -48,7 +49,7 @@ def search_page(
     if missing := [file for file, picture in pictures.items() if picture is None]:
         warnings = [
             *warnings,
-            f"{len(missing)} of this page's images, such as {missing[0]}, could not be read. "
+            f"{len(missing)} of this page's files, such as {missing[0]}, could not be read. "
             "Their similarities are unaffected.",
         ]
     return render_page(
@@ -61,10 +62,3 @@ def search_page(
         found=len(found.pairs),
         groups=groups,
     )
-
-
-def _thumbnail(file: Path, pixel_format: PixelFormat) -> str | None:
-    try:
-        return thumbnail(read_listed(file, THUMBNAIL, pixel_format).pixels)
-    except UserError:
-        return None

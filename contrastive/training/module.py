@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from contrastive.compat.migrations import migrate_checkpoint
 from contrastive.data.module import ResumableDataModule
+from contrastive.data.pairs.prepare import PairData
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
 from contrastive.methods import Pairing
 from contrastive.methods.learner import Step
-from contrastive.modalities.image.augment.views import Views
-from contrastive.models.base import encoders_in
+from contrastive.models.base import ItemEncoder, encoders_in
 from contrastive.noise import Noise
 from contrastive.runs.checkpoints import FORMAT_VERSION
 from contrastive.runtime import distributed
@@ -26,6 +26,7 @@ from contrastive.training import progress
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.parameter_groups import parameter_groups
 from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
+from contrastive.training.tasks.pairs import PairTask
 from contrastive.training.warm_start import first_id, training_items, warm_start
 
 STEP_METRICS = ("train/", "head/", "similarity/", "speed/")
@@ -38,11 +39,12 @@ class ContrastiveModule(LightningModule):
     Only the encoder is required, and the defaults are SimCLR's parts.
 
     Args:
-        encoder: such as `small_cnn(32)`, or `Encoder(backbone, image_size=32)`.
+        encoder: of any kind, such as `small_cnn(32)`, `Encoder(backbone, image_size=32)` or
+            `text_encoder()`.
         key_encoder: the second tower, for pairs. A text, vector or id encoder alone serves both.
-        head: the loss. `InfoNCE(temperature=0.2)` by default, or 0.1 for pairs.
+        head: the loss. `InfoNCE` by default, at a temperature that suits the encoder and the data.
         noise: the source of negatives. `InBatch()` by default.
-        views: the augmentation. It is skipped if the batch already holds views.
+        views: the augmentation; by default the kind's. A batch of views skips it.
         pairing: which embeddings are positives for which. `AllViews()` by default, or `Paired()`.
         projector, predictor: a module, or a function from its input's width to one. The projector
             is by default an MLP of widths 256 and 64.
@@ -66,7 +68,7 @@ class ContrastiveModule(LightningModule):
         key_encoder: nn.Module | None = None,
         head: Head | None = None,
         noise: Noise | None = None,
-        views: Views | None = None,
+        views: Any = None,
         pairing: Pairing | None = None,
         projector: Layer | None = None,
         predictor: Layer | None = None,
@@ -79,28 +81,24 @@ class ContrastiveModule(LightningModule):
         super().__init__()
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         self.save_hyperparameters({"seed": self.seed, "micro_batch_size": micro_batch_size})
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
-            self.task = make_task(
-                encoder,
-                key_encoder,
-                head=head,
-                noise=noise,
-                views=views,
-                pairing=pairing,
-                projector=projector,
-                predictor=predictor,
-                momentum=momentum,
-                micro_batch_size=micro_batch_size,
-            )
-        self.learner = self.task.learner
+        self._parts = {
+            "encoder": encoder,
+            "key_encoder": key_encoder,
+            "head": head,
+            "noise": noise,
+            "views": views,
+            "pairing": pairing,
+            "projector": projector,
+            "predictor": predictor,
+            "momentum": momentum,
+            "micro_batch_size": micro_batch_size,
+        }
+        self._make_task(None)
         self.make_optimizer, self.schedule = optimizer or default_optimizer(encoder), schedule
         self.probe: OnlineProbe | None = None
         self.epochs_done = 0.0  # after the latest optimiser step
-        self.training_items: int | None = None  # known once the stores are allocated
         self._is_warm = False
         self._pending: list[tuple[Step, Any]] = []  # forward passes since that step, with batches
-        self.to(memory_format=torch.channels_last)
 
     @property
     def encoder(self) -> Any:
@@ -123,7 +121,12 @@ class ContrastiveModule(LightningModule):
     def attach_data(self) -> None:
         """Connect the Trainer's data. Callbacks are set up first, so they may call this early."""
         source = self.trainer.datamodule
-        data = source.data if isinstance(source, ResumableDataModule) else None
+        self.attach(source.data if isinstance(source, ResumableDataModule) else None)
+
+    def attach(self, data: Any) -> None:
+        """Connect a data module's `data`, or with None prepare for a loader of the user's."""
+        if data is not None:
+            self._suit(isinstance(data, PairData))
         if data is not self.task.data:
             self.task.attach(data)
 
@@ -216,7 +219,7 @@ class ContrastiveModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         if not self.trainer.sanity_checking:
-            self.log_from_first_rank("validation", self.task.validate(self.probe))
+            self.log_from_first_rank("validation", self.task.evaluation.validate(self.probe))
 
     def predict_step(self, batch: Any, *_: Any, **__: Any) -> Any:
         return self.task.predict(self.task.as_batch(batch, 0, training=False))
@@ -237,6 +240,7 @@ class ContrastiveModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
+        self._suit("towers" in checkpoint)
         if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
@@ -262,6 +266,19 @@ class ContrastiveModule(LightningModule):
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
+
+    def _make_task(self, has_pairs: bool | None) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
+            self.task = make_task(has_pairs=has_pairs, **self._parts)
+        self.learner = self.task.learner
+        self.training_items: int | None = None  # known once the stores are allocated
+        self.to(memory_format=torch.channels_last)
+
+    def _suit(self, has_pairs: bool) -> None:
+        """An encoder of cells may read one column or two, and only the data can say which."""
+        if has_pairs != isinstance(self.task, PairTask) and isinstance(self.encoder, ItemEncoder):
+            self._make_task(has_pairs)
 
     def _allocate(self, items: int | None, classes: int) -> None:
         if items is not None and items != self.training_items:

@@ -24,8 +24,8 @@ class Normed(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(3, 3), nn.SyncBatchNorm(3))
 
-    def forward(self, rows):
-        return rows.detach(), super().forward(rows)
+    def project(self, rows):
+        return rows.detach(), self(rows)
 
 
 def collectives_of_a_step(count):

@@ -18,8 +18,8 @@ def test_any_map_is_pooled_to_any_grid(height, width, grid):
 
 
 class Masked(nn.Linear):
-    def forward(self, x):
-        z = nn.functional.dropout(super().forward(x), 0.5)
+    def project(self, x):
+        z = nn.functional.dropout(self(x), 0.5)
         return z.detach(), z
 
 

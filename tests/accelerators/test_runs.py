@@ -63,7 +63,7 @@ def test_with_captions_only_the_text_tower_waits(tmp_path):
     settings = *tables.caption_table(tmp_path), *text, "batch_size=8"
     for costs in simulated_run(tmp_path / "run", *settings, train=tables.train):
         assert not costs.pageable_copies
-        assert len(costs.syncs) <= 2 and all("text_model" in line for line in costs.syncs)
+        assert len(costs.syncs) <= 2 and all("text/model" in line for line in costs.syncs)
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from contrastive.augment import Erase, Solarize
-from contrastive.cli.build import build
+from contrastive.cli.building.build import build
 from tests.learners import compose
 from tests.simulated import SimulatedDevice
 

@@ -6,6 +6,7 @@ from torchvision.transforms.v2 import functional as tv
 from contrastive import augment
 from contrastive.augment import Views
 from contrastive.errors import UserError
+from contrastive.modalities.image.augment import operation
 
 EVERYTHING = {
     "crop": augment.ResizedCrop(),
@@ -86,5 +87,5 @@ def test_large_images_get_the_same_changes_one_by_one(monkeypatch, name, bands):
     step, images = EVERYTHING[name], noise(24, bands, 20, 24) / 255
     u = torch.rand(24, 1 + step.draws, generator=seeded())
     together = step(images.clone(), u)
-    monkeypatch.setattr(augment.operation, "LARGEST_TOGETHER", 0)
+    monkeypatch.setattr(operation, "LARGEST_TOGETHER", 0)
     torch.testing.assert_close(step(images, u), together, atol=1e-5, rtol=0)

@@ -4,14 +4,18 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from contrastive.augment import Flip, ResizedCrop, Solarize, Views
-from contrastive.cli.build import build
+from contrastive.cli.building.build import build
 from contrastive.cli.help import CONF
 from contrastive.errors import UserError
 from contrastive.modalities.image.batch import Batch
 from tests.learners import compose
 
 PIPELINES = sorted(path.stem for path in (CONF / "augment").glob("[!_]*.yaml"))
-PIPELINES.remove("none")  # whose views do not differ
+PIPELINES = [  # those of images, but for the one whose views do not differ
+    name
+    for name in PIPELINES
+    if name != "none" and compose(f"augment={name}").augment.get("_target_", "").endswith(".Views")
+]
 
 
 def copies(channels=3, count=6):

@@ -159,10 +159,12 @@ def test_a_sweep_ends_by_ranking_its_jobs_by_the_objective(tmp_path, capsys, obj
     ]
 
 
-def test_a_probe_warns_when_the_runs_data_has_changed(tmp_path, capsys):
+def test_a_probe_warns_if_the_runs_data_has_changed_and_it_cannot_tell_how(tmp_path, capsys):
     assert train(tmp_path / "run", *npz_data(tmp_path)) == 0
-    for seed, warnings in enumerate([0, 1]):
+    for seed, warnings in enumerate([0, 0, 1]):
         npz_data(tmp_path, seed=seed)
+        if warnings:
+            (tmp_path / "run" / "splits.json").unlink()
         assert main(["probe", f"checkpoint={tmp_path}/run", *QUIET, f"run_dir={tmp_path}/out"]) == 0
         assert capsys.readouterr().out.count("not the ones that the run had") == warnings
 

@@ -6,11 +6,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from contrastive.cli.build import build
-from contrastive.cli.configure import Configurator
+from contrastive.cli.building.build import build
+from contrastive.cli.config.configure import Configurator
+from contrastive.cli.config.overrides import quote
 from contrastive.cli.help import COMMANDS, CONF
 from contrastive.cli.main import main
-from contrastive.cli.overrides import quote
 from tests.learners import compose
 from tests.runs import photo_folder, summary, train
 

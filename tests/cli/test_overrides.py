@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from contrastive.cli.configure import Configurator
-from contrastive.cli.overrides import QUOTED, protect
+from contrastive.cli.config.configure import Configurator
+from contrastive.cli.config.overrides import QUOTED, protect
 
 
 def understood(override, sweeping=False):

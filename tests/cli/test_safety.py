@@ -85,8 +85,9 @@ def test_copies_and_new_identities_are_in_the_summary_and_the_report(run):
     Path("more/fox").rename("set/test/fox")
     data = ["data=folder", "data.root=set"]
     found = summary(probed := probe(run, "probed", *data))
+    assert "was trained on 2 of the 6 test images" in found["warnings"][0]
     copies = "3 of the 6 test images have the same content"
-    assert copies in found["warnings"][0] and copies in (probed / "report.html").read_text()
+    assert copies in found["warnings"][1] and copies in (probed / "report.html").read_text()
     assert (found["classified_images"], found["classes"]) == (3, ["cat", "dog", "fox"])
     assert 0 < found["retrieval"]["image_to_image"]["map"] <= 1
     assert main(["embed", f"checkpoint={run}", *data, "output=out.npz"]) == 0

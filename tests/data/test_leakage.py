@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 
 from contrastive.data import Folder, Npz, Table, load_data
-from contrastive.data.splits.choosing import choose_splits
-from contrastive.data.splits.leaks import split_warnings
 from contrastive.evaluation import knn_probe
+from tests.data.test_splits import split as choose_splits
 from tests.runs import noise_images
 
 NAMES = [f"{name}/{number}.png" for name in "ab" for number in range(10)]
@@ -55,7 +54,7 @@ def test_no_group_is_ever_cut(seed):
     random = torch.Generator().manual_seed(seed)
     groups = torch.randint(3 + 4 * seed, (200,), generator=random)
     labels = groups if seed % 2 else torch.randint(-1, 3, (200,), generator=random)
-    splits = choose_splits(torch.zeros(200, dtype=torch.long), labels, 0.2, 0.1, seed, groups)
+    splits = choose_splits(labels, seed=seed, groups=groups)
     fit = splits.train[~torch.isin(splits.train, splits.validation)]
     parts = [groups[rows].unique() for rows in (fit, splits.validation, splits.test)]
     assert all(map(len, parts))
@@ -88,12 +87,11 @@ def test_a_file_listed_again_by_a_link_a_detour_or_in_another_format(make_images
     assert load(Table(root / "t.csv")).warnings[0].startswith("3 of the 4 test images")
 
 
-def test_equal_checksums_alone_are_no_copy(make_images):
+def test_equal_checksums_alone_are_no_copy(make_images, monkeypatch):
     source = Folder(make_images(*NAMES))
-    splits = choose_splits(source.splits, source.labels, 0.2, 0.1, 0)
-    assert not list(
-        split_warnings(source, splits, load(source, cache="none").train._store, np.zeros(20))
-    )
+    monkeypatch.setattr("contrastive.data.columns.Column.identities", torch.zeros(20).long())
+    data = load(source, cache="none")
+    assert (len(data.test), data.warnings) == (4, [])
 
 
 def test_one_new_class_is_no_test_split(make_images):

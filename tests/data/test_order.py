@@ -52,5 +52,5 @@ def test_more_ranks_go_on_from_the_same_place_in_the_epoch():
 
 
 def test_too_few_images():
-    with pytest.raises(UserError, match="two images for each process"):
+    with pytest.raises(UserError, match="two rows for each process"):
         BatchOrder.fitted(3, 4, 0, ranks=2)

@@ -58,15 +58,15 @@ def test_classes_that_differ_in_case_are_pointed_out(table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no column named path"),
-        ("x/a.png,cat\n", "no column named path"),
+        ("", "is empty"),
+        ("x/a.png,cat\n", "no column 'path'"),
         ("path\n", "lists no images"),
         ("path\ny/a.png\n", "None of the files"),
-        ("path,label\n,cat\n", "Line 2 .* no path"),
-        ("path,split\n\nx/a.png,later\n", "Line 3 .*'later'"),
+        ("path,label\n,cat\n", "no path in line 2"),
+        ("path,split\n\nx/a.png,later\n", "'later' in line 3"),
         ("path,label\nx/a,b.png,cat\n", "Line 2 .* more cells"),
         ('path,label\nx/a.png,"cat\nx/b.png,dog\n', "quote"),
-        (PLAIN + "x/a.png,cat,test\n", "Line 6 .*x/a.png again"),
+        (PLAIN + "x/a.png,cat,test\n", "line 6 .*x/a.png is listed again"),
         ("PK\x03\x04", "Save the table as CSV"),
     ],
 )
@@ -103,7 +103,7 @@ def test_an_id_without_a_file_counts_as_unreadable(competition):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"columns": None}, r"id, diagnosis.*columns\.path.*columns\.label.*data\.image_dir"),
+        ({"columns": None}, r"columns\.path.*id, diagnosis"),
         ({"image_dir": None}, r"None of the files.*data\.image_dir"),
         ({"image_dir": "nowhere"}, "no folder nowhere"),
         ({"columns": {"path": "id", "group": "patient"}}, "no column 'patient'.*id, diagnosis"),
@@ -144,7 +144,7 @@ def test_one_hot_labels(table):
     columns = {"label": ["oak", "elm"]}
     source = table(with_column("oak,elm", ["1,0", "0.0,1.0", "0,0", "TRUE,"]), columns=columns)
     assert (source.classes, source.labels.tolist()) == (["elm", "oak"], [1, 0, -1, 1])
-    with pytest.raises(UserError, match=r"Line 3 .* not one-hot"):
+    with pytest.raises(UserError, match=r"line 3 .* not one-hot"):
         table(with_column("oak,elm", ["1,0", "1,1"]), columns=columns)
 
 

@@ -5,10 +5,9 @@ from safetensors.torch import load_file, save_file
 from torchvision.transforms import v2
 
 from contrastive import load_encoder
-from contrastive.encoders import from_timm, from_torchvision, small_cnn
+from contrastive.encoders import export_tower, from_timm, from_torchvision, small_cnn
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.encoder import centre_square
-from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.modalities.image.encoders.resizing import centre_crop
 
 
 def pixels(*shape):
@@ -26,7 +25,7 @@ def pixels(*shape):
 )
 def test_an_export_gives_the_same_features(tmp_path, factory, name, width):
     encoder, images = factory(32, name).eval(), pixels(2, 3, 40, 50)
-    export_encoder(encoder, tmp_path / "e.safetensors")
+    export_tower(encoder, tmp_path / "e.safetensors")
     assert encoder(images).shape == (2, width)
     torch.testing.assert_close(load_encoder(tmp_path / "e.safetensors")(images), encoder(images))
 
@@ -41,7 +40,7 @@ def test_timm_brings_its_own_normalisation():
 
 @pytest.mark.parametrize(("size", "kernel"), [(32, 3), (64, 7)])
 def test_the_stem_suits_the_images_and_is_recorded(tmp_path, size, kernel):
-    export_encoder(from_torchvision(size, "resnet18", stem="auto"), tmp_path / "e.safetensors")
+    export_tower(from_torchvision(size, "resnet18", stem="auto"), tmp_path / "e.safetensors")
     assert load_encoder(tmp_path / "e.safetensors").backbone.conv1.kernel_size == (kernel, kernel)
 
 
@@ -64,7 +63,7 @@ def test_a_failed_download_is_explained(monkeypatch):
 @pytest.mark.parametrize("shape", [(16, 16), (9, 9), (37, 23), (20, 77), (16, 21)])
 def test_preprocessing_is_torchvisions(shape):
     images = pixels(2, 3, *shape)
-    assert torch.equal(centre_square(images, 16), v2.CenterCrop(16)(v2.Resize(16)(images)))
+    assert torch.equal(centre_crop(images, 16), v2.CenterCrop(16)(v2.Resize(16)(images)))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_a_checkpoint_never_runs_code(tmp_path):
 def test_a_file_can_only_name_built_in_architectures(tmp_path, architecture, message):
     encoder = small_cnn(8)
     encoder.architecture = architecture
-    export_encoder(encoder, tmp_path / "e.safetensors")
+    export_tower(encoder, tmp_path / "e.safetensors")
     with pytest.raises(UserError, match=message):
         load_encoder(tmp_path / "e.safetensors")
 

@@ -11,18 +11,28 @@ from safetensors import safe_open
 
 from contrastive import load_encoder
 from contrastive.data import Folder, load_data, read_image
-from contrastive.encoders import Encoder, from_timm, from_torchvision, from_transformers, small_cnn
+from contrastive.data.options import checked_options
+from contrastive.encoders import (
+    Encoder,
+    export_tower,
+    from_timm,
+    from_torchvision,
+    from_transformers,
+    small_cnn,
+)
 from contrastive.errors import UserError
-from contrastive.evaluation.features import encode
-from contrastive.evaluation.originals import encode_originals
+from contrastive.evaluation.features import embed_column, encode
 from contrastive.modalities.image.decoding.intensity import with_pixel_format
-from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.modalities.image.encoders.stem import first_convolution, patch_size
 from contrastive.modalities.image.pixel_format import PixelFormat
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 
 FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def embed(encoder, source):
+    return embed_column(encoder, source.column(), checked_options({"as_trained": True}))
 
 
 def write_scans(root, bands, dtype="u2", shape=(8, 16)):
@@ -72,18 +82,18 @@ def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
     trained = encode(encoder, [data.train])
     assert len(trained.unique(dim=0)) == 6
 
-    export_encoder(encoder, tmp_path / "a.safetensors")
+    export_tower(encoder, tmp_path / "a.safetensors")
     again = load_encoder(tmp_path / "a.safetensors")
     assert again.description() == encoder.description()
     (root / "5.tif").unlink()  # the saved range holds, whatever the images now are
     for features in (
         again(torch.from_numpy(values)),
         again([read_image(root / f"{number}.tif", raw=True) for number in range(5)]),
-        encode_originals(again, Folder(root), 0, 0)[0],
+        embed(again, Folder(root))[0],
     ):
         torch.testing.assert_close(features, trained[: len(features)], atol=1e-5, rtol=0)
     if with_onnx:
-        export_encoder(again, tmp_path / "a.onnx")
+        export_tower(again, tmp_path / "a.onnx")
         session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
         features = session.run(None, {"images": values.astype("f4")})[0]
         np.testing.assert_allclose(features, trained, atol=1e-5)
@@ -96,12 +106,12 @@ def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
 def test_a_released_encoder_keeps_the_full_range_of_each_type(tmp_path, capsys):
     values = write_scans(tmp_path / "scans", 1, shape=(8, 8))
     encoder = load_encoder(FIXTURES / "encoder_v1.safetensors")
-    features, _ = encode_originals(encoder, Folder(tmp_path / "scans"), 0, 0)
+    features, _ = embed(encoder, Folder(tmp_path / "scans"))
     expected = encoder(torch.from_numpy(np.rint(values / 257).astype("u1")))
     torch.testing.assert_close(features, expected)
     assert "data.range" in "".join(capsys.readouterr())
 
-    export_encoder(encoder, tmp_path / "a.safetensors")
+    export_tower(encoder, tmp_path / "a.safetensors")
     files = tmp_path / "a.safetensors", FIXTURES / "encoder_v1.safetensors"
     new, old = (safe_open(file, "pt").metadata() for file in files)
     assert new == old
@@ -141,7 +151,7 @@ def test_weights_for_many_bands_are_taken_as_they_are(tmp_path, whiten):
 def test_an_adapted_hugging_face_model_loads_again(tmp_path):
     encoder = from_transformers([16, 32], tiny_model("dinov2", tmp_path)).eval()
     encoder.adapt(PixelFormat(bands=5))
-    export_encoder(encoder, tmp_path / "a.safetensors")
+    export_tower(encoder, tmp_path / "a.safetensors")
     images = torch.randint(256, (2, 5, 16, 32), dtype=torch.uint8)
     torch.testing.assert_close(load_encoder(tmp_path / "a.safetensors")(images), encoder(images))
 

@@ -16,10 +16,10 @@ from torch.testing import assert_close
 
 from contrastive.encoders import TextEncoder, text_encoder
 from contrastive.errors import UserError
+from contrastive.modalities.huggingface import find_file
 from contrastive.modalities.text.model import POOLINGS
 from contrastive.modalities.text.prompts import Prompts
 from contrastive.modalities.text.sentence_export import export_sentence_model
-from contrastive.models.huggingface import find_file
 from tests.tiny_models import edit_json, tiny_model
 
 TEXTS = ["a red cat sits on the mat", "dog", "a bird flies far away " * 6, "blue bird"]

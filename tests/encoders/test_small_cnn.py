@@ -7,12 +7,13 @@ import pytest
 import torch
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, unfold
 
+from contrastive.augment import Views
 from contrastive.encoders import small_cnn
 from contrastive.errors import UserError
-from contrastive.methods.network import make_network
 from contrastive.modalities.image.encoders.backbones import rebuild
 from contrastive.modalities.image.encoders.pooling import pool_cells
 from contrastive.modalities.image.encoders.stem import adapt_stem
+from contrastive.models.tower import make_tower
 
 
 @pytest.mark.parametrize(("bands", "kernel"), [(3, 3), (3, 4), (5, 3)])
@@ -44,14 +45,14 @@ def test_an_encoder_with_options_is_rebuilt_from_its_description():
 
 def test_features_come_from_several_layers_and_the_projector_sees_the_last_ones_mean():
     encoder = small_cnn(8, [3, 4, 5], [2, 1, 2], feature_layers=2, pool_for_projector=True).eval()
-    network, feature_width, width = make_network(encoder, lambda _: torch.nn.Identity(), [8])
+    network, feature_width, width = make_tower(encoder, torch.nn.Identity, Views(8).pipelines)
     assert (feature_width, width) == ((4 + 5) * 2 * 2, 5)
 
     views, layers = torch.rand(6, 3, 8, 8), list(encoder.backbone)
     middle = torch.nn.Sequential(*layers[:6])((views - encoder.mean) / encoder.std)
     last = torch.nn.Sequential(*layers[6:9])(middle)
     features = torch.cat([avg_pool2d(middle, 2), last], 1).flatten(1)
-    torch.testing.assert_close(network(views), (features, last.mean((2, 3))))
+    torch.testing.assert_close(network.project(views), (features, last.mean((2, 3))))
 
 
 @pytest.mark.parametrize("grid", [1, 3, 4])

@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hydra import compose, initialize_config_dir
 from torch import nn
 
 from contrastive import load_encoder
-from contrastive.cli.help import CONF
-from contrastive.cli.towers import make_tower_encoder
+from contrastive.cli.building.encoders import EncoderMaker
+from contrastive.cli.config.configure import Configurator
+from contrastive.data import Digits, TableItems
 from contrastive.encoders import (
     MLP,
     IdEncoder,
@@ -149,9 +149,11 @@ def test_bad_vectors_are_named(vectors, message):
 
 
 def configured(kind, option, *overrides):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = compose("train", ["data=pairs", f"key_encoder={option}", *overrides])
-    return make_tower_encoder(config, "key", kind, ITEMS[kind], image_size=16)
+    words = ["data=pairs", "data.image_size=16", f"key_encoder={option}", *overrides]
+    config = Configurator("train", []).job(words).config
+    cells = ITEMS[kind].tolist() if kind == "vector" else ITEMS[kind]
+    column = (Digits() if kind == "image" else TableItems.of(cells, kind)).column()
+    return EncoderMaker(config, "key_encoder", column).finished(lambda: ITEMS[kind])
 
 
 @pytest.mark.parametrize(

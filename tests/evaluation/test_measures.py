@@ -63,7 +63,9 @@ def test_the_few_shot_probe_sees_five_of_a_class_or_all_of_a_rare_one(monkeypatc
 
 
 def test_knn_is_scikit_learns_with_the_same_weights(digits, monkeypatch):
-    monkeypatch.setattr(neighbours, "REFERENCES_AT_ONCE", 295)  # the last block is short of 20
+    monkeypatch.setattr(
+        "contrastive.evaluation.nearest.BLOCK", 295
+    )  # the last block is short of 20
     monkeypatch.setattr(neighbours, "QUERIES_AT_ONCE", 100)
     theirs = KNeighborsClassifier(20, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
     expected = theirs.fit(*digits[0]).score(*digits[1])

@@ -49,9 +49,9 @@ def test_balanced_accuracy_is_scikit_learns():
 def test_new_classes_count_in_retrieval_and_not_in_accuracy():
     y = torch.tensor([0, 1] * 10 + [4, 5] * 2 + [0, 1, 2, 3] * 3)
     found, _ = score(clusters(y), y, [20, 4, 12])
-    assert (found["linear_top1"], found["knn_top1"], found["classified_images"]) == (1, 1, 6)
-    assert found["retrieval"]["image_to_image"]["map"] == pytest.approx(1)
-    assert list(found["validation"]) == ["retrieval"]
+    assert (found["linear_top1"], found["knn_top1"], found["classified_items"]) == (1, 1, 6)
+    assert found["retrieval"]["item_to_item"]["map"] == pytest.approx(1)
+    assert "retrieval" in found["validation"] and "linear_top1" not in found["validation"]
 
 
 def test_test_identities_that_train_lacks(tmp_path, monkeypatch):
@@ -61,12 +61,12 @@ def test_test_identities_that_train_lacks(tmp_path, monkeypatch):
     assert any("9 of the 9 test images have classes that no" in text for text in data.warnings)
     results = probes.evaluate(encoder, encoder, data)
     assert results["linear_top1"] is None
-    assert results["baselines"]["pixels"]["retrieval"]["image_to_image"]["hit_at_1"] == 1
+    assert results["baselines"]["pixels"]["retrieval"]["item_to_item"]["hit_at_1"] == 1
     assert results_table(results).columns[0].header == "Test retrieval, %"
     RunFolder(tmp_path / "run").write_summary(results)
     assert "mAP" in write_report(tmp_path / "run").read_text()
 
-    monkeypatch.setattr(probes, "MAX_IMAGES_FOR_PIXELS", 10)
+    monkeypatch.setattr("contrastive.modalities.image.kind.MOST_RAW", 10)
     assert "retrieval" not in probes.evaluate(encoder, encoder, data)["baselines"]["pixels"]
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from contrastive import augment
-from contrastive.cli.build import build
+from contrastive.cli.building.build import build
 from contrastive.methods.caching import in_micro_batches
 from contrastive.training.optimizers import LARS
 from tests.learners import compose

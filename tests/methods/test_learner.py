@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from contrastive.augment import Views
-from contrastive.cli.build import build
+from contrastive.cli.building.build import build
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.methods.caching import in_micro_batches
@@ -99,7 +99,10 @@ def test_caching_replays_dropout_and_moves_statistics_once():
     take_step(cached, range(8))
     torch.manual_seed(1)
     halves = slice(4), slice(4, 8)
-    z = [torch.cat([plain.network(view(h))[1] for h in halves]) for view in inputs(range(8), 1)[1]]
+    z = [
+        torch.cat([plain.network.project(view(h))[1] for h in halves])
+        for view in inputs(range(8), 1)[1]
+    ]
     plain.head(*z).backward()
     torch.testing.assert_close(gradients(cached), gradients(plain))
     torch.testing.assert_close(cached.state_dict(), plain.state_dict())

@@ -29,11 +29,11 @@ class Scene:
         batch, views = inputs(IDS, seed=1)
         self.step = learner(batch, views, torch.Generator())
         pixels = [view(slice(None)) for view in views]
-        self.z = [learner.network(x)[1] for x in pixels]
+        self.z = [learner.network.project(x)[1] for x in pixels]
         if learner.predictor:
             self.predicted = [learner.predictor(z) for z in self.z]
         if learner.momentum:
-            self.keys = [learner.momentum.network(x)[1] for x in pixels]
+            self.keys = [learner.momentum.network.project(x)[1] for x in pixels]
 
     def check(self, expected):
         trained = [p for p in self.learner.parameters() if p.requires_grad]

@@ -8,7 +8,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from contrastive.data import Npz, load_data
-from contrastive.evaluation.features import map_images
+from contrastive.evaluation.features import map_items, whole
 from contrastive.evaluation.linear import Labelled, Linear
 from contrastive.heads import InfoNCE
 from contrastive.heads.rows import Rows
@@ -44,7 +44,7 @@ def one_rank(rank, folder):
     results["orthonormal"] = InfoNCE(0.5).solve(against(rows, rows, 1))
 
     three = load_data(Npz(folder / "three.npz"), image_size=2).train
-    results["rows"] = map_images(lambda batch: batch.pixels[:, 0, 0] / 255, [three], 4, "")
+    results["rows"] = map_items(lambda batch: batch.pixels[:, 0, 0] / 255, whole([three]), 4, "")
     return results
 
 

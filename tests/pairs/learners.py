@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from contrastive.data.batch import PairBatch
-from contrastive.encoders import MLP, MomentumCopy
+from contrastive.encoders import MLP, ItemEncoder, MomentumCopy
 from contrastive.heads import InfoNCE
 from contrastive.methods import Paired
 from contrastive.methods.learner import Learner
@@ -21,14 +21,15 @@ QUERIES, KEYS = (torch.randn(n, 4, generator=_generator, dtype=torch.float64) fo
 QUERY_LOG_Q, KEY_LOG_Q = torch.linspace(1, -1, 6).double(), torch.linspace(-2, 1, 7).double()
 
 
-class Rowwise(nn.Sequential):
+class Rowwise(ItemEncoder):
     kind, width = "vector", 5
 
     def __init__(self):
-        super().__init__(nn.Linear(4, 5), nn.Tanh())
+        super().__init__()
+        self.backbone = nn.Sequential(nn.Linear(4, 5), nn.Tanh())
 
-    def features(self, vectors):
-        return self(vectors)
+    def prepare(self, vectors):
+        return vectors
 
 
 def make_learner(

@@ -212,9 +212,9 @@ def test_two_processes_train_and_rank_as_one_does(tmp_path):
     ("overrides", "message"),
     [
         (["data.key=null"], "data.key is not set. Set data.key to one of the columns"),
-        (["data.key_kind=words"], "Use auto, image, text, vector, id"),
+        (["data.key_kind=words"], "data.key_kind is 'words'. Use auto, "),
         (["key_encoder=mlp"], "the key column holds ids"),
-        (["method=nnclr"], "pairs views of one image"),
+        (["method=nnclr"], "pairs views of one item"),
         (["key_encoder=ids", "key_encoder.width=8", "projector.hidden=null"], "one shared space"),
         (["share_towers=true", "key_encoder.freeze=all"], "one encoder for both columns"),
         (["query_encoder.freeze=all", "key_encoder.freeze=all", "projector.hidden=null"], "frozen"),
@@ -226,21 +226,19 @@ def test_a_wrong_setting_is_refused_with_its_remedy(tmp_path, capsys, overrides,
     assert message in " ".join("".join(capsys.readouterr()).split())
 
 
-def test_probe_says_that_it_is_for_images(recommender, tmp_path, capsys):
+def test_probe_asks_which_of_two_towers(recommender, tmp_path, capsys):
     assert (
         main(["probe", f"checkpoint={recommender}", "logger=none", f"run_dir={tmp_path / 'p'}"])
         == 1
     )
-    assert "pairs" in "".join(capsys.readouterr())
+    assert "tower=query or tower=key" in "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize("words", ["probe checkpoint={}", "train init_from={}"])
-def test_commands_without_a_tower_setting_name_one_that_has_it(
-    recommender, tmp_path, capsys, words
-):
+def test_towers_of_ids_are_refused_for_images(recommender, tmp_path, capsys, words):
     command, saved = words.split()
     assert main([command, saved.format(recommender), "data=digits", f"run_dir={tmp_path}"]) == 1
-    assert "`contrastive embed` with tower=query or tower=key" in capsys.readouterr().err
+    assert "has no tower that reads images" in capsys.readouterr().err
 
 
 def test_columns_without_data_pairs_are_told_what_they_need(capsys):

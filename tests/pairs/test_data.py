@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from contrastive.data.pairs.kinds import infer_kind
 from contrastive.data.pairs.prepare import load_pairs
-from contrastive.data.tables.table import PairFiles, PairTable
+from contrastive.data.tables.table import TableFiles, TableReader
 from contrastive.errors import UserError
+from contrastive.modalities.modality import choose_modality
 
 ROWS = [(f"what is {n}?", f'it is "{n % 7}",\nor só') for n in range(40)]
 WHOLE = {"test_fraction": 0, "validation_fraction": 0}
@@ -39,7 +39,8 @@ def write(path, rows, headings=("q", "k")):
 
 def load(path, negatives=None, **options):
     return load_pairs(
-        PairFiles(path, {"query": "q", "key": "k", "negatives": negatives}), **options
+        TableFiles(path, {"query": "q", "key": "k", "negatives": negatives, "split": None}),
+        **options,
     )
 
 
@@ -48,11 +49,9 @@ def spelled(pairs):
     return list(zip(batch.query, batch.key, strict=False))
 
 
-class Cells(PairTable):
-    def __init__(self, rows):
-        self.title, self.root, self.headings = "cells", None, {"query": "q", "key": "k"}
-        self.cells = {"query": [q for q, _ in rows], "key": [k for _, k in rows]}
-        self.splits = [0] * len(rows)
+def cells(rows):
+    queries, keys = map(list, zip(*rows, strict=True))
+    return TableReader("cells", {"query": {"q": queries}, "key": {"k": keys}})
 
 
 @pytest.mark.parametrize("ending", ["tsv", "jsonl", "json", "parquet"])
@@ -81,7 +80,7 @@ def test_every_format_gives_the_same_data(tmp_path, ending):
     ],
 )
 def test_kinds_are_inferred(kind, cells):
-    assert infer_kind(cells) == kind
+    assert choose_modality(cells).name == kind
 
 
 def test_the_kinds_are_printed_and_can_be_set(tmp_path, capsys):
@@ -101,10 +100,10 @@ def test_007_and_7_are_two_ids_and_an_unseen_id_is_counted(tmp_path, capsys):
 
 
 def test_log_q_is_estimated_from_training_and_used_for_ids():
-    data = load_pairs(Cells([(f"a b{n}", "1") for n in range(9)] + [("c d", "2")]), **WHOLE)
+    data = load_pairs(cells([(f"a b{n}", "1") for n in range(9)] + [("c d", "2")]), **WHOLE)
     assert data.correction("key").tolist() == pytest.approx([math.log(1.8), math.log(0.2)])
     assert data.correction("query") is None
-    assert load_pairs(Cells([("1", "1"), ("2", "3")]), log_q=False).correction("key") is None
+    assert load_pairs(cells([("1", "1"), ("2", "3")]), log_q=False).correction("key") is None
 
 
 tables = st.lists(st.tuples(st.integers(0, 14), st.integers(0, 9)), min_size=2, max_size=60)
@@ -113,7 +112,7 @@ tables = st.lists(st.tuples(st.integers(0, 14), st.integers(0, 9)), min_size=2, 
 @given(tables, st.integers(0, 3))
 def test_no_held_out_query_is_in_another_split(rows, seed):
     rows = [(f"q {query}", f"k {key}") for query, key in rows]
-    data = load_pairs(Cells(rows), test_fraction=0.3, validation_fraction=0.3, split_seed=seed)
+    data = load_pairs(cells(rows), test_fraction=0.3, validation_fraction=0.3, split_seed=seed)
     splits = [spelled(pairs) for pairs in data.splits.values()]
     assert sorted(pair for split in splits for pair in split) == sorted(rows)
     queries = [{query for query, _ in split} for split in splits]
@@ -124,7 +123,7 @@ def test_no_held_out_query_is_in_another_split(rows, seed):
 
 @given(tables, st.integers(0, 3))
 def test_each_user_keeps_training_rows_and_no_pair_is_in_two_splits(rows, seed):
-    data = load_pairs(Cells(rows), test_fraction=0.6, validation_fraction=0.3, split_seed=seed)
+    data = load_pairs(cells(rows), test_fraction=0.6, validation_fraction=0.3, split_seed=seed)
     splits = [set(spelled(pairs)) for pairs in data.splits.values()]
     assert sum(map(len, data.splits.values())) == len(rows)
     assert sum(map(len, splits)) == len(set(rows))
@@ -133,7 +132,7 @@ def test_each_user_keeps_training_rows_and_no_pair_is_in_two_splits(rows, seed):
 
 def test_a_held_out_query_does_not_train_as_a_key():
     rows = [(f"text {n}", f"text {n ^ 1}") for n in range(40)]
-    data = load_pairs(Cells(rows))
+    data = load_pairs(cells(rows))
     held = {query for query, _ in spelled(data.test) + spelled(data.validation)}
     assert len(held) == 6 and not held & {text for pair in spelled(data.train) for text in pair}
 
@@ -222,7 +221,7 @@ def test_a_folder_needs_one_training_file(tmp_path):
 
 def test_texts_that_look_the_same_are_one_item_and_ids_that_may_be_are_pointed_out():
     rows = [("a caf\u00e9", "7"), ("a\u00a0cafe\u0301", "7.0"), ("a bar", "1.2E+11"), ("a b", "7")]
-    data = load_pairs(Cells(rows), **WHOLE)
+    data = load_pairs(cells(rows), **WHOLE)
     assert data.train.query_ids.tolist() == [0, 0, 1, 2]
     assert "1.2E+11 were rounded" in data.warnings[0]
     assert "7 and 7.0 count as two ids" in data.warnings[1]

@@ -46,7 +46,10 @@ def by_loops(objective, temperature, anchors, targets, pairs, noise, log_q, **se
 
 
 def embedded(learner):
-    return [tower(items)[1] for tower, items in zip(learner.towers, (QUERIES, KEYS), strict=True)]
+    return [
+        tower.project(items)[1]
+        for tower, items in zip(learner.towers, (QUERIES, KEYS), strict=True)
+    ]
 
 
 @every_head

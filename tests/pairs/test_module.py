@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.utils.data import DataLoader, TensorDataset
 
 from contrastive import ContrastiveModule, InfoNCE, PairDataModule, load_encoder
+from contrastive.data.pairs.user_batches import as_pair_batch
 from contrastive.encoders import IdEncoder, VectorEncoder, small_cnn, text_encoder
 from contrastive.errors import UserError
 from contrastive.noise import Bank, Queue
-from contrastive.training.tasks.pair_batches import as_pair_batch
 from tests.pairs.tables import caption_table, log_table
 from tests.tiny_models import tiny_model
 

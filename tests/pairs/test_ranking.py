@@ -8,15 +8,15 @@ from torch import nn
 
 from contrastive.data.pairs.prepare import load_pairs
 from contrastive.encoders import IdEncoder, Tower, VectorEncoder
-from contrastive.evaluation.pair_features import embed_items, frozen_features
+from contrastive.evaluation.features import embed_items, frozen_features
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
-from tests.pairs.test_data import Cells
+from tests.pairs.test_data import cells
 
 CPU = torch.device("cpu")
 
 
 def data_of(train, test, validation=()):
-    table = Cells([*train, *validation, *test])
+    table = cells([*train, *validation, *test])
     table.splits = [0] * len(train) + [1] * len(validation) + [2] * len(test)
     return load_pairs(table, validation_fraction=0)
 
@@ -81,11 +81,11 @@ def test_frozen_features_are_kept_until_the_weights_change_or_the_file_is_damage
     column = data_of([([1, 2], "a b"), ([3, 4], "c d")], []).train.query
     tower, passes = Tower(VectorEncoder(2, hidden=[]), nn.Identity()), []
     tower.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
-    first = frozen_features(tower, column, tmp_path).values
-    assert frozen_features(tower, column, tmp_path).values.equal(first) and len(passes) == 1
+    first = frozen_features(tower.encoder, column, tmp_path).values
+    assert frozen_features(tower.encoder, column, tmp_path).values.equal(first) and len(passes) == 1
 
     (file,) = (tmp_path / "features").iterdir()
     file.write_bytes(file.read_bytes()[:-40] + bytes(40))
-    assert frozen_features(tower, column, tmp_path).values.equal(first) and len(passes) == 2
+    assert frozen_features(tower.encoder, column, tmp_path).values.equal(first) and len(passes) == 2
     tower.encoder.backbone[0].bias.data += 1
-    torch.testing.assert_close(frozen_features(tower, column, tmp_path).values, first + 1)
+    torch.testing.assert_close(frozen_features(tower.encoder, column, tmp_path).values, first + 1)

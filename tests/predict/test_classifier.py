@@ -10,11 +10,10 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from contrastive.data import Folder, load_data
-from contrastive.encoders import load_encoder, small_cnn
+from contrastive.encoders import export_tower, load_encoder, small_cnn
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.probes import evaluate
-from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.predict import Classifier, load_classifier
 from contrastive.predict.saving import save_classifier
 from tests.runs import ROOT, noise_images
@@ -81,7 +80,7 @@ def test_version_1_gives_what_it_gave_when_saved():
 
 def test_other_files_are_refused_with_a_remedy(tmp_path):
     file, fixture = tmp_path / "probe.safetensors", FIXTURES / "probe_v1.safetensors"
-    export_encoder(load_encoder(fixture), file)
+    export_tower(load_encoder(fixture), file)
     for path in (file, FIXTURES / "run_v1", FIXTURES / "run_v1" / "checkpoints" / "last.ckpt"):
         with pytest.raises(UserError, match=r"no saved probe.*contrastive probe checkpoint="):
             load_classifier(path)
@@ -91,7 +90,7 @@ def test_other_files_are_refused_with_a_remedy(tmp_path):
     with pytest.raises(UserError, match="damaged"):
         load_classifier(tmp_path)
     with safe_open(fixture, "pt") as saved:
-        metadata = saved.metadata() | {"probe": json.dumps({"format_version": 2})}
+        metadata = saved.metadata() | {"probe": json.dumps({"format_version": 3})}
     save_file(load_file(fixture), file, metadata)
     with pytest.raises(UserError, match="Upgrade contrastive"):
         load_classifier(tmp_path)

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from contrastive.errors import UserError
-from contrastive.search import Embeddings, closest_pairs, exact, nearest, read_embeddings
+from contrastive.evaluation import nearest as exact
+from contrastive.search import Embeddings, closest_pairs, nearest, read_embeddings
 from contrastive.search.matches import find_matches
 
 VECTORS = np.random.default_rng(0).normal(size=(23, 6)) * np.logspace(-3, 3, 23)[:, None]

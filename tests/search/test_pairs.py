@@ -53,7 +53,7 @@ def test_images_are_found_by_text_and_by_image(tmp_path, capsys):
 
     export_tower(load_encoder("run", tower="key"), tmp_path / "text.safetensors")
     assert search("checkpoint=text.safetensors", "query=texts.txt") == by_loop("key", texts)
-    assert "Warning" not in capsys.readouterr().out
+    assert "embed again" not in capsys.readouterr().out
     assert main(["search", "input=items.npz", "checkpoint=run", "query=70.png"]) == 1
     assert "no image or folder 70.png" in capsys.readouterr().err
 

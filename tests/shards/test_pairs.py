@@ -8,7 +8,7 @@ import torch
 from contrastive import PairDataModule
 from contrastive.data.pairs.prepare import load_pairs
 from contrastive.data.shards import index
-from contrastive.data.shards.pair_table import ShardTable, holds_shards
+from contrastive.data.shards.table import ShardTable, holds_shards
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import decode_picture
 from contrastive.modalities.image.storage.scan import stretch
@@ -99,7 +99,7 @@ def test_a_table_is_told_from_shards(tmp_path):
 def test_paths_of_images_are_not_taken_for_texts(tmp_path):
     table = {"file": [f"/photos/{n}.jpg" for n in range(9)], "txt": ["a cat", "a dog", "a b"] * 3}
     pq.write_table(pa.table(table), tmp_path / "captions.parquet")
-    with pytest.raises(UserError, match="file holds image paths"):
+    with pytest.raises(UserError, match="file holds no image bytes"):
         load(tmp_path, "file")
 
 

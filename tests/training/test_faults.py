@@ -78,7 +78,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_offered(run, data, cap
 
 
 def test_a_failed_evaluation_keeps_the_weights(run, data, capsys, monkeypatch):
-    monkeypatch.setattr("contrastive.training.tasks.image_evaluation.evaluate", fail)
+    monkeypatch.setattr("contrastive.training.tasks.item_evaluation.evaluate", fail)
     assert train(run, *data) == 1
     assert "weights are safe" in capsys.readouterr().err
     assert checkpoint(run)["global_step"] == 8
@@ -115,7 +115,7 @@ def test_a_signal_to_the_launcher_stops_every_process(run, data):
         time.sleep(0.1)
     process.send_signal(SIGTERM)
     status, output = finish(process)
-    assert (status, output.count("resume=true")) == (143, 1)
+    assert (status, output.count("contrastive resume ")) == (143, 1)
     assert checkpoint(run)["global_step"] == summary(run)["steps"] > 0
 
 

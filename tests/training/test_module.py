@@ -40,10 +40,10 @@ def test_the_heads_parameters_neither_decay_nor_adapt(head):
 def test_synchronising_norms_keeps_timms_activations_and_the_copys_mode():
     backbone = from_timm(4, "test_efficientnet").backbone
     learner, images = make_learner("method=moco", backbone=backbone), torch.rand(2, 3, 32, 32)
-    before = learner.momentum.network(images)
+    before = learner.momentum.network.project(images)
     learner = SyncNorms().apply(learner)
     assert any(isinstance(m, torch.nn.SyncBatchNorm) and m.training for m in learner.modules())
-    torch.testing.assert_close(learner.momentum.network(images), before)
+    torch.testing.assert_close(learner.momentum.network.project(images), before)
 
 
 def test_the_learning_rate_warms_up_and_then_follows_a_cosine(tmp_path):
@@ -79,10 +79,10 @@ class Spy(Callback):
         self.folder, self.views, self.labels = folder, [], []
 
     def on_train_start(self, trainer, module):
-        def note(network, inputs):
-            self.views += inputs[:1] if network.training else ()
+        def note(backbone, inputs):
+            self.views += inputs[:1] if backbone.training else ()
 
-        module.learner.network.register_forward_pre_hook(note)
+        module.encoder.backbone.register_forward_pre_hook(note)
 
     def on_train_batch_start(self, trainer, module, batch, _):
         self.labels.append(batch.labels)

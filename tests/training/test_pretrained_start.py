@@ -11,7 +11,7 @@ from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
 from contrastive.encoders import small_cnn
 from contrastive.training.callbacks import BestCheckpoint
-from contrastive.training.tasks.images import ImageTask
+from contrastive.training.tasks.item_evaluation import ItemEvaluation
 from tests.runs import assert_same_state, checkpoint, fault, npz_data, summary, train
 from tests.tiny_models import tiny_model
 
@@ -28,7 +28,7 @@ def start(tmp_path):
 def script(monkeypatch, scores):
     """Have validation give these scores in turn."""
     scores = iter(scores)
-    monkeypatch.setattr(ImageTask, "validate", lambda *_: {"knn_top1": next(scores)})
+    monkeypatch.setattr(ItemEvaluation, "validate", lambda *_: {"knn_top1": next(scores)})
 
 
 def backbone(path):

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from contrastive.cli.build import build
+from contrastive.cli.building.build import build
 from contrastive.cli.job import Job
+from contrastive.data.embeddings import Embeddings, read_embeddings
 from contrastive.density import FitWarning, NCEDensity, page
-from contrastive.density.collection import Collection, read_collection
 from contrastive.density.rows import as_rows, as_training_rows
 from contrastive.density.space import check_width
 from contrastive.errors import UserError
@@ -28,16 +28,17 @@ def run(job: Job) -> None:
     config = job.config
     if config.input is None:
         raise UserError("Nothing to score. Add input=FILE, from `contrastive embed` or a .npy.")
-    collection = read_collection(Path(str(config.input)).expanduser())
+    collection = read_embeddings(str(config.input))
+    rows = as_rows(np.array(collection.vectors))
     if config.model is None:
-        check_width(as_training_rows(collection.rows).shape[1])
+        check_width(as_training_rows(rows).shape[1])
         settings = {field.name: config.get(field.name) for field in dataclasses.fields(NCEDensity)}
         parts = {"energy": build(config.energy), "noise": build(config.density_noise)}
         density = NCEDensity(**settings | parts)
     else:
         saved = Path(str(config.model)).expanduser()
         density = NCEDensity.load(saved / MODEL if saved.is_dir() else saved)
-        as_rows(collection.rows, density.space_.columns)
+        as_rows(rows, density.space_.columns)
 
     with job.tracked() as (folder, dashboard):
         for stale in (folder.metrics, folder.report, folder.path / SCORES):
@@ -46,8 +47,8 @@ def run(job: Job) -> None:
         folder.write_summary(summary)
         try:
             if config.model is None:
-                _fit(density, collection.rows, folder, dashboard)
-            summary |= _record(job, density, collection, folder, dashboard)
+                _fit(density, rows, folder, dashboard)
+            summary |= _record(job, density, collection, rows, folder, dashboard)
         except BaseException as error:
             summary |= {"status": "failed" if isinstance(error, Exception) else "stopped"}
             raise
@@ -71,13 +72,20 @@ def _fit(density: NCEDensity, rows: Tensor, folder: RunFolder, dashboard: Dashbo
 
 
 def _record(
-    job: Job, density: NCEDensity, collection: Collection, folder: RunFolder, dashboard: Dashboard
+    job: Job,
+    density: NCEDensity,
+    collection: Embeddings,
+    rows: Tensor,
+    folder: RunFolder,
+    dashboard: Dashboard,
 ) -> dict[str, object]:
     """Write and show the results, and return their summary."""
     density.save(folder.path / MODEL)
-    scores = density.score_samples(collection.rows)
-    names, order = collection.names, np.argsort(scores, kind="stable")
-    heading = "row" if all(str(name).isdecimal() for name in names) else "path"
+    scores = density.score_samples(rows)
+    names = collection.names if collection.ids is None else collection.ids
+    names, order = names.astype(str), np.argsort(scores, kind="stable")
+    is_numbered = collection.ids is None and all(name.isdecimal() for name in names)
+    heading = "row" if is_numbered else "path"
     ranked = ((str(names[i]), scores[i].item()) for i in order)
     write_csv(folder.path / SCORES, chain([(heading, "log_density")], ranked))
 
@@ -85,7 +93,8 @@ def _record(
     histogram = page.histogram(scores)
     picture = folder.write_picture("log_density", histogram)
     dashboard.picture(steps, "log_density", picture, shows_user_images=False)
-    html, cautions = page.render(collection, scores, density, histogram, job.command)
+    file = Path(str(job.config.input))
+    html, cautions = page.render(file, collection, scores, density, histogram, job.command)
     write_text(folder.report, html)
 
     check = density.check_

@@ -1,42 +1,60 @@
-"""`contrastive embed`: write the features of every readable image, or a tower's vectors."""
-
-from typing import Any
+"""`contrastive embed`: write the features of every readable item, or a tower's vectors."""
 
 import numpy as np
+import torch
 
-from contrastive.cli.embed_tower import embed_tower
+from contrastive.cli.building.items import data_options, is_pairs, named_items, ready_model
 from contrastive.cli.job import Job
-from contrastive.cli.pairs import is_pairs
-from contrastive.cli.parts import choose_device, make_source, named_encoder, output_path
-from contrastive.evaluation.originals import encode_originals
+from contrastive.cli.outputs import output_path
+from contrastive.data.embeddings import write_embeddings
+from contrastive.evaluation.features import embed_column, rows_of_items
+from contrastive.models.base import ItemEncoder
+from contrastive.models.loading import saved_digests
+from contrastive.models.tower import Tower, encoder_of
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import say, warn
+
+LONGEST_NAME = 2_000  # characters; NumPy pads every name to the longest
 
 
 def run(job: Job) -> None:
     output = output_path(job, ".npz")
-    embed = embed_tower if job.config.tower or is_pairs(job.config) else _embed_images
     with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
-        arrays: dict[str, Any] = embed(job)
-        np.savez(file, **arrays)
+        write_embeddings(file, arrays := _embed(job))
     count, width = arrays["embeddings"].shape
     say(f"Wrote {count:,} embeddings of width {width} to {output}")
 
 
-def _embed_images(job: Job) -> dict[str, np.ndarray]:
-    config, source = job.config, make_source(job)
-    encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
-    for note in source.notes:
+def _embed(job: Job) -> dict[str, np.ndarray]:
+    """Each distinct item comes once, at its first row, unless the rows have ids."""
+    config, (listing, maker) = job.config, named_items(job)
+    model, column = ready_model(job, maker), listing.column()
+    for note in () if is_pairs(config) else listing.notes:
         say(note)
-    for warning in source.warnings:
+    for warning in listing.warnings:
         warn(warning)
-    embeddings, rows = encode_originals(
-        encoder, source, config.data.max_unreadable, config.data.workers
-    )
-    return {
-        "embeddings": embeddings.numpy(),
-        "paths": np.array([source.paths[row] if source.paths else str(row) for row in rows]),
-        "root": np.array(str(source.root) if source.paths else ""),
-        "labels": source.labels[rows].numpy(),
-        "classes": np.array(source.classes, dtype=str),
+    if isinstance(encoder := encoder_of(model), ItemEncoder) and column.values is not None:
+        for notice in encoder.notices(column[torch.arange(len(column))]):
+            say(f"Notice: {notice}")
+    vectors, numbers = embed_column(model, column, data_options(config))
+    rows, places = rows_of_items(listing, numbers, len(column))
+    if listing.ids is None:
+        rows = rows[np.unique(places.numpy(), return_index=True)[1]]
+    else:
+        vectors, numbers = vectors[places], listing.item_numbers(rows).tolist()
+    is_numbered = listing.numbers is None and listing.paths is None
+    names = map(str, numbers) if is_numbered else (column.names[n][:LONGEST_NAME] for n in numbers)
+    arrays = {
+        "embeddings": vectors.numpy(),
+        "paths": list(names),
+        "root": str(column.root or ""),
+        "rows": rows.numpy(),
+        "labels": listing.labels[rows].numpy(),
+        "classes": np.array(listing.classes, dtype=str),
+        "kind": column.kind,
     }
+    if listing.ids is not None:
+        arrays["ids"] = [listing.ids[row] for row in rows.tolist()]
+    if isinstance(model, Tower):
+        arrays |= {"tower": config.tower or "key", "digests": saved_digests(config.checkpoint)}
+    return {name: np.asarray(values) for name, values in arrays.items()}

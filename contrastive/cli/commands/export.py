@@ -2,24 +2,19 @@
 
 from pathlib import Path
 
+from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
-from contrastive.cli.parts import output_path
-from contrastive.cli.saved import saved_encoder
-from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.cli.outputs import output_path
 from contrastive.models.export import export_tower
-from contrastive.models.tower import Tower
 from contrastive.runtime.terminal import say
 
 ENDINGS = (".safetensors", ".onnx")
 
 
 def run(job: Job) -> None:
-    model = saved_encoder(job, job.config.checkpoint, job.config.get("tower"))
+    model = saved_model(job, job.config.checkpoint, job.config.get("tower"))
     output = Path(str(job.config.output)).expanduser()
-    if model.kind != "text" or output.suffix in ENDINGS:  # a folder's export guards it
+    if output.suffix in ENDINGS:  # a folder's export guards it
         output = output_path(job, *ENDINGS)
-    if isinstance(model, Tower):
-        export_tower(model, output)
-    else:
-        export_encoder(model, output)
+    export_tower(model, output)
     say(f"Wrote {output}")

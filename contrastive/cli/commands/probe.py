@@ -1,41 +1,44 @@
 """`contrastive probe`: evaluate a saved or a pretrained encoder."""
 
 import json
+from pathlib import Path
 
 import torch
 from omegaconf import OmegaConf
 
-from contrastive.cli.build import build
+from contrastive.cli.building.encoders import EncoderMaker, make_views
+from contrastive.cli.building.items import data_and_model, named_items
 from contrastive.cli.job import Job, escaped
-from contrastive.cli.parts import choose_device, make_data, make_source, named_encoder, new_encoder
+from contrastive.data.items import Data
 from contrastive.data.splits.recorded import FILE_NAME
-from contrastive.methods.network import fit_views
-from contrastive.modalities.image.encoders.backbones import rebuild
-from contrastive.modalities.image.encoders.encoder import Encoder
+from contrastive.errors import UserError
+from contrastive.models.loading import rebuild_model
+from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower, encoder_of
 from contrastive.reports.results import results_table
+from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.seeds import derive_seed
 from contrastive.training.summary import RunSummary
-from contrastive.training.tasks.image_evaluation import ImageEvaluation
+from contrastive.training.tasks.item_evaluation import ItemEvaluation
 
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
-    *("seed", "run_dir", "logger"),
+    *("tower", "seed", "run_dir", "logger"),
 ]
 
 
 def run(job: Job) -> float:
     """Probe, and return the objective."""
     config = job.config
-    source = make_source(job)
-    encoder = named_encoder(job, source).to(choose_device(config.trainer.accelerator))
-    data, views = make_data(job, source), build(config.augment)
-    fit_views(views, encoder)
-    evaluation = ImageEvaluation(encoder, views, data)
+    listing, maker = named_items(job)
+    data, model = data_and_model(job, listing, maker)
+    model.to(choose_device(config.trainer.accelerator)).eval()
+    encoder_of(model).fit_views(views := make_views(config, data.column.modality, maker.encoder))
+    evaluation = ItemEvaluation(model, views, data)
     objective = evaluation.objective(config.objective)
-    untrained = _untrained_twin(job, encoder) if config.evaluation.baselines else None
+    untrained = _untrained_twins(maker, data) if config.evaluation.baselines else None
 
     settings = job.settings()
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
@@ -58,11 +61,16 @@ def run(job: Job) -> float:
     return folder.objective()
 
 
-def _untrained_twin(job: Job, encoder: Encoder) -> Encoder:
-    if encoder.architecture is None:
-        twin = new_encoder(job.config)
-    else:
-        torch.manual_seed(derive_seed(job.config.seed, "encoder"))
-        twin = rebuild(encoder.architecture, encoder.image_size)
-    twin.adapt(encoder.pixel_format)
-    return twin
+def _untrained_twins(maker: EncoderMaker, data: Data) -> list[Model]:
+    """The model with new weights, if it can be built again."""
+    model = maker.model
+    saved = describe_tower(model, "") if isinstance(model, Tower) else describe_encoder(model)
+    torch.manual_seed(derive_seed(maker.config.seed, "encoder"))
+    try:
+        twin = rebuild_model(saved, Path())
+    except UserError:  # the user's own architecture
+        if isinstance(model, Tower):
+            return []
+        twin = maker.new(data.training_items() if data.column.modality.needs_items else None)
+    encoder_of(twin).adapt_to(data.column)
+    return [twin]

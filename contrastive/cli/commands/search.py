@@ -1,27 +1,28 @@
 """`contrastive search`: the nearest items to a query or, without one, the closest pairs."""
 
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
+from typing import Any
 
+from contrastive.cli.building.items import data_options, named_model, ready_model
+from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
-from contrastive.cli.parts import choose_device, in_pixel_format, named_encoder
-from contrastive.cli.results import result_paths
+from contrastive.cli.outputs import result_paths
 from contrastive.errors import UserError
-from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
-from contrastive.models.loading import load_encoder
+from contrastive.modalities.modality import modality_of
+from contrastive.models.loading import saved_digests, saved_kinds
+from contrastive.models.tower import Tower, encoder_of
+from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.search import Embeddings, read_embeddings
 from contrastive.search.matches import HEADER, find_matches
 from contrastive.search.page import search_page
 from contrastive.search.queries import (
-    Model,
+    REMEDY,
     choose_tower,
-    encode_query,
+    encode_queries,
     encoder_warnings,
-    image_source,
-    tower_kinds,
+    list_queries,
 )
 
 
@@ -33,7 +34,7 @@ def run(job: Job) -> None:
         )
     table, page = result_paths(job, HEADER, config.input, config.query)
     collection = read_embeddings(config.input)
-    queries, warnings, pixel_format = _queries(job, collection)
+    queries, warnings, encoder = _queries(job, collection)
     device = choose_device(config.trainer.accelerator)
     limits = config.top, config.min_similarity, config.nearest_only
     found = find_matches(collection, queries, *limits, device)
@@ -42,44 +43,35 @@ def run(job: Job) -> None:
         warn(warning)
 
     write_csv(table, found.table())
-    write_text(
-        page, search_page(found, Path(config.input).name, table.name, warnings, pixel_format)
-    )
+    write_text(page, search_page(found, Path(config.input).name, table.name, warnings, encoder))
     what = "pairs" if queries is None else "matches"
     say(f"Wrote {len(found.pairs):,} {what} to {table}\nPage: {page}")
 
 
-def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[str], PixelFormat]:
-    """The encoded queries, any doubts about their encoder, and how that reads image files."""
-    config, query = job.config, job.config.query
+def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[str], Any]:
+    """The encoded queries, any doubts about their encoder, and the encoder that reads files."""
+    config, query, path = job.config, job.config.query, job.config.checkpoint
     if query is None:
-        return None, [], AUTO
-    has_encoder = config.checkpoint is not None or job.sets("encoder")
+        return None, [], None
+    has_encoder = path is not None or job.sets("encoder")
     if query.lower().endswith(".npz" if has_encoder else (".npz", ".npy")):
-        return read_embeddings(query), [], AUTO
-    kinds = tower_kinds(config.checkpoint) if config.checkpoint else {}
-    load = _loader(job, has_towers=bool(kinds))
-    tower = config.tower or (choose_tower(query, kinds, collection.tower) if kinds else None)
-    queries = encode_query(query, load(tower), config.data.max_unreadable)
+        return read_embeddings(query), [], None
+    kinds = saved_kinds(path) if path else {None: collection.kind}
+    tower = config.tower or choose_tower(query, kinds, collection.tower)
+    saved = path and saved_model(job, path, tower)
+    modality = modality_of(saved.kind if path else collection.kind)
+    listing = list_queries(query, modality, saved and encoder_of(saved))
+    model = searched = ready_model(job, named_model(job, listing.column(), saved))
+    queries = encode_queries(listing, model, options := data_options(config))
     by = f", encoded by the {tower} tower" if len(kinds) == 2 else ""  # an export has no side
-    say(f"Queries: {len(queries.names):,} ({load(tower).kind}){by}.")
-    if len(kinds) == 1 or (kinds and collection.tower is None):
-        return queries, [], AUTO  # the tower that made the collection is not at hand
-    searched = load(collection.tower if kinds else None)
-    pixel_format = getattr(getattr(searched, "encoder", searched), "pixel_format", AUTO)
-    return queries, encoder_warnings(collection, searched), pixel_format
-
-
-def _loader(job: Job, has_towers: bool) -> Callable[[str | None], Model]:
-    """Gives each tower, or the one encoder, and loads it only once."""
-    config = job.config
-
-    @cache
-    def load(tower: str | None) -> Model:
-        if config.checkpoint and (has_towers or tower):
-            model = load_encoder(config.checkpoint, tower=tower)
-        else:
-            model = named_encoder(job, in_pixel_format(job, image_source(config.query)))
-        return model.to(choose_device(config.trainer.accelerator))
-
-    return load
+    say(f"Queries: {len(queries.names):,} ({model.kind}){by}.")
+    if len(kinds) == 2 and collection.tower not in (None, tower):
+        searched = saved_model(job, path, collection.tower)
+    warnings = encoder_warnings(collection, searched, options)
+    if isinstance(model, Tower) and warnings != [] and collection.digests:
+        # It may be the run's other tower, which only its weights can tell.
+        is_of_run = set(saved_digests(path)) & set(collection.digests)
+        other = [f"{path} is not from the run that encoded the collection. {REMEDY}"]
+        warnings = (warnings if len(kinds) == 2 else []) if is_of_run else warnings or other
+    readers = [one for one in (searched, model) if modality_of(one.kind).file_name]
+    return queries, warnings or [], encoder_of(readers[0]) if readers else None

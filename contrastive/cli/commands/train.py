@@ -1,26 +1,25 @@
 """`contrastive train`: build a module, a data module, callbacks and loggers, and call `fit`."""
 
 import math
-import shlex
 from contextlib import nullcontext
 from typing import Any
 
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from contrastive.cli import resume
-from contrastive.cli.assembly import assemble, check_settings, make_callbacks
-from contrastive.cli.job import Job
-from contrastive.cli.launch import launch
-from contrastive.cli.loggers import make_loggers
-from contrastive.cli.old_runs import with_own_settings
-from contrastive.cli.processes import process_group
-from contrastive.cli.trainer import (
+from contrastive.cli.building.assembly import assemble, check_settings, make_callbacks
+from contrastive.cli.building.loggers import make_loggers
+from contrastive.cli.building.trainer import (
     make_trainer,
     processes_to_launch,
     settle_precision,
     trainer_flags,
     validation_flags,
 )
+from contrastive.cli.continuation import resume_command
+from contrastive.cli.job import Job
+from contrastive.cli.launch import launch
+from contrastive.cli.processes import process_group
 from contrastive.errors import UserError
 from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.reports.results import results_table
@@ -54,7 +53,7 @@ def run(job: Job) -> float:
 def _train(job: Job) -> None:
     folder = job.folder()
     if saved := resume.saved_run(folder, job.config.resume):
-        job = with_own_settings(job, saved)
+        job = resume.with_own_settings(job, saved)
     dashboard, loggers = make_loggers(job.config.logger, has_trainer=True)
     job, module, datamodule = assemble(job)
     datamodule.load()
@@ -66,8 +65,8 @@ def _train(job: Job) -> None:
         say(f"Resuming from step {saved.step}.")
         for notice in resume.notices(saved, settings, distributed.world_size()):
             say(f"Notice: {notice}")
-    module.task.attach(data)
-    module.task.objective(config.objective)
+    module.attach(data)
+    module.task.evaluation.objective(config.objective)
 
     # A run that was killed before its first checkpoint starts again, but keeps its id.
     run_id = folder.read_summary().get("run_id") if config.resume else None
@@ -78,14 +77,13 @@ def _train(job: Job) -> None:
         resume.RunRecord(job, data.fingerprint, saved),
     ]
     flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
-    cost = module.task.validation_cost() / len(datamodule.train_set)
+    cost = module.task.evaluation.cost() / len(datamodule.train_set)
     trainer = make_trainer(validation_flags(config, flags, cost) | flags, callbacks, folder)
 
-    again = f"{job.command} {shlex.quote(f'run_dir={folder.path}')} resume=true"
     try:
         trainer.fit(module, datamodule, ckpt_path=folder.checkpoint if saved else None)
     except Stopped:
-        say(f"Stopped at step {trainer.global_step}. To resume:\n  {again}")
+        say(f"Stopped at step {trainer.global_step}. To resume:\n  {resume_command(job)}")
         raise
     except (MisconfigurationException, RuntimeError, ValueError) as error:
         is_refusal = any(sign in str(error) for sign in LIGHTNINGS_REFUSALS)

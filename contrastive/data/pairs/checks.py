@@ -1,89 +1,83 @@
 """What the user is told about a table of pairs."""
 
-import re
 from collections.abc import Iterator
 
 import torch
 
 from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.pairs.rows import PairRows, paired
+from contrastive.data.splits.choosing import Splits
+from contrastive.data.splits.leaks import Overlap, leak_warnings, literal, shared_groups
 
-ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)  # a long number in a spreadsheet
 
-
-def describe(title: str, splits: dict[str, PairSet], origins: dict[str, str], usable: int) -> str:
-    train = splits["train"]
-    lines = [f"Data: {title}"]
-    for role in ROLES:
-        column = train.side(role)[0]
-        lines.append(f"  {role:<10} {len(column):>9,}  {column.heading} ({column.kind})")
-    lines += [f"  {name:<10} {len(splits[name]):>9,}  {origins[name]}" for name in splits]
+def description(rows: PairRows, sets: dict[str, PairSet], splits: Splits) -> Iterator[str]:
+    train = sets["train"]
+    yield f"Data: {rows.listing.title}"
+    for role, column in zip(ROLES, train.columns, strict=True):
+        yield f"  {role:<10} {len(column):>9,}  {column.heading} ({column.kind})"
+    yield from (f"  {name:<10} {len(sets[name]):>9,}  {splits.origins[name]}" for name in sets)
     if train.negatives is not None:
-        count = len(train.negatives_of(torch.arange(len(train))))
-        lines.append(f"  {count:,} hard negatives in train.")
-    if left_out := usable - sum(map(len, splits.values())):
-        lines.append(f"  Left out of train: {left_out:,} pairs whose key is a held-out query.")
-    for name in ("validation", "test"):
-        for role in ROLES:
-            column, numbers = splits[name].side(role)
-            if column.kind == "id" and (unseen := int((train.counts(role)[numbers] == 0).sum())):
-                lines.append(
-                    f"  {unseen:,} {name} pairs have an id under {column.heading} that is unseen "
-                    "in training."
-                )
-    return "\n".join(lines).encode(errors="backslashreplace").decode()
+        yield f"  {len(train.negatives_of(torch.arange(len(train)))):,} hard negatives in train."
+    if left_out := int((rows.given >= 0).sum()) - sum(map(len, sets.values())):
+        yield f"  Left out: {left_out:,} pairs that would leak between the splits."
+    for name, role, unseen in _unseen_ids(sets):
+        heading = train.side(role)[0].heading
+        yield f"  {unseen:,} {name} pairs have an id under {heading} that is unseen in training."
+    yield from (f"  {note}" for note in rows.listing.notes)
 
 
-def find_warnings(splits: dict[str, PairSet]) -> Iterator[str]:
-    """What would make the results mislead."""
-    train = splits["train"]
-    for role in ROLES:
-        column, counts = train.side(role)[0], train.counts(role)
-        if int(counts.count_nonzero()) == 1:
+def column_warnings(sets: dict[str, PairSet]) -> Iterator[str]:
+    """What keeps a column from being learned."""
+    train = sets["train"]
+    for role, column in zip(ROLES, train.columns, strict=True):
+        if int((counts := train.counts(role)).count_nonzero()) == 1:
             yield (
                 f"All training pairs have the same {column.heading}, so none is a negative for "
                 f"another and nothing can be learned. Check data.{role}."
             )
-        elif column.kind == "id" and counts.max() == 1:
+        else:
+            yield from column.modality.warnings(column, counts, f"data.{role}_kind")
+    for name, role, unseen in _unseen_ids(sets):
+        if train.query.modality.is_identifier and unseen > len(sets[name]) / 2:
             yield (
-                f"No id under {column.heading} occurs twice in training, so the id table can learn "
-                f"nothing that generalises. If these are words, set data.{role}_kind=text."
+                f"Most {name} pairs have an id under {train.side(role)[0].heading} that is unseen "
+                "in training. Check that the splits spell ids alike (7, 007 and 7.0 differ)."
             )
-        if column.kind == "id" and (
-            rounded := next(filter(ROUNDED_ID.fullmatch, column.names), "")
-        ):
-            yield (
-                f"Ids under {column.heading} such as {rounded} were rounded by a spreadsheet, so "
-                "different ids may have become one. Export the column as text."
-            )
-        if column.kind == "id":
-            floats = {name[:-2] for name in column.names if name.endswith(".0")}
-            if floats and (twice := min(floats.intersection(column.names), default="")):
-                yield (
-                    f"Under {column.heading}, {twice} and {twice}.0 count as two ids. If they are "
-                    "one, write all whole numbers without a decimal point."
-                )
-    for name in ("validation", "test"):
-        yield from _overlap(train, splits[name], name)
 
 
-def _overlap(train: PairSet, held: PairSet, name: str) -> Iterator[str]:
-    if train.query.kind != "id":
-        if count := int(train.counts("query")[held.query_ids.unique()].count_nonzero()):
-            yield (
-                f"{count:,} of {len(held.query_ids.unique()):,} {name} queries are in training "
-                "too, which inflates the results. Put all rows of a query in the same split."
-            )
-        return
-    codes = [pairs.query_ids * len(train.key) + pairs.key_ids for pairs in (held, train)]
-    if count := int(torch.isin(*codes).sum()):
-        yield (
-            f"{count:,} of {len(held):,} {name} pairs are in training too. They are not scored, "
-            f"because what a {train.query.heading} already has is left out of the ranking."
+def leaks(rows: PairRows, splits: Splits, same_items: bool) -> Iterator[str]:
+    """`same_items` says that a key may also be a query."""
+    queries, keys = map(rows.of_rows, ROLES)
+    forward, others = torch.from_numpy(paired(queries, keys)), []
+    if rows.pairs.query.modality.is_identifier:
+        copies = Overlap(
+            forward,
+            "{count} of {total} {split} pairs are in training too. They are not scored, because "
+            f"what a {literal(rows.pairs.query.heading)} already has is left out of the ranking.",
         )
-    for role in ROLES:
-        column, numbers = held.side(role)
-        if column.kind == "id" and (train.counts(role)[numbers] == 0).sum() > len(held) / 2:
-            yield (
-                f"Most {name} pairs have an id under {column.heading} that is unseen in training. "
-                "Check that the splits spell ids alike (7, 007 and 7.0 differ)."
-            )
+    else:
+        copies = Overlap(
+            queries,
+            "{count} of {total} {split} queries are in training too, which inflates the results. "
+            "Put all rows of a query in the same split.",
+            is_distinct=True,
+        )
+    if same_items:
+        message = (
+            "{count} of {total} {split} pairs are in training too, with query and key swapped. "
+            "That is a leak, which inflates the results. Put both directions in the same split."
+        )
+        others.append(Overlap(forward, message, torch.from_numpy(paired(keys, queries))))
+    others += shared_groups(rows.listing, "pair")
+    return leak_warnings(splits, copies, others, rows.listing.name)
+
+
+def _unseen_ids(sets: dict[str, PairSet]) -> Iterator[tuple[str, str, int]]:
+    """Each held-out split and role that has ids which training lacks, with their count."""
+    for name in ("validation", "test"):
+        for role in ROLES:
+            column, numbers = sets[name].side(role)
+            if column.modality.is_identifier and (
+                unseen := int((sets["train"].counts(role)[numbers] == 0).sum())
+            ):
+                yield name, role, unseen

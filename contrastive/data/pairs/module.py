@@ -1,23 +1,19 @@
 """The Lightning data module for pairs."""
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from contrastive.data.batch import PairBatch
 from contrastive.data.loader import FixedLoader
-from contrastive.data.loading import load_batches
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.pair_set import ROLES
-from contrastive.data.pairs.prepare import PairData, load_pairs
-from contrastive.data.shards.pair_table import open_table
-from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import Source
+from contrastive.data.pairs.prepare import USUAL_HEADINGS, PairData, load_pairs
+from contrastive.data.shards.table import open_table
+from contrastive.data.tables.table import Heading, with_roles
 
 
 class PairDataModule(ResumableDataModule):
@@ -36,6 +32,7 @@ class PairDataModule(ResumableDataModule):
         shuffle_window: how many samples of shards are shuffled together, as in `Shards`.
         seed: the seed of the batch order. By default it is the module's.
         workers: DataLoader workers. By default they are used only if files need decoding.
+        columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
         options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
     """
 
@@ -54,11 +51,12 @@ class PairDataModule(ResumableDataModule):
         shuffle_window: int | None = None,
         seed: int | None = None,
         workers: int | None = None,
+        columns: Mapping[str, Heading] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(batch_size, seed, workers)
         self.root, self.image_dir = root, image_dir
-        self.columns = {"query": query, "key": key, "negatives": negatives}
+        self.columns = {"query": query, "key": key, "negatives": negatives, **with_roles(columns)}
         self.image_size, self.window, self.options = image_size, shuffle_window, options
 
     def load(self) -> None:
@@ -66,19 +64,26 @@ class PairDataModule(ResumableDataModule):
             self.data = self.root
         elif self.data is None:
             cache_dir = self.options.get("cache_dir")
-            table = open_table(self.root, self.columns, self.image_dir, cache_dir, self.window)
-            self.data = load_pairs(
-                table, image_size=self._image_size, workers=self.workers, **self.options
+            table = open_table(
+                self.root, self.columns, self.image_dir, cache_dir, self.window, USUAL_HEADINGS
             )
+            encoders = (
+                [tower.encoder for tower in self.module.learner.towers]
+                if self.module
+                else [None, None]
+            )
+            known = {
+                "image_size": self.image_size,
+                "share_towers": encoders[0] is not None and encoders[0] is encoders[1],
+                "encoder_for": lambda role, _: encoders[ROLES.index(role)],
+            }
+            self.data = load_pairs(table, **self._options(known | self.options))
         self.train_set, self.validation_set = self.data.train, self.data.validation
 
     def training_items(self, role: str) -> Any:
         """The distinct training items of "query" or "key", for `IdEncoder` or `VectorEncoder`."""
         self.load()
         return self.data.training_items(role)
-
-    def fetch(self, items: Any, batches: Iterable[Tensor]) -> Generator[PairBatch, None, None]:
-        return load_batches(items, batches, self.workers)  # type: ignore[return-value]
 
     def predict_dataloader(self) -> FixedLoader:
         """The pairs of all splits, in the table's order."""
@@ -89,12 +94,3 @@ class PairDataModule(ResumableDataModule):
         }
         pairs = replace(self.data.train, negatives=None, **joined)
         return FixedLoader(partial(self.fetch, pairs), pairs.rows.argsort().split(self.batch_size))
-
-    def _image_size(self, role: str, _: Source) -> Any:
-        encoder = self.module and self.module.learner.towers[ROLES.index(role)].encoder
-        if size := self.image_size or getattr(encoder, "image_size", None):
-            return size
-        raise UserError(
-            f"The {role} column holds images. Give that side an image encoder or, without a "
-            "Trainer, give PairDataModule an image_size."
-        )

@@ -1,55 +1,16 @@
 """One split's pairs, ready to be drawn in batches."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from contrastive.data.batch import Features, Items, PairBatch
-from contrastive.modalities.image.sources.source import Source
-from contrastive.modalities.image.storage.image_set import ImageSet
+from contrastive.data.batch import PairBatch
+from contrastive.data.columns import Column
 
 ROLES = ("query", "key")
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """The M distinct items of a column. `column[numbers]` is one side of a batch."""
-
-    heading: str
-    kind: str
-    names: Sequence[str]  # each item's text, id or path; for a vector, where it first stands
-    digest: str  # changes with the items
-    values: ImageSet | Tensor | Features | None = None  # None where the names are the items
-    unreadable: tuple[int, ...] = ()  # images that no pair may use
-    source: Source | None = None  # of the images, whose `rows` are positions in it
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, numbers: Tensor) -> Items:
-        if self.values is None:
-            return [self.names[number] for number in numbers.tolist()]
-        if isinstance(self.values, Features):
-            return Features(self.values.values[numbers])
-        return self.values[numbers]
-
-    def reordered(self, order: Tensor) -> "Column":
-        """The column whose item i is this one's `order[i]`."""
-        values: Any = self.values
-        if values is not None:
-            values = values.subset(order) if isinstance(values, ImageSet) else self[order]
-        names = [self.names[number] for number in order.tolist()]
-        unreadable = tuple(order.argsort()[list(self.unreadable)].tolist())
-        digest = hashlib.sha256(self.digest.encode() + order.numpy().tobytes()).hexdigest()
-        return replace(self, names=names, digest=digest, values=values, unreadable=unreadable)
-
-    @property
-    def images(self) -> ImageSet | None:
-        return self.values if isinstance(self.values, ImageSet) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +23,22 @@ class PairSet:
     key_ids: Tensor  # (N,) int64, numbers in `key`
     rows: Tensor  # (N,) int64, each pair's row in the table
     negatives: Tensor | None = None  # (2, H): rows of the table, ascending; numbers in `key`
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each has a value for every table row
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, indices: Tensor | Sequence[int]) -> PairBatch:
         ids = torch.as_tensor(indices, dtype=torch.int64)
-        query_ids, key_ids = self.query_ids[ids], self.key_ids[ids]
-        hard = self.negatives_of(ids)
+        query_ids, key_ids, hard = self.query_ids[ids], self.key_ids[ids], self.negatives_of(ids)
         query, key = self.query[query_ids], self.key[torch.cat([key_ids, hard])]
-        return PairBatch(
-            query, key, query_ids, key_ids, ids, None if self.negatives is None else hard
-        )
+        extras = {name: values[self.rows[ids]] for name, values in self.extras.items()}
+        hard_ids = None if self.negatives is None else hard
+        return PairBatch(query, key, query_ids, key_ids, ids, hard_ids, extras)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self.query, self.key
 
     def negatives_of(self, ids: Tensor) -> Tensor:
         """The numbers of these pairs' hard negatives, one pair's after another's."""
@@ -85,7 +50,7 @@ class PairSet:
         offsets = (first - counts.cumsum(0) + counts).repeat_interleave(counts)
         return numbers[offsets + torch.arange(len(offsets))]
 
-    def subset(self, indices: Tensor) -> "PairSet":
+    def subset(self, indices: Tensor) -> Self:
         """The pairs at these positions, or under this mask."""
         parts = {name: getattr(self, name)[indices] for name in ("query_ids", "key_ids", "rows")}
         return replace(self, **parts)
@@ -107,11 +72,7 @@ class PairSet:
         counts = self.counts(role).double()
         return torch.where(counts > 0, (counts / counts[counts > 0].mean()).log(), 0).float()
 
-    @property
-    def in_memory(self) -> bool:
-        return all(c.images is None or c.images.in_memory for c in (self.query, self.key))
-
-    @property
-    def streamed(self) -> bool:
-        """Whether every access decodes images, so that loader workers pay off."""
-        return any(c.images is not None and c.images.streamed for c in (self.query, self.key))
+    def joint_numbers(self) -> tuple[Tensor, Tensor]:
+        """For each column (M,) numbers that an item has in common with its copies in both."""
+        both = torch.cat([self.query.identities, self.key.identities]).unique(return_inverse=True)
+        return both[1][: len(self.query)], both[1][len(self.query) :]

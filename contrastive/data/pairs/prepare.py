@@ -1,28 +1,30 @@
 """From a table of pairs to the splits that a run trains and tests on."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from contrastive.data.pairs.checks import describe, find_warnings
-from contrastive.data.pairs.columns import ImageOptions, make_column
-from contrastive.data.pairs.items import Numbering
+from contrastive.data.columns import Column
+from contrastive.data.notices import printable, report_skipped
+from contrastive.data.options import cache_directory, checked_options
+from contrastive.data.pairs.checks import column_warnings, description, leaks
 from contrastive.data.pairs.pair_set import ROLES, PairSet
-from contrastive.data.pairs.splits import split_pairs, training_items_first
-from contrastive.data.shards.pairs import split_samples, stay_in_shards
-from contrastive.data.tables.table import PairTable
+from contrastive.data.pairs.rows import PairRows, paired
+from contrastive.data.shards.pairs import ShardRows, stay_in_shards
+from contrastive.data.splits.choosing import Splits, Splitter
+from contrastive.data.splits.recorded import Recalled, Record, make_record, trained_on
+from contrastive.data.tables.table import TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import Split, some
-from contrastive.modalities.image.storage.cache import cache_directory
-from contrastive.modalities.image.storage.store import MANY_IMAGES
 from contrastive.runtime.terminal import say, warn
 
-ROWS_NAMED = 5
+MAX_TEST = 50_000
+FEWEST_CACHED = 1_000  # pairs, from which on a frozen encoder's features are worth a file
+USUAL_HEADINGS = {"split": ["split"]}  # a `label` beside two columns seldom holds classes
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,30 @@ class PairData:
     train: PairSet
     validation: PairSet  # may be empty
     test: PairSet  # may be empty
-    title: str
-    root: Path  # the folder that images' paths start from
-    origins: dict[str, str]  # split -> where it came from
+    rows: PairRows
+    chosen: Splits
     split_seed: int
     warnings: list[str]
     log_q: bool | str = "auto"  # whether training corrects for popularity; "auto" does for ids
     cache: Path | None = None  # the folder in which a frozen encoder's features may be kept
+    matches_copies: bool = True  # whether an item is known by its content, in either column
+    recorded: Record | None = None  # of the run that this one starts from
+
+    @property
+    def source(self) -> Any:
+        return self.rows.listing
+
+    @property
+    def title(self) -> str:
+        return self.rows.listing.title
+
+    @property
+    def root(self) -> Path | None:
+        return self.rows.listing.root
+
+    @property
+    def origins(self) -> dict[str, str]:
+        return self.chosen.origins
 
     @property
     def splits(self) -> dict[str, PairSet]:
@@ -47,46 +66,39 @@ class PairData:
     @property
     def fingerprint(self) -> str:
         """Follows the items, pairs and splits, not the file's format, place or date."""
-        digest = hashlib.sha256((self.train.query.digest + self.train.key.digest).encode())
-        for pairs in self.splits.values():
-            hard = pairs.negatives_of(torch.arange(len(pairs)))
-            for numbers in (pairs.query_ids, pairs.key_ids, hard):
-                digest.update(len(numbers).to_bytes(8))
-                digest.update(numbers.contiguous().numpy().data)
-        return digest.hexdigest()[:32]
+        return _fingerprint(list(self.splits.values()))
 
     def correction(self, role: str) -> Tensor | None:
         """The log q of a column's items, where training subtracts it."""
-        wanted = self.train.side(role)[0].kind == "id" if self.log_q == "auto" else self.log_q
+        is_auto = self.log_q == "auto"
+        wanted = self.train.side(role)[0].modality.is_identifier if is_auto else self.log_q
         return self.train.log_q(role) if wanted else None
 
     def training_items(self, role: str) -> Any:
         """The distinct training items of "query" or "key", such as an id table is built from."""
         return self.train.side(role)[0][self.train.counts(role).nonzero()[:, 0]]
 
+    def check_shared_tower(self) -> None:
+        """Warn of the leaks that there are only if one tower reads both columns."""
+        for warning in leaks(self.rows, self.chosen, same_items=True):
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                warn(warning)
+
     def record(self) -> dict[str, Any]:
         """Plain values for JSON. Members are rows of the table, from 0 and without the header."""
-        splits: dict[str, dict[str, Any]] = {}
-        for name, pairs in self.splits.items():
-            splits[name] = {"origin": self.origins[name], "pairs": len(pairs)}
-            if name != "train":
-                splits[name]["members"] = pairs.rows.tolist()
-        columns = {role: self.train.side(role)[0] for role in ROLES}
-        return {
-            "source": self.title,
-            "root": str(self.root),
-            "fingerprint": self.fingerprint,
-            "split_seed": self.split_seed,
-            "columns": {
-                role: {"heading": column.heading, "kind": column.kind, "items": len(column)}
-                for role, column in columns.items()
-            },
-            "splits": splits,
-        }
+        checksums, train, columns = self.rows.checksums, self.chosen.train.numpy(), {}
+        trained = [trained_on(self.recorded), checksums[train]]
+        for role, column in zip(ROLES, self.train.columns, strict=True):
+            columns[role] = {"heading": column.heading, "kind": column.kind, "items": len(column)}
+            if not column.modality.is_identifier:
+                trained.append(self.rows.of_rows(role, "checksums")[train])
+        facts = {"fingerprint": self.fingerprint, "split_seed": self.split_seed, "columns": columns}
+        return facts | make_record(self.source, self.chosen, "pairs", checksums, trained)
 
 
 def load_pairs(
-    table: PairTable,
+    table: TableReader,
     *,
     query_kind: str = "auto",
     key_kind: str = "auto",
@@ -94,76 +106,70 @@ def load_pairs(
     validation_fraction: float = 0.05,
     split_seed: int = 0,
     log_q: bool | str = "auto",
-    **image_options: Any,
+    match_copies: bool = True,
+    share_towers: bool = False,
+    unknown_labels: Sequence[object] | None = None,
+    recorded: Record | None = None,
+    encoder_for: Callable[[str, Column], Any] = lambda role, column: None,
+    **options: Any,
 ) -> PairData:
     """Understand, number and split a table's pairs, and print what was found.
 
-    `image_options` are those of `ImageOptions`.
+    Args:
+        match_copies: whether items with one content, such as texts with the same tokens, are
+            split as one, and are never each other's negatives in a shared tower.
+        share_towers: whether two columns of ids name the same things.
+        encoder_for: gives a role's encoder, or None if it is not built yet.
+        options: as in `load_data`, such as `image_size` and `cache`.
     """
-    fractions = {"test": test_fraction, "validation": validation_fraction}
-    _check_options(fractions, log_q)
-    options, kinds = ImageOptions(**image_options), (query_kind, key_kind)
-    split: Any = split_samples if stay_in_shards(table, kinds) else _split_cells
-    splits, origins, usable, warnings = split(table, kinds, fractions, split_seed, options)
-    say(describe(table.title, splits, origins, usable))
-    warnings = [*table.warnings, *warnings, *find_warnings(splits)]
-    for warning in warnings:
-        warn(warning)
-    train, validation, test = splits.values()
-    on_disk = options.cache == "disk" or (options.cache == "auto" and usable >= MANY_IMAGES)
-    cache = cache_directory(options.cache_dir) if on_disk else None
-    facts = table.title, table.root, origins, split_seed, warnings, log_q, cache
-    return PairData(train, validation, test, *facts)
-
-
-def _split_cells(
-    table: PairTable,
-    kinds: Sequence[str],
-    fractions: dict[str, float],
-    seed: int,
-    options: ImageOptions,
-) -> tuple[dict[str, PairSet], dict[str, str], int, list[str]]:
-    """The splits, where each came from in words, the number of usable rows, and warnings."""
-    queries, keys = Numbering(table, "query", kinds[0]), Numbering(table, "key", kinds[1])
-    negatives = keys.negatives() if "negatives" in table.cells else None
-    given = torch.tensor(table.splits, dtype=torch.int64)
-    is_whole = (queries.ids >= 0) & (keys.ids >= 0)
-    _check_size(table, is_whole & (given == Split.TRAIN))
-
-    query, key = (make_column(side, options) for side in (queries, keys))
-    bad_query, bad_key = (torch.tensor(column.unreadable).long() for column in (query, key))
-    usable = is_whole & ~torch.isin(queries.ids, bad_query) & ~torch.isin(keys.ids, bad_key)
-    _check_size(table, usable & (given == Split.TRAIN))
-    if negatives is not None:
-        negatives = negatives[:, ~torch.isin(negatives[1], bad_key)]
-    pairs = PairSet(query, key, queries.ids, keys.ids, torch.arange(len(given)), negatives)
-
-    same_items = queries.numbers if query.kind == key.kind != "id" else {}
-    as_query = torch.tensor([same_items.get(item, -1) for item in keys.numbers])
-    splits, origins = split_pairs(pairs.subset(usable), given[usable], as_query, fractions, seed)
-    return training_items_first(splits), origins, int(usable.sum()), _empty_rows(table, ~is_whole)
-
-
-def _check_options(fractions: dict[str, float], log_q: bool | str) -> None:
-    for name, share in fractions.items():
-        if not isinstance(share, int | float) or not 0 <= share < 1:
-            raise UserError(f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1.")
+    splitter = Splitter(test_fraction, validation_fraction, split_seed, "pairs", False, MAX_TEST)
+    checked, kinds = checked_options(options), (query_kind, key_kind)
     if log_q != "auto" and not isinstance(log_q, bool):
         raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")
 
+    def load(role: str, column: Column) -> Column:
+        by_cell = {} if match_copies else {"contents": column.checksums}
+        column = replace(column.loaded(encoder_for(role, column), checked), **by_cell)
+        skipped = {column.names[number]: cause for number, cause in sorted(column.skipped.items())}
+        report_skipped(skipped, len(column), column.modality.plural, checked["max_unreadable"])
+        return column
 
-def _check_size(table: PairTable, trains: Tensor) -> None:
-    if (count := int(trains.sum())) < 2:
-        raise UserError(
-            f"{table.title} has {count} usable training pairs in {len(trains):,} rows. Add "
-            f"two or more with both {table.headings['query']} and {table.headings['key']}."
-        )
+    reader: Any = ShardRows if stay_in_shards(table, kinds) else PairRows
+    rows: PairRows = reader.read(table, kinds, load, unknown_labels)
+    query, key = rows.pairs.columns
+    is_shared = (share_towers and match_copies) or not query.modality.is_identifier
+    rule = rows.rule(same_items := query.kind == key.kind and is_shared)
+    splits, warnings = splitter.split(rows.given, rule), list(rows.listing.warnings)
+    sets = rows.sets(splits)
+    if recorded and recorded["fingerprint"] != _fingerprint(sets):
+        checksums = [rows.of_rows(role, "checksums") for role in ROLES]
+        parts = [paired(*checksums[::-1])] * same_items
+        parts += [] if query.modality.is_identifier else checksums[:1]
+        recalled = Recalled(recorded, rows.listing, rows.given, rows.checksums, splitter, rule)
+        splits, changes = recalled.splits(splits, *parts)
+        sets, warnings = rows.sets(splits), warnings + changes
+    if len(splits.train) < 2:
+        raise UserError(f"{table.title} leaves {len(splits.train)} pairs to train on. Add more.")
+
+    named = dict(zip(splits.named(), sets, strict=True))
+    say(printable("\n".join(description(rows, named, splits))))
+    warnings += [*column_warnings(named), *leaks(rows, splits, same_items)]
+    for warning in (warnings := list(map(printable, warnings))):
+        warn(warning)
+    is_cached = checked["cache"] == "auto" and len(rows.given) >= FEWEST_CACHED
+    cache = (
+        cache_directory(checked["cache_dir"]) if is_cached or checked["cache"] == "disk" else None
+    )
+    train, validation, test = sets
+    facts = split_seed, warnings, log_q, cache, match_copies, recorded
+    return PairData(train, validation, test, rows, splits, *facts)
 
 
-def _empty_rows(table: PairTable, is_empty: Tensor) -> list[str]:
-    rows = is_empty.nonzero()[:, 0].tolist()
-    places = [table.place(row) for row in rows[:ROWS_NAMED]] + [""] * (len(rows) - ROWS_NAMED)
-    return [
-        f"Skipped {len(rows):,} of {len(is_empty):,} rows, whose {table.headings['query']} or "
-        f"{table.headings['key']} is empty: {some(places, ROWS_NAMED)}. Fill in or remove them."
-    ] * bool(rows)
+def _fingerprint(sets: Sequence[PairSet]) -> str:
+    digest = hashlib.sha256((sets[0].query.digest + sets[0].key.digest).encode())
+    for pairs in sets:
+        hard = pairs.negatives_of(torch.arange(len(pairs)))
+        for numbers in (pairs.query_ids, pairs.key_ids, hard):
+            digest.update(len(numbers).to_bytes(8))
+            digest.update(numbers.contiguous().numpy().data)
+    return digest.hexdigest()[:32]

@@ -1,7 +1,6 @@
 """One shard's index: where its samples are and what they hold, found once and kept on disk."""
 
 import hashlib
-import io
 import json
 import zipfile
 from array import array
@@ -13,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
+from contrastive.data.listing import Split, class_name
 from contrastive.data.shards.shard import Shard
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.decode import is_8_bit
-from contrastive.modalities.image.decoding.raster import UnreadableImage
-from contrastive.modalities.image.sources.source import Split, class_name
+from contrastive.modalities.modality import modalities
 from contrastive.runtime.files import atomic_write
 
 FORMAT_VERSION = 1  # raise it when the arrays' meaning changes
@@ -119,7 +117,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
     values: dict[str, dict[str, int]] = {role: {} for role in categories}
     columns = {role: array("Q" if role in items else "i") for role in items | categories}
     places, blocks, names, lacking = array("I"), dict[int, int](), list[bytes](), list[str]()
-    has_links, are_8_bit = False, True
+    has_links, are_8_bit, kinds = False, True, [k for k in modalities() if k.file_name]
     for sample in () if is_empty else shard.scan(items | categories):
         hashes = {role: _hash(sample.cells[role]) for role in items}
         if not all(hashes.values()):
@@ -131,7 +129,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
         for role, code in hashes.items():
             columns[role].append(code)
             has_links |= isinstance(sample.cells[role], Path)
-            are_8_bit = are_8_bit and not _may_be_deep(sample.cells[role])
+            are_8_bit = are_8_bit and all(k.is_plain_file(sample.cells[role]) for k in kinds)
         for role, numbers in values.items():
             found = _category(sample.cells[role], shard, categories[role], wanted[role].setting)
             columns[role].append(-1 if found is None else numbers.setdefault(found, len(numbers)))
@@ -165,13 +163,6 @@ def _hash(cell: Any) -> int:
     content = cell if isinstance(cell, bytes) else str(cell).strip().encode(errors="surrogatepass")
     digest = hashlib.sha1(content, usedforsecurity=False).digest()
     return (int.from_bytes(digest[:8]) or 1) if content else 0
-
-
-def _may_be_deep(cell: Any) -> bool:
-    """Whether a cell may be an image with more than 8 bits or three bands."""
-    with suppress(UnreadableImage):
-        return not is_8_bit(io.BytesIO(cell)) if isinstance(cell, bytes) else isinstance(cell, Path)
-    return False
 
 
 def _category(cell: Any, shard: Shard, field: str, setting: str) -> str | None:

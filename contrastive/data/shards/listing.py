@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from contrastive.data.folders import walk
+from contrastive.data.listing import SPLIT_NAMES, Split, locate
+from contrastive.data.notices import some
 from contrastive.data.shards.parquet import ParquetShard
 from contrastive.data.shards.shard import Shard
 from contrastive.data.shards.tar import TarShard
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
-from contrastive.modalities.image.sources.folder import walk
-from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split, locate, some
+from contrastive.modalities.modality import names_a_file
 
 FORMATS: dict[str, type[TarShard | ParquetShard]] = {".tar": TarShard, ".parquet": ParquetShard}
 COMPRESSED = re.compile(r"\.(tar\.(gz|bz2|xz|zst)|tgz)$", re.IGNORECASE)
@@ -53,7 +54,7 @@ def names_shards(root: str | os.PathLike[str] | None) -> bool:
         return bool(_format(str(root)) or COMPRESSED.search(str(root)))
     is_found = False
     for name in walk(path, []):
-        if IMAGE_NAME.search(name) and not name.lower().endswith(".npy"):
+        if names_a_file(name) and not name.lower().endswith(".npy"):
             return False
         is_found |= bool(_format(name) or COMPRESSED.search(name))
     return is_found

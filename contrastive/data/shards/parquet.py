@@ -10,10 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from contrastive.data.notices import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.errors import UserError, import_extra
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
-from contrastive.modalities.image.sources.source import some
+from contrastive.modalities.modality import names_a_file
 
 ROWS_AT_ONCE = 256  # turned into Python's objects
 NAME_COLUMNS = ("key", "__key__")  # img2dataset's, and that of a converted WebDataset
@@ -42,7 +42,7 @@ class ParquetShard(Shard):
             or types.is_large_binary(column.type)
             or (types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0)
         ]
-        found = [name for name in found if IMAGE_NAME.search(f".{name}")] or found
+        found = [name for name in found if names_a_file(f".{name}")] or found
         if len(found) > 1:
             raise UserError(
                 f"{self.path} may have images in the columns {some(found)}. Name one in "

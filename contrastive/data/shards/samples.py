@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.listing import SPLIT_NAMES, Split
+from contrastive.data.notices import some
+from contrastive.data.options import cache_directory
 from contrastive.data.shards.index import Index, Wanted
 from contrastive.data.shards.listing import find_shards
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split, some
-from contrastive.modalities.image.storage.cache import cache_directory
 from contrastive.runtime.terminal import track
 
 # The shuffle window: a worker holds that much of Parquet files, the page cache of tar files.
@@ -142,20 +143,6 @@ class Samples:
                 "Set data.cache_dir to a folder that can be written."
             )
         return remarks
-
-
-class Lazy(Sequence[str]):
-    """A list of strings that are looked up when they are asked for."""
-
-    def __init__(self, item: Callable[[int], str], length: int) -> None:
-        self._item, self._length = item, length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, at: Any) -> Any:
-        positions = range(self._length)[at]
-        return list(map(self._item, positions)) if isinstance(at, slice) else self._item(positions)
 
 
 def _build(indexes: list[Index]) -> None:

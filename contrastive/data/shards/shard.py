@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from contrastive.data.listing import Split
+from contrastive.data.notices import some
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import Split, some
 
 Place = tuple[int, int]  # where a sample is, in the format's own terms
 

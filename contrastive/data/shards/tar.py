@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from contrastive.data.notices import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.data.shards.tar_format import RECORD, BadTar, read_members
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
-from contrastive.modalities.image.sources.source import some
+from contrastive.modalities.modality import names_a_file
 
 BLOCK_BYTES = 4 << 20
 SAMPLES_PEEKED = 100
@@ -138,7 +138,7 @@ def _decoded(content: bytes, ending: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def _is_image(field: str) -> bool:
-    return bool(IMAGE_NAME.search(f".{field}")) or field in ("img", ANY_IMAGE)
+    return names_a_file(f".{field}") or field in ("img", ANY_IMAGE)
 
 
 @lru_cache(maxsize=256)

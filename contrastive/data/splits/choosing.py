@@ -1,143 +1,95 @@
-"""Which images train, which validate and which test."""
+"""Which rows train, which validate and which test."""
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.modalities.image.sources.source import Split
-from contrastive.seeds import derive_generator
+from contrastive.data.listing import Split
+from contrastive.data.splits.rules import Rule, Unscored
+from contrastive.errors import UserError
 
 MAX_VALIDATION = 5_000
-KEPT_PER_CLASS = 2
+GIVEN = {"test": "the test split", "validation": "the validation split"}
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Each split's positions in the source, ascending."""
+    """Each split's rows, ascending."""
 
     train: Tensor
-    validation: Tensor  # part of `train`, unless the source has both other splits
+    validation: Tensor  # it may be part of `train`: see `Splitter`
     test: Tensor
     origins: dict[str, str]  # split -> where it came from, in words
 
+    def named(self) -> dict[str, Tensor]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
-def choose_splits(
-    given: Tensor,
-    labels: Tensor,
-    test_fraction: float,
-    validation_fraction: float,
-    seed: int,
-    groups: Tensor | None = None,
-) -> Splits:
-    """Complete the splits that a source gave. `given` (N,) holds a `Split`, or -1 to leave out.
 
-    Images with the same number in `groups` (N,) are held out together.
+@dataclass(frozen=True)
+class Splitter:
+    """Completes the splits that the data came with.
+
+    Args:
+        noun: what the rows are, in the plural.
+        validation_trains: whether validation rows that are taken from train also stay in it.
     """
-    train, validation, test = (torch.where(given == split)[0] for split in Split)
-    trained = classes_in(labels, train)
-    has_labels = len(trained) > 1
-    if not has_labels:  # one class is nothing to score
-        labels = torch.tensor(-1).expand_as(labels)
-    origins = {"train": "the training split" if len(validation) + len(test) else "all images"}
 
-    def can_score(rows: Tensor) -> bool:
-        if not has_labels:
-            return len(rows) > 0
-        classes = classes_in(labels, rows)
-        # One new class, such as test/unknown/, can be neither classified nor retrieved.
-        return len(classes) > 1 or bool(torch.isin(classes, trained).any())
+    test_fraction: float
+    validation_fraction: float
+    seed: int
+    noun: str = "rows"
+    validation_trains: bool = True
+    max_test: int = 2**62
 
-    def hold_out(rows: Tensor, fraction: float, most: int, generator: torch.Generator) -> Tensor:
-        if groups is None or not has_labels:
-            return stratified(labels[rows], fraction, most, generator)
-        return whole_groups(labels[rows], groups[rows], fraction, most, generator)
+    def __post_init__(self) -> None:
+        for name in GIVEN:
+            share = getattr(self, f"{name}_fraction")
+            if not isinstance(share, int | float) or not 0 <= share < 1:
+                raise UserError(
+                    f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1."
+                )
 
-    if can_score(test):
-        origins["test"] = "the test split"
-    elif can_score(validation):
-        test, validation = validation, validation[:0]
-        origins["test"] = "the validation split, in place of a test split"
-    else:
-        held = hold_out(train, test_fraction, len(train), derive_generator(seed, "test"))
-        train, test = train[~held], train[held]
-        origins["test"] = "none" if has_labels else "none, as there are no labels"
-        if len(test):
-            how = "from each class" if groups is None else "in whole groups"
-            origins["test"] = f"held out {how}, with data.split_seed={seed}"
-            origins["train"] = "all that is not held out"
+    def split(self, given: Tensor, rule: Rule, seen: Tensor | None = None) -> Splits:
+        """`given` (N,) holds each row's `Split`, or -1 to leave it out.
 
-    generator = derive_generator(seed, "validation")
-    if can_score(validation):
-        origins["validation"] = "the validation split"
-    elif has_labels:
-        held = hold_out(train, validation_fraction, MAX_VALIDATION, generator)
-        validation = train[held]
-        origins["validation"] = "part of train, whose labels training does not see"
-    else:
-        size = min(max(round(validation_fraction * len(train)), 2), MAX_VALIDATION)
-        validation = train[torch.randperm(len(train), generator=generator)[:size].sort().values]
-        origins["validation"] = "part of train, for label-free measures"
-    return Splits(train, validation, test, origins)
+        `seen` (N,) marks the rows that an earlier run trained on, which are not held out.
+        """
+        train, validation, test = (torch.where(given == split)[0] for split in Split)
+        has_others = len(validation) + len(test) > 0
+        origins = GIVEN | {"train": "the training split" if has_others else f"all {self.noun}"}
+        if not rule.can_score(test) and rule.can_score(validation):
+            test, validation = validation, validation[:0]
+            origins["test"] = "the validation split, in place of a test split"
+        held = {"test": test, "validation": validation}
+        for name in [name for name, rows in held.items() if not rule.can_score(rows)]:
+            stays = name == "validation" and self.validation_trains
+            mask = self._hold_out(name, train, rule, None if stays else seen)
+            held[name], origins[name] = train[mask], self._origin(name, rule, bool(mask.any()))
+            if mask.any() and not stays:
+                train = rule.without_leaks(train[~mask], held[name])
+                origins["train"] = "all that is not held out"
+        return Splits(train, held["validation"], held["test"], origins)
 
+    def _hold_out(self, name: str, train: Tensor, rule: Rule, seen: Tensor | None) -> Tensor:
+        fraction, keys = getattr(self, f"{name}_fraction"), (self.seed, name)
+        most = self.max_test if name == "test" else MAX_VALIDATION
+        if seen is None or not seen[train].any():
+            return rule.hold_out(train, fraction, most, keys)
+        units = train if rule.units is None else rule.units[train]
+        free = ~torch.isin(units, units[seen[train]])
+        if count := int(free.sum()):  # as many as were asked for, but the test leaves some over
+            has_next = name == "test" and self.validation_fraction and not self.validation_trains
+            limit = fraction / (fraction + self.validation_fraction) if has_next else 1
+            share = min(fraction * len(train) / count, limit)
+            free[free.clone()] = rule.hold_out(train[free], share, most, keys)
+        return free
 
-def classes_in(labels: Tensor, rows: Tensor) -> Tensor:
-    """The classes that these rows have, ascending."""
-    return labels[rows].add_(1).bincount()[1:].nonzero()[:, 0]
-
-
-def mask_of(count: int, *rows: Tensor) -> Tensor:
-    """(count,) bool, true at these rows. It takes far less memory than `isin` or `unique`."""
-    mask = torch.zeros(count, dtype=torch.bool)
-    for some in rows:
-        mask[some] = True
-    return mask
-
-
-def whole_groups(
-    labels: Tensor, groups: Tensor, fraction: float, most: int, generator: torch.Generator
-) -> Tensor:
-    """A mask (N,) over `fraction` of the groups, stratified by the commonest label of each."""
-    groups = groups.unique(return_inverse=True)[1]
-    count, classes, known = int(groups.max()) + 1, int(labels.max()) + 1, labels >= 0
-    pairs, votes = (groups * classes + labels)[known].unique(return_counts=True)
-    commonest = {
-        pair // classes: pair % classes for pair in pairs[votes.argsort(stable=True)].tolist()
-    }
-    strata = torch.tensor([commonest.get(group, -1) for group in range(count)])
-    most = max(1, most * count // len(groups))
-    held = stratified(strata, fraction, most, generator, kept=1)
-    if not held.any():  # no class has two groups, as when the groups are the classes
-        held = stratified(strata.clamp(max=0), fraction, most, generator, kept=1)
-    return held[groups]
-
-
-def stratified(
-    labels: Tensor,
-    fraction: float,
-    most: int,
-    generator: torch.Generator,
-    kept: int = KEPT_PER_CLASS,
-) -> Tensor:
-    """A mask (N,) over `fraction` of each class, and over `most` images at most.
-
-    Each class keeps at least `kept` training images, and gives at least one if it has more.
-    """
-    # Narrow types and no more than the images that may leave: N can be hundreds of millions.
-    shuffled = torch.randperm(len(labels), generator=generator, dtype=torch.int32).numpy()
-    keys = (labels.numpy() + 1).astype(np.min_scalar_type(labels.numpy().max(initial=0) + 1))
-    by_class = torch.from_numpy(shuffled[keys[shuffled].argsort(kind="stable")])
-    sizes = torch.from_numpy(np.bincount(keys, minlength=1))
-    may_go = (
-        (sizes.double() * fraction + 2).long().clamp(max=most).minimum(sizes - kept).clamp(min=0)
-    )
-    may_go[0] = 0  # those without a label
-    size = sizes.repeat_interleave(may_go)
-    rank = torch.arange(len(size)) - (may_go.cumsum(0) - may_go).repeat_interleave(may_go)
-    order = by_class[rank + (sizes.cumsum(0) - sizes).repeat_interleave(may_go)]
-
-    # Images leave in the order of the share of their class that would then be gone.
-    share = torch.where(rank == 0, 0, (rank + 0.5).double() / size)
-    count = min(int((share < fraction).sum()), most)
-    return mask_of(len(labels), order[share.argsort(stable=True)[:count]])
+    def _origin(self, name: str, rule: Rule, has_rows: bool) -> str:
+        is_scored = not isinstance(rule, Unscored)
+        if name == "validation" and self.validation_trains:
+            use = "whose labels training does not see" if is_scored else "for label-free measures"
+            return f"part of train, {use}"
+        if has_rows:
+            return rule.how.format(seed=f"data.split_seed={self.seed}")
+        return "none" if is_scored else "none, as there are no labels"

@@ -1,78 +1,82 @@
-"""Warnings about splits whose scores would mislead."""
+"""The leak check: what a held-out split shares with the rows that it should be new to."""
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.splits.choosing import Splits, classes_in, mask_of
-from contrastive.modalities.image.sources.source import Source, some
-from contrastive.modalities.image.storage.store import Store
+from contrastive.data.listing import Listing
+from contrastive.data.splits.choosing import Splits
+from contrastive.data.splits.rules import mask_of
 
-PAIRS_COMPARED = 256
+PAIRS_CONFIRMED = 256
 
 
-def split_warnings(
-    source: Source, splits: Splits, store: Store, checksums: np.ndarray
+@dataclass(frozen=True)
+class Overlap:
+    """Something that a held-out row must not have in common with a training row.
+
+    `message` may use {count}, {total}, {split}, and the names {one} and {other} of two such rows.
+    """
+
+    ids: Tensor  # (N,) equal for rows that have it in common
+    message: str
+    training_ids: Tensor | None = None  # (N,) what training rows are compared by, if not `ids`
+    is_distinct: bool = False  # whether to count distinct ids, and not rows
+    confirm: Callable[[int, int], bool] | None = None  # for ids that two rows may share by chance
+
+    def warning(self, held: Tensor, train: Tensor, name: Callable[[int], str], split: str) -> str:
+        """Empty if the rows `held` share nothing with the rows `train`."""
+        theirs = (self.ids if self.training_ids is None else self.training_ids)[train].numpy()
+        if self.is_distinct:
+            held = held[np.unique(self.ids[held].numpy(), return_index=True)[1]]
+        ours, order = self.ids[held].numpy(), theirs.argsort(kind="stable")
+        nearest = order[np.searchsorted(theirs, ours, "right", order) - 1]
+        pairs = torch.stack([held, train[nearest]], dim=1)[theirs[nearest] == ours]
+        first = pairs[:PAIRS_CONFIRMED].tolist()
+        if not (real := [pair for pair in first if not self.confirm or self.confirm(*pair)]):
+            return ""
+        counts = {"count": f"{len(pairs) - len(first) + len(real):,}", "total": f"{len(held):,}"}
+        one, other = map(name, real[0])
+        return self.message.format(**counts, split=split, one=one, other=other)
+
+
+def leak_warnings(
+    splits: Splits, copies: Overlap, others: Sequence[Overlap], name: Callable[[int], str]
 ) -> Iterator[str]:
-    """`checksums` (N,) are those of the source's files."""
-    held_out = {"test": splits.test}
-    if not mask_of(len(source), splits.train)[splits.validation].any():
-        held_out["validation"] = splits.validation
-    if isinstance(store, Tensor) and len(splits.test):  # this finds copies in other formats too
-        checksums = np.array([zlib.crc32(image.ravel("K")) for image in store.numpy()])
-    for name, rows in held_out.items():
-        if len(rows):
-            share = f"of the {len(rows):,} {name} images"
-            yield from _copies(source, store, checksums, splits.train, rows, share)
-            yield from _shared_groups(source, splits.train, rows, share)
-            yield from _unseen_classes(source, splits.train, rows, share)
-
-
-def _copies(
-    source: Source, store: Store, checksums: np.ndarray, train: Tensor, rows: Tensor, share: str
-) -> Iterator[str]:
-    trained, held = checksums[train.numpy()], checksums[rows.numpy()]
-    order = trained.argsort(kind="stable")
-    nearest = order[np.searchsorted(trained, held, "right", order) - 1]
-    pairs = torch.stack([rows, train[nearest]], dim=1)[trained[nearest] == held]
-    # Among millions of images a few 32-bit checksums agree by chance, so the pixels decide.
-    compared = pairs[:PAIRS_COMPARED].tolist()
-    equal = [pair for pair in compared if torch.equal(*store[torch.tensor(pair)])]
-    if equal:
-        count, (copy, original) = len(pairs) - len(compared) + len(equal), equal[0]
-        yield (
-            f"{count:,} {share} have the same content as a training image, such as "
-            f"{source.name(copy)} and {source.name(original)}, so scores on them are too high. "
-            "Remove the copies."
+    """`copies` says which rows are the same, and `name` what to call a row."""
+    held = {"test": splits.test}
+    if not mask_of(len(copies.ids), splits.train)[splits.validation].any():
+        held["validation"] = splits.validation
+    held = {split: rows for split, rows in held.items() if len(rows)}
+    for split, rows in held.items():
+        found = (overlap.warning(rows, splits.train, name, split) for overlap in (copies, *others))
+        yield from filter(None, found)
+    if len(held) == 2:
+        message = (
+            "{count} of the {total} test rows are in the validation split too, so a choice made "
+            "on validation is tuned on the test. Give each split rows of its own."
         )
+        twice = Overlap(copies.ids, message, confirm=copies.confirm)
+        yield from filter(None, [twice.warning(splits.test, splits.validation, name, "test")])
 
 
-def _shared_groups(source: Source, train: Tensor, rows: Tensor, share: str) -> Iterator[str]:
-    def shared(groups: Tensor) -> int:
-        return int(torch.isin(groups[rows], groups[train]).sum())
+def shared_groups(listing: Listing, noun: str) -> list[Overlap]:
+    """For `data.columns.group`, or else for the columns that look like groups."""
 
-    if source.groups is not None and (count := shared(source.groups)):
-        yield (
-            f"{count:,} {share} share their group with a training image, so scores on them may be "
-            "too high. Keep each group in one split, or set data.columns.split=none."
-        )
-    for heading, groups in source.likely_groups.items():
-        if count := shared(groups):
-            yield (
-                f"{count:,} {share} share their {heading} with a training image. If such images "
-                f"are alike, scores on them are too high: set data.columns.group={heading}."
-            )
+    def sharing(what: str, groups: Tensor, rest: str) -> Overlap:
+        start = f"{{count}} of the {{total}} {{split}} {noun}s share their "
+        return Overlap(groups, start + literal(f"{what} with a training {noun}{rest}"))
+
+    if listing.groups is not None:
+        remedy = "Keep each group in one split, or set data.columns.split=none."
+        return [sharing("group", listing.groups, f", so scores on them may be too high. {remedy}")]
+    doubt = f". If such {noun}s are alike, scores on them are too high: set data.columns.group="
+    return [sharing(name, ids, f"{doubt}{name}.") for name, ids in listing.likely_groups.items()]
 
 
-def _unseen_classes(source: Source, train: Tensor, rows: Tensor, share: str) -> Iterator[str]:
-    labels = source.labels[rows]
-    unseen = labels[(labels >= 0) & ~torch.isin(labels, classes_in(source.labels, train))]
-    if len(unseen):
-        names = [source.classes[label] for label in unseen.unique().tolist()]
-        yield (
-            f"{len(unseen):,} {share} have classes that no training image has: {some(names, 5)}. "
-            "They are evaluated by retrieval, and left out of the accuracies."
-        )
+def literal(text: str) -> str:
+    """`text` as a part of a message."""
+    return text.replace("{", "{{").replace("}", "}}")

@@ -1,7 +1,9 @@
-"""Using the splits that a run recorded, so that it is never tested on what it trained on."""
+"""A run's record of its splits, by which no later run is tested on what it trained on."""
 
+import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.splits.choosing import Splits
+from contrastive.data.listing import Listing, Split
+from contrastive.data.splits.choosing import GIVEN, Splits, Splitter
+from contrastive.data.splits.rules import Rule, mask_of
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import Source, Split
 
-Record = Mapping[str, Any]  # from `Data.record`
-
+Record = Mapping[str, Any]  # the content of splits.json
 FILE_NAME = "splits.json"
 ORIGIN = "as the run recorded it"
+MOST_MEMBERS = 50_000  # of a split of shards
+MOST_TRAINED = 4_000_000  # checksums, which take 11 bytes each
 MAY_BE_TRAINED_ON = (
-    "These images or splits are not the ones that the run had, so the test split may hold images "
+    "These rows or splits are not the ones that the run had, so the test split may hold rows "
     "that the encoder was trained on."
 )
 
@@ -39,65 +43,150 @@ def read_record(checkpoint: Path) -> Record | None:
     return record if isinstance(record, dict) and "splits" in record else None
 
 
-def recorded_splits(
-    record: Record, source: Source, given: Tensor, checksums: np.ndarray, fresh: Splits
-) -> tuple[Splits, list[str]]:
-    """The run's splits among today's images, and warnings. For other data, they are `fresh`.
+def make_record(
+    listing: Listing,
+    splits: Splits,
+    noun: str,
+    checksums: np.ndarray,
+    trained: Sequence[np.ndarray],
+) -> dict[str, Any]:
+    """Plain values for JSON. Held-out rows are listed by path, or else by position.
 
-    `given` (N,) holds each image's `Split` in the source, or -1 if it cannot be read.
+    Args:
+        checksums: (N,) of each row's content.
+        trained: the checksums of all that this run, and those that it started from, trained on.
     """
-    saved, is_same_place = record["splits"], record["source"] == source.title
-    found = {
-        name: _find(saved[name], source, given, checksums, is_same_place)
-        for name in ("validation", "test")
-    }
-    test, wanted = found["test"], saved["test"]["images"]
-    if len(test) == 0 or (not is_same_place and 2 * len(test) <= wanted):
-        may_overlap = is_same_place and (given[fresh.test] == Split.TRAIN).any()
-        return fresh, [MAY_BE_TRAINED_ON] if may_overlap else []
+    listed: dict[str, dict[str, Any]] = {}
+    for name, rows in splits.named().items():
+        listed[name] = {"origin": splits.origins[name], noun: len(rows)}
+        if name != "train" and not (listing.is_large and len(rows) > MOST_MEMBERS):
+            paths, members = listing.paths, rows.tolist()
+            listed[name]["members"] = [paths[row] for row in members] if paths else members
+            listed[name]["checksums"] = checksums[members].tolist()
+    record: dict[str, Any] = {"source": listing.title, "root": listing.root and str(listing.root)}
+    record |= {"rows": len(listing), "splits": listed}
+    if sum(map(len, trained)) > MOST_TRAINED:
+        return record
+    distinct = np.unique(np.concatenate([part.astype("<i8") for part in trained]))
+    return record | {"trained": base64.b64encode(distinct.tobytes()).decode()}
 
-    validation = found["validation"][~torch.isin(found["validation"], test)]
-    trains = given == Split.TRAIN
-    trains[test] = False
-    if saved["validation"]["origin"].startswith("the validation split"):
-        trains[validation] = False
-    else:
-        validation = validation[trains[validation]]
-    splits = Splits(torch.where(trains)[0], validation, test, _origins(saved))
-    warnings = []
-    if len(test) < wanted:
-        warnings.append(f"{wanted - len(test):,} of the run's {wanted:,} test images are gone.")
-    listed = fresh.test[given[fresh.test] != Split.TRAIN]
-    if added := int((~torch.isin(listed, torch.cat([test, validation]))).sum()):
-        warnings.append(
-            f"{added:,} test images are left out, as they were not in the run's test split and it "
-            "may have trained on them. To score them too, set recorded_splits=false."
+
+def trained_on(record: Record | None) -> np.ndarray:
+    """The checksums that `make_record` was given as `trained`."""
+    return np.frombuffer(base64.b64decode((record or {}).get("trained", "")), "<i8")
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """Today's rows, beside the record of the run that today's starts from."""
+
+    record: Record
+    listing: Listing
+    given: Tensor  # (N,) each row's `Split` in the data, or -1 if it cannot be used
+    checksums: np.ndarray  # (N,)
+    splitter: Splitter
+    rule: Rule
+
+    def splits(self, fresh: Splits, *parts: np.ndarray) -> tuple[Splits, list[str]]:
+        """Splits that test nothing that the run trained on, and warnings.
+
+        They are the run's own if most of its test rows are still there. Else they are chosen among
+        the rows that are new, and whose `parts` (N,), such as a pair's query, are new too.
+        """
+        if kept := self._kept(fresh):
+            return kept
+        trained, noun = trained_on(self.record), self.splitter.noun
+        if not len(trained):
+            is_chosen = (self.given[fresh.test] == Split.TRAIN).any()
+            return fresh, [MAY_BE_TRAINED_ON] if self._is_same_place and is_chosen else []
+        seen, *others = (torch.from_numpy(np.isin(x, trained)) for x in (self.checksums, *parts))
+        splits = self.splitter.split(self.given, self.rule, torch.stack([seen, *others]).any(0))
+        if self.splitter.validation_trains:
+            # An encoder that saw all these items, but not their labels, can still be probed.
+            splits = splits if 2 * len(splits.test) >= len(fresh.test) else fresh
+            count, total = int(seen[splits.test].sum()), len(splits.test)
+            by_chance = 2 * total * len(trained) // 2**32  # the checksums of files have 32 bits
+            warning = (
+                f"The encoder was trained on {count:,} of the {total:,} test {noun}, so scores on "
+                "them may be too high. Add some that it has not seen."
+            )
+            return splits, [warning] if count > by_chance else []
+        validation, test = (rows[~seen[rows]] for rows in (splits.validation, splits.test))
+        warning = (
+            f"The test split has {len(test):,} {noun} and not {len(fresh.test):,}, since none that "
+            "the earlier run trained on is tested on."
         )
-    return splits, warnings
+        is_short = len(test) < min(len(splits.test), len(fresh.test)) or 2 * len(test) < len(
+            fresh.test
+        )
+        return replace(splits, validation=validation, test=test), [warning] if is_short else []
 
+    @property
+    def _is_same_place(self) -> bool:
+        return bool(self.record["source"] == self.listing.title)
 
-def _find(
-    split: Record, source: Source, given: Tensor, checksums: np.ndarray, is_same_place: bool
-) -> Tensor:
-    """The rows of a split's members, ascending. One that has moved is known by its checksum."""
-    members = split.get("members", [])  # a very large split lists none
-    readable, names = np.flatnonzero(given.numpy() >= 0), set(members)
-    named = ((source.paths[row] if source.paths else row, row) for row in map(int, readable))
-    by_name = {name: row for name, row in named if name in names} if names else {}
-    alike = readable[np.isin(checksums[readable], split.get("checksums", []))]
-    by_content = dict(zip(checksums[alike].tolist(), alike.tolist(), strict=True))
-    trusts_names = is_same_place and source.paths is not None  # positions shift as rows are added
-    rows = set()
-    for member, checksum in zip(
-        members, split.get("checksums", [None] * len(members)), strict=True
-    ):
-        row = by_name.get(member)
-        if row is None or not (checksums[row] == checksum or trusts_names):
-            row = by_content.get(checksum)
-        rows.add(row)
-    return torch.tensor(sorted(row for row in rows if row is not None), dtype=torch.int64)
+    def _kept(self, fresh: Splits) -> tuple[Splits, list[str]] | None:
+        """The run's own splits among today's rows, if they are of this data."""
+        saved, given, noun = self.record["splits"], self.given, self.splitter.noun
+        if noun not in saved["test"]:
+            return None
+        validation, test = (self._find(saved[name]) for name in ("validation", "test"))
+        wanted = saved["test"][noun]
+        if len(test) == 0 or (not self._is_same_place and 2 * len(test) <= wanted):
+            return None
+        # A longer log has other latest rows.
+        if self.listing.times is not None and self.record.get("rows") != len(given):
+            return None
+        held = {"test": self._whole(test, Split.TEST)}
+        held["validation"] = self._whole(
+            validation[~torch.isin(validation, test)], Split.VALIDATION
+        )
+        train = torch.where(given == Split.TRAIN)[0]
+        for name, rows in held.items():
+            is_given = saved[name]["origin"].startswith(tuple(GIVEN.values()))
+            if name == "validation" and self.splitter.validation_trains and not is_given:
+                held[name] = rows[mask_of(len(given), train)[rows]]
+                continue
+            train = train[~mask_of(len(given), rows)[train]]
+            train = train if is_given else self.rule.without_leaks(train, rows)
+        origins = {name: one["origin"].removesuffix(f", {ORIGIN}") for name, one in saved.items()}
+        origins |= {name: f"{origins[name]}, {ORIGIN}" for name in held}
+        warnings = [] if "checksums" in saved["test"] or self.listing.paths else [MAY_BE_TRAINED_ON]
+        if len(test) < wanted:
+            warnings.append(f"{wanted - len(test):,} of the run's {wanted:,} test {noun} are gone.")
+        listed = fresh.test[given[fresh.test] != Split.TRAIN]
+        if added := int((~torch.isin(listed, torch.cat(list(held.values())))).sum()):
+            warnings.append(
+                f"{added:,} test {noun} are left out, as they were not in the run's test split and "
+                "it may have trained on them. To score them too, set recorded_splits=false."
+            )
+        return Splits(train, held["validation"], held["test"], origins), warnings
 
+    def _whole(self, rows: Tensor, split: Split) -> Tensor:
+        """`rows`, and the new ones that belong with them, such as a patient's later scans."""
+        units, trained = self.rule.units, trained_on(self.record)
+        if units is None or not len(trained) or (self.given[rows] == split).any():
+            return rows
+        is_new = (self.given == Split.TRAIN) & ~torch.from_numpy(np.isin(self.checksums, trained))
+        belongs = is_new & torch.isin(units, units[rows])
+        return torch.where(belongs | mask_of(len(units), rows))[0]
 
-def _origins(saved: Record) -> dict[str, str]:
-    origins = {name: split["origin"].removesuffix(f", {ORIGIN}") for name, split in saved.items()}
-    return origins | {name: f"{origins[name]}, {ORIGIN}" for name in ("validation", "test")}
+    def _find(self, split: Record) -> Tensor:
+        """The rows of a split's members, ascending. One that has moved is known by its checksum."""
+        members, paths = split.get("members", []), self.listing.paths  # a huge split lists none
+        readable, names = np.flatnonzero(self.given.numpy() >= 0), set(members)
+        named = ((paths[row] if paths else row, row) for row in map(int, readable))
+        by_name = {name: row for name, row in named if name in names} if names else {}
+        alike = readable[np.isin(self.checksums[readable], split.get("checksums", []))]
+        by_content = dict(zip(self.checksums[alike].tolist(), alike.tolist(), strict=True))
+        # Positions shift as rows are inserted, but a record of pairs may have nothing else.
+        has_only_positions = "pairs" in split and "checksums" not in split
+        trusts_names = self._is_same_place and (paths is not None or has_only_positions)
+        rows = set()
+        checksums = split.get("checksums", [None] * len(members))
+        for member, checksum in zip(members, checksums, strict=True):
+            row = by_name.get(member)
+            if row is None or not (self.checksums[row] == checksum or trusts_names):
+                row = by_content.get(checksum)
+            rows.add(row)
+        return torch.tensor(sorted(row for row in rows if row is not None), dtype=torch.int64)

@@ -1,23 +1,55 @@
-"""What the cells of a table mean: labels, splits and groups."""
+"""What the cells of a table mean: labels, splits, groups and gaps."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from contrastive.data.listing import SPLIT_NAMES, Split
 from contrastive.data.tables.csv_file import heading_key
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import SPLIT_NAMES, Split
 
 # Letter case matters: NA is missing, and Na is sodium.
 NO_VALUE = re.compile(r"|NA|na|NaN|NAN|nan|(?i:n/a|null|<na>|#n/a|#[a-z/0]+[!?])|-|\?")
+NO_ITEM = re.compile(r"#?n/?a|nan|null|<na>|\\n|#[a-z/0]+[!?]", re.IGNORECASE)
 NUMBER = re.compile(r"-?\d+([.,]0{1,2}|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)  # 3.0 or 3.0E+00
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", ""), False),
 }
+
+
+class BadCell(ValueError):
+    """A cell that is not what its column holds. The message completes "The cell ..."."""
+
+    def __init__(self, fault: str, row: int = 0) -> None:
+        super().__init__(fault)
+        self.row = row  # where a whole column is read at once
+
+    def explained(self, place: str, heading: str, cell: Any, remedy: str) -> UserError:
+        return UserError(
+            f"In {place}, the cell under {heading} {self}: {str(cell)[:60]!r}. {remedy}"
+        )
+
+
+def as_text(cell: Any) -> str:
+    """A cell of any format as CSV would spell it, without the spaces around it."""
+    if isinstance(cell, float) and cell.is_integer():  # as pandas stores integers beside a gap
+        cell = int(cell)
+    return "" if cell is None or cell != cell else str(cell).strip()
+
+
+def is_empty(cell: Any, markers: bool = True) -> bool:
+    """With `markers`, what programs write for a missing item (NA, NULL, #N/A) is empty too."""
+    if isinstance(cell, str):
+        return not cell.strip() or (markers and bool(NO_ITEM.fullmatch(cell.strip())))
+    if isinstance(cell, list | bytes):
+        return not cell
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def label_names(cells: Sequence[str], unknown: Sequence[object] | None) -> list[str | None]:
@@ -40,8 +72,8 @@ def one_hot_names(
         flags = [FLAGS.get(cell.lower()) for cell in cells]
         if None in flags or flags.count(True) > 1:
             raise UserError(
-                f"{where(row)} is not one-hot: it has {', '.join(cells)}. An image has one class, "
-                "so put 1 in one of the label columns at most, and 0 in the others."
+                f"In {where(row)}, the labels {', '.join(cells)} are not one-hot. A row has one "
+                "class, so put 1 in one label column at most, and 0 in the others."
             )
         names.append([*columns][flags.index(True)] if True in flags else None)
     return names
@@ -52,7 +84,7 @@ def split_of(cell: str, where: str) -> Split:
         return Split.TRAIN
     if (name := heading_key(cell)) not in SPLIT_NAMES:
         raise UserError(
-            f"{where} has the split {cell!r}. Use train, validation or test, or set "
+            f"The split is {cell!r} in {where}. Use train, validation or test, or set "
             "data.columns.split=none."
         )
     return SPLIT_NAMES[name]

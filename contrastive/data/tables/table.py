@@ -1,113 +1,209 @@
-"""A table of pairs as its files spell it, before the cells are understood."""
+"""A table as its files spell it: the cells of each role, before they are understood."""
 
 import os
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.pairs.image_cells import ImageCells
-from contrastive.data.tables.csv_file import heading_key
+from contrastive.data.folders import file_folder
+from contrastive.data.listing import SPLIT_NAMES, Split, locate
+from contrastive.data.notices import some
+from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import is_table, read_sheet, table_stem
+from contrastive.data.tables.sheet import Sheet
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.source import SPLIT_NAMES, Source, Split, locate, some
 
-SPLIT_HEADING = "split"
+Heading = str | int | Sequence[str] | None  # one column or several; None is the usual one, if any
+ITEM_ROLES = ("input", "query", "key", "path")  # which a table must have, if they are asked for
+COLUMN_ROLES = ("label", "split", "group", "time", "score", "id")  # under data.columns
+USUAL = {  # each role's headings, best first. A group is never guessed: it changes the splits.
+    "path": "path filepath imagepath imgpath filename file image img imagename imageid fname",
+    "label": "label class classname category target",
+    "split": "split subset partition set",
+}
+USUAL_HEADINGS = {
+    role: [word + plural for word in words.split() for plural in ("", "s")]
+    for role, words in USUAL.items()
+}
 
 
-class PairTable:
-    """The cells of N rows, by role: "query", "key" and perhaps "negatives"."""
+class TableReader:
+    """The cells of N rows, by role, such as "query" or "label".
 
-    title: str  # what the user is told it is
-    root: Path  # the folder that images' paths start from
-    headings: dict[str, str]  # role -> the column's name
-    cells: dict[str, list[Any]]  # role -> N cells
-    splits: list[int]  # the `Split` that each row came in
+    Args:
+        columns: role -> heading -> N cells.
+    """
+
     warnings: Sequence[str] = ()  # about its files
+    samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
+    is_literal = False  # whether words such as NA and null are items, and not gaps
+    is_nested = False  # whether a bare file name may be in any folder below `root`
+
+    def __init__(self, title: str, columns: Mapping[str, Mapping[str, list[Any]]]) -> None:
+        self.title, self.columns = title, dict(columns)
+        self.root = Path()  # the folder that paths in cells start from
+        count = max((len(cells) for own in columns.values() for cells in own.values()), default=0)
+        self.splits: list[int] = [Split.TRAIN] * count  # that of each row's file
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def has(self, role: str) -> bool:
+        return bool(self.columns.get(role))
+
+    def has_column(self, name: str | int) -> bool:
+        """False only if the table surely has no such heading."""
+        return True
+
+    def heading(self, role: str) -> str:
+        return ", ".join(self.columns.get(role, ()))
+
+    def cells(self, role: str) -> list[Any]:
+        """One for each row: None without such a column, and a tuple if there are several."""
+        columns = list(self.columns.get(role, {}).values()) or [[None] * len(self)]
+        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+    def texts(self, role: str) -> list[str]:
+        return list(map(as_text, self.cells(role)))
 
     def place(self, row: int) -> str:
         """Where a row stands, for a message."""
         return f"row {row + 1} of {self.title}"
 
-    def images(self, role: str, cells: list[Any]) -> Source:
-        """The images that these distinct cells of a column name or hold."""
-        return ImageCells(cells, self.root, f"{self.title}, column {self.headings[role]}")
+    def unused(self) -> dict[str, list[str]]:
+        """The columns that have no role, as texts."""
+        return {}
 
 
-class PairFiles(PairTable):
-    """One file with an optional `split` column, or a folder of `train.*`, `val.*` and `test.*`.
+class TableFiles(TableReader):
+    """One file, or a folder of `train.*`, `val.*` and `test.*`.
 
-    `columns` gives the heading of each role that is wanted.
+    Args:
+        columns: the heading of each role that is wanted. "none" leaves a role out.
+        usual: the headings to look for where `columns` has None.
+        file_dir: the folder that paths start from, if not the table's.
+        strip: whether spaces around a cell are no part of it.
     """
 
     def __init__(
         self,
         root: str | os.PathLike[str] | None,
-        columns: Mapping[str, str | None],
-        image_dir: str | os.PathLike[str] | None = None,
+        columns: Mapping[str, Heading],
+        usual: Mapping[str, Sequence[str]] = USUAL_HEADINGS,
+        file_dir: str | os.PathLike[str] | None = None,
+        strip: bool = False,
     ) -> None:
-        path = locate(root, "a table of pairs, or a folder that holds train.csv")
+        path = locate(root, "a table, or a folder that holds train.csv")
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Set data.root to a table.")
+        super().__init__(str(path), {})
         given = Path(os.path.expanduser(str(root)))  # noqa: PTH111 (Path's raises on ~name)
         # Not the folder that a linked file points into: data versioning tools link to a store.
         folder = path if path.is_dir() else given.parent.resolve()
-        self.title, self.root = str(path), folder / Path(image_dir or "").expanduser()
-        named = {
-            role: name for role, name in columns.items() if name is not None or role != "negatives"
-        }
-        self.headings = {role: str(name) for role, name in named.items() if name is not None}
-        self.cells, self.splits = {role: [] for role in named}, []
-        self._starts: list[int] = []
-        self._sheets: list[tuple[Path, str, Sequence[int]]] = []
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Set data.root to a table of pairs.")
-        for file, split in _split_files(path) if path.is_dir() else [(folder / given.name, None)]:
-            self._add(file, split)
+        self.root, self.is_nested = file_folder(folder, file_dir), file_dir is not None
+
+        asked = {role: as_headings(role, heading) for role, heading in columns.items()}
+        named = [name for names in asked.values() for name in names]
+        hints = [name for role in asked if not asked[role] for name in usual.get(role, ())]
+        files = split_files(path) if path.is_dir() else {Split.TRAIN: folder / given.name}
+        self._sheets = [read_sheet(f, named, strip=strip, usual=hints) for f in files.values()]
+        self._starts = [0, *accumulate(len(sheet.places) for sheet in self._sheets)]
+        self._rows: Sequence[int] = range(self._starts[-1])
+        self.warnings = [warning for sheet in self._sheets for warning in sheet.warnings]
+        for sheet, split in zip(self._sheets, files, strict=True):
+            if not any(sheet.headings):
+                raise UserError(f"{sheet.path} is empty. Add a row on each line, or remove it.")
+            self.splits += [split] * len(sheet.places)
+
+        self._used = {self._sheets[0].find(name) for name in named}
+        for role, names in asked.items():
+            headings = self._named(role, names) if names else self._usual(role, usual.get(role, ()))
+            self.columns[role] = {heading: self._cells(heading, role) for heading in headings}
+        self._used.update(heading for own in self.columns.values() for heading in own)
 
     def place(self, row: int) -> str:
-        number = bisect_right(self._starts, row) - 1
-        file, unit, places = self._sheets[number]
-        return f"{unit} {places[row - self._starts[number]]} of {file}"
+        number = bisect_right(self._starts, row := self._rows[row]) - 1
+        sheet = self._sheets[number]
+        return f"{sheet.unit} {sheet.places[row - self._starts[number]]} of {sheet.path}"
 
-    def _add(self, file: Path, split: Split | None) -> None:
-        sheet = read_sheet(file, [*self.headings.values()], usual=[SPLIT_HEADING])
-        if not sheet.headings:
-            raise UserError(f"{file} is empty. Add a pair on each line, or remove the file.")
-        start, count = len(self.splits), len(sheet.places)
-        for role, cells in self.cells.items():
-            name = self.headings.get(role)
-            if name is not None and (heading := sheet.find(name)) is not None:
-                cells += sheet.cells(heading)
-            elif role == "negatives" and split not in (None, Split.TRAIN):
-                cells += [None] * count
-            else:
-                fault = f"{file} has no column {name!r}" if name else f"data.{role} is not set"
-                raise UserError(
-                    f"{fault}. Set data.{role} to one of the columns of {file.name}: "
-                    f"{some([heading[:40] for heading in sheet.headings])}."
-                )
-        self._starts.append(start)
-        self._sheets.append((file, sheet.unit, sheet.places))
-        if split is None and (heading := sheet.find(SPLIT_HEADING)):
-            self.splits += map(self._split, sheet.cells(heading), range(start, start + count))
-        else:
-            self.splits += [split or Split.TRAIN] * count
+    def unused(self) -> dict[str, list[str]]:
+        headings = self._sheets[0].headings
+        others = [name for name in headings if name and headings.count(name) == 1]
+        columns = ((name, self._cells(name)) for name in others if name not in self._used)
+        texts = {
+            name: [as_text(cells[row]) for row in self._rows]
+            for name, cells in columns
+            if not any(isinstance(cell, bytes | dict) for cell in cells[:100])
+        }
+        return {name: cells for name, cells in texts.items() if any(cells)}
 
-    def _split(self, cell: Any, row: int) -> Split:
-        name = "train" if cell is None else heading_key(str(cell).strip()) or "train"
-        if name not in SPLIT_NAMES:
-            raise UserError(
-                f"The split is {cell!r} in {self.place(row)}. Use train, validation or test."
-            )
-        return SPLIT_NAMES[name]
+    def has_column(self, name: str | int) -> bool:
+        return self._sheets[0].find(name) is not None
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Drop all other rows."""
+        self._rows, self.splits = (
+            [part[row] for row in rows] for part in (self._rows, self.splits)
+        )
+        for own in self.columns.values():
+            own.update({name: [cells[row] for row in rows] for name, cells in own.items()})  # type: ignore[attr-defined]
+
+    def _named(self, role: str, names: list[str]) -> list[str]:
+        found = [self._sheets[0].find(name) for name in names]
+        if names == ["none"] and found == [None] and role not in ITEM_ROLES:
+            return []
+        if None in found:
+            raise _no_column(self._sheets[0], role, names[found.index(None)])
+        return list(map(str, found))
+
+    def _usual(self, role: str, names: Sequence[str]) -> list[str]:
+        found = (self._sheets[0].find(name) for name in names)
+        heading = next((one for one in found if one and one not in self._used), None)
+        if heading is None and role in ITEM_ROLES:
+            raise _no_column(self._sheets[0], role, role if names else None)
+        return [heading] if heading else []
+
+    def _cells(self, heading: str, role: str = "") -> list[Any]:
+        """Of all files. Held-out ones need only the items, and are not split again."""
+        cells: list[Any] = []
+        for sheet in self._sheets:
+            own = None if role == "split" and sheet is not self._sheets[0] else sheet.find(heading)
+            if own is None and role in ITEM_ROLES:
+                raise _no_column(sheet, role, heading)
+            cells += [None] * len(sheet.places) if own is None else sheet.cells(own)
+        return cells
 
 
-def _split_files(folder: Path) -> list[tuple[Path, Split | None]]:
-    tables = sorted(file for file in folder.iterdir() if is_table(file))
+def setting_of(role: str) -> str:
+    return f"data.columns.{role}" if role in (*COLUMN_ROLES, "path") else f"data.{role}"
+
+
+def with_roles(columns: Mapping[str, Heading] | None, *more: str) -> dict[str, Heading]:
+    """`data.columns`, with None for each role that it leaves out."""
+    roles = (*more, *COLUMN_ROLES)
+    if odd := (columns or {}).keys() - set(roles):
+        raise UserError(f"There is no data.columns.{min(odd)}. Use {', '.join(roles)}.")
+    return dict.fromkeys(roles) | dict(columns or {})
+
+
+def as_headings(role: str, heading: Heading) -> list[str]:
+    if heading is None:
+        return []
+    names = [str(heading)] if isinstance(heading, str | int | float) else list(map(str, heading))
+    if len(names) > 1 and role not in ("label", "input"):
+        raise UserError(f"{setting_of(role)} is {names}. Name one column.")
+    return names
+
+
+def split_files(folder: Path) -> dict[Split, Path]:
+    """A folder's tables by their split, the training one first."""
+    tables = sorted(filter(is_table, folder.iterdir()))
     files: dict[Split, Path] = {}
     for file in tables:
-        if (split := SPLIT_NAMES.get(table_stem(file).lower())) is None:
-            continue
-        if files.setdefault(split, file) != file:
+        split = SPLIT_NAMES.get(table_stem(file).lower())
+        if split is not None and files.setdefault(split, file) != file:
             raise UserError(
                 f"{folder} holds both {files[split].name} and {file.name}. Keep one of them there."
             )
@@ -117,5 +213,12 @@ def _split_files(folder: Path) -> list[tuple[Path, Split | None]]:
             f"{folder} holds no train.csv, train.tsv, train.jsonl or train.parquet. Add one, or "
             f"set data.root to a single table{found}."
         )
-    # A train.* with no other file beside it may still have a split column.
-    return [(file, split if len(files) > 1 else None) for split, file in sorted(files.items())]
+    return dict(sorted(files.items()))
+
+
+def _no_column(sheet: Sheet, role: str, name: str | None) -> UserError:
+    fault = f"{sheet.path} has no column {name!r}" if name else f"{setting_of(role)} is not set"
+    return UserError(
+        f"{fault}. Set {setting_of(role)} to one of the columns of {sheet.path.name}: "
+        f"{some([heading[:80] for heading in sheet.headings if heading], 30)}."
+    )

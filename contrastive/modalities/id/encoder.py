@@ -26,6 +26,8 @@ class IdEncoder(ItemEncoder):
     """
 
     kind = "id"
+    backbone: nn.Embedding
+    default_projector = False
 
     def __init__(
         self,
@@ -65,10 +67,13 @@ class IdEncoder(ItemEncoder):
     def description(self) -> dict[str, Any]:
         return {"ids": list(self.rows), "width": self.width}
 
-    @classmethod
-    def rebuild(cls, saved: dict[str, Any]) -> "IdEncoder":
-        """Rebuild an encoder from its `description`, with freshly initialised weights."""
-        return cls(**saved)
+    def knows(self, items: Sequence[str]) -> Tensor:
+        return self.prepare(items) != UNSEEN
+
+    def extended(self, items: Sequence[str]) -> "IdEncoder":
+        grown = IdEncoder([*self.rows, *items], self.width)
+        grown.backbone.weight.data[: len(self.rows)] = self.backbone.weight
+        return grown
 
 
 def _record_ids(encoder: IdEncoder, state: Any, prefix: str, metadata: dict[str, Any]) -> None:

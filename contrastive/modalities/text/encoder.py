@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError, import_extra
+from contrastive.modalities import huggingface
 from contrastive.modalities.text.model import END, TextModel, unpooled
 from contrastive.modalities.text.prompts import Prompts
 from contrastive.modalities.text.sentence_format import read_sentence_settings
 from contrastive.modalities.text.tokenizer import load_tokenizer, special_ids
-from contrastive.models import huggingface
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.freezing import Freeze
 from contrastive.models.layers import describe_layers, rebuild_layers
@@ -36,7 +36,11 @@ class TextEncoder(ItemEncoder):
     """
 
     kind = "text"
+    default_temperature = 0.05
+    default_projector = False
+    reads_both_sides_at_once = True  # its groups of like length are fuller with both columns
     backbone: TextModel
+    name: str
     side: str | None = None  # "query" or "key", in a tower
 
     def __init__(
@@ -89,6 +93,9 @@ class TextEncoder(ItemEncoder):
 
     def features(self, tokens: Tensor) -> Tensor:
         return self.backbone(tokens)
+
+    def items_at_once(self) -> int:
+        return 256
 
     def pretrained_lr_scale(self) -> float:
         return 0.05

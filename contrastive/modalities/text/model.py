@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from contrastive.errors import UserError
-from contrastive.models import huggingface
+from contrastive.modalities import huggingface
 from contrastive.models.cpu_kernels import cpu_kernels
 from contrastive.runtime.devices import to_device
 

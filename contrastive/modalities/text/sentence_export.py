@@ -11,10 +11,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
+from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder
 from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAGS
 from contrastive.modalities.text.tokenizer import special_ids
-from contrastive.models import huggingface
 from contrastive.models.layers import ACTIVATIONS, Normalize, Truncate, flatten_layers
 from contrastive.runs.outputs import exported_folder
 

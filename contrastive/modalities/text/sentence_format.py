@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 
 from contrastive.errors import UserError
+from contrastive.modalities.huggingface import find_file, read_json
 from contrastive.modalities.text.prompts import Prompts
-from contrastive.models.huggingface import find_file, read_json
 from contrastive.models.layers import BY_NAME, Normalize, Truncate
 from contrastive.models.weights import read_weights
 from contrastive.runtime.terminal import warn

@@ -3,7 +3,7 @@
 from typing import Any
 
 from contrastive.errors import UserError, import_extra
-from contrastive.models import huggingface
+from contrastive.modalities import huggingface
 
 
 def load_tokenizer(name: str, lower_case: bool) -> Any:

@@ -78,10 +78,12 @@ class VectorEncoder(ItemEncoder):
         settings = {key: getattr(self, key) for key in ("in_width", "hidden", "width", "dropout")}
         return settings | {"mean": self.mean.tolist(), "std": self.std.tolist()}
 
-    @classmethod
-    def rebuild(cls, saved: dict[str, Any]) -> "VectorEncoder":
-        """Rebuild an encoder from its `description`, with freshly initialised weights."""
-        return cls(**saved)
+    def inputs_of(self, items: Any, device: torch.device) -> Tensor:
+        """A column was checked as it was read, and looking again would wait for a GPU."""
+        return items.to(device) if isinstance(items, Tensor) else super().inputs_of(items, device)
+
+    def adapt_to(self, column: Any) -> None:
+        self.prepare(column[torch.tensor([0])])
 
 
 def _as_matrix(items: Any) -> Tensor:

@@ -11,7 +11,7 @@ from contrastive.errors import UserError
 from contrastive.runs.checkpoints import BEST, read_checkpoint, write_checkpoint
 from contrastive.runtime.terminal import say, warn
 
-MEASURES = ("knn_top1", "ndcg_at_10")  # the default for images, and for pairs
+MEASURES = ("knn_top1", "ndcg_at_10")  # the default with labels, and without
 
 
 class BestCheckpoint(Callback):
@@ -92,7 +92,7 @@ class BestCheckpoint(Callback):
 
     def _measure(self, trainer: Trainer, module: Any) -> None:
         """Every process must call this."""
-        self._consider(trainer, module.task.validate(module.probe))
+        self._consider(trainer, module.task.evaluation.validate(module.probe))
 
     def _consider(self, trainer: Trainer, measures: Mapping[str, Any], prefix: str = "") -> None:
         self._measured_step = step = trainer.global_step

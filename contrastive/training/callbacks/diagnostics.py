@@ -17,4 +17,4 @@ class Diagnostics(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if not trainer.sanity_checking:
-            module.log_from_first_rank("geometry", module.task.geometry())
+            module.log_from_first_rank("geometry", module.task.evaluation.label_free())

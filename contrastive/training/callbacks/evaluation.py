@@ -27,7 +27,7 @@ class FinalEvaluation(Callback):
         module.attach_data()
         if module.task.data is None:
             raise UserError(
-                "FinalEvaluation needs the splits of an ImageDataModule or a PairDataModule. With "
+                "FinalEvaluation needs the splits of one of this package's data modules. With "
                 "loaders of your own, use the functions in contrastive.evaluation."
             )
         # Now, before a checkpoint's weights are loaded.
@@ -36,7 +36,7 @@ class FinalEvaluation(Callback):
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
         try:
-            results = module.task.evaluate(self._start)
+            results = module.task.evaluation.results(self._start)
         except Exception as error:
             saver = find_callback(trainer, PeriodicCheckpoint)
             safe = f" The trained weights are safe in {saver.path}." if saver else ""

@@ -56,7 +56,7 @@ class HealthWarnings(Callback):
                 if trainer.global_step >= SETTLING_STEPS
                 else ()
             ),
-            *module.task.warnings(evaluation and evaluation.results),
+            *module.task.evaluation.warnings(evaluation and evaluation.results),
         ]
         # The data's own warnings were printed when it was loaded.
         self._said.update(getattr(module.task.data, "warnings", ()))
@@ -99,7 +99,7 @@ def from_curves(latest: Mapping[str, Sequence[float]], has_pairs: bool = False) 
             "optimizer.lr, a lower head.temperature or more negatives."
         )
     elif positive - negative < 0.02:
-        check = "with `contrastive views` that views still show the image"
+        check = "that the views still show their item (for images, with `contrastive views`)"
         check = "that each row's query and key belong together" if has_pairs else check
         yield (
             "The loss is stuck at chance: positives are no closer than negatives. "

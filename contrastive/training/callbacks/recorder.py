@@ -77,12 +77,12 @@ class RunRecorder(Callback):
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         task, folder = module.task, self.folder
         refuse_to_overwrite(folder.checkpoint, trainer)
-        objective = task.objective(self.objective)
+        objective = task.evaluation.objective(self.objective)
         if not trainer.is_global_zero:
             return
         settings = self.settings or dict(module.hparams)
         folder.rewind_metrics(self._first_step)
-        facts = task.facts() | {"kind": "train", "run_id": self.run_id} | self.facts
+        facts = task.evaluation.facts() | {"kind": "train", "run_id": self.run_id} | self.facts
         self.summary = RunSummary(folder, self.dashboard, objective, **facts)
         self.summary.save(steps=self._first_step)
         folder.write_config(settings)
@@ -104,7 +104,7 @@ class RunRecorder(Callback):
         if evaluation and evaluation.results:
             self.summary.add_results(evaluation.results)
             with not_fatal("The probe"):
-                module.task.save_probe(self.folder.path)
+                module.task.evaluation.save_probe(self.folder.path)
         if self.dashboard.wants_encoder:
             with not_fatal("The encoder's artifact"), tempfile.TemporaryDirectory() as folder:
                 for path in module.task.export(Path(folder)):

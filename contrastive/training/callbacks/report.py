@@ -26,7 +26,7 @@ class Report(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if self.pictures and self._recorder.summary and trainer.global_step == 0:
-            self._recorder.summary.draw(module.task.first_pictures(module.seed))
+            self._recorder.summary.draw(module.task.evaluation.first_pictures(module.seed))
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if time.monotonic() - self._written_at > 60 * self.minutes:
@@ -38,5 +38,5 @@ class Report(Callback):
             # A run that a signal stopped may have only seconds left.
             was_cut_short = module.trainer.interrupted
             if self.pictures and not was_cut_short:
-                summary.draw(module.task.pictures(summary.content))
+                summary.draw(module.task.evaluation.pictures(summary.content))
             summary.write_report()

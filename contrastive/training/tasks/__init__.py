@@ -1,1 +1,1 @@
-"""What depends on the kind of data: reading batches, validation, final results and pictures."""
+"""The two shapes of data, single items and pairs: their batches, results and pictures."""

@@ -1,7 +1,6 @@
 """Two towers' results, pictures and warnings."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,31 +9,29 @@ from torch import Tensor
 
 from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData
-from contrastive.errors import UserError
 from contrastive.evaluation import geometry
-from contrastive.evaluation.pair_features import device_of, embed_items
+from contrastive.evaluation.features import embed_items
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
+from contrastive.models.base import device_of
 from contrastive.reports import figures
 from contrastive.reports.results import PAIR_RETRIEVAL
 from contrastive.seeds import derive_generator
-from contrastive.training.tasks.pair_examples import examples
-from contrastive.training.tasks.task import Pictures
+from contrastive.training.tasks.examples import examples
+from contrastive.training.tasks.task import Evaluation, Pictures
 
-LABEL_FREE = ("effective_rank", "alignment", "uniformity")
 SAMPLE_SIZE, FEWEST = 256, 32  # pairs behind the label-free measures
 ADVICE = "Try more epochs or another optimizer.lr, starting from the experiment for your data."
 
 Scores = dict[str, dict[str, float]]  # direction -> measure -> value
 
 
-class PairEvaluation:
-    """Every process calls the methods that encode items."""
-
+class PairEvaluation(Evaluation):
     def __init__(self, towers: Sequence[Any], data: PairData) -> None:
         self.towers, self.data = towers, data
         self.splits = data.splits  # later with a frozen tower's features in place of its items
+        shared = towers[0] is towers[1] and data.matches_copies
         self.rankings = {
-            name: {way: Ranking.of(self.splits, name, way) for way in DIRECTIONS}
+            name: {way: Ranking.of(self.splits, name, way, shared) for way in DIRECTIONS}
             for name in ("validation", "test")
             if len(self.splits[name])
         }
@@ -53,19 +50,10 @@ class PairEvaluation:
             **{section: {} for section in ("retrieval", "validation", "baselines", "label_free")},
         }
 
-    def objective(self, asked: str) -> str:
-        """The measure that a sweep's job returns. Test results are not on offer."""
-        offered = (*(PAIR_RETRIEVAL if "validation" in self.rankings else ()), *LABEL_FREE)
-        name = re.sub(r"^(validation|label_free)[./]", "", str(asked))
-        if name == "auto":
-            return "ndcg_at_10" if "ndcg_at_10" in offered else LABEL_FREE[0]
-        if name not in offered:
-            raise UserError(
-                f"objective is {asked!r}. With this data use auto, {', '.join(offered)}."
-            )
-        return name
+    def objectives(self) -> Sequence[str]:
+        return list(PAIR_RETRIEVAL) if "validation" in self.rankings else ()
 
-    def validate(self) -> dict[str, float]:
+    def validate(self, probe: Any) -> dict[str, float]:
         """Query to key, on the validation pairs."""
         if "validation" not in self.rankings:
             return {}
@@ -116,7 +104,7 @@ class PairEvaluation:
             }
         return results
 
-    def pictures(self) -> Pictures:
+    def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
         if self._sample:
             queries, keys = self._sample
             cosines, values = queries @ keys.T, geometry.singular_values(torch.cat(self._sample))

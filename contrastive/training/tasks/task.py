@@ -1,31 +1,107 @@
-"""What the Lightning module and the callbacks need to know about a kind of data."""
+"""What the Lightning module and the callbacks need to know about the shape of the data."""
 
-from collections.abc import Callable, Iterator, Mapping
+import copy
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from contrastive.data.columns import Column
+from contrastive.errors import UserError
+from contrastive.methods.learner import Learner
+from contrastive.modalities.modality import check_kind
+from contrastive.models.base import ItemEncoder
+from contrastive.models.export import export_tower
+from contrastive.models.tower import Model
+from contrastive.runtime.terminal import say
+
 Pictures = Iterator[tuple[str, Callable[[], bytes]]]  # each name, and a function that draws a PNG
+LABEL_FREE = ("effective_rank", "alignment", "uniformity")
+ITEMS_CHECKED = {False: 100_000, True: 2_000}  # for notices, by whether they are on disk
+
+
+class Evaluation:
+    """A run's results, pictures and warnings. With a DataLoader of the user's there are none.
+
+    Every process calls the methods that measure, and only the first is sure to get results.
+    """
+
+    def validate(self, probe: nn.Module | None) -> dict[str, float]:
+        """The measures under validation/, other than the loss."""
+        return {}
+
+    def label_free(self) -> dict[str, float]:
+        """The shape of the representation."""
+        return {}
+
+    def cost(self) -> float:
+        """The work of one validation, counted in rows of a training step."""
+        return 0
+
+    def results(self, start: Any) -> dict[str, Any]:
+        """Under their keys in summary.json. `start` is from `Task.baseline`, or None."""
+        raise NotImplementedError
+
+    def save_probe(self, folder: Path) -> None:
+        """Write the classifier that `results` fitted, if there is one, for `predict`."""
+
+    def facts(self) -> dict[str, Any]:
+        """What summary.json says before there are results."""
+        return {}
+
+    def objectives(self) -> Sequence[str]:
+        """The validation measures that there will be, the usual one first."""
+        return ()
+
+    def objective(self, asked: str) -> str:
+        """The measure that a sweep's job returns. Test results are not on offer."""
+        offered = [*self.objectives(), *LABEL_FREE]
+        name = re.sub(r"^(validation|label_free)[./]", "", str(asked))
+        if name not in ("auto", *offered):
+            unlabelled = " Accuracies need labelled validation rows." * name.endswith("_top1")
+            raise UserError(
+                f"objective is {asked!r}. With this data use auto, {', '.join(offered)}."
+                f"{unlabelled}"
+            )
+        return offered[0] if name == "auto" else name
+
+    def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
+        """What is amiss with the data or, given them, with the results."""
+        yield from ()
+
+    def first_pictures(self, seed: int) -> Pictures:
+        """What can be shown before training."""
+        yield from ()
+
+    def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
+        """What the latest measuring shows. Only the first process calls this."""
+        yield from ()
+
+
+class _Unmeasured(Evaluation):
+    def objective(self, asked: str) -> str:
+        return asked
 
 
 class Task:
-    """Joins a learner to its data.
+    """Joins a learner to its `data`: a data module's splits, or None with a user's DataLoader."""
 
-    `data` is a data module's splits, or None with a DataLoader of the user's. Every process calls
-    the methods that measure, and only the first is sure to get results.
-    """
-
-    def __init__(self, learner: Any) -> None:
+    def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self.data: Any = None
+        self.evaluation: Evaluation = _Unmeasured()
 
-    # Training
+    @property
+    def models(self) -> Mapping[str, Model]:
+        """What is evaluated, exported and loaded later, by the name of its file."""
+        raise NotImplementedError
 
     def attach(self, data: Any) -> None:
         """Called before the optimiser is built and the model goes to its device."""
-        self.data = data
+        self.data, self.evaluation = data, _Unmeasured()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Take back what `describe` saved and `allocate` needs."""
@@ -45,6 +121,10 @@ class Task:
         """The views of a batch, as the learner takes them."""
         raise NotImplementedError
 
+    def validation_loss(self, batch: Any, generator: torch.Generator) -> Tensor:
+        """The head's loss with in-batch negatives. It changes no state."""
+        raise NotImplementedError
+
     def predict(self, batch: Any) -> Any:
         raise NotImplementedError
 
@@ -52,61 +132,39 @@ class Task:
         """Plain values for the checkpoint, from which `load_encoder` rebuilds the model."""
         raise NotImplementedError
 
-    def export(self, folder: Path) -> list[Path]:
-        """Write the trained model as .safetensors files, for a dashboard."""
-        raise NotImplementedError
-
     def probe_classes(self) -> int:
         """How many classes the online probe has; 0 for no probe."""
         return 0
 
-    # Measuring
+    def baseline(self) -> list[Model]:
+        """A copy of the models as they are now. A frozen encoder will not change, and is shared."""
+        encoders = (tower.encoder for tower in self.learner.towers)
+        unchanging = {id(encoder): encoder for encoder in encoders if encoder.frozen}
+        return copy.deepcopy(list(self.models.values()), unchanging)
 
-    def validation_loss(self, batch: Any, generator: torch.Generator) -> Tensor:
-        """The head's loss with in-batch negatives. It changes no state."""
-        raise NotImplementedError
+    def export(self, folder: Path) -> list[Path]:
+        """Write the trained models as .safetensors files, for a dashboard."""
+        paths = {model: folder / f"{name}.safetensors" for name, model in self.models.items()}
+        for model, path in paths.items():  # a shared tower once
+            export_tower(model, path)
+        return list(paths.values())
 
-    def validate(self, probe: nn.Module | None) -> dict[str, float]:
-        """The measures under validation/, other than the loss."""
-        return {}
+    def _copies_of(self, side: int) -> list[Any]:
+        """The encoder of a tower, and that of its momentum copy."""
+        learner, tower = self.learner, self.learner.towers[side]
+        momentum = learner.momentum if tower is learner.network else learner.key_momentum
+        return [tower.encoder, *([momentum.network.encoder] if momentum else [])]
 
-    def geometry(self) -> dict[str, float]:
-        """Label-free measures of the representation."""
-        return {}
+    def _adapt(self, side: int, column: Column, setting: str) -> None:
+        for encoder in self._copies_of(side):
+            check_kind(encoder, column, setting)
+            encoder.adapt_to(column)
+        say_notices(self.learner.towers[side].encoder, column)
 
-    def validation_cost(self) -> float:
-        """The work of one validation, counted in items of a training step."""
-        return 0
 
-    def baseline(self) -> Any:
-        """A copy of the model as it is now, for `evaluate` to compare with."""
-        raise NotImplementedError
-
-    def evaluate(self, baseline: Any) -> dict[str, Any]:
-        """The final results, under their keys in summary.json."""
-        raise NotImplementedError
-
-    def save_probe(self, folder: Path) -> None:
-        """Write the classifier that `evaluate` fitted, if there is one, for `predict`."""
-
-    # Reporting
-
-    def facts(self) -> dict[str, Any]:
-        """What summary.json says before there are results."""
-        return {}
-
-    def objective(self, asked: str) -> str:
-        """The name of the validation or label-free result that a sweep's job returns."""
-        return asked
-
-    def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
-        """What is amiss with the data or, given them, with the results."""
-        yield from getattr(self.data, "warnings", ())
-
-    def first_pictures(self, seed: int) -> Pictures:
-        """What can be shown before training."""
-        yield from ()
-
-    def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
-        """What the latest measuring shows. Only the first process calls this."""
-        yield from ()
+def say_notices(encoder: Any, column: Column) -> None:
+    """Such as how many texts are cut. The data has told of unseen ids already."""
+    if isinstance(encoder, ItemEncoder) and not column.modality.is_identifier:
+        count = min(len(column), ITEMS_CHECKED[column.is_large])
+        for notice in encoder.notices(column[torch.arange(count)]):
+            say(f"Notice: under {column.heading}, {notice}")

@@ -1,7 +1,7 @@
 """Pipelines of operations, and the set of views that a method sees of each image."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,12 @@ from contrastive.modalities.image.augment.damage import GaussianBlur
 from contrastive.modalities.image.augment.operation import Operation
 from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.warp import Flip
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.batch import Batch, as_batch
 from contrastive.modalities.image.sizes import Size, as_size, height_width, scale_size
+from contrastive.modalities.views import View
 from contrastive.runtime.precision import full_precision
 
 Steps = Mapping[str, Any]
-View = Callable[[slice], Tensor]  # rows of the batch -> their view, (B, C, H, W) in [0, 1]
 
 VALUES_IN_CACHE = 2**21
 
@@ -44,6 +44,11 @@ class Pipeline:
         """Draw every random number now, and leave the pixels until they are asked for."""
         u = torch.rand(len(batch.ids), sum(self.draws), generator=generator)
         return partial(self._view, batch, u)
+
+    def changes(self, encoder: Any) -> bool:
+        """Whether training sees anything other than what evaluation does."""
+        is_plain = type(self.crop) is CenterCrop and not (self.flip.p or self.operations)
+        return not is_plain or self.size != encoder.image_size
 
     def _view(self, batch: Batch, u: Tensor, rows: slice) -> Tensor:
         pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
@@ -107,6 +112,9 @@ class Views:
     def __len__(self) -> int:
         return len(self.pipelines)
 
+    def suits(self, kind: str) -> bool:
+        return kind == "image"
+
     def plan(self, batch: Batch | Tensor, generator: torch.Generator | None = None) -> list[View]:
         batch = as_batch(batch) if isinstance(batch, Tensor) else batch
         return [pipeline.plan(batch, generator) for pipeline in self.pipelines]
@@ -124,27 +132,6 @@ class Views:
         if isinstance(batch, Tensor) and batch.ndim == 3:
             return [view[0] for view in self(batch[None], generator)]
         return [view(slice(None)) for view in self.plan(batch, generator)]
-
-
-def as_batch(images: Tensor) -> Batch:
-    """Images (N, C, H, W), uint8 or floats from 0 to 1, as an unlabelled batch."""
-    if images.ndim != 4 or not (images.dtype == torch.uint8 or images.is_floating_point()):
-        raise UserError(
-            "Images must be (N, C, H, W), as uint8 or as floats from 0 to 1, not "
-            f"{images.dtype} of shape {tuple(images.shape)}."
-        )
-    images = images.detach().as_subclass(Tensor)
-    if images.is_floating_point():
-        images = images.float()
-        # Only on the CPU, where looking costs no wait for the device.
-        if images.is_cpu and len(images) and not -0.1 <= images.min() <= images.max() <= 1.1:
-            raise UserError(
-                f"Float images must run from 0 to 1, not from {images.min():.3g} to "
-                f"{images.max():.3g}. Take out any Normalize, because the encoder normalises."
-            )
-    count, _, height, width = images.shape
-    ids = torch.arange(count, device=images.device)
-    return Batch(images, torch.full((count,), width / height), torch.full_like(ids, -1), ids)
 
 
 def _mild_steps() -> Steps:

@@ -13,12 +13,12 @@ from torch import nn
 from contrastive.errors import UserError, import_extra
 from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
-from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution
+from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution, load_weights
 from contrastive.modalities.image.encoders.vision import rebuild_vision
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.modalities.image.sizes import as_size, height_width, plain_size
 from contrastive.models.freezing import Freeze
-from contrastive.models.weights import File, load_weights
+from contrastive.models.weights import File
 
 SMALL_STEM_BELOW = 64
 OPTIONS = ("whiten", "feature_layers", "pool_for_projector")  # of small_cnn

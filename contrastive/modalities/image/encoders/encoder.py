@@ -1,16 +1,20 @@
 """A backbone together with the preprocessing that it expects."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
+from contrastive.modalities.image.batch import Batch, ReadyViews
 from contrastive.modalities.image.encoders.resizing import centre_crop
-from contrastive.modalities.image.encoders.stem import adapt_stem
+from contrastive.modalities.image.encoders.small_cnn import SmallCNN
+from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
 from contrastive.modalities.image.pixel_format import (
     AUTO,
     FULL_RANGES,
@@ -19,11 +23,14 @@ from contrastive.modalities.image.pixel_format import (
     to_uint8,
     to_unit,
 )
-from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size
+from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size, scale_size
+from contrastive.modalities.views import Augmented, View
 from contrastive.models.base import BaseEncoder
+from contrastive.models.statistics import evaluating
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LARGE_BATCH, VALUES_IN_CACHE = 2**22, 2**19
+PIXELS_IN_A_BATCH = {"cpu": 2**18, "accelerator": 2**23}
 
 
 class Encoder(BaseEncoder):
@@ -37,6 +44,7 @@ class Encoder(BaseEncoder):
     """
 
     kind = "image"
+    has_checked_inputs = False  # whether a batch from a user's own loader has been looked at
     mean: Tensor
     std: Tensor
 
@@ -51,6 +59,7 @@ class Encoder(BaseEncoder):
     ) -> None:
         super().__init__()
         self.backbone, self.architecture, self.pretrained = backbone, architecture, pretrained
+        self.name = (architecture or {}).get("name") or (architecture or {}).get("family")
         self.image_size: Size = as_size(image_size)
         self.pixel_format = AUTO
         self._set_statistics(mean, std)
@@ -111,6 +120,78 @@ class Encoder(BaseEncoder):
     def blank(self, count: int, size: Size | None = None) -> Tensor:
         """Black views (count, C, H, W), with which to try `features`."""
         return self.mean.new_zeros(count, self.bands, *height_width(size or self.image_size))
+
+    def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
+        if isinstance(items, ReadyViews):
+            return self.features(self.ready_views(items)[0](slice(None)))
+        if items.pixels.is_floating_point():
+            items = items._replace(pixels=(255 * items.pixels).round().clamp(0, 255).byte())
+        return self.encode_pixels(
+            centre_crops(items, pipeline.size if pipeline else self.image_size)
+        )
+
+    def inputs_of(self, items: Any, device: torch.device) -> Any:
+        if isinstance(items, ReadyViews):
+            return Augmented(self.ready_views(items))
+        return items if items.pixels.device == device else items.to(device)
+
+    def ready_views(self, batch: ReadyViews) -> list[View]:
+        """A user's own views in [0, 1]. Normalised ones reach the backbone as they came."""
+
+        def rows_of(view: Tensor, rows: slice) -> Tensor:
+            images = view[rows].to(self.mean) / (1 if view.is_floating_point() else 255)
+            return torch.where(batch.is_normalised, images * self.std + self.mean, images)
+
+        return [partial(rows_of, view) for view in batch.views]
+
+    def items_at_once(self) -> int:
+        budget = PIXELS_IN_A_BATCH["cpu" if self.mean.is_cpu else "accelerator"]
+        return max(4, min(1024, budget // math.prod(height_width(self.image_size))))
+
+    def adapt_to(self, column: Any) -> None:
+        self.adapt(column.source.pixel_format)
+
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        self.adapt(PixelFormat.from_description(saved, bands_of(saved["mean"])))
+
+    def fit_views(self, views: Any) -> None:
+        """Round the sizes that `Views` worked out to whole patches, where a ViT needs that."""
+        for pipeline in getattr(views, "derived", ()):
+            if (whole := scale_size(pipeline.size, 1, patch_size(self.backbone))) != pipeline.size:
+                try:
+                    self.width_for([pipeline])
+                except UserError:
+                    pipeline.size = whole
+
+    def width_for(self, pipelines: Sequence[Any]) -> int:
+        widths = set()
+        for size in {pipeline.size for pipeline in pipelines}:
+            try:
+                with torch.no_grad(), evaluating(self):
+                    widths.add(self.features(self.blank(2, size)).shape[1:])
+            except (RuntimeError, AssertionError, ValueError) as error:
+                raise UserError(
+                    f"The encoder fails on {size} px views ({str(error).partition(chr(10))[0]}). "
+                    "Change data.image_size or augment.small_size, or choose another encoder."
+                ) from error
+        if len(widths) > 1 or len(shape := widths.pop()) != 1:
+            raise UserError(
+                "A backbone must map (N, 3, H, W) to (N, D), with the same D at every image size. "
+                "Pool and flatten its output."
+            )
+        return shape[0]
+
+    def projector_input(self) -> Any:
+        return self.backbone.projector_input() if isinstance(self.backbone, SmallCNN) else None
+
+    @property
+    def default_lr(self) -> float:  # type: ignore[override]
+        return 6e-3 if (self.architecture or {}).get("family") == "small_cnn" else 1e-3
+
+    @property
+    def default_temperature(self) -> float:  # type: ignore[override]
+        """A warm loss pushes look-alikes apart less, which keeps pretrained clusters."""
+        return 0.5 if self.pretrained else 0.2
 
     def pretrained_lr_scale(self) -> float:
         """Lower for networks without BatchNorm, such as transformers, which forget more easily."""
@@ -181,4 +262,10 @@ def bands_of(mean: Sequence[float]) -> int:
     return len(mean) if len(mean) > 1 else 3
 
 
-centre_square = centre_crop
+def centre_crops(batch: Batch, size: Size) -> Tensor:
+    """The middle of each picture in its true proportions, uint8 (N, C, H, W) of `size`."""
+    aspects = batch.aspect.tolist()
+    if len(set(aspects)) == 1:
+        return centre_crop(batch.pixels, size, aspects[0])
+    pairs = zip(batch.pixels, aspects, strict=True)
+    return torch.cat([centre_crop(image[None], size, aspect) for image, aspect in pairs])

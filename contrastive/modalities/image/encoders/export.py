@@ -3,35 +3,28 @@
 import json
 import logging
 import warnings
-from dataclasses import fields
 from pathlib import Path
 
 import torch
-from safetensors.torch import save
 from torch import Tensor, nn
 
-from contrastive.errors import UserError, import_extra
+from contrastive.errors import import_extra
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.resizing import portable_centre_crop
-from contrastive.modalities.image.pixel_format import PixelFormat, to_uint8
+from contrastive.modalities.image.pixel_format import to_uint8
 from contrastive.modalities.image.sizes import height_width
+from contrastive.models.layers import Normalize
 from contrastive.runtime.files import atomic_write
 
-EXPORT_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
-PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an export
-DESCRIBED = ("architecture", "image_size", "mean", "std", *(f.name for f in fields(PixelFormat)))
+BANDS_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
 
 
-def export_encoder(encoder: Encoder, path: Path) -> None:
-    """Write .safetensors or .onnx, by the name's ending, with the preprocessing as metadata."""
-    if path.suffix == ".safetensors":
-        content = save(*export_contents(encoder))
-    elif path.suffix == ".onnx":
-        content = _as_onnx(encoder, _metadata(encoder))
-    else:
-        raise UserError(
-            f"Cannot tell the format of {path}. Its extension must be .safetensors or .onnx."
-        )
+def export_onnx(encoder: Encoder, projector: nn.Module | None, path: Path) -> None:
+    """With the preprocessing as metadata. With a `projector`, the graph gives unit vectors."""
+    if projector is not None:
+        whole = nn.Sequential(encoder.backbone, projector, Normalize())
+        encoder = Encoder.from_description(whole, encoder.description())
+    content = _as_onnx(encoder, _metadata(encoder))
     with atomic_write(path) as file:
         file.write(content)
 
@@ -45,7 +38,7 @@ def export_contents(encoder: Encoder) -> tuple[dict[str, Tensor], dict[str, str]
 
 def _metadata(encoder: Encoder) -> dict[str, str]:
     is_plain = encoder.pixel_format.is_ordinary and isinstance(encoder.image_size, int)
-    version = 1 if is_plain and encoder.bands == 3 else EXPORT_VERSION  # the lowest that holds it
+    version = 1 if is_plain and encoder.bands == 3 else BANDS_VERSION  # the lowest that holds it
     described = encoder.description() | {"format_version": version}
     metadata = {key: json.dumps(value) for key, value in described.items()}
     return metadata | {"preprocessing": _preprocessing(encoder)}

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from contrastive.models.weights import HEADS, File, read_weights, refuse_misfits, without_prefix
+
 
 def first_convolution(backbone: nn.Module) -> nn.Conv2d | None:
     return next((layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d)), None)
@@ -36,3 +38,22 @@ def patch_size(backbone: nn.Module) -> int:
     stem = first_convolution(backbone)
     is_patchwise = stem is not None and stem.kernel_size == stem.stride and stem.stride[0] > 4
     return stem.stride[0] if stem is not None and is_patchwise else 1
+
+
+def load_weights(backbone: nn.Module, file: File) -> None:
+    """Fill all of `backbone` from the file, or refuse. A prefix such as `module.` is dropped."""
+    given = without_prefix(read_weights(file), backbone.state_dict())
+    stem = first_convolution(backbone)
+    for name, weight in backbone.named_parameters():
+        if stem and weight is stem.weight and name in given and given[name].ndim == 4:
+            adapt_stem(backbone, given[name].shape[1])  # the file may be for other bands
+            break
+    own = backbone.state_dict()
+    counters = {key for key in own if key.endswith("num_batches_tracked")}  # old files lack them
+    refuse_misfits(
+        file,
+        missing=own.keys() - given.keys() - counters,
+        unexpected={key for key in given.keys() - own.keys() if key.split(".")[0] not in HEADS},
+        misshapen={key for key in own.keys() & given.keys() if own[key].shape != given[key].shape},
+    )
+    backbone.load_state_dict({key: given.get(key, value) for key, value in own.items()})

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.listing import Split, class_name, locate, number_classes, wants_labels
+from contrastive.data.notices import some
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import Picture
 from contrastive.modalities.image.decoding.raster import (
@@ -22,15 +24,7 @@ from contrastive.modalities.image.decoding.raster import (
     value_range,
 )
 from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.image.sources.source import (
-    Source,
-    Split,
-    class_name,
-    locate,
-    number_classes,
-    some,
-    wants_labels,
-)
+from contrastive.modalities.image.sources.source import Source
 
 CONVERTED_AT_ONCE = 2**24  # values; as floats they take four times the room
 FEW_CHANNELS = 16

@@ -10,20 +10,15 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from contrastive.data.listing import Split, class_name, number_classes, wants_labels
+from contrastive.data.notices import some
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import Picture, convert
 from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage, value_range
 from contrastive.modalities.image.decoding.readers.npy import from_array
 from contrastive.modalities.image.decoding.readers.pillow import from_pillow
 from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.image.sources.source import (
-    Source,
-    Split,
-    class_name,
-    number_classes,
-    some,
-    wants_labels,
-)
+from contrastive.modalities.image.sources.source import Source
 from contrastive.runtime.terminal import track
 
 

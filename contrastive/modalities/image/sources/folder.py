@@ -1,29 +1,18 @@
 """Images in a folder, however it is laid out."""
 
 import os
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
+from contrastive.data.folders import walk
+from contrastive.data.listing import SPLIT_NAMES, Split, locate, number_classes, wants_labels
+from contrastive.data.notices import some
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, choose_images
-from contrastive.modalities.image.sources.source import (
-    SPLIT_NAMES,
-    FileSource,
-    Split,
-    locate,
-    number_classes,
-    some,
-    wants_labels,
-)
-from contrastive.runs.outputs import COMMON_FILES, is_own_file, kind_of_run
-
-VIEWS_PICTURE = re.compile(r"views.*\.png$")  # may be the output of `contrastive views`
-SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+from contrastive.modalities.image.sources.source import FileSource
 
 
 class Folder(FileSource):
@@ -91,36 +80,6 @@ class Folder(FileSource):
                 advice = "For WebDataset or Parquet files, use data=shards."
             raise UserError(" ".join([f"There are no images in {self.root}.", *self.notes, advice]))
         return images
-
-
-def walk(root: Path, notes: list[str], nested: bool = True) -> Iterator[str]:
-    """Visible files, in order, but none of a run's. What is passed over is added to `notes`."""
-
-    def visit(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
-        real = folder.resolve()
-        if any(parent.is_relative_to(real) for parent in above):  # a link that leads back up
-            return
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            notes.append(f"Could not look into {folder}: {error.strerror}.")
-            return
-        if any(entry.name in COMMON_FILES for entry in entries) and kind_of_run(folder):
-            runs.append(prefix.rstrip("/") or str(root))
-            return
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
-                continue
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-                if nested:
-                    yield from visit(Path(entry), f"{prefix}{entry.name}/", (*above, real))
-            elif not (VIEWS_PICTURE.search(entry.name) and is_own_file(Path(entry))):
-                yield prefix + entry.name
-
-    runs: list[str] = []
-    yield from visit(root, "", ())
-    if runs:
-        notes.append(f"Ignored run folders: {some(runs, 3)}.")
 
 
 def _unwrap(places: list[list[str]]) -> list[list[str]]:

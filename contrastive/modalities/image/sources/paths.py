@@ -7,30 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from contrastive.data.folders import walk
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.readers import IMAGE_NAME
-from contrastive.modalities.image.sources.folder import walk
 
 WHOLE_NUMBER = re.compile(r"0*(\d+?)([.,]0+)?")  # a spreadsheet turns the id 007 into 7 or 7.0
 SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|count|average|mean|\W+", re.IGNORECASE)
-
-
-def image_folder(beside_table: Path, given: str | os.PathLike[str] | None) -> Path:
-    """The folder `given`, which may start from the table's folder or from the working one."""
-    if given is None:
-        return beside_table
-    path = Path(os.path.expanduser(str(given)))  # noqa: PTH111
-    found = sorted({place.resolve() for place in (beside_table / path, path) if place.is_dir()})
-    if not found:
-        raise UserError(
-            f"There is no folder {given}, here or in {beside_table}. Set data.image_dir to the "
-            "folder that holds the images."
-        )
-    if len(found) > 1 and path.name:
-        raise UserError(
-            f"data.image_dir={given} could be {found[0]} or {found[1]}. Give the full path of one."
-        )
-    return found[0] if len(found) == 1 else (beside_table / path).resolve()
 
 
 class ImageFiles:
@@ -46,7 +28,7 @@ class ImageFiles:
         A file that is missing keeps its name, and is later counted with the unreadable ones.
         """
         given = [self._relative(cell) for cell in cells]
-        found = [self._find(path) for path in given]
+        found = [self.find(path) for path in given]
         has_ids = any(new and _is_bare(old) for old, new in zip(given, found, strict=True))
         is_word = (
             _is_bare(path) and (not has_ids or SUMMARY_ROW.fullmatch(path)) for path in given
@@ -60,7 +42,7 @@ class ImageFiles:
             path = Path(os.path.relpath(path, self.root))
         return path.as_posix()
 
-    def _find(self, path: str) -> str | None:
+    def find(self, path: str) -> str | None:
         if IMAGE_NAME.search(path) and not self.nested:
             return path
         if os.path.isfile(os.path.join(self.root, path)):  # noqa: PTH113, PTH118

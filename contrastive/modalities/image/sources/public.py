@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from contrastive.data.listing import Split, locate, wants_labels
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.raster import bands_first
 from contrastive.modalities.image.pixel_format import to_uint8, to_unit
 from contrastive.modalities.image.sources.arrays import ArraySource
-from contrastive.modalities.image.sources.source import Split, locate, wants_labels
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 FASHION_CLASSES = [

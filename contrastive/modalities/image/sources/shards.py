@@ -11,9 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.columns import Lazy
+from contrastive.data.listing import Split, number_classes, wants_labels
+from contrastive.data.notices import some
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import FORMATS
-from contrastive.data.shards.samples import Lazy, Samples
+from contrastive.data.shards.samples import Samples
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import (
     Picture,
@@ -23,13 +26,7 @@ from contrastive.modalities.image.decoding.decode import (
 )
 from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
-from contrastive.modalities.image.sources.source import (
-    EncodedSource,
-    Split,
-    number_classes,
-    some,
-    wants_labels,
-)
+from contrastive.modalities.image.sources.source import EncodedSource
 
 ROLES = ("image", "label", "split", "group")
 

@@ -145,9 +145,3 @@ class DiskCache:
         remove_own(self.folder.glob("*"))
         with atomic_write(self.folder / "origin") as file:
             file.write(os.fsencode(self.source.root or self.folder))
-
-
-def cache_directory(given: str | os.PathLike[str] | None) -> Path:
-    """`given`, else $CONTRASTIVE_CACHE, else ~/.cache/contrastive."""
-    directory = given or os.environ.get("CONTRASTIVE_CACHE") or "~/.cache/contrastive"
-    return Path(directory).expanduser().resolve()

@@ -1,16 +1,38 @@
-"""One split's images, ready to be drawn in batches."""
+"""Stored images, ready to be drawn in batches."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from contrastive.data.item_set import ItemSet
 from contrastive.modalities.image.batch import Batch
 from contrastive.modalities.image.storage.layout import take
 from contrastive.modalities.image.storage.store import Store, Stream
 
 
-class ImageSet:
+@dataclass
+class Stored:
+    """All the images of a source. `stored[rows]` is a `Batch` without labels."""
+
+    store: Store
+    aspects: Tensor  # (N,) float32
+
+    def __getitem__(self, rows: Tensor) -> Batch:
+        return Batch.of(_pixels(self.store, rows), self.aspects[rows])
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.store, Tensor)
+
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.store, Stream)
+
+
+class ImageSet(ItemSet):
     """N images, such as one split. `images[indices]` is the `Batch` of those positions."""
 
     def __init__(
@@ -20,29 +42,27 @@ class ImageSet:
         aspects: Tensor,
         labels: Tensor,
         workers: int | None = None,
+        extras: dict[str, Tensor] | None = None,
     ) -> None:
+        super().__init__(None, rows, rows, labels, extras or {})
         self._store = store
-        self.rows = rows  # (N,) int64, each image's position in its source
         self.aspects = aspects  # (N,) float32
-        self.labels = labels  # (N,) int64, -1 where unknown
         self.workers = workers  # loader processes for any pass over them; None is automatic
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
     def __getitem__(self, indices: Tensor | Sequence[int]) -> Batch:
         ids = torch.as_tensor(indices, dtype=torch.int64)
-        rows = self.rows[ids]
-        store = self._store
-        pixels = take(store, rows) if isinstance(store, Tensor) else store[rows]
-        return Batch(pixels, self.aspects[ids], self.labels[ids], ids)
+        pixels = _pixels(self._store, self.rows[ids])
+        return Batch(pixels, self.aspects[ids], self.labels[ids], ids, self._extras(ids))
 
     def subset(self, indices: Tensor | Sequence[int]) -> "ImageSet":
         """The images at these positions, or under this mask. No pixels are copied."""
         ids = indices if isinstance(indices, Tensor) else torch.tensor(indices, dtype=torch.int64)
-        return ImageSet(
-            self._store, self.rows[ids], self.aspects[ids], self.labels[ids], self.workers
-        )
+        parts = self.rows[ids], self.aspects[ids], self.labels[ids]
+        return ImageSet(self._store, *parts, self.workers, self._extras(ids))
+
+    @property
+    def columns(self) -> Sequence[Any]:
+        return [self]
 
     @property
     def in_memory(self) -> bool:
@@ -52,3 +72,7 @@ class ImageSet:
     def streamed(self) -> bool:
         """Whether every access decodes images, so that loader workers pay off."""
         return isinstance(self._store, Stream)
+
+
+def _pixels(store: Store, rows: Tensor) -> Tensor:
+    return take(store, rows) if isinstance(store, Tensor) else store[rows]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from contrastive.modalities.image.decoding.notices import Notices
+from contrastive.data.notices import Notices
 from contrastive.modalities.image.decoding.raster import UnreadableImage
 from contrastive.modalities.image.sizes import Size
 from contrastive.modalities.image.sources.source import Source

@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.modalities.image.decoding.notices import Notices
+from contrastive.data.notices import Notices
 from contrastive.modalities.image.decoding.raster import UnreadableImage
 from contrastive.modalities.image.sizes import Size, height_width
 from contrastive.modalities.image.sources.source import Source

@@ -20,7 +20,6 @@ from contrastive.modalities.image.storage.saved_survey import shared_survey
 from contrastive.modalities.image.storage.scan import Survey, draft_for, guess_shape, scan, stretch
 from contrastive.runtime.terminal import say, warn
 
-CACHES = ("auto", "memory", "disk", "none")
 MEMORY_BYTES = 512 << 20
 DISK_BYTES = 20 * 10**9  # the largest copy that is written without being asked for
 MANY_IMAGES = 1_000  # from here on a copy on disk is worth having, even if they fit in memory

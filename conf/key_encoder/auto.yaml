@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/auto@_here_

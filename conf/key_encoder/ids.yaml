@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/ids@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/mlp@_here_

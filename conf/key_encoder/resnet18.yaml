@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/resnet18@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/resnet50@_here_

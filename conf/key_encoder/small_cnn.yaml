@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/small_cnn@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/timm@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/torchvision@_here_

@@ -1,2 +1,0 @@
-defaults:
-  - /query_encoder/transformers@_here_

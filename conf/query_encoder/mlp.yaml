@@ -1,7 +1,0 @@
-# For a column of vectors. The inputs are standardised first.
-defaults: [auto, _self_]
-
-_target_: contrastive.encoders.VectorEncoder.standardizing
-hidden: [256] # [] is one linear layer; null is no layers
-width: null # the output width; null is the input's
-dropout: 0.0

@@ -1,4 +1,0 @@
-defaults: [torchvision, _self_]
-
-name: resnet18
-stem: auto

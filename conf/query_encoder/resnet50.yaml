@@ -1,4 +1,0 @@
-defaults: [torchvision, _self_]
-
-name: resnet50
-stem: auto

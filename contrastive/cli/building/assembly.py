@@ -1,0 +1,126 @@
+"""From the settings of a training run to the objects of the Python interface."""
+
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+from pytorch_lightning import Callback
+from torch import nn
+
+from contrastive.cli.building.build import build
+from contrastive.cli.building.encoders import make_views
+from contrastive.cli.building.items import data_and_model, is_pairs, make_listing, start_model
+from contrastive.cli.building.pairs import assemble_pairs
+from contrastive.cli.building.saved import saved_model
+from contrastive.cli.job import Job
+from contrastive.data.item_module import ItemDataModule
+from contrastive.data.items import Data
+from contrastive.data.module import ResumableDataModule
+from contrastive.data.pairs.module import PairDataModule
+from contrastive.data.pairs.prepare import PairData
+from contrastive.errors import UserError
+from contrastive.models.base import encoders_in
+from contrastive.models.tower import encoder_of
+from contrastive.seeds import derive_seed
+from contrastive.training import callbacks
+from contrastive.training.module import ContrastiveModule
+
+LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
+LEAST_IF_SET = {"data.workers": 0, "monitor.every_n_steps": 0}
+
+
+def check_settings(config: DictConfig) -> None:
+    """Refuse what can be refused before the data is read, which may take long."""
+    for key, least in (LEAST | LEAST_IF_SET).items():
+        require_count(config, key, least, optional=key in LEAST_IF_SET)
+    if config.micro_batch_size != "auto":
+        require_count(config, "micro_batch_size", 2, optional=True)
+    for key in ("compile", "tf32"):
+        if not isinstance(config[key], bool):
+            raise UserError(f"{key} must be true or false, not {config[key]!r}.")
+    if config.trainer.max_steps != -1:
+        require_count(config, "trainer.max_steps", 1, optional=True)
+    if config.samples_per_class not in ("auto", None):
+        require_count(config, "samples_per_class", 1)
+        if is_pairs(config):
+            raise UserError("samples_per_class is for labelled items, not pairs. Drop it.")
+    if not isinstance(config.checkpoint_minutes, int | float):
+        raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
+    if not isinstance(config.resume, bool):
+        raise UserError("resume must be true or false. Name the run to continue with run_dir=DIR.")
+    for part in ("head", "noise", "schedule"):
+        build(config[part])
+
+
+def require_count(config: DictConfig, key: str, least: int, optional: bool = False) -> None:
+    value: Any = OmegaConf.select(config, key)
+    if not (value is None and optional) and (type(value) is not int or value < least):
+        raise UserError(f"{key} must be a whole number, {least} or more, not {value!r}.")
+
+
+def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
+    """The module, the data module, and the job with the settings that the data has decided."""
+    data, parts = assemble_pairs(job) if is_pairs(job.config) else _assemble_items(job)
+    config = (job := job.resolved()).config
+    loading = {"batch_size": config.batch_size, "seed": config.seed, "workers": config.data.workers}
+    if isinstance(data, PairData):
+        return job, make_module(config, **parts), PairDataModule(data, **loading)
+    loading["samples_per_class"] = config.samples_per_class
+    return job, make_module(config, **parts), ItemDataModule(data, **loading)
+
+
+def _assemble_items(job: Job) -> tuple[Data, dict[str, Any]]:
+    listing, path = make_listing(job), job.config.init_from
+    column = listing.column()
+    saved = path and encoder_of(saved_model(job, path, kind=column.kind))
+    data, encoder = data_and_model(job, listing, start_model(job, column, saved))
+    views = make_views(job.config, column.modality, encoder)
+    return data, {"encoder": encoder, "views": views}
+
+
+def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModule:
+    """`own` holds the parts that are built already."""
+    torch.manual_seed(derive_seed(config.seed, "parts"))  # for a user's own that draw numbers
+    if config.projector.get("hidden", ()) is None:
+        own.setdefault("projector", nn.Identity)
+    names = ("head", "noise", "projector", "optimizer", "schedule")
+    parts = {name: build(config[name]) for name in names if name not in own}
+    parts |= build(config.method) | own
+    try:  # some parts are only called here, so this is where their settings are first checked
+        module = ContrastiveModule(
+            encoder,
+            micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
+            seed=config.seed,
+            **parts,
+        )
+        module.configure_optimizers()
+    except UserError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{error}. Check the settings under method, projector and optimizer."
+        ) from error
+    return module
+
+
+def make_callbacks(
+    config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
+) -> list[Callback]:
+    """The callbacks that every run has. The weights are on disk before any evaluation."""
+    is_pretrained = any(encoder.pretrained for encoder in encoders_in(module).values())
+    keeps_best = is_pretrained and "best_checkpoint" not in (config.callbacks or {})
+    return [
+        *([callbacks.AutoMicroBatch()] if config.micro_batch_size == "auto" else []),
+        *([callbacks.CompileEncoders()] if config.compile else []),
+        callbacks.TF32(config.tf32),
+        callbacks.NaNGuard(),
+        callbacks.PeriodicCheckpoint(minutes=config.checkpoint_minutes),
+        callbacks.StopOnSignal(),
+        callbacks.SpeedMonitor(),
+        callbacks.Diagnostics(),
+        callbacks.FinalEvaluation(config.evaluation.baselines),
+        *([callbacks.BestCheckpoint()] if keeps_best else []),
+        callbacks.HealthWarnings(),
+        recorder,
+        callbacks.Report(config.monitor.pictures),
+    ]

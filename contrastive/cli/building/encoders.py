@@ -1,0 +1,146 @@
+"""An encoder and its views, from a config group and the column that they are for."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf, open_dict
+from torch import nn
+
+from contrastive.cli.building.build import build
+from contrastive.cli.job import escaped
+from contrastive.data.columns import Column
+from contrastive.errors import UserError
+from contrastive.modalities.modality import Modality, modalities, modality_of
+from contrastive.modalities.views import ItemViews
+from contrastive.models.base import BaseEncoder
+from contrastive.models.tower import Tower, encoder_of
+from contrastive.seeds import derive_seed
+
+TUNING = ("freeze", "lr_scale")
+
+
+@dataclass
+class EncoderMaker:
+    """Makes a model as soon as it can: some say how the data is read, and others need the data.
+
+    Args:
+        group: "encoder", "query_encoder" or "key_encoder".
+        model: a saved encoder or tower to start from, and later the one that was made.
+    """
+
+    config: DictConfig
+    group: str
+    column: Column
+    model: Any = None
+
+    def __post_init__(self) -> None:
+        self.is_saved = self.model is not None
+        self.settings = settle(self.config, self.group, self.column, self.encoder)
+        if self.is_saved:
+            self.encoder.tune(**self.tuning)
+        elif not self.column.modality.needs_items:
+            self.model = self.new(None)
+
+    @property
+    def encoder(self) -> Any:
+        """None until it is built."""
+        return None if self.model is None else encoder_of(self.model)
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        return {key: self.config[self.group].get(key, "auto") for key in TUNING}
+
+    def finished(self, items: Callable[[], Any], grows: bool = True) -> Any:
+        """The model, given the training items. A saved id table `grows` by those that are new."""
+        if self.model is None:
+            self.model = self.new(items())
+        elif self.is_saved and grows and self.column.modality.is_identifier:
+            torch.manual_seed(derive_seed(self.config.seed, self.group.removesuffix("_encoder")))
+            grown = self.encoder.extended(items()).tune(**self.tuning)
+            is_tower = isinstance(self.model, Tower)
+            self.model = Tower(grown, self.model.projector) if is_tower else grown
+        return self.model
+
+    def new(self, items: Any) -> BaseEncoder:
+        """A factory with an argument named `kind`, or as the kind's `argument`, is given it."""
+        modality, factory = self.column.modality, None
+        facts = {"kind": modality.name} | (
+            {modality.argument: items} if modality.needs_items else {}
+        )
+        if "_target_" in self.settings:
+            factory = build(escaped(self.settings), _partial_=True)
+            takes = inspect.signature(factory.func).parameters
+            reads = [kind.name for kind in modalities() if kind.argument in takes]
+            if reads and modality.name not in reads and "kind" not in takes:
+                raise self._wrong_kind(" or ".join(sorted(reads)))
+            facts = {name: value for name, value in facts.items() if name in takes}
+        torch.manual_seed(derive_seed(self.config.seed, self.group))
+        try:
+            built = factory(**facts) if factory else modality.encoder(items, **self.settings)
+        except UserError:
+            raise
+        except Exception as error:
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
+            raise UserError(f"{reason}. Check the settings under {self.group}.") from error
+        if not isinstance(built, nn.Module):
+            raise UserError(
+                f"{self.group} must build a torch Module, not a {type(built).__name__}."
+            )
+        if not isinstance(built := modality.as_encoder(built, self.config), BaseEncoder):
+            raise UserError(
+                f"{self.group} must build an ItemEncoder, not a {type(built).__name__}."
+            )
+        if built.kind != modality.name:
+            raise self._wrong_kind(built.kind)
+        return built
+
+    def _wrong_kind(self, reads: str) -> UserError:
+        side, modality = self.group.removesuffix("encoder"), self.column.modality
+        column = f"the {side.replace('_', ' ') or 'input '}column"
+        return UserError(
+            f"{self.group} takes {reads} inputs, but {column} holds {modality.plural}. Use "
+            f"{self.group}={modality.encoder_options}, or set data.{side}kind."
+        )
+
+
+def settle(config: DictConfig, group: str, column: Column, saved: Any = None) -> dict[str, Any]:
+    """The group's settings as plain values, once the kind has replaced what is `auto`."""
+    with open_dict(config):
+        settings: Mapping[str, Any] = column.modality.configure(config, group, column, saved, build)
+    return {
+        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        for key, value in settings.items()
+    }
+
+
+def make_views(config: DictConfig, modality: Modality, encoder: Any = None) -> Any:
+    """`augment`, for single items. Without steps, any kind's views leave them as they are."""
+    settings = config.augment
+    if "_target_" not in settings:
+        return modality.views(encoder, settings.count)
+    if _is_for(settings, modality):
+        return build(settings)
+    if not settings.get("steps"):
+        return ItemViews(count=settings.get("count", 2))
+    raise UserError(f"This augment is not for {modality.plural}. Choose another, or augment=auto.")
+
+
+def make_pair_views(config: DictConfig, encoders: Sequence[Any]) -> Any:
+    """`augment`, for the first tower that it is for. None if it is for neither."""
+    settings = config.augment
+    for encoder in encoders:
+        modality = modality_of(encoder.kind)
+        if "_target_" not in settings:
+            return modality.views(encoder)
+        if _is_for(settings, modality):
+            return build(settings, **modality.views_settings(encoder))
+    return None
+
+
+def _is_for(settings: DictConfig, modality: Modality) -> bool:
+    """A class of the user's own is for any kind."""
+    target = build({"_target_": settings._target_}, _partial_=True).func
+    return target is modality.views_class or all(target is not k.views_class for k in modalities())

@@ -1,0 +1,106 @@
+"""From the settings of a command to its single items, and to the model that reads them."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, open_dict
+
+from contrastive.cli.building.build import build
+from contrastive.cli.building.encoders import EncoderMaker
+from contrastive.cli.building.saved import saved_model, with_recorded_splits
+from contrastive.cli.job import Job, escaped
+from contrastive.data.columns import Column, Options
+from contrastive.data.items import Data, load_data
+from contrastive.data.listing import Listing
+from contrastive.data.options import checked_options, default_options
+from contrastive.data.tables.items import TableItems
+from contrastive.errors import UserError
+from contrastive.modalities.modality import as_listing, check_kind
+from contrastive.models.tower import encoder_of
+from contrastive.runtime.devices import choose_device
+
+SPLITTING = ("test_fraction", "validation_fraction", "split_seed")
+
+
+def is_pairs(config: DictConfig) -> bool:
+    return "query" in config.data
+
+
+def data_options(config: DictConfig) -> Options:
+    """How items are read. With `checkpoint=`, files are read as that encoder's were."""
+    given = {key: config.data[key] for key in default_options() if key in config.data}
+    return checked_options(given | {"as_trained": config.get("checkpoint") is not None})
+
+
+def make_listing(job: Job, kind: str | None = None) -> Listing:
+    """The rows of `data`. Of pairs, they hold the column of `tower=`, which is of this `kind`."""
+    data = job.config.data
+    if job.choices.get("data") == "digits" and data.root is not None:
+        raise UserError("data=digits has no data.root. For your own images, add data=folder.")
+    if not is_pairs(job.config):
+        return as_listing(build(data.source))
+    role = job.config.get("tower") or "key"
+    if data[role] is None:
+        raise UserError(f"data.{role} is not set. Set it to a column of {data.root}.")
+    same = ("columns", "image_dir", "unknown_labels", "cache_dir")
+    labels = data.labels if job.name == "probe" or data.columns.label else "none"
+    own = {key: job.settings()["data"][key] for key in same}
+    return TableItems(data.root, data[role], kind or data[f"{role}_kind"], labels=labels, **own)
+
+
+def named_items(job: Job) -> tuple[Listing, EncoderMaker]:
+    """The rows of `data`, and the model in `checkpoint=` or else the encoder in `encoder=`."""
+    path, tower = job.config.checkpoint, job.config.get("tower")
+    if is_pairs(job.config):
+        saved = path and saved_model(job, path, tower)
+        listing = make_listing(job, saved.kind if path else None)
+    else:
+        listing = make_listing(job)
+        saved = path and saved_model(job, path, tower, listing.column().kind)
+    return listing, named_model(job, listing.column(), saved)
+
+
+def named_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
+    if saved is None and not job.sets("encoder"):
+        raise UserError(
+            "Name an encoder: checkpoint=RUN, or encoder=timm encoder.name=NAME "
+            "encoder.pretrained=true."
+        )
+    return start_model(job, column, saved)
+
+
+def start_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
+    """With a saved model, the job's settings then say which encoder that is."""
+    if saved is None:
+        return EncoderMaker(job.config, "encoder", column)
+    check_kind(saved, column, "data.kind")
+    if job.sets("encoder.weights"):
+        raise UserError("The saved encoder holds the weights already. Drop encoder.weights.")
+    maker = EncoderMaker(job.config, "encoder", column, saved)
+    if (settings := column.modality.settings_of(maker.encoder)) is not None:
+        with open_dict(job.config):
+            job.config.encoder = escaped(settings | maker.tuning)
+        job.choices["encoder"] = maker.encoder.name or column.kind
+    return maker
+
+
+def ready_model(job: Job, maker: EncoderMaker) -> Any:
+    """On its device, to encode a column that has no splits."""
+    column = maker.column
+    model = maker.finished(lambda: column[torch.arange(len(column))], grows=False)
+    return model.to(choose_device(job.config.trainer.accelerator)).eval()
+
+
+def make_data(job: Job, listing: Listing, encoder: Any = None) -> Data:
+    settings = job.config.data
+    splitting = {key: settings[key] for key in SPLITTING if key in settings}
+    load = partial(load_data, listing, encoder=encoder, **splitting, **data_options(job.config))
+    return with_recorded_splits(job, load)
+
+
+def data_and_model(job: Job, listing: Listing, maker: EncoderMaker) -> tuple[Data, Any]:
+    data = make_data(job, listing, maker.encoder)
+    model = maker.finished(data.training_items, grows=job.name == "train")
+    encoder_of(model).adapt_to(data.column)
+    return data, model

@@ -1,0 +1,133 @@
+"""From the settings of a run on pairs to its data and its two towers."""
+
+import copy
+from functools import partial
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from torch import Tensor
+
+from contrastive.cli.building.build import build
+from contrastive.cli.building.encoders import EncoderMaker, make_pair_views
+from contrastive.cli.building.items import SPLITTING, data_options
+from contrastive.cli.building.saved import with_recorded_splits
+from contrastive.cli.job import Job
+from contrastive.data.columns import Column
+from contrastive.data.pairs.pair_set import ROLES
+from contrastive.data.pairs.prepare import USUAL_HEADINGS, PairData, load_pairs
+from contrastive.data.shards.table import open_table
+from contrastive.data.tables.table import with_roles
+from contrastive.errors import UserError
+from contrastive.models.loading import load_towers
+from contrastive.models.tower import Tower, encoder_of
+from contrastive.training.parts import SHARED_WIDTH
+
+PAIRING = ("query_kind", "key_kind", "log_q", "match_copies", "unknown_labels")
+
+
+def assemble_pairs(job: Job) -> tuple[PairData, dict[str, Any]]:
+    """The data, and the module's arguments that differ from those of a run on single items."""
+    config = job.config
+    towers = _Towers(config, load_towers(config.init_from) if config.init_from else {})
+    data = make_pair_data(job, towers.start)
+    query, key = towers.finished(data)
+    parts = {"encoder": query, "key_encoder": key}
+    parts["views"] = make_pair_views(config, [encoder_of(query), encoder_of(key)])
+    if isinstance(query, Tower) and isinstance(key, Tower):
+        parts["projector"] = None
+    elif config.projector.get("hidden", ()) is not None:
+        parts["projector"] = _projector(config.projector)
+    return data, parts
+
+
+def make_pair_data(job: Job, encoder_for: Any) -> PairData:
+    data = job.settings()["data"]
+    headings = {role: data[role] for role in (*ROLES, "negatives")} | with_roles(data["columns"])
+    headings |= {"label": "none"} if data["labels"] == "none" else {}
+    place = data["image_dir"], data["cache_dir"], data["shuffle_window"]
+    table = open_table(data["root"], headings, *place, USUAL_HEADINGS)
+    options = {key: data[key] for key in SPLITTING + PAIRING} | {**data_options(job.config)}
+    options |= {"image_size": None, "share_towers": job.config.share_towers is True}  # each its own
+    load = partial(load_pairs, table, encoder_for=encoder_for, **options)
+    return with_recorded_splits(job, load)
+
+
+class _Towers:
+    """Starts each side's model as its column is read. A shared tower has one maker for both."""
+
+    def __init__(self, config: DictConfig, saved: dict[str, Any]) -> None:
+        self.config, self.saved = config, saved
+        self.makers: dict[str, EncoderMaker] = {}
+
+    def start(self, role: str, column: Column) -> Any:
+        config, first = self.config, self.makers.get("query")
+        saved = own if (own := self.saved.get(role)) and own.kind == column.kind else None
+        if first and config.init_from and not (saved or first.is_saved):
+            raise UserError(
+                f"{config.init_from} holds no encoder for these columns. Drop init_from."
+            )
+        if first and _shares_tower(
+            config, first.column, column, saved is not first.model and first.is_saved
+        ):
+            self.makers[role] = first
+            return first.encoder
+        if first and _are_alike(first.column, column) and not column.modality.is_identifier:
+            config = _with_key_defaults(config)
+        saved = copy.deepcopy(saved) if first and saved is first.model else saved
+        self.makers[role] = EncoderMaker(config, f"{role}_encoder", column, saved)
+        return self.makers[role].encoder
+
+    def finished(self, data: PairData) -> list[Any]:
+        query, key = (self.makers[role] for role in ROLES)
+        if query is not key:
+            return [self.makers[r].finished(partial(data.training_items, r)) for r in ROLES]
+
+        def items() -> Any:
+            own = data.training_items("query")
+            return own + data.training_items("key") if query.column.modality.is_identifier else own
+
+        return [query.finished(items)] * 2
+
+
+def _are_alike(query: Column, key: Column) -> bool:
+    """Whether one encoder could read both columns."""
+    widths = {c.values.shape[1] for c in (query, key) if isinstance(c.values, Tensor)}
+    return query.kind == key.kind and len(widths) < 2
+
+
+def _with_key_defaults(config: DictConfig) -> DictConfig:
+    """Where the tower could have been shared, `key_encoder=auto` is a second `query_encoder`."""
+    if "_target_" in config.key_encoder:
+        return config
+    config = copy.deepcopy(config)
+    own = {k: v for k, v in config.key_encoder.items() if v != "auto" or k == "freeze"}
+    config.key_encoder = dict(config.query_encoder.items_ex(resolve=False)) | own
+    return config
+
+
+def _shares_tower(config: DictConfig, query: Column, key: Column, were_apart: bool) -> bool:
+    asked, is_alike = config.share_towers, _are_alike(query, key)
+    if asked != "auto" and not isinstance(asked, bool):
+        raise UserError(f"share_towers is {asked!r}. Use auto, true or false.")
+    own: Any = OmegaConf.to_container(config.key_encoder, resolve=True)
+    is_unset = all(value == "auto" for value in own.values())
+    is_same = is_unset or own == OmegaConf.to_container(config.query_encoder, resolve=True)
+    if asked == "auto":
+        return is_alike and is_same and not key.modality.is_identifier and not were_apart
+    if asked and not (is_alike and is_same):
+        fault = (
+            "key_encoder differs from query_encoder" if is_alike else "they differ in kind or width"
+        )
+        raise UserError(f"share_towers=true needs one encoder for both columns, but {fault}.")
+    return asked
+
+
+def _projector(settings: DictConfig) -> Any:
+    """None leaves the choice to the module."""
+    linear = {"hidden": [], "out_width": SHARED_WIDTH}
+    unset = {name: value for name, value in linear.items() if settings.get(name) == "auto"}
+    if unset == linear and not any(
+        map(settings.get, ("dropout", "standardize", "final_batch_norm"))
+    ):
+        return None
+    return build(settings, **unset)

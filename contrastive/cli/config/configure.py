@@ -1,0 +1,168 @@
+"""From overrides to a job, by way of Hydra.
+
+`@hydra.main` is not used: it owns the argument parser and the exit status, searches the user's
+configs last, and fails on Python 3.14.
+"""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import ConfigCompositionException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from contrastive.cli.config.config_errors import plain_errors, unknown_key, warn_of_near_misses
+from contrastive.cli.config.defaults import add_pretrained_recipe, kind_of_data, register_towers
+from contrastive.cli.config.overrides import for_hydra, key_of, leaves
+from contrastive.cli.help import CONF
+from contrastive.cli.job import Job
+from contrastive.compat.migrations import migrate_settings
+from contrastive.errors import UserError
+from contrastive.runs.run_folder import RunFolder
+from contrastive.runtime.allocator import tune_allocator
+
+ABOUT_DATA = re.compile(r"data(\..*)?|experiment|plugins")
+
+
+class Configurator:
+    """Composes the config of one command, from the user's folders and then the built-in one."""
+
+    def __init__(
+        self,
+        command: str,
+        program: Sequence[str],
+        config_dir: str | None = None,
+        config_path: str | None = None,
+        config_name: str | None = None,
+    ) -> None:
+        self.command, self.program = command, list(program)
+        self.config_name = config_name or command
+        self.folders: list[Path] = []
+        for flag, name in (("--config-path", config_path), ("--config-dir", config_dir)):
+            if name is not None:
+                self.folders.append(Path(name).expanduser().resolve())
+                self.program += [flag, name]
+                if not self.folders[-1].is_dir():
+                    raise UserError(f"There is no folder {name}. Correct {flag}.")
+        self.program += ["--config-name", config_name] if config_name else []
+        self._importable = [str(path) for path in (Path.cwd(), *self.folders)]
+        self.prepare_process()
+
+    def prepare_process(self) -> None:
+        """Called again in each process that a launcher starts."""
+        tune_allocator(for_training=self.command == "train")
+        # So that a _target_ can name a module of the user's that is not installed.
+        sys.path += [path for path in self._importable if path not in sys.path]
+
+    @contextmanager
+    def hydra(self) -> Iterator[Hydra]:
+        """Hydra, with its errors put in a few words."""
+        version.setbase("1.3")  # or a job would change the working folder
+        register_towers()
+        search_path = create_config_search_path(str(CONF))
+        for folder in self.folders:
+            search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
+        try:
+            with plain_errors():
+                yield Hydra.create_main_hydra2("contrastive", search_path)
+        finally:
+            GlobalHydra.instance().clear()
+            HydraConfig.instance().cfg = None
+
+    def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
+        """The overrides, with those that a saved run and the kind of the data imply."""
+        if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
+            overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
+        if self.command in ("probe", "embed", "predict"):
+            from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
+
+            overrides = with_data_of_run(overrides, sweeping)
+        return [*self._modality(overrides, sweeping), *overrides]
+
+    def _modality(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
+        """The kind's own defaults. They come first, so that other overrides can adjust them."""
+        keys = set(map(key_of, overrides))
+        if "modality" in keys or not (self.folders or "data.root" in keys):
+            return []
+        about_data = [text for text in overrides if ABOUT_DATA.fullmatch(key_of(text))]
+        with suppress(UserError), self.hydra() as hydra:  # the job itself will tell
+            config = self.compose(hydra, about_data, sweeping)
+            is_open = config.hydra.runtime.choices.get("modality", "") is None
+            if is_open and "kind" in config.data:
+                options = hydra.config_loader.get_group_options("modality")
+                return [f"modality={kind}"] if (kind := kind_of_data(config)) in options else []
+        return []
+
+    def compose(self, hydra: Hydra, overrides: Sequence[str], sweeping: bool = False) -> DictConfig:
+        """The config with its `hydra` node, which the `hydra:` resolvers can then read."""
+        mode = RunMode.MULTIRUN if sweeping else RunMode.RUN
+        try:
+            config = hydra.compose_config(self.config_name, for_hydra(overrides, sweeping), mode)
+        except ConfigCompositionException as error:
+            if not (key := re.match(r"Could not override '([^']+)'\.\nTo append", str(error))):
+                raise
+            others = [text for text in overrides if key_of(text) != key[1]]
+            if len(others) == len(overrides):
+                raise
+            raise unknown_key(key[1], self.compose(hydra, others, sweeping)) from error
+        HydraConfig.instance().set_config(config)
+        OmegaConf.set_readonly(config.hydra, None)
+        return config
+
+    def job(self, overrides: Sequence[str]) -> Job:
+        overrides = self.completed(overrides)
+        with self.hydra() as hydra:
+            return self.job_from(self.compose(hydra, overrides), overrides)
+
+    def job_from(self, config: DictConfig, overrides: Sequence[str]) -> Job:
+        """Call it while Hydra is at work. The job needs Hydra no more."""
+        raw: Any = OmegaConf.to_container(config)
+        raw.pop("hydra", None)
+        own = OmegaConf.create(migrate_settings(raw))  # it may be an old run's config.yaml
+        for key, value in leaves(raw):
+            if re.search(r"\$\{(hydra|now)[:.]", str(value)):
+                found = OmegaConf.select(config, key)
+                is_node = OmegaConf.is_config(found)
+                found = OmegaConf.to_container(found, resolve=True) if is_node else found
+                OmegaConf.update(own, key, found, merge=False)
+        choices = self._choices()
+        if "experiment" not in choices:
+            add_pretrained_recipe(own)
+        OmegaConf.set_struct(own, True)
+        warn_of_near_misses(overrides, raw)
+        return Job(self.command, own, list(overrides), self.program, choices)
+
+    def describe(self, overrides: Sequence[str], part: str = "job", package: str = "") -> str:
+        """What --cfg prints."""
+        overrides = self.completed(overrides)
+        with self.hydra() as hydra:
+            config = self.compose(hydra, overrides)
+            shown: Any = {} if part == "hydra" else self.job_from(config, overrides).settings()
+            if part != "job":
+                shown["hydra"] = OmegaConf.to_container(config.hydra)
+        for name in package.split(".") if package else ():
+            if not isinstance(shown, dict) or name not in shown:
+                raise UserError(f"There is no {package} in the config. Drop --package to see all.")
+            shown = shown[name]
+        return OmegaConf.to_yaml(shown) if isinstance(shown, dict | list) else f"{shown}\n"
+
+    def _choices(self) -> dict[str, str]:
+        """The option of each config group. A run's config.yaml has them in the summary by it."""
+        chosen = {
+            group: option
+            for group, option in HydraConfig.get().runtime.choices.items()
+            if option and not group.startswith("hydra/")
+        }
+        if self.folders and Path(self.config_name).stem == "config":
+            return RunFolder(self.folders[0]).read_summary().get("choices", {}) | chosen
+        return chosen

@@ -1,0 +1,47 @@
+"""Defaults that YAML alone cannot give: those of towers, of a kind, and of pretrained weights."""
+
+from functools import cache
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
+
+from contrastive.cli.building.build import build, import_plugins
+from contrastive.cli.help import CONF, options_of
+
+# Chosen on validation images of EuroSAT and CIFAR-10. The data's own recipe beats these.
+PRETRAINED = {"batch_size": 64, "temperature": 0.5, "pretrained_epochs": 10}
+OWN_TO_A_TOWER = ("image_size", "pooling")  # the recipe's are for `encoder`
+
+
+@cache
+def register_towers() -> None:
+    """Every option of `encoder` is also one of `query_encoder` and of `key_encoder`."""
+    for option in options_of("encoder"):
+        settings = _encoder_settings(option)
+        settings |= {key: "auto" for key in OWN_TO_A_TOWER if key in settings}
+        for group in ("query_encoder", "key_encoder"):
+            ConfigStore.instance().store(option, settings, group)
+
+
+def kind_of_data(config: DictConfig) -> str:
+    """`data.kind`, or what the data says if that is `auto`."""
+    if config.data.kind != "auto":
+        return str(config.data.kind)
+    import_plugins(config)
+    return str(build(config.data.source).column().kind)
+
+
+def add_pretrained_recipe(config: DictConfig) -> None:
+    """Set defaults under `recipe`, if training starts from pretrained weights."""
+    if {"recipe", "encoder", "init_from"} <= set(config) and (
+        config.init_from or config.encoder.get("pretrained") or config.encoder.get("weights")
+    ):
+        config.recipe = OmegaConf.merge(PRETRAINED, config.recipe)
+
+
+def _encoder_settings(option: str) -> dict[str, Any]:
+    file: Any = OmegaConf.to_container(OmegaConf.load(CONF / "encoder" / f"{option}.yaml"))
+    parents = [name.partition("@")[0] for name in file.get("defaults", []) if name != "_self_"]
+    parts = [*map(_encoder_settings, parents), file.get("encoder", file)]
+    return {key: value for part in parts for key, value in part.items()}

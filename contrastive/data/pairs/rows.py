@@ -1,0 +1,129 @@
+"""A table's rows as pairs of numbered items, before they are split."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.data.columns import Column
+from contrastive.data.listing import Listing, Split
+from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.splits.choosing import Splits
+from contrastive.data.splits.leaks import literal
+from contrastive.data.splits.rules import (
+    Latest,
+    Rule,
+    SomeOfEach,
+    WholeUnits,
+    first_copies,
+    joined,
+    mask_of,
+)
+from contrastive.data.tables.listing import TableListing
+from contrastive.data.tables.numbering import Numbering, empty_rows
+from contrastive.data.tables.table import TableReader
+from contrastive.errors import UserError
+
+Load = Callable[[str, Column], Column]  # a role and its column -> the column, loaded
+MIXER = np.int64(-0x61C8864680B583EB)  # odd, so that multiplying by it loses nothing
+
+
+@dataclass(frozen=True)
+class PairRows:
+    """All N rows of a table, usable or not."""
+
+    listing: Listing
+    pairs: PairSet
+    given: Tensor  # (N,) each row's `Split` in the table, or -1 if it cannot be used
+
+    @classmethod
+    def read(
+        cls, table: TableReader, kinds: Sequence[str], load: Load, unknown_labels: Any = None
+    ) -> Self:
+        listing = TableListing(table, unknown_labels)
+        queries, keys = (Numbering(table, *side) for side in zip(ROLES, kinds, strict=True))
+        negatives = keys.negatives() if table.has("negatives") else None
+        is_empty = (queries.ids < 0) | (keys.ids < 0)
+        given = listing.splits.masked_fill(is_empty, -1)
+        check_size(table, given)
+        listing.warnings += empty_rows(table, is_empty, *ROLES)
+        if not queries.modality.is_identifier:  # a user's rows are in every split, by design
+            listing.look_for_groups(table.unused())
+
+        query, key = (load(side.role, side.column()) for side in (queries, keys))
+        bad_query, bad_key = (
+            mask_of(len(c), torch.tensor([*c.skipped]).long()) for c in (query, key)
+        )
+        given = given.masked_fill(bad_query[queries.ids] | bad_key[keys.ids], -1)
+        check_size(table, given)
+        negatives = None if negatives is None else negatives[:, ~bad_key[negatives[1]]]
+        rows = torch.arange(len(given))
+        extras = listing.extras(rows) | ({"label": listing.labels} if listing.classes else {})
+        return cls(
+            listing, PairSet(query, key, queries.ids, keys.ids, rows, negatives, extras), given
+        )
+
+    @property
+    def checksums(self) -> np.ndarray:
+        """(N,) of each pair, whatever encoder reads it."""
+        return paired(*(self.of_rows(role, "checksums") for role in ROLES))
+
+    def of_rows(self, role: str, what: str = "identities") -> Any:
+        """(N,) the `identities` or `checksums` of each row's query or key."""
+        column, numbers = self.pairs.side(role)
+        return getattr(column, what)[numbers.numpy()]
+
+    def rule(self, same_items: bool) -> Rule:
+        """What is held out together. `same_items` says that a key may also be a query."""
+        pairs, groups, times = self.pairs, self.listing.groups, self.listing.times
+        if not pairs.query.modality.is_identifier:
+            queries = first_copies(pairs.query.identities)[pairs.query_ids]
+            mirrors = (self.of_rows("key"), self.of_rows("query")) if same_items else None
+            if groups is None and times is not None:
+                return Latest(units=queries, mirrors=mirrors, times=times, how="the latest queries")
+            how = f"whole {'queries' if groups is None else 'groups'}, held out with {{seed}}"
+            return WholeUnits(units=joined(queries, groups), mirrors=mirrors, how=how)  # type: ignore[arg-type]
+
+        owners, others, width = pairs.query_ids, pairs.key_ids, len(pairs.key)
+        if same_items:  # an edge is one unit, whichever way round it is listed
+            as_query, as_key = pairs.joint_numbers()
+            ends = torch.stack([as_query[owners], as_key[others]])
+            owners, others, width = *ends.sort(0).values, len(pairs.query) + width
+        units, each = owners * width + others, literal(pairs.query.heading)
+        if groups is not None:
+            return WholeUnits(units=joined(units, groups), how="whole groups, held out with {seed}")  # type: ignore[arg-type]
+        if times is not None:
+            return Latest(units=units, times=times, owners=owners, how=f"the latest of each {each}")
+        how = f"some pairs of each {each}, held out with {{seed}}"
+        return SomeOfEach(units=units, owners=owners, how=how)
+
+    def sets(self, splits: Splits) -> list[PairSet]:
+        """The splits' pairs, numbered again so that training's items are 0, 1, 2 and so on.
+
+        A bank then has a row for each of them, and for no other.
+        """
+        pairs, train = self.pairs, self.pairs.subset(splits.train)
+        orders = [(train.counts(role) == 0).byte().argsort(stable=True) for role in ROLES]
+        query, key = pairs.query.selected(orders[0]), pairs.key.selected(orders[1])
+        new_query, new_key = (order.argsort() for order in orders)
+        hard = pairs.negatives
+        hard = None if hard is None else torch.stack([hard[0], new_key[hard[1]]])
+        numbers = new_query[pairs.query_ids], new_key[pairs.key_ids]
+        whole = PairSet(query, key, *numbers, pairs.rows, hard, pairs.extras)
+        return list(map(whole.subset, splits.named().values()))
+
+
+def paired(first: Any, second: Any) -> np.ndarray:
+    """(N,) int64 hashes of ordered pairs of hashes, each (N,)."""
+    return np.asarray(first).astype(np.int64) * MIXER + np.asarray(second).astype(np.int64)
+
+
+def check_size(table: TableReader, given: Tensor) -> None:
+    if (count := int((given == Split.TRAIN).sum())) < 2:
+        raise UserError(
+            f"{table.title} has {count} usable training pairs in {len(given):,} rows. Add "
+            f"two or more with both {table.heading('query')} and {table.heading('key')}."
+        )

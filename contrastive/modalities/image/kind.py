@@ -1,0 +1,245 @@
+"""Images: files of many formats, or arrays."""
+
+import copy
+import io
+import math
+import os
+import posixpath
+from collections.abc import Callable, MutableMapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from contrastive.data.batch import Items
+from contrastive.data.columns import Column, Lazy, checksums_of
+from contrastive.data.listing import Listing
+from contrastive.data.tables.cells import BadCell
+from contrastive.errors import UserError
+from contrastive.modalities.image.augment.views import Pipeline, Views
+from contrastive.modalities.image.batch import Batch, from_loader
+from contrastive.modalities.image.column import ImageCells, ImageColumn
+from contrastive.modalities.image.decoding.decode import is_8_bit
+from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
+from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
+from contrastive.modalities.image.encoders.export import export_contents, export_onnx
+from contrastive.modalities.image.encoders.vision import from_transformers
+from contrastive.modalities.image.pixel_format import AUTO, as_rgb
+from contrastive.modalities.image.settings import encoder_settings
+from contrastive.modalities.image.sizes import as_size, height_width, scale_size
+from contrastive.modalities.image.sources.datasets import as_source
+from contrastive.modalities.image.sources.folder import Folder
+from contrastive.modalities.image.sources.paths import ImageFiles
+from contrastive.modalities.image.sources.shards import ShardImages, read_listed
+from contrastive.modalities.image.sources.source import Source
+from contrastive.modalities.modality import Modality
+from contrastive.modalities.views import ItemViews
+from contrastive.models.base import BackboneNeeded, BaseEncoder
+from contrastive.models.tower import Tower, encoder_of
+from contrastive.runtime.terminal import say
+
+MOST_RAW = 200_000  # images whose pixels are probed; as floats they take 2.5 GB
+RAW_SIDE, LARGEST_PICTURE, VIEWS_SHOWN = 32, 128, 8
+
+
+class Images(Modality):
+    name = "image"
+    encoder_class = Encoder
+    priority = 30
+    file_name = IMAGE_NAME
+    options: ClassVar[dict[str, Any]] = {"image_size": None, "channels": "auto", "range": "auto"}
+    needs_items = False
+    argument = "image_size"
+    encoder_options = "transformers, timm, torchvision, resnet18 or small_cnn"
+    views_class = Views
+    is_costly = True
+    raw_baseline = "pixels"
+    saved_part = "backbone"
+    formats = " or .onnx"
+
+    def recognise(self, cell: Any) -> bool:
+        return isinstance(cell, bytes | dict | Path) or bool(IMAGE_NAME.search(str(cell)))
+
+    def item(self, cell: Any) -> str | bytes:
+        if isinstance(cell, dict):  # as Hugging Face's datasets store images
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, bytes):
+            return cell
+        path = str(super().item(cell))
+        if not path or isinstance(cell, float):
+            raise BadCell("is neither an image's path nor its bytes")
+        return posixpath.normpath(os.path.expanduser(path.replace("\\", "/")))  # noqa: PTH111
+
+    def column(self, cells: Any) -> Column:
+        table, items = cells.table, cells.items
+        source: Source
+        if table.samples is not None:
+            source = _in_shards(table.samples, cells.role, cells.heading, cells.first_rows)
+        else:
+            files = ImageFiles(table.root, table.is_nested)
+            found = [(isinstance(item, str) and files.find(item)) or item for item in items]
+            source = ImageCells(found, table.root, f"{table.title}, column {cells.heading}")
+        return replace(self.column_of(source, cells.heading), checksums=checksums_of(items))
+
+    def column_of(self, source: Source, heading: str = "") -> ImageColumn:
+        names, root = Lazy(source.name, len(source)), source.root if source.paths else None
+        return ImageColumn(heading, self, names, root=root, source=source, is_large=source.is_large)
+
+    def in_shards(self, samples: Any, role: str, heading: str) -> Column:
+        return self.column_of(_in_shards(samples, role, heading), heading)
+
+    def is_plain_file(self, cell: Any) -> bool:
+        """Whether a cell is surely no image with more than 8 bits or three bands."""
+        with suppress(UnreadableImage):
+            return (
+                is_8_bit(io.BytesIO(cell))
+                if isinstance(cell, bytes)
+                else not isinstance(cell, Path)
+            )
+        return True
+
+    def listing(self, given: Any) -> Listing:
+        return as_source(given)
+
+    def batch(self, given: Any, encoder: Any, first_id: int, needs_ids: bool) -> Batch:
+        batch = from_loader(given, first_id, needs_ids, encoder.has_checked_inputs)
+        encoder.has_checked_inputs = True
+        return batch
+
+    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        return from_loader(items, first_id, False), torch.arange(first_id, first_id + len(items))
+
+    def claims_query(self, query: str) -> int:
+        """A name such as cat.jpg counts even if it is missing, or a typo would become a text."""
+        path = os.path.expanduser(query)  # noqa: PTH111 (pathlib raises on long or odd texts)
+        exists = os.path.exists(path) and not path.lower().endswith(".txt")  # noqa: PTH110
+        return 0 if not (exists or IMAGE_NAME.search(query)) else 2
+
+    def queries(self, query: str, encoder: Any) -> Listing:
+        """An image, or a folder of images."""
+        path = os.path.expanduser(query)  # noqa: PTH111
+        if os.path.isdir(path):  # noqa: PTH112
+            return Folder(path, labels="none")
+        if not os.path.exists(path):  # noqa: PTH110
+            raise UserError(
+                f"There is no image or folder {query}. Correct query=. A search by text needs a "
+                "run on pairs that has a text tower."
+            )
+        source = ImageCells([path], Path(), path)
+        source.with_format(getattr(encoder, "pixel_format", AUTO)).require(0)  # for its message
+        return source
+
+    def encoder(self, items: Items = None, **settings: Any) -> Encoder:
+        return small_cnn(**settings)
+
+    def from_transformers(
+        self, image_size: Any = None, max_length: Any = None, dropout: Any = None, **settings: Any
+    ) -> Encoder:
+        if max_length is not None or dropout is not None:
+            raise UserError("max_length and dropout are settings of text models. Leave them null.")
+        return from_transformers(image_size, **settings)
+
+    def configure(
+        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
+    ) -> dict[str, Any]:
+        return encoder_settings(config, group, column.source, saved, build)
+
+    def as_encoder(self, built: nn.Module, config: MutableMapping[str, Any]) -> nn.Module:
+        is_bare = not isinstance(built, BaseEncoder)
+        return Encoder(built, config["data"]["image_size"]) if is_bare else built
+
+    def views(self, encoder: Any, count: int = 2) -> Views:
+        return Views(encoder.image_size, count=count)
+
+    def views_settings(self, encoder: Any) -> dict[str, Any]:
+        return {"size": encoder.image_size}
+
+    def takes(self, views: Any) -> bool:
+        return not isinstance(views, ItemViews)
+
+    def pipeline(self, views: Any, encoders: Sequence[Any], side: int) -> Pipeline:
+        size = encoders[side].image_size
+        if not isinstance(views, Views):
+            return Pipeline({}, size)
+        pipeline, first = views.pipelines[side % views.full], encoders[0]
+        if isinstance(first, Encoder) and first.image_size != size:  # the views are of its size
+            pipeline = copy.copy(pipeline)
+            sides = zip(*map(height_width, (pipeline.size, size, first.image_size)), strict=True)
+            pipeline.size = as_size(
+                [max(1, round(view * own / other)) for view, own, other in sides]
+            )
+        return pipeline
+
+    def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
+        """Pixels in the encoder's proportions, with at most the area of a square of 32."""
+        height, width = height_width(encoder.image_size)
+        stretch = math.sqrt(width / height)
+
+        def pixels(batch: Batch) -> Tensor:
+            side = min(RAW_SIDE, *batch.pixels.shape[2:])
+            shape = as_size([math.ceil(side / stretch), math.ceil(side * stretch)])
+            return centre_crops(batch, shape).flatten(1) / 255
+
+        if count > MOST_RAW:
+            say(f"Raw pixels are not probed above {MOST_RAW:,} labelled images.")
+            return None
+        return pixels
+
+    def describe(self, encoder: Any) -> dict[str, Any] | None:
+        return encoder.description() if isinstance(encoder, Encoder) else None
+
+    def settings_of(self, encoder: Any) -> dict[str, Any] | None:
+        return encoder.description() if encoder.name else None
+
+    def rebuild(self, saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Encoder:
+        architecture, size = saved["architecture"], saved["image_size"]
+        if backbone is None:
+            if architecture is None or architecture["family"] not in FAMILIES:
+                raise BackboneNeeded(file, {"image_size": size})
+            backbone = rebuild(architecture, size).backbone
+        return Encoder.from_description(backbone, saved)
+
+    def export_contents(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]] | None:
+        """An encoder alone keeps its backbone's own key names, for other programs."""
+        return export_contents(model) if isinstance(model, Encoder) else None
+
+    def export(self, model: Any, path: Path) -> bool:
+        if path.suffix == ".onnx":
+            export_onnx(
+                encoder_of(model), model.projector if isinstance(model, Tower) else None, path
+            )
+        return path.suffix == ".onnx"
+
+    def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor:
+        own = size or encoder.image_size
+        return as_rgb(
+            centre_crops(items, scale_size(own, min(1, LARGEST_PICTURE / max(height_width(own)))))
+        )
+
+    def views_pictures(self, items: Items, views: Any, generator: torch.Generator) -> list[Tensor]:
+        size = views.pipelines[0].size
+        columns = [centre_crops(items, size)]
+        while len(columns) <= VIEWS_SHOWN:
+            for view in views(items, generator):
+                columns.append(
+                    (interpolate(view, size) * 255).round().clamp(0, 255).to(torch.uint8)
+                )
+        return list(map(as_rgb, columns))
+
+    def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor:
+        return read_listed(file, size, getattr(encoder, "pixel_format", AUTO)).pixels
+
+
+def _in_shards(samples: Any, role: str, heading: str, rows: list[int] | None = None) -> ShardImages:
+    if not isinstance(samples.cell(0, role), bytes | os.PathLike):
+        raise UserError(
+            f"In {samples.title}, {heading} holds no image bytes, but shards must hold the images "
+            "themselves. Set data.root to a single table, or the column's kind to text."
+        )
+    return ShardImages(samples, role, rows)

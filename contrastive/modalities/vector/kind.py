@@ -1,0 +1,140 @@
+"""Vectors: lists of numbers, all of one length."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.data.batch import Items
+from contrastive.data.columns import Column, checksums_of, digest_of
+from contrastive.data.embeddings import read_embeddings
+from contrastive.data.listing import Listing
+from contrastive.data.tables.cells import BadCell
+from contrastive.data.tables.items import TableItems
+from contrastive.data.tables.lists import parse_list
+from contrastive.errors import UserError
+from contrastive.modalities.modality import Modality, row_names, share_of
+from contrastive.modalities.vector.corruption import Corruption
+from contrastive.modalities.vector.encoder import VectorEncoder
+from contrastive.modalities.views import Steps
+
+SEPARATORS = re.compile(r"[\s,;]+")
+DISTINCT_IN_IDS = 0.75  # the share of a list's values; counts, pixels and flags repeat more
+
+
+class Vectors(Modality):
+    name = "vector"
+    encoder_class = VectorEncoder
+    priority = 20
+    has_names = False
+    argument = "vectors"
+    encoder_options = "mlp"
+
+    def recognise(self, cell: Any) -> bool:
+        """With brackets any list of numbers; without them not "1,5", which is a single number."""
+        if not isinstance(cell, str):
+            return isinstance(cell, list)
+        with suppress(ValueError):
+            count = len(_values(cell.replace("...", "0")))
+            return cell.endswith(tuple("])}")) or ("." in cell and count > 1)
+        return False
+
+    def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
+        if not super().matches(sample, cells):
+            return False
+        lists = []
+        for cell in sample:
+            with suppress(ValueError):
+                lists.append(_values(cell))
+        are_whole = all(x.ndim == 1 and (x >= 0).all() and (x % 1 == 0).all() for x in lists)
+        is_long = share_of(lists, lambda x: x.size > 2) > 0.5
+        distinct = sum(len(np.unique(x)) for x in lists) / max(1, sum(x.size for x in lists))
+        if are_whole and is_long and distinct > DISTINCT_IN_IDS:
+            raise BadCell(
+                "holds lists of whole numbers that look like ids. If they are measurements, set "
+                "{setting}=vector. If they are ids, write a row for each"
+            )
+        return True
+
+    def item(self, cell: Any) -> bytes:
+        try:
+            vector = _values(cell)
+        except BadCell:
+            raise
+        except ValueError:
+            raise BadCell("is not a list of numbers, such as [0.5, 1.25]") from None
+        if vector.ndim != 1 or not np.isfinite(vector).all():
+            raise BadCell("is not a flat list of finite numbers")
+        return bytes((vector + 0.0).tobytes())  # -0.0 and 0.0 are one number
+
+    def several(self, cell: Any) -> list[Any]:
+        found = super().several(cell)
+        return found if all(isinstance(one, list) for one in found) else [cell]
+
+    def column(self, cells: Any) -> Column:
+        vectors = cells.items
+        usual = Counter(map(len, vectors)).most_common(1)[0][0]
+        for vector, row in zip(vectors, cells.first_rows, strict=True):
+            if len(vector) != usual:
+                raise UserError(
+                    f"In {cells.table.place(row)}, a vector has {len(vector) // 4} numbers, but "
+                    f"most in the column {cells.heading} have {usual // 4}. All vectors in a "
+                    "column must have the same length."
+                )
+        joined = bytearray().join(vectors)
+        matrix = torch.frombuffer(joined, dtype=torch.float32).view(len(vectors), -1)
+        digest = digest_of(matrix.numpy().tobytes())
+        return Column(cells.heading, self, row_names(cells), matrix, digest, checksums_of(vectors))
+
+    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        matrix = items.float() if isinstance(items, Tensor) else encoder.prepare(items)
+        return super().identified(matrix, encoder, first_id)
+
+    def claims_query(self, query: str) -> int:
+        return 3 * query.lower().endswith(".npy")
+
+    def queries(self, query: str, encoder: Any) -> Listing | None:
+        if Path(query).suffix.lower() != ".npy":
+            return None
+        matrix = read_embeddings(query)
+        listing = TableItems.of(matrix.vectors.tolist(), self.name)
+        listing.ids = list(map(matrix.name, range(len(listing))))
+        return listing
+
+    def encoder(self, items: Items = None, **settings: Any) -> VectorEncoder:
+        return VectorEncoder.standardizing(items, **settings)
+
+    def steps(self) -> Steps:
+        return {"corrupt": Corruption()}
+
+    def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor]:
+        """Standardised, as kNN needs them."""
+        mean, std = (
+            torch.as_tensor(getattr(encoder, *own)).cpu() for own in (("mean", 0), ("std", 1))
+        )
+        return lambda vectors: (vectors - mean) / std
+
+
+def _values(cell: Any) -> np.ndarray:
+    """float32. A `ValueError` if the cell holds anything but numbers."""
+    if isinstance(cell, str):
+        try:
+            listed = parse_list(cell)
+        except ValueError as error:
+            raise BadCell(str(error)) from None
+        cell = (
+            SEPARATORS.split(cell.strip().strip("[](){}").strip().rstrip(","))
+            if listed is None
+            else listed
+        )
+    try:
+        with np.errstate(over="ignore"):
+            return np.atleast_1d(np.array(cell, dtype=np.float32))
+    except (TypeError, OverflowError) as error:
+        raise ValueError(error) from None
