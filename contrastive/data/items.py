@@ -138,6 +138,11 @@ def load_data(
             splits
         )
         warnings += changes
+    if (
+        listing.positives is not None
+        and mask_of(len(listing), splits.train)[splits.validation].any()
+    ):
+        splits.origins["validation"] = "part of train, but not trained on"
     warnings += _warnings(listing, column, splits)
     say(printable("\n".join(_description(listing, column, splits, int((given >= 0).sum())))))
 

@@ -8,6 +8,7 @@ from torch import nn
 
 from contrastive import ContrastiveModule, InfoNCE, TableDataModule
 from contrastive.augment import ItemViews
+from contrastive.data import TableItems
 from contrastive.data.positives import Positives
 from contrastive.encoders import VectorEncoder
 
@@ -73,3 +74,9 @@ def test_positives_stay_in_one_split_unless_they_are_the_label(table):
 def test_with_times_and_no_group_the_latest_rows_are_held_out(table):
     train, validation, test = days_of(table, within=2, columns={"time": "day"})
     assert max(train) < min(validation) and test == set(range(48, 60))
+
+
+def test_the_column_of_positives_is_also_the_label_if_its_name_says_so(tmp_path):
+    (tmp_path / "t.csv").write_text("text,category\na b,x\nc d,y\ne f,x\n")
+    items = TableItems(tmp_path / "t.csv", "text", positives="category")
+    assert items.classes == ["x", "y"] and items.positives is items.labels

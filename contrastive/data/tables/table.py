@@ -117,7 +117,8 @@ class TableFiles(TableReader):
                 raise UserError(f"{sheet.path} is empty. Add a row on each line, or remove it.")
             self.splits += [split] * len(sheet.places)
 
-        self._used = {self._sheets[0].find(name) for name in named}
+        taken = (name for role in asked if role != "positives" for name in asked[role])
+        self._used = set(map(self._sheets[0].find, taken))  # the positives may also be the label
         for role, names in asked.items():
             headings = self._named(role, names) if names else self._usual(role, usual.get(role, ()))
             self.columns[role] = {heading: self._cells(heading, role) for heading in headings}
