@@ -50,6 +50,7 @@ nav:
       - gpu.md
   - Data:
       - kinds.md
+      - tables.md
       - data.md
       - images.md
       - pairs.md

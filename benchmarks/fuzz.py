@@ -24,11 +24,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from contrastive.cli.config.overrides import PATH_KEYS, for_hydra
 from contrastive.data.shards.tar_format import BadTar, read_members
 from contrastive.data.tables.formats import read_sheet
+from contrastive.data.tables.items import TableItems
+from contrastive.data.tables.listing import TableListing
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.tables.table import COLUMN_ROLES, TableReader
 from contrastive.errors import UserError
+from contrastive.modalities.image.sources.paths import ImageFiles
+from contrastive.modalities.modality import modalities
 
 Target = Callable[[bytes, random.Random, Path], None]
 
@@ -53,6 +60,7 @@ CELLS = [
     *(b"[0.5, 1.25e-3]", b"['a b' 'c d']", b"[101, 102, ..., 124, None]", b"0.5 1.25", b"007"),
     *(b"[np.float32(0.5), array([1., 2.], dtype=float32)]", b'[["a"], {"path": "a.png"}]'),
     *(b"x/a.png#0", b"~/a.wav", b"3.0E+00", b"#DIV/0!", b"What is it?", b"(1, 2)", b"2024-01-02"),
+    *(b"1.234,5", b"$1,234.50", b"3 Jan 2024 10:15", b"01/02/24 1:05 PM", b"train"),
 ]
 DELIMITED = [
     b'Notes, 2024\n\nq,k,split\n1,"a ""b""\nc",train\n2,d,test\n',
@@ -100,6 +108,24 @@ def cells(data: bytes, rng: random.Random, folder: Path) -> None:
         assert str(error).startswith(("holds", "parts")), error
 
 
+def kinds(data: bytes, rng: random.Random, folder: Path) -> None:
+    """A few such cells as a column of items, whose kind is inferred or set."""
+    column = [text_of(data)] * 3 + [text_of(rng.choice(CELLS))]
+    kind = rng.choice(["auto"] * 3 + [one.name for one in modalities()])
+    columns = {"a": column} | ({"b": column[::-1]} if rng.random() < 0.2 else {})
+    table = TableReader("cells", {"input": columns})
+    table.root = folder
+    items = TableItems(table, kind=kind).column()
+    list(items.modality.warnings(items, torch.ones(len(items)), "data.kind"))
+
+
+def roles(data: bytes, rng: random.Random, folder: Path) -> None:
+    """The same as labels, times and so on, and as the names of files."""
+    column = [text_of(data), text_of(rng.choice([data, *CELLS]))]
+    TableListing(TableReader("cells", {rng.choice(COLUMN_ROLES): {"a": column}}))
+    ImageFiles(folder, nested=rng.random() < 0.5).find_all(column)
+
+
 def tar(data: bytes, rng: random.Random, folder: Path) -> None:
     signed = bytearray(data)
     for start in range(0, len(data) - 511, 512):  # or the checksum would stop nearly every change
@@ -132,6 +158,8 @@ TARGETS: dict[str, tuple[Target, list[bytes]]] = {
     "delimited": (table(".csv"), DELIMITED),
     "json": (table(".json"), JSON),
     "cells": (cells, CELLS),
+    "kinds": (kinds, CELLS),
+    "roles": (roles, CELLS),
     "tar": (tar, [archive(tarfile.PAX_FORMAT), archive(tarfile.GNU_FORMAT)]),
     "overrides": (overrides, VALUES),
 }

@@ -20,6 +20,8 @@ data:
     score: null # a number for each row
     id: null # your own name for each row, which embed, predict and search then use
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
+  encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
+  na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   match_copies: true # items with the same content, such as the same tokens, are one item
   query_kind: auto # or image, text, vector or id
   key_kind: auto

@@ -21,6 +21,8 @@ data:
   image_dir: null # the folder that paths are relative to; null is the table's folder
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
   shuffle_window: null # for shards: the number of samples that are shuffled together
+  encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
+  na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   source:
     _target_: contrastive.data.TableItems
     root: ${data.root}
@@ -34,6 +36,8 @@ data:
     unknown_labels: ${data.unknown_labels}
     cache_dir: ${data.cache_dir}
     shuffle_window: ${data.shuffle_window}
+    encoding: ${data.encoding}
+    na_filter: ${data.na_filter}
 
 recipe:
   epochs: 20

@@ -14,7 +14,9 @@ from contrastive.cli.help import CONF
 from contrastive.cli.job import Job, escaped
 from contrastive.compat import old_runs
 from contrastive.compat.migrations import FINE_TUNING, migrate_settings
+from contrastive.data.listing import Listing
 from contrastive.data.notices import some
+from contrastive.data.splits.recorded import read_record
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
 from contrastive.runs.run_folder import RunFolder
@@ -26,6 +28,7 @@ FREE = (
     *("logger", "callbacks", "monitor", "evaluation", "head.tile_size", "head.fused"),
     *("data.root", "data.source.root", "data.workers", "data.max_unreadable"),
     *("data.image_dir", "data.source.image_dir", "recorded_splits", "plugins"),
+    *("data.encoding", "data.source.encoding"),
     *("data.kind", "data.source.kind", "data.query_kind", "data.key_kind"),
     *("data.cache", "data.cache_dir", "data.source.cache_dir", "trainer"),
 )
@@ -47,6 +50,18 @@ class SavedRun:
     record: dict[str, Any]  # with its settings migrated
     is_old: bool  # whether an earlier release began it
     corrections: list[str]  # the faults of that release that would have changed it
+    is_of_first_release: bool
+
+    def own_files(self, job: Job, listing: Listing) -> Listing:
+        """Without the files that the run's release skipped, and that today's readers take."""
+        splits = read_record(job.folder().path) or {}
+        if self.is_of_first_release and listing.paths:
+            is_folder = self.record["choices"].get("data") == "folder"
+            self.record["left_out"] = old_runs.files_left_out(listing.paths, splits, is_folder)
+        if not (left_out := self.record.get("left_out")):
+            return listing
+        say(f"Notice: this run goes on without the files that it could not read: {some(left_out)}.")
+        return listing.without(set(left_out), splits.get("classes", listing.classes))
 
 
 class RunRecord(Callback):
@@ -61,6 +76,7 @@ class RunRecord(Callback):
             "working_dir": str(Path.cwd()),
             "data_fingerprint": fingerprint,
             "is_old": bool(saved and saved.is_old),
+            "left_out": saved.record.get("left_out", []) if saved else [],
         }
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -96,8 +112,8 @@ def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
     is_old = checkpoint["format_version"] < FORMAT_VERSION or settings != record["settings"]
     is_old |= record.get("is_old", False)
     old_runs.pin_reading(settings, checkpoint)
-    corrections = list(old_runs.corrections(checkpoint))
-    return SavedRun(checkpoint["global_step"], record | {"settings": settings}, is_old, corrections)
+    release = is_old, list(old_runs.corrections(checkpoint)), checkpoint["format_version"] == 1
+    return SavedRun(checkpoint["global_step"], record | {"settings": settings}, *release)
 
 
 def with_own_settings(job: Job, saved: SavedRun) -> Job:
@@ -114,7 +130,11 @@ def with_own_settings(job: Job, saved: SavedRun) -> Job:
         return job
 
     def is_new(key: str) -> bool:
-        return key in named or (is_free(key) and key != "trainer" and not key.endswith("kind"))
+        return (
+            key.replace("data.source.", "data.") in named
+            or key in named
+            or (is_free(key) and key != "trainer" and not key.endswith(("kind", "encoding")))
+        )
 
     settings, known = old_runs.merged(before, now, is_new), targets_in([CONF])
     # A checkpoint may be a stranger's, so it must not choose what code is run.

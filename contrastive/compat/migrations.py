@@ -27,6 +27,7 @@ TABLE_KEYS = {
     "columns": dict.fromkeys(("path", "label", "split", "group")),
     "image_dir": None,
     "unknown_labels": None,
+    "encoding": None,
 }
 FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
 FIRST_KIND = "image"  # that of the files from before there were others
@@ -60,6 +61,8 @@ ADDED = [
     *(Added(f"data.source.columns.{role}", None, source="Table") for role in LATER_ROLES),
     Added("data.columns", dict.fromkeys(("label", "split", "group")) | LATER_ROLES, source="pairs"),
     Added("data.unknown_labels", None, source="pairs"),
+    Added("data.encoding", None, source="pairs"),
+    Added("data.na_filter", True, source="pairs"),
     Added("data.match_copies", False, source="pairs"),
     *(
         Added(f"{side}_encoder.{key}", value, ("small_cnn",))

@@ -1,11 +1,14 @@
 """A run from an earlier release resumes with its own settings, since defaults may have changed."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 HELD_OUT_FILE = re.compile(r"(val|valid|validation|dev|test|testing)\.\w+", re.IGNORECASE)
+FIRST_FORMATS = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE
+)
 
 
 def merged(
@@ -45,3 +48,9 @@ def corrections(checkpoint: Mapping[str, Any]) -> Iterator[str]:
     encoders = [tower["encoder"] or {} for tower in checkpoint["towers"].values()]
     if len({str(own["image_size"]) for own in encoders if "image_size" in own}) > 1:
         yield f"Each image tower trains at its own size, {differs}"
+
+
+def files_left_out(paths: Iterable[str], splits: Mapping[str, Any], is_folder: bool) -> list[str]:
+    """Those of `paths` that the first release could not read, given its run's splits.json."""
+    skipped = splits.get("skipped", {})
+    return [p for p in paths if p in skipped or (is_folder and not FIRST_FORMATS.search(p))]

@@ -92,10 +92,8 @@ def unpack(given: Any, key: str, is_items: Callable[[Any], bool]) -> tuple[Any, 
     return given, None, None
 
 
-def labels_and_ids(
-    labels: Any, ids: Any, counted: Tensor, needs_ids: bool
-) -> tuple[Tensor, Tensor]:
-    """Those of a user's own batch, each (N,). `counted` stands in for ids that it lacks."""
+def labels_and_ids(labels: Any, ids: Any, counted: Tensor, needs_ids: bool) -> dict[str, Any]:
+    """The `labels`, `ids` and `tags` of a user's own batch. `counted` stands in for missing ids."""
 
     def is_numbers(value: Any) -> bool:
         is_column = isinstance(value, Tensor) and value.shape == counted.shape
@@ -106,6 +104,10 @@ def labels_and_ids(
             "The bank keeps a row for each item, so it needs stable ids, and this loader has "
             "none. Have the data set return (item, label, index), or use one of the data modules."
         )
-    ids = ids if is_numbers(ids) else counted
-    # Other labels, such as names or boxes, are read by nothing here.
-    return labels.long() if is_numbers(labels) else torch.full_like(counted, -1), ids.long()
+    return {
+        # Other labels, such as names or boxes, are read by nothing here.
+        "labels": labels.long() if is_numbers(labels) else torch.full_like(counted, -1),
+        "ids": ids.long() if is_numbers(ids) else counted,
+        # Ids may repeat. The loss can look for that only on the CPU, where it costs no wait.
+        "tags": ids.long() if is_numbers(ids) and not ids.is_cpu else None,
+    }

@@ -132,6 +132,6 @@ class TableDataModule(ItemDataModule):
         return self.data.training_items()
 
     def _listing(self, options: dict[str, Any]) -> Listing:
-        names = ("labels", "image_dir", "unknown_labels", "shuffle_window")
+        names = ("labels", "image_dir", "unknown_labels", "shuffle_window", "encoding", "na_filter")
         reading = {name: options.pop(name) for name in names if name in options}
         return self._table(**reading, cache_dir=options.get("cache_dir"))

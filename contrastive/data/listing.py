@@ -1,11 +1,12 @@
 """What every source of data says about its rows, whatever kind of item they hold."""
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -66,6 +67,18 @@ class Listing:
         if (names := self.ids or self.paths) is not None:
             return names[index]
         return str(index) if self.numbers is None else self.name(index)
+
+    def without(self, paths: Collection[str], classes: list[str]) -> Self:
+        """A listing of files without some of them, whose labels are numbers in `classes`."""
+        assert self.paths is not None
+        rows, part = [n for n, path in enumerate(self.paths) if path not in paths], copy.copy(self)
+        numbers = {name: number for number, name in enumerate(classes)}
+        renumbered = torch.tensor([*(numbers.get(name, -1) for name in self.classes), -1])
+        part.paths, part.splits = [self.paths[row] for row in rows], self.splits[rows]
+        part.labels, part.classes = renumbered[self.labels[rows]], classes
+        part.groups = None if self.groups is None else self.groups[rows]
+        part.likely_groups = {name: groups[rows] for name, groups in self.likely_groups.items()}
+        return part
 
     def item_numbers(self, rows: Tensor) -> Tensor:
         return rows if self.numbers is None else self.numbers[rows]

@@ -57,6 +57,12 @@ def map_items(
     return rows[:done]
 
 
+def pass_size(model: Model) -> int:
+    """How many items to encode at a time."""
+    encoder = encoder_of(model)
+    return int(min(usual := encoder.items_at_once(), encoder.micro_batch_size or usual))
+
+
 def whole(sets: Sequence[ItemSet]) -> list[Part]:
     return [(items, torch.arange(len(items))) for items in sets]
 
@@ -68,14 +74,14 @@ def encode(model: Model, sets: Sequence[ItemSet], pipeline: Any = None) -> Tenso
         return model.encode_batch(batch.items, pipeline)
 
     with evaluating(model):
-        return map_items(features, whole(sets), model.items_at_once(), "Encoding")
+        return map_items(features, whole(sets), pass_size(model), "Encoding")
 
 
 def embed_items(model: Model, column: Column, numbers: Tensor) -> Tensor:
     """(N, D) for these items of a loaded column, on every process."""
     parts, description = [(column, numbers)], f"Encoding {column.heading}"
     with evaluating(model):
-        return map_items(model.encode_batch, parts, model.items_at_once(), description, True)
+        return map_items(model.encode_batch, parts, pass_size(model), description, True)
 
 
 def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor, list[int]]:
@@ -98,7 +104,7 @@ def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor
 
     with evaluating(model):
         parts = [(reader, torch.arange(len(column)))]
-        vectors = map_items(features, parts, model.items_at_once(), "Encoding")
+        vectors = map_items(features, parts, pass_size(model), "Encoding")
     notices.report(column.names.__getitem__)
     report_skipped(skipped, len(column), column.modality.plural, options["max_unreadable"])
     if not numbers:

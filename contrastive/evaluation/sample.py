@@ -10,7 +10,7 @@ from torch import Tensor
 from contrastive.data.item_set import ItemSet
 from contrastive.data.items import Data
 from contrastive.evaluation import geometry
-from contrastive.evaluation.features import map_items
+from contrastive.evaluation.features import map_items, pass_size
 from contrastive.models.statistics import evaluating
 from contrastive.models.tower import Model, encoder_of
 from contrastive.seeds import derive_generator
@@ -64,7 +64,7 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
         return torch.stack(found, dim=1)
 
     with evaluating(model):
-        rows = map_items(features, [(split, chosen)], model.items_at_once(), "Measuring")
+        rows = map_items(features, [(split, chosen)], pass_size(model), "Measuring")
     return Sample(split.subset(chosen), *rows.unbind(1)) if len(rows) else None
 
 

@@ -91,6 +91,16 @@ class Learner(nn.Module):
         """The networks of the queries and of the keys, which may be one."""
         return self.network, self.key_network or self.network
 
+    @property
+    def micro_batch_size(self) -> int | None:
+        """The encoders hold it, since it limits their passes in evaluation too."""
+        return self.network.encoder.micro_batch_size
+
+    @micro_batch_size.setter
+    def micro_batch_size(self, size: int | None) -> None:
+        for tower in self.towers:
+            tower.encoder.micro_batch_size = size
+
     def take_positives(self, from_column: bool, spans: Tensor | None) -> None:
         """Whether a column says which rows are positives, with its `Positives.spans`."""
         self.uses_labels = self.pairing.uses_labels and not from_column

@@ -39,6 +39,7 @@ class Modality:
     )
     priority = 100  # where several kinds recognise a column, the highest wins
     has_names = True  # whether an item's text names it, as a vector's would not
+    takes_any_word = False  # whether NA and null are items, once the user has named the kind
     is_identifier = False  # whether an item means nothing but what training saw of it, as an id
     file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
@@ -126,7 +127,7 @@ class Modality:
         items, labels, ids = unpack(given, "input", lambda part: isinstance(part, str))
         items, _ = self.identified(items, encoder, first_id)
         counted = torch.arange(first_id, first_id + len(items))
-        return ItemBatch(items, *labels_and_ids(labels, ids, counted, needs_ids))
+        return ItemBatch(items, **labels_and_ids(labels, ids, counted, needs_ids))
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         """N items from a user's loader, and ids (N,). Equal strings or integers share one."""

@@ -29,6 +29,7 @@ class BaseEncoder(nn.Module):
         True  # whether views are compared behind an MLP, if the module is given none
     )
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
+    micro_batch_size: int | None = None  # the most items that any pass may take
     freeze: Freeze = "none"
     lr_scale = 1.0
     tuned = False  # whether `tune` has chosen the two above

@@ -36,16 +36,13 @@ class Tower(nn.Module):
         return features.detach(), self.projector(features)
 
     def features(self, view: Any) -> Tensor:
-        """A view's unit vectors. With this and the next two, a tower is evaluated as an encoder."""
+        """A view's unit vectors. With `encode_batch`, it lets a tower stand for an encoder."""
         return normalize(self.project(view)[1].float(), dim=1)
 
     def encode_batch(self, items: Items, pipeline: Any = None) -> Tensor:
         if isinstance(items, Features):
             return self.features(items.to(device_of(self)))
         return self._vectors(self.encoder.encode_batch(items, pipeline), items)
-
-    def items_at_once(self) -> int:
-        return self.encoder.items_at_once()
 
     def _vectors(self, features: Tensor, items: Any) -> Tensor:
         vectors = normalize(self.projector(features.to(device_of(self))).float(), dim=1)

@@ -6,11 +6,13 @@ import sys
 import pytest
 import torch
 import yaml
+from PIL import Image
 from safetensors.torch import load_file
 
 from contrastive.cli.main import main
 from tests import runs
 from tests.pairs import tables
+from tests.runs import assert_same_state, checkpoint, photo_folder, train
 
 FIXTURES = runs.ROOT / "tests" / "fixtures"
 ON = "trainer.max_steps=-1"
@@ -129,3 +131,19 @@ def test_a_copys_config_resumes_the_copy(made, copy, monkeypatch):
     assert main(["train", *flags, ON, "resume=true"]) == 0
     runs.assert_same_state(copy, made / "whole")
     assert runs.checkpoint(made / "runs" / "a")["global_step"] == 3
+
+
+def test_a_run_resumes_without_the_files_that_its_release_skipped(tmp_path, capsys):
+    """A run of today's, on files that the first release reads too, stands in for one of that."""
+    data, run = photo_folder(tmp_path / "photos"), tmp_path / "run"
+    (tmp_path / "photos/cat/deep.tif").write_bytes(b"unreadable, for now")
+    assert train(tmp_path / "whole", *data) == train(run, *data, "trainer.max_steps=2") == 0
+    saved = checkpoint(run) | {"format_version": 1}
+    torch.save(saved, run / "checkpoints" / "last.ckpt")
+    (tmp_path / "photos/fox").mkdir()
+    for name in ("cat/deep.tif", "dog/new.jp2", "fox/new.jp2"):
+        Image.new("RGB", (40, 40)).save(tmp_path / "photos" / name)
+    for steps in (4, -1):
+        assert main(["resume", str(run), f"trainer.max_steps={steps}"]) == 0
+        assert "could not read: cat/deep.tif, dog/new.jp2" in capsys.readouterr().out
+    assert_same_state(run, tmp_path / "whole")

@@ -1,6 +1,7 @@
 """Every command, method and source of positives, on every kind."""
 
 import signal
+from itertools import chain, repeat
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from PIL import Image
 
 from contrastive import load_encoder
 from contrastive.cli.main import main
+from contrastive.encoders import TextEncoder
 from contrastive.predict import load_classifier
+from contrastive.training.tasks.item_evaluation import ItemEvaluation
 from tests.kinds.tables import KINDS, QUIET, SMALL, overrides, read_csv, train, write_csv
 from tests.runs import assert_same_state, checkpoint, fault, finish, spawn, summary
 
@@ -168,3 +171,31 @@ def test_either_tower_is_probed_and_then_predicts(table, tmp_path):
 def test_mistakes_are_named(table, tmp_path, capsys, words, message):
     assert train(tmp_path / "run", *overrides(table, "row")[:3], words) == 1
     assert message in capsys.readouterr().err
+
+
+def test_evaluation_and_embed_obey_micro_batch_size(table, tmp_path, monkeypatch):
+    sizes, features = set(), TextEncoder.features
+    monkeypatch.setattr(TextEncoder, "features", lambda e, x: sizes.add(len(x)) or features(e, x))
+    run, small = tmp_path / "run", "micro_batch_size=3"
+    assert train(run, *overrides(table, "text"), LABEL, small) == 0
+    assert main(["embed", f"checkpoint={run}", small, f"output={tmp_path}/e.npz"]) == 0
+    assert max(sizes) == 3
+
+
+def test_export_of_weights_that_are_worse_than_the_start_names_the_best(
+    table, tmp_path, capsys, monkeypatch
+):
+    scores = chain([1.0], repeat(0.0))
+    monkeypatch.setattr(ItemEvaluation, "validate", lambda *_: {"knn_top1": next(scores)})
+    words = (
+        *overrides(table, "row"),
+        LABEL,
+        "callbacks=best_checkpoint",
+        "data.validation_fraction=0.5",
+    )
+    run = tmp_path / "run"
+    assert train(run, *words) == 0
+    for saved, warns in ((run, True), (run / "checkpoints/best.ckpt", False)):
+        capsys.readouterr()
+        assert main(["export", f"checkpoint={saved}", f"output={tmp_path}/e.safetensors"]) == 0
+        assert ("best.ckpt" in capsys.readouterr().out) == warns

@@ -70,3 +70,14 @@ def test_vectors_go_through_their_tower(tmp_path):
     train_and_embed("key", *vector_table(tmp_path, 60))
     np.save("new.npy", rows := torch.randn(2, 4))
     assert search("query=new.npy") == by_loop("query", rows, ["0", "1"])
+
+
+@pytest.mark.parametrize("tower", ["query", "key"])
+def test_an_exported_tower_of_another_run_gets_a_warning(tmp_path, capsys, tower):
+    train_and_embed("key", *(log := log_table(tmp_path)))
+    assert train(tmp_path / "other", *log, "seed=1") == 0
+    for run, warns in (("run", False), ("other", True)):
+        export_tower(load_encoder(run, tower=tower), tmp_path / "tower.safetensors")
+        capsys.readouterr()
+        search("checkpoint=tower.safetensors", "query=u1" if tower == "query" else "query=001")
+        assert ("embed again" in capsys.readouterr().out) == warns

@@ -3,16 +3,17 @@
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from pytorch_lightning import Callback
 from torch import nn
 
-from contrastive.cli.building.build import build
+from contrastive.cli.building.build import build, require_count
 from contrastive.cli.building.encoders import make_views
 from contrastive.cli.building.items import data_and_model, is_pairs, make_listing, start_model
 from contrastive.cli.building.pairs import assemble_pairs
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
+from contrastive.cli.resume import SavedRun
 from contrastive.data.item_module import ItemDataModule
 from contrastive.data.items import Data
 from contrastive.data.module import ResumableDataModule
@@ -52,15 +53,11 @@ def check_settings(config: DictConfig) -> None:
         build(config[part])
 
 
-def require_count(config: DictConfig, key: str, least: int, optional: bool = False) -> None:
-    value: Any = OmegaConf.select(config, key)
-    if not (value is None and optional) and (type(value) is not int or value < least):
-        raise UserError(f"{key} must be a whole number, {least} or more, not {value!r}.")
-
-
-def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
+def assemble(
+    job: Job, resumed: SavedRun | None = None
+) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
     """The module, the data module, and the job with the settings that the data has decided."""
-    data, parts = assemble_pairs(job) if is_pairs(job.config) else _assemble_items(job)
+    data, parts = assemble_pairs(job) if is_pairs(job.config) else _assemble_items(job, resumed)
     config = (job := job.resolved()).config
     loading = {"batch_size": config.batch_size, "seed": config.seed, "workers": config.data.workers}
     if isinstance(data, PairData):
@@ -69,8 +66,9 @@ def assemble(job: Job) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
     return job, make_module(config, **parts), ItemDataModule(data, **loading)
 
 
-def _assemble_items(job: Job) -> tuple[Data, dict[str, Any]]:
+def _assemble_items(job: Job, resumed: SavedRun | None) -> tuple[Data, dict[str, Any]]:
     listing, path = make_listing(job), job.config.init_from
+    listing = resumed.own_files(job, listing) if resumed else listing
     column = listing.column()
     saved = path and encoder_of(saved_model(job, path, kind=column.kind))
     data, encoder = data_and_model(job, listing, start_model(job, column, saved))

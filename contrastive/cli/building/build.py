@@ -5,6 +5,7 @@ from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
 
 from contrastive.errors import UserError
 
@@ -32,3 +33,9 @@ def import_plugins(config: Any) -> None:
                 f"Cannot import the plugin {name} ({error}). Name a module, without .py, that is "
                 "installed or in the working folder."
             ) from error
+
+
+def require_count(config: DictConfig, key: str, least: int, optional: bool = False) -> None:
+    value: Any = OmegaConf.select(config, key)
+    if not (value is None and optional) and (type(value) is not int or value < least):
+        raise UserError(f"{key} must be a whole number, {least} or more, not {value!r}.")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, open_dict
 
-from contrastive.cli.building.build import build
+from contrastive.cli.building.build import build, require_count
 from contrastive.cli.building.encoders import EncoderMaker
 from contrastive.cli.building.saved import saved_model, with_recorded_splits
 from contrastive.cli.job import Job, escaped
@@ -43,9 +43,11 @@ def make_listing(job: Job, kind: str | None = None) -> Listing:
     role = job.config.get("tower") or "key"
     if data[role] is None:
         raise UserError(f"data.{role} is not set. Set it to a column of {data.root}.")
-    same = ("columns", "image_dir", "unknown_labels", "cache_dir")
+    same = ("columns", "image_dir", "unknown_labels", "cache_dir", "encoding", "na_filter")
     labels = data.labels if job.name == "probe" or data.columns.label else "none"
     own = {key: job.settings()["data"][key] for key in same}
+    if data.na_filter == data[f"{role}_kind"] == "auto":  # the user has not named the kind
+        own["na_filter"] = True
     return TableItems(data.root, data[role], kind or data[f"{role}_kind"], labels=labels, **own)
 
 
@@ -89,6 +91,14 @@ def ready_model(job: Job, maker: EncoderMaker) -> Any:
     """On its device, to encode a column that has no splits."""
     column = maker.column
     model = maker.finished(lambda: column[torch.arange(len(column))], grows=False)
+    return placed(job, model)
+
+
+def placed(job: Job, model: Any) -> Any:
+    """In eval mode, on the job's device and with its `micro_batch_size`."""
+    if (size := job.config.micro_batch_size) != "auto":
+        require_count(job.config, "micro_batch_size", 1, optional=True)
+        encoder_of(model).micro_batch_size = size
     return model.to(choose_device(job.config.trainer.accelerator)).eval()
 
 

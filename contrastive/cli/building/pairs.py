@@ -22,7 +22,7 @@ from contrastive.models.loading import load_towers
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.training.parts import SHARED_WIDTH
 
-PAIRING = ("query_kind", "key_kind", "log_q", "match_copies", "unknown_labels")
+PAIRING = ("query_kind", "key_kind", "log_q", "match_copies", "unknown_labels", "na_filter")
 
 
 def assemble_pairs(job: Job) -> tuple[PairData, dict[str, Any]]:
@@ -45,7 +45,7 @@ def make_pair_data(job: Job, encoder_for: Any) -> PairData:
     headings = {role: data[role] for role in (*ROLES, "negatives")} | with_roles(data["columns"])
     headings |= {"label": "none"} if data["labels"] == "none" else {}
     place = data["image_dir"], data["cache_dir"], data["shuffle_window"]
-    table = open_table(data["root"], headings, *place, USUAL_HEADINGS)
+    table = open_table(data["root"], headings, *place, USUAL_HEADINGS, data["encoding"])
     options = {key: data[key] for key in SPLITTING + PAIRING} | {**data_options(job.config)}
     options |= {"image_size": None, "share_towers": job.config.share_towers is True}  # each its own
     load = partial(load_pairs, table, encoder_for=encoder_for, **options)

@@ -1,13 +1,12 @@
 """`contrastive predict`: label new items with a run's saved probe."""
 
-from contrastive.cli.building.items import data_options, make_listing
+from contrastive.cli.building.items import data_options, make_listing, placed
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
 from contrastive.errors import UserError
 from contrastive.predict import results
 from contrastive.predict.saving import find_probe, read_classifier
-from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import say, warn
 
@@ -19,7 +18,7 @@ def run(job: Job) -> None:
     file = find_probe(config.checkpoint)
     table, page = result_paths(job, results.HEADER, config.data.root)
     classifier = read_classifier(file, lambda: saved_model(job, str(file)))
-    classifier.encoder.to(choose_device(config.trainer.accelerator))
+    placed(job, classifier.encoder)
     source = make_listing(job, classifier.encoder.kind)
     for note in source.notes:
         say(note)

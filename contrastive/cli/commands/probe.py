@@ -7,7 +7,7 @@ import torch
 from omegaconf import OmegaConf
 
 from contrastive.cli.building.encoders import EncoderMaker, make_views
-from contrastive.cli.building.items import data_and_model, named_items
+from contrastive.cli.building.items import data_and_model, named_items, placed
 from contrastive.cli.job import Job, escaped
 from contrastive.data.items import Data
 from contrastive.data.splits.recorded import FILE_NAME
@@ -15,7 +15,6 @@ from contrastive.errors import UserError
 from contrastive.models.loading import rebuild_model
 from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower, encoder_of
 from contrastive.reports.results import results_table
-from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.seeds import derive_seed
@@ -34,11 +33,12 @@ def run(job: Job) -> float:
     config = job.config
     listing, maker = named_items(job)
     data, model = data_and_model(job, listing, maker)
-    model.to(choose_device(config.trainer.accelerator)).eval()
+    placed(job, model)
     encoder_of(model).fit_views(views := make_views(config, data.column.modality, maker.encoder))
     evaluation = ItemEvaluation(model, views, data)
     objective = evaluation.objective(config.objective)
-    untrained = _untrained_twins(maker, data) if config.evaluation.baselines else None
+    twins = _untrained_twins(maker, data) if config.evaluation.baselines else []
+    untrained = [placed(job, twin) for twin in twins]
 
     settings = job.settings()
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))

@@ -55,7 +55,7 @@ def _train(job: Job) -> None:
     if saved := resume.saved_run(folder, job.config.resume):
         job = resume.with_own_settings(job, saved)
     dashboard, loggers = make_loggers(job.config.logger, has_trainer=True)
-    job, module, datamodule = assemble(job)
+    job, module, datamodule = assemble(job, saved)
     datamodule.load()
     config, settings, data = job.config, job.settings(), datamodule.data
     if saved:

@@ -16,7 +16,7 @@ from contrastive.runs.checkpoints import read_run
 from contrastive.runs.run_folder import RunFolder
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
-READING = ("image_dir", "unknown_labels", "query", "key", "input")
+READING = ("image_dir", "unknown_labels", "encoding", "na_filter", "query", "key", "input")
 ROLES = ("columns", "positives", "within")  # another table need not have them
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
@@ -35,11 +35,19 @@ def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[s
     run = read_run(path)
     groups, data = ({}, _headings(path, run, given)) if names_data else _whole(path, run, given)
     if "data.root" in given:
-        data = _without_absent(data, given["data.root"])
+        data.pop("encoding", None)  # it was that file's
+        data = _without_absent(data, given["data.root"], given.get("data.encoding"))
     if given.get("data", groups.get("data")) == "table":
         kinds = saved_kinds(path)
         kinds = {None: kinds[given["tower"]]} if given.get("tower", "") in kinds else kinds
-        data |= {"kind": min(kinds.values())} if len(set(kinds.values())) == 1 else {}
+        if len(set(kinds.values())) == 1:
+            is_named = (
+                "data.kind" in given
+                or run.get("settings", {}).get("data", {}).get("kind", "auto") != "auto"
+            )
+            data["kind"] = min(kinds.values())
+            if not is_named and data.get("na_filter", "auto") == "auto":
+                data["na_filter"] = True  # as where the kind is inferred
     inherited = groups | {f"data.{key}": _spelled(v) for key, v in leaves(data) if v is not None}
     return [*(f"{key}={value}" for key, value in inherited.items() if key not in given), *overrides]
 
@@ -75,13 +83,13 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
     return {"input": own} | {key: data[key] for key in ROLES if "data.root" in given}
 
 
-def _without_absent(data: dict[str, Any], root: str) -> dict[str, Any]:
+def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> dict[str, Any]:
     """Without the labels, groups and so on that the table at `root` has no column for."""
     columns = dict(data.get("columns") or {}) | {"positives": data.get("positives")}
     optional = {role: own for role, own in columns.items() if own and role in OPTIONAL}
     with suppress(UserError):  # it is told when the table is read
         if optional and not holds_shards(root):
-            table = TableFiles(root, {})
+            table = TableFiles(root, {}, encoding=encoding)
             for role, heading in optional.items():
                 if heading != "none" and not all(map(table.has_column, as_headings(role, heading))):
                     columns[role] = None

@@ -33,6 +33,7 @@ class PairDataModule(ResumableDataModule):
         seed: the seed of the batch order. By default it is the module's.
         workers: DataLoader workers. By default they are used only if files need decoding.
         columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
+        encoding: of a text file, if that is not UTF-8.
         options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
     """
 
@@ -52,10 +53,11 @@ class PairDataModule(ResumableDataModule):
         seed: int | None = None,
         workers: int | None = None,
         columns: Mapping[str, Heading] | None = None,
+        encoding: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(batch_size, seed, workers)
-        self.root, self.image_dir = root, image_dir
+        self.root, self.image_dir, self.encoding = root, image_dir, encoding
         self.columns = {"query": query, "key": key, "negatives": negatives, **with_roles(columns)}
         self.image_size, self.window, self.options = image_size, shuffle_window, options
 
@@ -65,7 +67,13 @@ class PairDataModule(ResumableDataModule):
         elif self.data is None:
             cache_dir = self.options.get("cache_dir")
             table = open_table(
-                self.root, self.columns, self.image_dir, cache_dir, self.window, USUAL_HEADINGS
+                self.root,
+                self.columns,
+                self.image_dir,
+                cache_dir,
+                self.window,
+                USUAL_HEADINGS,
+                self.encoding,
             )
             encoders = (
                 [tower.encoder for tower in self.module.learner.towers]

@@ -109,6 +109,7 @@ def load_pairs(
     match_copies: bool = True,
     share_towers: bool = False,
     unknown_labels: Sequence[object] | None = None,
+    na_filter: bool | str = "auto",
     recorded: Record | None = None,
     encoder_for: Callable[[str, Column], Any] = lambda role, column: None,
     **options: Any,
@@ -119,6 +120,7 @@ def load_pairs(
         match_copies: whether items with one content, such as texts with the same tokens, are
             split as one, and are never each other's negatives in a shared tower.
         share_towers: whether two columns of ids name the same things.
+        na_filter: as in `TableItems`.
         encoder_for: gives a role's encoder, or None if it is not built yet.
         options: as in `load_data`, such as `image_size` and `cache`.
     """
@@ -135,7 +137,7 @@ def load_pairs(
         return column
 
     reader: Any = ShardRows if stay_in_shards(table, kinds) else PairRows
-    rows: PairRows = reader.read(table, kinds, load, unknown_labels)
+    rows: PairRows = reader.read(table, kinds, load, unknown_labels, na_filter)
     query, key = rows.pairs.columns
     is_shared = (share_towers and match_copies) or not query.modality.is_identifier
     rule = rows.rule(same_items := query.kind == key.kind and is_shared)

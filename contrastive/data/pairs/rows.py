@@ -1,6 +1,7 @@
 """A table's rows as pairs of numbered items, before they are split."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,13 +23,18 @@ from contrastive.data.splits.rules import (
     joined,
     mask_of,
 )
+from contrastive.data.tables.header import heading_key
 from contrastive.data.tables.listing import TableListing
-from contrastive.data.tables.numbering import Numbering, empty_rows
+from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.table import TableReader
 from contrastive.errors import UserError
 
 Load = Callable[[str, Column], Column]  # a role and its column -> the column, loaded
 MIXER = np.int64(-0x61C8864680B583EB)  # odd, so that multiplying by it loses nothing
+SCORE_HEADING = re.compile(
+    r".*(score|label|similarity|relevance)s?|sim|rel|quality|is(dup|match).*"
+)
+SCORE = re.compile(r"[-+.,\de]++|true|false|yes|no|entailment|neutral|contradiction", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,18 +47,28 @@ class PairRows:
 
     @classmethod
     def read(
-        cls, table: TableReader, kinds: Sequence[str], load: Load, unknown_labels: Any = None
+        cls,
+        table: TableReader,
+        kinds: Sequence[str],
+        load: Load,
+        unknown_labels: Any = None,
+        na_filter: bool | str = "auto",
     ) -> Self:
+        for role, kind in zip(ROLES, kinds, strict=True):
+            spread_lists(table, role, kind)
         listing = TableListing(table, unknown_labels)
-        queries, keys = (Numbering(table, *side) for side in zip(ROLES, kinds, strict=True))
+        queries, keys = (
+            Numbering(table, *side, na_filter) for side in zip(ROLES, kinds, strict=True)
+        )
         negatives = keys.negatives() if table.has("negatives") else None
         is_empty = (queries.ids < 0) | (keys.ids < 0)
         given = listing.splits.masked_fill(is_empty, -1)
         check_size(table, given)
         listing.warnings += empty_rows(table, is_empty, *ROLES)
+        unused = table.unused()
+        listing.warnings += [] if table.has("score") else _ignored_scores(unused)
         if not queries.modality.is_identifier:  # a user's rows are in every split, by design
-            listing.look_for_groups(table.unused())
-
+            listing.look_for_groups(unused)
         query, key = (load(side.role, side.column()) for side in (queries, keys))
         bad_query, bad_key = (
             mask_of(len(c), torch.tensor([*c.skipped]).long()) for c in (query, key)
@@ -119,6 +135,20 @@ class PairRows:
 def paired(first: Any, second: Any) -> np.ndarray:
     """(N,) int64 hashes of ordered pairs of hashes, each (N,)."""
     return np.asarray(first).astype(np.int64) * MIXER + np.asarray(second).astype(np.int64)
+
+
+def _ignored_scores(unused: Mapping[str, list[str]]) -> list[str]:
+    """A warning for each column that seems to say how well a pair matches."""
+    warnings = []
+    for heading in filter(lambda name: SCORE_HEADING.fullmatch(heading_key(name)), unused):
+        values = sorted(set(unused[heading]) - {""})
+        if len(values) > 1 and all(map(SCORE.fullmatch, values)):
+            warnings.append(
+                f"The column {heading} is ignored, so the pairs that have {values[0]} in it train "
+                f"as positives, as those with {values[-1]} do. If it says how well they match, "
+                f"set data.columns.score={heading} or remove the rows that are no match."
+            )
+    return warnings
 
 
 def check_size(table: TableReader, given: Tensor) -> None:

@@ -42,7 +42,7 @@ class ShardRows(PairRows):
     """Until they are split, each sample has items of its own, known by the hashes of the index."""
 
     @classmethod
-    def read(cls, table: Any, kinds: Sequence[str], load: Load, unknown_labels: Any = None) -> Self:
+    def read(cls, table: Any, kinds: Sequence[str], load: Load, *_: Any, **__: Any) -> Self:
         listing, samples, columns = Listing(), table.samples, []
         listing.title, listing.root, listing.warnings = table.title, table.root, table.warnings
         listing.samples, listing.splits, listing.is_large = samples, samples.splits(), True

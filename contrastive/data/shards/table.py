@@ -103,11 +103,12 @@ def open_table(
     cache_dir: str | os.PathLike[str] | None = None,
     shuffle_window: int | None = None,
     usual: Mapping[str, Sequence[str]] = USUAL_HEADINGS,
+    encoding: str | None = None,
 ) -> TableReader:
     """The table at `root`, in files or in shards."""
     if holds_shards(root):
         return ShardTable(root, columns, cache_dir, shuffle_window)
-    return TableFiles(root, columns, usual, file_dir)
+    return TableFiles(root, columns, usual, file_dir, encoding=encoding)
 
 
 def holds_shards(root: str | os.PathLike[str] | None) -> bool:

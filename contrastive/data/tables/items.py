@@ -12,7 +12,7 @@ from contrastive.data.listing import wants_labels
 from contrastive.data.shards.table import open_table
 from contrastive.data.tables.cells import group_numbers
 from contrastive.data.tables.listing import TableListing
-from contrastive.data.tables.numbering import Numbering, empty_rows
+from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.table import Heading, TableReader, with_roles
 from contrastive.errors import UserError
 
@@ -31,6 +31,9 @@ class TableItems(TableListing):
         image_dir: the folder that paths in cells start from; by default the table's.
         unknown_labels: the values that mean "no label"; by default NA, -1 and the like.
         cache_dir, shuffle_window: for shards, as in `Shards`.
+        encoding: of a text file, if that is not UTF-8.
+        na_filter: whether words such as NA and null mark a missing item. With "auto" they do,
+            unless `kind` says that the cells are texts.
     """
 
     def __init__(
@@ -46,15 +49,20 @@ class TableItems(TableListing):
         unknown_labels: Sequence[object] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         shuffle_window: int | None = None,
+        encoding: str | None = None,
+        na_filter: bool | str = "auto",
     ) -> None:
         roles = {"input": input, **with_roles(columns)}
         roles |= {} if wants_labels(labels) else {"label": "none"}
         roles |= {} if positives is None else {"positives": positives}
         table = root
         if not isinstance(table, TableReader):
-            table = open_table(table, roles, image_dir, cache_dir, shuffle_window)
+            table = open_table(
+                table, roles, image_dir, cache_dir, shuffle_window, encoding=encoding
+            )
+        spread_lists(table, "input", kind)
         super().__init__(table, unknown_labels)
-        items = Numbering(table, "input", kind)
+        items = Numbering(table, "input", kind, na_filter)
         self._column, self.numbers = items.column(), items.ids
         self.splits[items.ids < 0] = -1
         self.warnings += empty_rows(table, items.ids < 0, "input")
@@ -69,8 +77,7 @@ class TableItems(TableListing):
     def of(cls, items: Iterable[Any], kind: str) -> Self:
         """Items that are in memory already."""
         table = TableReader("the items given", {"input": {"item": list(items)}})
-        table.is_literal = True
-        return cls(table, kind=kind)
+        return cls(table, kind=kind, na_filter=False)
 
     def column(self) -> Column:
         return self._column

@@ -48,6 +48,14 @@ def parse_list(cell: Any) -> list[Any] | None:
     return items
 
 
+def list_in(cell: Any) -> list[Any] | None:
+    """As `parse_list`, to look at a column: a list that cannot be trusted counts as none."""
+    try:
+        return parse_list(cell)
+    except ValueError:
+        return None
+
+
 def _printed_list(text: str) -> list[Any] | None:
     """Not `ast.literal_eval`, which joins NumPy's `['a' 'b']` into one string."""
     stack: list[tuple[str, list[Any]]] = [("", [])]  # what opened each level, and its items

@@ -10,9 +10,10 @@ from torch import Tensor
 from contrastive.data.columns import Column
 from contrastive.data.notices import some
 from contrastive.data.tables.cells import BadCell, is_empty
-from contrastive.data.tables.table import TableReader
+from contrastive.data.tables.lists import list_in
+from contrastive.data.tables.table import TableFiles, TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.modality import choose_modality
+from contrastive.modalities.modality import CELLS_SAMPLED, Modality, choose_modality
 
 ROWS_NAMED = 5
 
@@ -20,13 +21,19 @@ ROWS_NAMED = 5
 class Numbering:
     """Gives equal items one number, in the order of their first rows. An empty cell gets -1."""
 
-    def __init__(self, table: TableReader, role: str, kind: str = "auto") -> None:
+    def __init__(
+        self, table: TableReader, role: str, kind: str = "auto", na_filter: bool | str = "auto"
+    ) -> None:
         self.table, self.role, self.heading = table, role, table.heading(role)
-        self.setting = "data.kind" if role == "input" else f"data.{role}_kind"
+        self.setting = kind_setting(role)
         cells = table.cells(role)
         self.modality = choose_modality(cells, kind, self.setting)
+        if na_filter == "auto":
+            na_filter = kind == "auto" or not self.modality.takes_any_word
+        if not isinstance(na_filter, bool):
+            raise UserError(f"data.na_filter is {na_filter!r}. Use auto, true or false.")
         is_blank = partial(is_empty, markers=False)
-        self._is_empty = is_blank if table.is_literal else self.modality.emptiness(cells)
+        self._is_empty = self.modality.emptiness(cells) if na_filter else is_blank
         self.numbers: dict[Hashable, int] = {}
         self.first_rows: list[int] = []
         self.ids = torch.tensor([self._number(c, row, role) for row, c in enumerate(cells)]).long()
@@ -73,6 +80,36 @@ class Numbering:
         return number
 
 
+def spread_lists(table: TableReader, role: str, kind: str) -> None:
+    """Make a row of each item in a list, if most cells are lists and the kind is not one of lists.
+
+    Unless its kind is set, only a list of keys that are strings is surely several items.
+    """
+    if not isinstance(table, TableFiles) or (kind == "auto" and role != "key"):
+        return
+    cells = table.cells(role)
+    sample = [cell for cell in cells[:: len(cells) // CELLS_SAMPLED + 1] if not is_empty(cell)]
+    lists = [found for found in map(list_in, sample) if found]
+    if kind == "auto":
+        lists = [found for found in lists if all(isinstance(one, str | dict) for one in found)]
+    elif lists and choose_modality([], kind, kind_setting(role)).recognise(lists[0]):
+        return
+    if not (lists and (2 * len(lists) > len(sample) or any(type(c) is list for c in sample))):
+        return
+    spread = []
+    for row, cell in enumerate(cells):
+        try:
+            spread += [(row, one) for one in Modality().several(cell) or [None]]
+        except BadCell as error:
+            raise error.explained(table.place(row), table.heading(role), cell, "Fix it.") from None
+    table.keep([row for row, _ in spread])
+    table.columns[role] = {table.heading(role): [one for _, one in spread]}
+
+
+def kind_setting(role: str) -> str:
+    return "data.kind" if role == "input" else f"data.{role}_kind"
+
+
 def empty_rows(table: TableReader, mask: Tensor, *roles: str) -> list[str]:
     """A warning about the rows under this mask, if there are any."""
     rows = mask.nonzero()[:, 0].tolist()
@@ -80,5 +117,5 @@ def empty_rows(table: TableReader, mask: Tensor, *roles: str) -> list[str]:
     return [
         f"Skipped {len(rows):,} of {len(mask):,} rows, whose "
         f"{' or '.join(map(table.heading, roles))} is empty: {some(places, ROWS_NAMED)}. Fill in "
-        "or remove them."
+        "or remove them. To keep words such as NA and null, set data.na_filter=false."
     ] * bool(rows)

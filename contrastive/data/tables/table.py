@@ -38,8 +38,8 @@ class TableReader:
 
     warnings: Sequence[str] = ()  # about its files
     samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
-    is_literal = False  # whether words such as NA and null are items, and not gaps
     is_nested = False  # whether a bare file name may be in any folder below `root`
+    _rows: Sequence[int] | None = None  # those that `keep` chose
 
     def __init__(self, title: str, columns: Mapping[str, Mapping[str, list[Any]]]) -> None:
         self.title, self.columns = title, dict(columns)
@@ -76,6 +76,17 @@ class TableReader:
         """The columns that have no role, as texts."""
         return {}
 
+    def keep(self, rows: Sequence[int]) -> None:
+        """Make these the rows. One may come several times."""
+        self._rows = [row if self._rows is None else self._rows[row] for row in rows]
+        self.splits = [self.splits[row] for row in rows]
+        for role, own in self.columns.items():
+            self.columns[role] = {name: [cells[row] for row in rows] for name, cells in own.items()}
+
+    def origin(self, row: int) -> int:
+        """The row as the files count it."""
+        return row if self._rows is None else self._rows[row]
+
 
 class TableFiles(TableReader):
     """One file, or a folder of `train.*`, `val.*` and `test.*`.
@@ -85,6 +96,7 @@ class TableFiles(TableReader):
         usual: the headings to look for where `columns` has None.
         file_dir: the folder that paths start from, if not the table's.
         strip: whether spaces around a cell are no part of it.
+        encoding: of a text file. By default it is UTF-8, or else is guessed with a warning.
     """
 
     def __init__(
@@ -94,6 +106,7 @@ class TableFiles(TableReader):
         usual: Mapping[str, Sequence[str]] = USUAL_HEADINGS,
         file_dir: str | os.PathLike[str] | None = None,
         strip: bool = False,
+        encoding: str | None = None,
     ) -> None:
         path = locate(root, "a table, or a folder that holds train.csv")
         if not path.exists():
@@ -108,9 +121,8 @@ class TableFiles(TableReader):
         named = [name for names in asked.values() for name in names]
         hints = [name for role in asked if not asked[role] for name in usual.get(role, ())]
         files = split_files(path) if path.is_dir() else {Split.TRAIN: folder / given.name}
-        self._sheets = [read_sheet(f, named, strip=strip, usual=hints) for f in files.values()]
+        self._sheets = [read_sheet(f, named, encoding, strip, hints) for f in files.values()]
         self._starts = [0, *accumulate(len(sheet.places) for sheet in self._sheets)]
-        self._rows: Sequence[int] = range(self._starts[-1])
         self.warnings = [warning for sheet in self._sheets for warning in sheet.warnings]
         for sheet, split in zip(self._sheets, files, strict=True):
             if not any(sheet.headings):
@@ -125,7 +137,7 @@ class TableFiles(TableReader):
         self._used.update(heading for own in self.columns.values() for heading in own)
 
     def place(self, row: int) -> str:
-        number = bisect_right(self._starts, row := self._rows[row]) - 1
+        number = bisect_right(self._starts, row := self.origin(row)) - 1
         sheet = self._sheets[number]
         return f"{sheet.unit} {sheet.places[row - self._starts[number]]} of {sheet.path}"
 
@@ -134,7 +146,7 @@ class TableFiles(TableReader):
         others = [name for name in headings if name and headings.count(name) == 1]
         columns = ((name, self._cells(name)) for name in others if name not in self._used)
         texts = {
-            name: [as_text(cells[row]) for row in self._rows]
+            name: [as_text(cells[self.origin(row)]) for row in range(len(self))]
             for name, cells in columns
             if not any(isinstance(cell, bytes | dict) for cell in cells[:100])
         }
@@ -142,14 +154,6 @@ class TableFiles(TableReader):
 
     def has_column(self, name: str | int) -> bool:
         return self._sheets[0].find(name) is not None
-
-    def keep(self, rows: Sequence[int]) -> None:
-        """Drop all other rows."""
-        self._rows, self.splits = (
-            [part[row] for row in rows] for part in (self._rows, self.splits)
-        )
-        for own in self.columns.values():
-            own.update({name: [cells[row] for row in rows] for name, cells in own.items()})  # type: ignore[attr-defined]
 
     def _named(self, role: str, names: list[str]) -> list[str]:
         found = [self._sheets[0].find(name) for name in names]

@@ -23,9 +23,10 @@ class Batch(Movable):
     labels: Tensor  # (N,) int64, -1 where unknown
     ids: Tensor  # (N,) int64, each image's position in its split
     extras: dict[str, Tensor] = field(default_factory=dict)
+    tags: Tensor | None = None
 
     on_cpu = ("aspect",)  # where the crops are drawn
-    tags = partners = None
+    partners = None
 
     @classmethod
     def of(cls, pixels: Tensor, aspect: Tensor | None = None) -> "Batch":
@@ -93,15 +94,15 @@ def from_loader(given: Any, first_id: int, needs_ids: bool, is_checked: bool = F
             f"uint8 or float tensor (N, C, H, W), or a list of such views. Got {found}."
         )
     plain = Batch.of(views[0])
-    labels, ids = labels_and_ids(labels, ids, plain.ids + first_id, needs_ids)
+    rows = labels_and_ids(labels, ids, plain.ids + first_id, needs_ids)
     if len(views) > 1:
         is_normalised = torch.stack([view.min().float() for view in views]).min() < -0.1
         return ReadyViews(
-            views[0], plain.aspect, labels, ids, views=list(views), is_normalised=is_normalised
+            views[0], plain.aspect, **rows, views=list(views), is_normalised=is_normalised
         )
     if not is_checked:  # on a GPU, looking at every batch would wait for the device
         as_batch(views[0].cpu())
-    return Batch(as_batch(views[0]).pixels, plain.aspect, labels, ids)
+    return Batch(as_batch(views[0]).pixels, plain.aspect, **rows)
 
 
 def _is_images(value: Any) -> bool:

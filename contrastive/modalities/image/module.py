@@ -17,7 +17,7 @@ from contrastive.modalities.image.sources.shards import Shards
 from contrastive.modalities.image.sources.source import Source
 from contrastive.modalities.image.sources.table import Table
 
-READER_OPTIONS = ("shuffle_window", "labels", "columns", "image_dir", "unknown_labels")
+READER_OPTIONS = ("shuffle_window", "labels", "columns", "image_dir", "unknown_labels", "encoding")
 
 
 class ImageDataModule(ItemDataModule):

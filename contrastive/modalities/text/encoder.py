@@ -95,7 +95,7 @@ class TextEncoder(ItemEncoder):
         return self.backbone(tokens)
 
     def items_at_once(self) -> int:
-        return 256
+        return max(4, min(256, 256 * DEFAULT_MAX_LENGTH // self.max_length))
 
     def pretrained_lr_scale(self) -> float:
         return 0.05

@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from contrastive.data.batch import Items
 from contrastive.data.columns import Collated, Column, Lazy, checksums_of
 from contrastive.data.listing import Listing
+from contrastive.data.tables.cells import BadCell
+from contrastive.data.tables.lists import list_in
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, names_a_file
+from contrastive.modalities.modality import Modality, names_a_file, share_of
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
 from contrastive.modalities.text.sentence_export import export_sentence_model
@@ -30,11 +32,14 @@ class Texts(Modality):
     encoder_class = TextEncoder
     priority = 0  # what no other kind recognises is a text
     needs_items = False
+    takes_any_word = True
     encoder_options = "transformers"
     is_costly = True
     formats = ", or name a folder"
 
     def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
+        if share_of(sample, list_in) > 0.5:
+            raise BadCell("holds lists. If each is several texts, set {setting}=text")
         return True
 
     def item(self, cell: Any) -> str:

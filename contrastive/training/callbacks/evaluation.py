@@ -5,6 +5,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from contrastive.errors import UserError
+from contrastive.models.tower import encoder_of
 from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
 from contrastive.training.callbacks.lookup import find_callback
 
@@ -35,6 +36,8 @@ class FinalEvaluation(Callback):
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
+        for model in self._start or ():  # it may have been chosen since they were copied
+            encoder_of(model).micro_batch_size = module.learner.micro_batch_size
         try:
             results = module.task.evaluation.results(self._start)
         except Exception as error:

@@ -11,7 +11,8 @@ from contrastive.data.folders import walk
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.readers import IMAGE_NAME
 
-WHOLE_NUMBER = re.compile(r"0*(\d+?)([.,]0+)?")  # a spreadsheet turns the id 007 into 7 or 7.0
+WHOLE_NUMBER = re.compile(r"(\d++)([.,]0++)?")  # a spreadsheet turns the id 007 into 7 or 7.0
+GUARDED = re.compile("'[-=+@]")  # as `write_csv` keeps a spreadsheet from running a cell
 SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|count|average|mean|\W+", re.IGNORECASE)
 
 
@@ -43,6 +44,8 @@ class ImageFiles:
         return path.as_posix()
 
     def find(self, path: str) -> str | None:
+        if GUARDED.match(path) and not os.path.lexists(self.root / path):
+            path = path[1:]
         if IMAGE_NAME.search(path) and not self.nested:
             return path
         if os.path.isfile(os.path.join(self.root, path)):  # noqa: PTH113, PTH118
@@ -77,4 +80,6 @@ def _is_bare(path: str) -> bool:
 def _loosely(name: str) -> str:
     """A key for `name` in any letter case and with any leading zeros, which no file can have."""
     number = WHOLE_NUMBER.fullmatch(name)
-    return "/" + (number[1] if number else unicodedata.normalize("NFC", name).casefold())
+    return "/" + (
+        number[1].lstrip("0") if number else unicodedata.normalize("NFC", name).casefold()
+    )

@@ -19,7 +19,7 @@ class Table(FileSource, TableListing):
     `columns` maps `path`, `label`, `split`, `group`, `time`, `score` and `id` to column names, if
     those are not the usual ones. Paths and bare ids are relative to `image_dir`, or else to the
     file's folder; that folder becomes `self.root`. `unknown_labels` replaces the default markers
-    for a missing label, such as NA.
+    for a missing label, such as NA. `encoding` is the file's, if that is not UTF-8.
     """
 
     def __init__(
@@ -29,8 +29,11 @@ class Table(FileSource, TableListing):
         columns: Mapping[str, Heading] | None = None,
         image_dir: str | os.PathLike[str] | None = None,
         unknown_labels: Sequence[object] | None = None,
+        encoding: str | None = None,
     ) -> None:
-        table = TableFiles(root, with_roles(columns, "path"), file_dir=image_dir, strip=True)
+        table = TableFiles(
+            root, with_roles(columns, "path"), file_dir=image_dir, strip=True, encoding=encoding
+        )
         _drop_blank_rows(table)
         if not wants_labels(labels):
             table.columns["label"] = {}
