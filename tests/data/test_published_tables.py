@@ -146,3 +146,22 @@ def test_any_cells_give_a_result_or_a_message(cells, role):
     with suppress(UserError):
         table = TableReader("cells", {role: {"a": cells}})
         assert len(TableItems(table) if role == "input" else TableListing(table)) == len(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "times"),
+    [
+        (["2024-03-10", "2024-03-13T00:00+00:00"], [0, 3]),
+        (["10.03.2024", "13.03.2024"], [0, 3]),
+        (["3/10/2024 6:00 PM", "3/13/2024"], [0.75, 3]),
+        (["Mar 10, 2024", "Mar 13, 2024"], [0, 3]),
+    ],
+)
+def test_dates_in_any_spelling(cells, times):
+    found = TableListing(TableReader("cells", {"time": {"a": cells}})).times
+    assert ((found - 1710028800) / 86400).tolist() == times
+
+
+def test_dates_that_could_be_read_two_ways_are_refused():
+    with pytest.raises(UserError, match="the day or the month first"):
+        TableListing(TableReader("cells", {"time": {"a": ["01/02/2024", "03/02/2024"]}}))

@@ -41,7 +41,10 @@ def cells_of(tmp_path, numbers):
     return column[torch.arange(len(column))].cells[:, 0].tolist()
 
 
-@pytest.mark.parametrize("spelled", [["1234.5", "2"], ["1.234,5", "2"], ["$1,234.50", "2.0"]])
+@pytest.mark.parametrize(
+    "spelled",
+    [["1234.5", "2"], ["1.234,5", "2"], ["$1,234.50", "2.0"], ["1234\uff0e\uff15", "2\0"]],
+)
 def test_numbers_as_spreadsheets_write_them(tmp_path, spelled):
     assert cells_of(tmp_path, spelled) == [1234.5, 2]
 
@@ -49,6 +52,7 @@ def test_numbers_as_spreadsheets_write_them(tmp_path, spelled):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
+        (["1.5", "2", "about 3"], "line 4 .* not a number"),
         (["1,234", "2"], "line 2 .* decimals or thousands"),
         ([*range(30), "3O"], "line 32 .* not a number"),
     ],

@@ -13,6 +13,7 @@ from contrastive.data.shards.table import open_table
 from contrastive.data.tables.cells import group_numbers
 from contrastive.data.tables.listing import TableListing
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
+from contrastive.data.tables.quantities import as_numbers
 from contrastive.data.tables.table import Heading, TableReader, with_roles
 from contrastive.errors import UserError
 
@@ -107,4 +108,6 @@ class TableItems(TableListing):
             raise UserError("data.within needs each row's time. Name it in data.columns.time.")
         if self.positives is None:  # one long recording, or one for each group
             self.positives = torch.zeros_like(self.labels) if self.groups is None else self.groups
-        self.within = within
+        self.within, first = within, table.texts("time")[0]
+        unit = "seconds" if as_numbers([first.replace(",", "")]) == [None] else "their own unit"
+        self.notes.append(f"With times such as {first}, data.within={within} counts in {unit}.")

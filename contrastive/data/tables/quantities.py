@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 from contrastive.data.tables.cells import NO_VALUE, BadCell
 
-DECORATION = str.maketrans("\u2212", "-", "$€£¥% \xa0\u202f")
+PLAIN = str.maketrans("\u2212", "-", "$€£¥% \xa0\u202f\0")
+PLAIN |= {code + 0xFEE0: code for code in b"0123456789.,+-"}  # as East Asian keyboards type them
 COMMA_GROUPS = re.compile(r"[-+]?+[1-9]\d{0,2}+(?:,\d{3})++(?:\.\d*+)?+")  # 1,234,567.5
 DECIMAL_COMMA = re.compile(r"[-+]?+(?:[1-9]\d{0,2}+(?:\.\d{3})++|\d++),\d++(?:[eE][-+]?+\d++)?+")
 DATES = (
@@ -24,7 +25,7 @@ def as_numbers(cells: Sequence[str]) -> list[float | None]:
 
     The whole column decides whether a comma marks decimals or thousands.
     """
-    bare = [cell.translate(DECORATION) for cell in cells]
+    bare = [cell.translate(PLAIN) for cell in cells]
     commas = {cell: row for row, cell in reversed(list(enumerate(bare))) if "," in cell}
     groups, decimals = (set(filter(p.fullmatch, commas)) for p in (COMMA_GROUPS, DECIMAL_COMMA))
     has_points = any(re.search(r"\.(?!\d{3}(?!\d))", cell) for cell in bare) if commas else False

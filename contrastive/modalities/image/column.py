@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -155,7 +156,7 @@ class ImageCells(FileSource):
         self.labels = torch.full((len(cells),), -1)
         self.splits = torch.zeros_like(self.labels)
         self._contents = {n: cell for n, cell in enumerate(cells) if isinstance(cell, bytes)}
-        if not self._contents and not any((root / path).exists() for path in self.paths):
+        if not self._contents and not any(os.path.lexists(root / path) for path in self.paths):
             raise UserError(
                 f"None of the images in {title} exists, such as {root / self.paths[0]}. Paths must "
                 "be absolute, or relative to the table's folder or to data.image_dir."

@@ -35,7 +35,7 @@ from contrastive.modalities.image.settings import encoder_settings
 from contrastive.modalities.image.sizes import as_size, height_width, scale_size
 from contrastive.modalities.image.sources.datasets import as_source
 from contrastive.modalities.image.sources.folder import Folder
-from contrastive.modalities.image.sources.paths import ImageFiles
+from contrastive.modalities.image.sources.paths import ImageFiles, as_path
 from contrastive.modalities.image.sources.shards import ShardImages, read_listed
 from contrastive.modalities.image.sources.source import Source
 from contrastive.modalities.modality import Modality
@@ -74,7 +74,7 @@ class Images(Modality):
         path = str(super().item(cell))
         if not path or isinstance(cell, float):
             raise BadCell("is neither an image's path nor its bytes")
-        return posixpath.normpath(os.path.expanduser(path.replace("\\", "/")))  # noqa: PTH111
+        return posixpath.normpath(as_path(path))
 
     def column(self, cells: Any) -> Column:
         table, items = cells.table, cells.items

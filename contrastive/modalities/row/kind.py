@@ -43,7 +43,8 @@ class Rows(Modality):
         )
 
     def item(self, cell: Any) -> tuple[str, ...]:
-        return tuple(map(as_text, cell if isinstance(cell, tuple) else [cell]))
+        parts = cell if isinstance(cell, tuple) else [cell]
+        return tuple(as_text(part).rstrip("\0") for part in parts)  # fixed-width exports pad
 
     def column(self, cells: Any) -> Column:
         headings, columns = list(cells.table.columns[cells.role]), {}
@@ -126,6 +127,7 @@ def _understood(texts: Sequence[str]) -> list[Any]:
     if None not in numbers:
         return numbers
     found = [number for number in numbers if number is not None and not math.isnan(number)]
-    if len(found) > numbers.count(None) and len(set(found)) > MOST_CODES:
+    are_codes = len(set(found)) <= MOST_CODES and all(number % 1 == 0 for number in found)
+    if len(found) > numbers.count(None) and not are_codes:
         raise BadCell("is not a number, as most in its column are", numbers.index(None))
     return [math.nan if NO_VALUE.fullmatch(text) else text for text in texts]

@@ -52,7 +52,7 @@ class Vectors(Modality):
         for cell in sample:
             with suppress(ValueError):
                 lists.append(_values(cell))
-        are_whole = all(x.ndim == 1 and (x >= 0).all() and (x % 1 == 0).all() for x in lists)
+        are_whole = all(x.ndim == 1 and (x >= 0).all() and (x == x.round()).all() for x in lists)
         is_long = share_of(lists, lambda x: x.size > 2) > 0.5
         distinct = sum(len(np.unique(x)) for x in lists) / max(1, sum(x.size for x in lists))
         if are_whole and is_long and distinct > DISTINCT_IN_IDS:

@@ -38,7 +38,7 @@ class ImageFiles:
         return [new or (None if word else old) for old, new, word in rows]
 
     def _relative(self, cell: str) -> str:
-        path = Path(os.path.expanduser(cell.replace("\\", "/")))  # noqa: PTH111
+        path = Path(as_path(cell))
         if path.is_absolute() and path.anchor == self.root.anchor:
             path = Path(os.path.relpath(path, self.root))
         return path.as_posix()
@@ -71,6 +71,11 @@ class ImageFiles:
                     for key in (name, stem, _loosely(name), _loosely(stem)):
                         index[key].append(f"{folder}/{path}" if folder else path)
         return self._indexes[folder]
+
+
+def as_path(cell: str) -> str:
+    """With forward slashes, and without a character that the system refuses to look for."""
+    return os.path.expanduser(cell.replace("\\", "/").replace("\0", "\ufffd"))  # noqa: PTH111
 
 
 def _is_bare(path: str) -> bool:
