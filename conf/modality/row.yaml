@@ -6,3 +6,4 @@ defaults:
 
 recipe:
   temperature: 0.5
+  epochs: 10

@@ -1,5 +1,5 @@
 # @package _global_
-# The defaults for a column of texts. Chosen on validation queries of Banking77.
+# The defaults for a column of texts.
 defaults:
   - override /encoder: text
   - override /augment: dropout
@@ -7,5 +7,5 @@ defaults:
 recipe:
   projector_hidden: null
   temperature: 0.05
-  epochs: 2
+  epochs: 1
   batch_size: 64

@@ -22,7 +22,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from contrastive.cli.config.config_errors import plain_errors, unknown_key, warn_of_near_misses
-from contrastive.cli.config.defaults import add_pretrained_recipe, kind_of_data, register_towers
+from contrastive.cli.config.defaults import add_pretrained_recipe, modality_options, register_towers
 from contrastive.cli.config.overrides import for_hydra, key_of, leaves
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
@@ -100,7 +100,8 @@ class Configurator:
             is_open = config.hydra.runtime.choices.get("modality", "") is None
             if is_open and "kind" in config.data:
                 options = hydra.config_loader.get_group_options("modality")
-                return [f"modality={kind}"] if (kind := kind_of_data(config)) in options else []
+                found = [name for name in modality_options(config) if name in options]
+                return [f"modality={name}" for name in found[:1]]
         return []
 
     def compose(self, hydra: Hydra, overrides: Sequence[str], sweeping: bool = False) -> DictConfig:

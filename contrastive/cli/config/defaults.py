@@ -24,12 +24,12 @@ def register_towers() -> None:
             ConfigStore.instance().store(option, settings, group)
 
 
-def kind_of_data(config: DictConfig) -> str:
-    """`data.kind`, or what the data says if that is `auto`."""
-    if config.data.kind != "auto":
-        return str(config.data.kind)
-    import_plugins(config)
-    return str(build(config.data.source).column().kind)
+def modality_options(config: DictConfig) -> list[str]:
+    """The options of `modality` that would suit the data, best first. They need not exist."""
+    if (kind := config.data.kind) == "auto":
+        import_plugins(config)
+        kind = build(config.data.source).column().kind
+    return [f"{kind}_with_positives"] * bool(config.data.get("positives")) + [kind]
 
 
 def add_pretrained_recipe(config: DictConfig) -> None:

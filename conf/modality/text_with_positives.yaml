@@ -1,0 +1,12 @@
+# @package _global_
+# In place of `text`, where data.positives is set. Chosen on validation queries of Banking77.
+defaults:
+  - override /encoder: text
+  - override /augment: dropout
+
+recipe:
+  projector_hidden: null
+  temperature: 0.1
+  epochs: 3
+  batch_size: 64
+  adamw_lr: 4e-3 # a pretrained text model trains at a twentieth of this
