@@ -1,9 +1,9 @@
 """One column of a table, or rows of several: the trained encoder beside its baselines.
 
-python benchmarks/tables.py banking77 FOLDER [KEY=VALUE ...]    # train.csv, test.csv: text, category
-python benchmarks/tables.py adult FOLDER [KEY=VALUE ...]        # the same, with the columns below
+python benchmarks/tables.py banking77 FOLDER [KEY=VALUE ...]  # train.csv, test.csv: text, category
+python benchmarks/tables.py adult FOLDER [KEY=VALUE ...]      # the same, with the columns below
 
-Without more settings the labels only score. Add data.positives=category, or income, to train on them.
+The labels only score. To train on them, add data.positives=category or data.positives=income.
 """
 
 import sys
