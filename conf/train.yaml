@@ -5,9 +5,9 @@ defaults:
   - _self_
   - head: infonce
   - noise: in_batch
+  - optimizer: adamw
   - encoder: small_cnn
   - augment: simclr
-  - optimizer: adamw
   - logger: wandb
   - callbacks: null
   - method: simclr

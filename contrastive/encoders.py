@@ -1,6 +1,8 @@
 """Encoders of every kind of item; projectors; the momentum encoder; saved encoders."""
 
 from contrastive.modalities.id.encoder import IdEncoder
+from contrastive.modalities.id.hybrid import hybrid_encoder
+from contrastive.modalities.ids.encoder import IdListEncoder
 from contrastive.modalities.image.encoders.backbones import from_timm, from_torchvision, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.vision import from_transformers
@@ -8,6 +10,7 @@ from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.modalities.modality import transformers_encoder
 from contrastive.modalities.row.encoder import RowEncoder
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
+from contrastive.modalities.text.static import static_encoder
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.models.base import BaseEncoder, ItemEncoder
 from contrastive.models.export import export_tower
@@ -21,6 +24,7 @@ __all__ = [
     "BaseEncoder",
     "Encoder",
     "IdEncoder",
+    "IdListEncoder",
     "ItemEncoder",
     "MomentumCopy",
     "PixelFormat",
@@ -33,8 +37,10 @@ __all__ = [
     "from_timm",
     "from_torchvision",
     "from_transformers",
+    "hybrid_encoder",
     "load_encoder",
     "small_cnn",
+    "static_encoder",
     "text_encoder",
     "transformers_encoder",
 ]

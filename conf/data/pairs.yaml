@@ -23,8 +23,14 @@ data:
   encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
   na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   match_copies: true # items with the same content, such as the same tokens, are one item
-  query_kind: auto # or image, text, vector or id
+  query_kind: auto # or image, text, vector, id or ids
   key_kind: auto
+  history: false # the query is a user, who is read as the list of their earlier keys
+  features: null # a column that describes each key, which is an id: a text or a vector
+  features_kind: auto
+  catalogue: null # the table that has that column, with a row for each item; null is data.root
+  catalogue_id: null # its column of ids; null is the name in data.key
+  max_queries: auto # score a sample of this many; auto is 2,000 or more, and null is all
   log_q: auto # correct scores for each item's popularity; auto does so for id columns
   image_dir: null # the folder that image paths are relative to; null is the table's folder
   shuffle_window: null # for shards: the number of samples that are shuffled together
@@ -45,6 +51,6 @@ projector:
 
 recipe:
   epochs: 10
-  batch_size: 64
-  temperature: 0.1
+  batch_size: ${oc.select:recipe.pair_batch_size,64}
+  temperature: ${oc.select:recipe.pair_temperature,0.1}
   adamw_lr: 1e-3

@@ -4,7 +4,7 @@ defaults:
   - override /data: pairs
   - override /query_encoder: ids
   - override /key_encoder: ids
-  - override /optimizer: adamw
+  - override /optimizer: row_adagrad
 
 data: {query_kind: id, key_kind: id}
 
@@ -14,5 +14,5 @@ recipe:
   temperature: 0.12
   epochs: 3
   batch_size: 256
-  adamw_lr: 3e-3
+  adamw_lr: 3e-3 # for optimizer=adamw
   adamw_decay: 0.0

@@ -6,6 +6,6 @@ defaults:
 
 recipe:
   projector_hidden: null
-  temperature: 0.05
-  epochs: 1
-  batch_size: 64
+  temperature: ${oc.select:recipe.text_temperature,0.05}
+  epochs: ${oc.select:recipe.text_epochs,1}
+  batch_size: ${oc.select:recipe.text_batch_size,64}

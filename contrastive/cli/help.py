@@ -25,6 +25,10 @@ COMMANDS = {
         "Find similar items or, without a query, duplicates",
         "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
     ),
+    "recommend": (
+        "List each user's best unseen items",
+        "checkpoint=RUN top=10 output=recommendations.csv",
+    ),
     "export": (
         "Save weights as .safetensors or .onnx",
         "checkpoint=RUN output=encoder.safetensors",
@@ -63,7 +67,7 @@ def help_text(command: str | None) -> str:
     lines = [f"usage: contrastive {command or 'COMMAND'} [KEY=VALUE ...]", ""]
     for name, (purpose, example) in COMMANDS.items():
         if command in (None, name):
-            lines += [f"  {name:<8} {purpose}", f"           contrastive {name} {example}"]
+            lines += [f"  {name:<9} {purpose}", f"            contrastive {name} {example}"]
     if command in (None, "train"):
         lines += [
             "",

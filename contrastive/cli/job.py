@@ -28,7 +28,15 @@ from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
 
 RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
-INPUTS = ("data.root", "data.image_dir", "checkpoint", "input", "model", "encoder.weights")
+INPUTS: tuple[str, ...] = (
+    "data.root",
+    "data.image_dir",
+    "checkpoint",
+    "input",
+    "model",
+    "encoder.weights",
+)
+INPUTS += ("data.catalogue",)
 ELSEWHERE = "Stop other processes that use the device, or set trainer.accelerator=cpu."
 LESS_MEMORY = {
     "train": (

@@ -8,12 +8,12 @@ from contrastive.errors import UserError
 from contrastive.runs.outputs import COMMON_FILES, check_output, kind_of_run
 
 
-def output_path(job: Job, *endings: str) -> Path:
+def output_path(job: Job, *endings: str, header: Sequence[str] = ()) -> Path:
     """`output=`, once it is clear that writing it loses nothing."""
     path = Path(str(job.config.output)).expanduser()
     if path.suffix not in endings:
         raise UserError(f"output={path} must end in {' or '.join(endings)}.")
-    check_output(path, job.inputs(), ())
+    check_output(path, job.inputs(), header)
     return path
 
 

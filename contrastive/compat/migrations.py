@@ -32,6 +32,8 @@ TABLE_KEYS = {
 FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
 FIRST_KIND = "image"  # that of the files from before there were others
 LATER_ROLES = dict.fromkeys(("time", "score", "id"))
+RECOMMENDING = dict.fromkeys(("features", "catalogue", "catalogue_id", "max_queries"))
+RECOMMENDING |= {"history": False, "features_kind": "auto"}
 TOWER_CNN = {
     "weights": None,
     "kernels": None,
@@ -63,6 +65,7 @@ ADDED = [
     Added("data.unknown_labels", None, source="pairs"),
     Added("data.encoding", None, source="pairs"),
     Added("data.na_filter", True, source="pairs"),
+    *(Added(f"data.{key}", value, source="pairs") for key, value in RECOMMENDING.items()),
     Added("data.match_copies", False, source="pairs"),
     *(
         Added(f"{side}_encoder.{key}", value, ("small_cnn",))

@@ -48,6 +48,7 @@ class Column:
     notes: Sequence[str] = ()  # for the user, about how the items were read and are held
     stored_size: tuple[int, int] | None = None  # of pictures that were resized to be kept
     workers: int | None = None  # loader processes for any pass over them; None is automatic
+    catalogue: Any = None  # the `Catalogue` that describes these ids, if any
     is_large: bool = False  # whether the items stay on disk because they may not fit in memory
 
     def __len__(self) -> int:

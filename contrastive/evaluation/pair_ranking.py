@@ -8,8 +8,10 @@ from torch import Tensor
 
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics
+from contrastive.seeds import derive_generator
 
 DIRECTIONS = {"query_to_key": ("query", "key"), "key_to_query": ("key", "query")}
+MOST_SCORES, FEWEST_SAMPLED = 100_000_000, 2_000
 
 
 @dataclass(frozen=True)
@@ -21,30 +23,46 @@ class Ranking:
     relevant: Tensor  # (P, 2) positions in those two; -1 for an item that is no candidate
     excluded: Tensor  # (E, 2) the same, for what an anchor already has
     popularity: Tensor  # (C,) counts in training
+    sampled_from: int | None = None  # how many anchors the split has, if these are a sample
 
     @classmethod
     def of(
-        cls, splits: Mapping[str, PairSet], name: str, direction: str, shared: bool = False
+        cls,
+        splits: Mapping[str, PairSet],
+        name: str,
+        direction: str,
+        shared: bool = False,
+        max_queries: int | str | None = None,
     ) -> "Ranking":
         """Images, texts and vectors are ranked within the split, and ids among training's.
 
         Where the queries are ids, such as users, they are ranked against all keys of training too,
         and the pairs of earlier splits are left out. With a `shared` tower an item is not its own
         candidate, and an earlier pair is left out both ways round.
+
+        Of more than `max_queries` anchors, a sample is ranked that is the same in every run. "auto"
+        allows as many as make `MOST_SCORES` scores, and `FEWEST_SAMPLED` in any case.
         """
         source, target = DIRECTIONS[direction]
         train, held = splits["train"], splits[name]
-        recommends = train.query.modality.is_identifier
+        recommends = train.has_users
         counts = train.counts(target)
         anchors, candidates = (held.side(role)[1].unique() for role in (source, target))
         if train.side(target)[0].modality.is_identifier:
-            candidates = counts.nonzero()[:, 0]
+            candidates = train.learned(target).nonzero()[:, 0]
         elif recommends:
             candidates = torch.cat([candidates, counts.nonzero()[:, 0]]).unique()
+        sampled_from = None
+        if max_queries == "auto":
+            max_queries = max(FEWEST_SAMPLED, MOST_SCORES // len(candidates))
+        if isinstance(max_queries, int) and len(anchors) > max_queries:
+            order = torch.randperm(sampled_from := len(anchors), generator=derive_generator(name))
+            anchors = anchors[order[:max_queries].sort().values]
 
         def positions(*parts: PairSet) -> Tensor:
             numbers = [torch.cat([p.side(role)[1] for p in parts]) for role in (source, target)]
-            codes = (numbers[0] * len(counts) + numbers[1]).unique()  # faster than unique(dim=0)
+            codes = numbers[0] * len(counts) + numbers[1]  # faster than unique(dim=0)
+            codes = codes[_find(anchors, numbers[0]) >= 0].unique()
             own, other = codes // len(counts), codes % len(counts)
             return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
 
@@ -66,11 +84,14 @@ class Ranking:
             excluded = torch.cat(
                 [excluded, found[~is_wanted]]
             )  # a pair of an item with itself stays
-        return cls(anchors, candidates, relevant, excluded, counts[candidates])
+        return cls(anchors, candidates, relevant, excluded, counts[candidates], sampled_from)
 
     def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> dict[str, float]:
         """The measures, given the vectors of the anchors (A, d) and of the candidates (C, d)."""
-        return retrieval_metrics(anchors, candidates, self.relevant, self.excluded, device)
+        judged = self.relevant, self.excluded
+        return retrieval_metrics(
+            anchors, candidates, *judged, device, sampled_from=self.sampled_from
+        )
 
     def chance(self) -> dict[str, float]:
         return baseline_metrics(torch.zeros(len(self.candidates)), self.relevant, self.excluded)

@@ -4,6 +4,7 @@ Each function returns `hit_at_K` and `recall_at_K` for K = 1, 5 and 10, `mrr`, `
 `map`, averaged over the queries that have a relevant item. With no such query it returns `{}`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,11 +14,13 @@ from torch import Tensor
 from contrastive.errors import UserError
 from contrastive.evaluation.ranking import ranking_metrics
 from contrastive.runtime.precision import without_autocast
+from contrastive.runtime.terminal import track
 from contrastive.seeds import derive_generator
 
 __all__ = ["baseline_metrics", "label_chance", "label_retrieval", "retrieval_metrics"]
 
 SCORES_AT_ONCE = 2**21
+QUIET_BLOCKS = 8  # a ranking of no more shows no progress
 
 Scorer = Callable[[Tensor], Tensor]  # query rows (B,) -> a new tensor of scores (B, C)
 Block = tuple[Tensor, Tensor, Tensor]  # the arguments of `ranking_metrics`
@@ -30,6 +33,8 @@ def retrieval_metrics(
     relevant: Tensor,
     excluded: Tensor | None = None,
     device: torch.device | None = None,
+    *,
+    sampled_from: int | None = None,
 ) -> dict[str, float]:
     """Rank `candidates` (C, D) by cosine for each of `queries` (Q, D).
 
@@ -37,9 +42,12 @@ def retrieval_metrics(
     A repeated pair counts once. The candidate row -1 stands for a relevant item that is not among
     the candidates, and each is a miss. An excluded pair, such as a user and an item that they had
     in training, is neither ranked nor relevant.
+
+    If the queries are a random sample, `sampled_from` so many, the result also has
+    `ndcg_at_10_error`: the standard error of that mean as an estimate of the mean of them all.
     """
     scorer = _cosines(queries, candidates, device)
-    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded))
+    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded), sampled_from)
 
 
 def baseline_metrics(
@@ -141,7 +149,8 @@ def _label_blocks(scorer: Scorer, classes: Tensor, rows: Tensor) -> Iterator[Blo
 
 
 def _blocks(rows: Tensor, candidates: int) -> Iterable[Tensor]:
-    return rows.split(max(1, SCORES_AT_ONCE // candidates)) if len(rows) else ()
+    blocks = rows.split(max(1, SCORES_AT_ONCE // candidates)) if len(rows) else ()
+    return track(blocks, "Ranking", len(blocks)) if len(blocks) > QUIET_BLOCKS else blocks
 
 
 def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tensor | int) -> Tensor:
@@ -152,11 +161,16 @@ def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tenso
 
 
 @without_autocast()  # the blocks are scored as they are drawn
-def _mean(blocks: Iterable[Block]) -> dict[str, float]:
+def _mean(blocks: Iterable[Block], sampled_from: int | None = None) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float)
-    queries = 0
+    queries, squares = 0, 0.0
     for scores, relevant, totals in blocks:
         queries += len(totals)
         for name, values in ranking_metrics(scores, relevant, totals).items():
             sums[name] += values.sum().item()
-    return {name: total / queries for name, total in sums.items()}
+            squares += values.square().sum().item() if name == "ndcg_at_10" else 0
+    means = {name: total / queries for name, total in sums.items()}
+    if sampled_from and queries > 1:
+        variance = max(0, squares / queries - means["ndcg_at_10"] ** 2) / (queries - 1)
+        means["ndcg_at_10_error"] = math.sqrt(variance * (1 - queries / sampled_from))
+    return means

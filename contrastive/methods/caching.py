@@ -67,14 +67,17 @@ class _Cached(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, _: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
         network, inputs, micro_batches, weights = ctx.work
-        totals = {weight: torch.zeros_like(weight) for weight in weights if weight.requires_grad}
+        trained = [weight for weight in weights if weight.requires_grad]
+        totals: dict[Tensor, Tensor] = {}
         with ctx.rng_state.replayed(), statistics_kept(network):
             for rows in micro_batches:
                 with ctx.autocast, torch.enable_grad():
                     z = network.project(inputs(rows))[1]
-                shares = torch.autograd.grad(z, [*totals], gradient[rows], materialize_grads=True)
-                for total, share in zip(totals.values(), shares, strict=True):
-                    total += share
+                shares = torch.autograd.grad(z, trained, gradient[rows], materialize_grads=True)
+                for weight, share in zip(trained, shares, strict=True):  # sparse ones stay so
+                    totals[weight] = (
+                        totals[weight].add_(share) if weight in totals else share.clone()
+                    )
         return None, None, None, *map(totals.get, weights)
 
 

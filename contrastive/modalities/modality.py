@@ -37,10 +37,13 @@ class Modality:
     encoder_class: ClassVar[Any] = (
         None  # an `ItemEncoder`; the only code that a saved file may ask for
     )
+    other_encoders: ClassVar[Sequence[Any]] = ()  # more such classes, each with a `variant`
     priority = 100  # where several kinds recognise a column, the highest wins
     has_names = True  # whether an item's text names it, as a vector's would not
     takes_any_word = False  # whether NA and null are items, once the user has named the kind
     is_identifier = False  # whether an item means nothing but what training saw of it, as an id
+    has_vocabulary = False  # whether its encoders have weights for each name that training saw
+    list_kind = ""  # the kind whose items are lists of this one's, if any
     file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
 
@@ -154,6 +157,10 @@ class Modality:
         tuning = {key: settings.pop(key, "auto") for key in ("freeze", "lr_scale")}
         return self.encoder_class(**settings).tune(**tuning)
 
+    def light_encoder(self, items: Items, **settings: Any) -> Any:
+        """One that is quick enough to read the features of ids, which `items` are."""
+        return self.encoder(items, **settings)
+
     def from_transformers(self, **settings: Any) -> Any:
         """A Hugging Face model as its encoder."""
         raise UserError(
@@ -205,6 +212,8 @@ class Modality:
 
     def describe(self, encoder: Any) -> dict[str, Any] | None:
         """What `rebuild` needs, as plain values; None for a class of the user's."""
+        if type(encoder) in self.other_encoders:
+            return {"variant": encoder.variant, **encoder.description()}
         return encoder.description() if type(encoder) is self.encoder_class else None
 
     def settings_of(self, encoder: Any) -> dict[str, Any] | None:
@@ -213,7 +222,9 @@ class Modality:
 
     def rebuild(self, saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Any:
         """An encoder with new weights, from its description in `file`."""
-        return self.encoder_class.rebuild(saved)
+        classes = {None: self.encoder_class} | {one.variant: one for one in self.other_encoders}
+        settings = dict(saved)
+        return classes[settings.pop("variant", None)].rebuild(settings)
 
     def export_contents(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]] | None:
         """The tensors and metadata of a .safetensors file, if the kind has a layout of its own."""

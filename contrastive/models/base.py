@@ -30,6 +30,8 @@ class BaseEncoder(nn.Module):
     )
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
     micro_batch_size: int | None = None  # the most items that any pass may take
+    trains_by_rows = False  # whether the module's default optimiser is `RowAdagrad`
+    variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`
     freeze: Freeze = "none"
     lr_scale = 1.0
     tuned = False  # whether `tune` has chosen the two above
@@ -120,6 +122,10 @@ class BaseEncoder(nn.Module):
 
     def knows(self, items: Any) -> Tensor | None:
         """(N,) false for the items that can have no vector; None if all can."""
+        return None
+
+    def known_items(self) -> list[str] | None:
+        """All that it can encode, where those are a fixed set of names."""
         return None
 
     def extended(self, items: Any) -> Self:

@@ -41,8 +41,16 @@ def directions(summary: Mapping[str, Any]) -> list[Direction]:
         }
         headings = (section(columns, role).get("heading", role) for role in way.split("_to_"))
         if TRAINED in rows:
-            found.append(Direction(" to ".join(map(str, headings)), rows))
+            found.append(Direction(" to ".join(map(str, headings)) + _sampling(summary, way), rows))
     return found
+
+
+def _sampling(summary: Mapping[str, Any], way: str) -> str:
+    counts = section(section(summary, "sampled"), f"test/{way}")
+    error = section(section(summary, "retrieval"), way).get("ndcg_at_10_error")
+    if not counts or error is None:
+        return ""
+    return f" (a sample of {counts['scored']:,} of {counts['of']:,}; nDCG@10 ± {percent(error)})"
 
 
 def retrieval_table(found: list[Direction]) -> Table:

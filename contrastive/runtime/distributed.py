@@ -39,6 +39,15 @@ def gather(tensor: Tensor) -> Tensor:
     return _Gather.apply(tensor) if world_size() > 1 else tensor
 
 
+def gather_uneven(tensor: Tensor) -> Tensor:
+    """As `gather`, where each rank may have another number of rows."""
+    counts = gather(torch.tensor([len(tensor)])).tolist()
+    most = max(counts)
+    padded = torch.cat([tensor, tensor.new_zeros(most - len(tensor), *tensor.shape[1:])])
+    rows = gather(padded) if most else padded
+    return torch.cat([rows[place * most : place * most + n] for place, n in enumerate(counts)])
+
+
 def from_first_rank(value: T) -> T:
     """Rank 0's `value`, on every rank."""
     values = [value]

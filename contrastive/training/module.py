@@ -26,6 +26,7 @@ from contrastive.training import progress
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.parameter_groups import parameter_groups
 from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
+from contrastive.training.sparse import SparseTables
 from contrastive.training.tasks.pairs import PairTask
 from contrastive.training.warm_start import first_id, training_items, warm_start
 
@@ -50,7 +51,7 @@ class ContrastiveModule(LightningModule):
             is by default an MLP of widths 256 and 64.
         momentum: the decay of a momentum (EMA) encoder for keys, or a function that makes one.
         optimizer: a function of the parameter groups, such as `partial(SGD, lr=0.1)`. AdamW by
-            default.
+            default, or `RowAdagrad` for static text towers and lists of ids.
         schedule: maps the fraction of training done to a learning-rate factor. It spans the
             Trainer's `max_epochs`, or else its `max_steps`. None leaves the rate alone.
         micro_batch_size: encode this many items at a time. The loss still sees the whole batch.
@@ -94,9 +95,13 @@ class ContrastiveModule(LightningModule):
             "micro_batch_size": micro_batch_size,
         }
         self._make_task(None)
-        self.make_optimizer, self.schedule = optimizer or default_optimizer(encoder), schedule
+        self.make_optimizer, self.schedule = (
+            optimizer or default_optimizer(encoder, key_encoder),
+            schedule,
+        )
         self.probe: OnlineProbe | None = None
         self.epochs_done = 0.0  # after the latest optimiser step
+        self.sparse = SparseTables()
         self._is_warm = False
         self._pending: list[tuple[Step, Any]] = []  # forward passes since that step, with batches
 
@@ -136,6 +141,7 @@ class ContrastiveModule(LightningModule):
             self._allocate(training_items(self), self.task.probe_classes())
             # The learner keeps its buffers equal; DDP would send a whole bank at every step.
             self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
+            self._ddp_params_and_buffers_to_ignore += self.sparse.start(self)
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = self.make_optimizer(parameter_groups(self.learner, self.learner.head))
@@ -149,6 +155,7 @@ class ContrastiveModule(LightningModule):
 
     def on_fit_start(self) -> None:
         self._pending.clear()
+        self.sparse.broadcast()
         with self.trainer.precision_plugin.forward_context():
             self.task.start(self.trainer.datamodule)
         if not self._is_warm:
@@ -176,6 +183,14 @@ class ContrastiveModule(LightningModule):
         self._pending.append((self.last, batch))
         self.log("train/loss", self.last.loss, batch_size=len(batch.ids))
         return distributed.using_all(self.last.loss, self)
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        super().backward(loss, *args, **kwargs)
+        self.sparse.average_gradients()
+
+    def clip_gradients(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        with self.sparse.as_dense_rows(optimizer):
+            super().clip_gradients(optimizer, *args, **kwargs)
 
     def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         # Here and not at the batch's end, so that a checkpoint never holds half a step.
@@ -206,6 +221,7 @@ class ContrastiveModule(LightningModule):
                 logger.log_metrics(row, self.global_step - 1)
 
     def on_train_end(self) -> None:
+        self.sparse.stop()
         vars(self).pop("last", None)  # its graph would keep the module from being copied
 
     # Validation and prediction

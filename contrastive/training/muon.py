@@ -68,7 +68,7 @@ class Muon(torch.optim.Optimizer):
                 elif weight.grad is not None:
                     others.append(weight)
             if others:
-                self._adam_step(others, group)
+                adam_step(others, self.state, group)
         return loss
 
     @torch.no_grad()
@@ -89,31 +89,35 @@ class Muon(torch.optim.Optimizer):
         )
         weight.mul_((state["radius"] / weight.norm()).clamp_(max=1))
 
-    @torch.no_grad()
-    def _adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
-        for weight in weights:
-            if not self.state[weight]:
-                mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
-                self.state[weight].update(mean=mean, square=square, step=torch.zeros(()))
-        means, squares, steps = (
-            [self.state[weight][name] for weight in weights] for name in ("mean", "square", "step")
-        )
-        adam(
-            weights,
-            [weight.grad for weight in weights],
-            means,
-            squares,
-            [],
-            steps,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=group["lr"] * group["adam_lr_scale"],
-            weight_decay=group["weight_decay"],
-            decoupled_weight_decay=True,
-            eps=1e-8,
-            maximize=False,
-        )
+
+@torch.no_grad()
+def adam_step(weights: list[Any], state: Any, group: dict[str, Any]) -> None:
+    """An AdamW step at `adam_lr_scale` times the group's rate. `state` is an optimiser's."""
+    for weight in weights:
+        if not state[weight]:
+            mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
+            step = torch.zeros((), device=weight.device if group.get("fused") else None)
+            state[weight].update(mean=mean, square=square, step=step)
+    means, squares, steps = (
+        [state[weight][name] for weight in weights] for name in ("mean", "square", "step")
+    )
+    adam(
+        weights,
+        [weight.grad for weight in weights],
+        means,
+        squares,
+        [],
+        steps,
+        fused=group.get("fused"),
+        amsgrad=False,
+        beta1=0.9,
+        beta2=0.999,
+        lr=group["lr"] * group["adam_lr_scale"],
+        weight_decay=group["weight_decay"],
+        decoupled_weight_decay=True,
+        eps=1e-8,
+        maximize=False,
+    )
 
 
 def orthogonalize(matrix: Tensor, iterations: int) -> Tensor:

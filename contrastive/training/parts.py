@@ -22,6 +22,7 @@ from contrastive.models.mlp import MLP
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.noise import InBatch
+from contrastive.training.sparse import RowAdagrad
 from contrastive.training.tasks.items import ItemTask
 from contrastive.training.tasks.pairs import PairTask
 from contrastive.training.tasks.task import Task
@@ -62,7 +63,12 @@ def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: A
     return task
 
 
-def default_optimizer(encoder: Any) -> Callable[..., Optimizer]:
+def default_optimizer(encoder: Any, key_encoder: Any = None) -> Callable[..., Optimizer]:
+    if any(
+        isinstance(one, BaseEncoder) and one.trains_by_rows
+        for one in map(encoder_of, (encoder, key_encoder))
+    ):
+        return RowAdagrad
     rate = encoder.default_lr if isinstance(encoder, BaseEncoder) else BaseEncoder.default_lr
     return partial(torch.optim.AdamW, lr=rate, weight_decay=0.01, fused=True)
 

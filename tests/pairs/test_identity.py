@@ -190,6 +190,6 @@ def test_rows_with_one_text_are_reported_as_duplicates_by_their_ids(tmp_path, mo
 
 def test_lists_of_integer_ids_are_not_taken_for_vectors(tmp_path):
     path = table(tmp_path / "t.csv", [([n, n + 101, n + 307], "a b") for n in range(9)])
-    with pytest.raises(UserError, match=r"look like ids.*data\.kind=vector"):
+    with pytest.raises(UserError, match=r"data\.kind=vector.*data\.kind=ids"):
         TableItems(path, "q")
     assert TableItems(path, "q", "vector").column().kind == "vector"

@@ -57,7 +57,7 @@ class EncoderMaker:
         """The model, given the training items. A saved id table `grows` by those that are new."""
         if self.model is None:
             self.model = self.new(items())
-        elif self.is_saved and grows and self.column.modality.is_identifier:
+        elif self.is_saved and grows and self.column.modality.has_vocabulary:
             torch.manual_seed(derive_seed(self.config.seed, self.group.removesuffix("_encoder")))
             grown = self.encoder.extended(items()).tune(**self.tuning)
             is_tower = isinstance(self.model, Tower)

@@ -14,11 +14,14 @@ from contrastive.data.columns import Column, Options
 from contrastive.data.items import Data, load_data
 from contrastive.data.listing import Listing
 from contrastive.data.options import checked_options, default_options
+from contrastive.data.pairs.users import Users
+from contrastive.data.shards.table import open_table
 from contrastive.data.tables.items import TableItems
 from contrastive.errors import UserError
 from contrastive.modalities.modality import as_listing, check_kind
 from contrastive.models.tower import encoder_of
 from contrastive.runtime.devices import choose_device
+from contrastive.runtime.terminal import say
 
 SPLITTING = ("test_fraction", "validation_fraction", "split_seed")
 
@@ -43,12 +46,26 @@ def make_listing(job: Job, kind: str | None = None) -> Listing:
     role = job.config.get("tower") or "key"
     if data[role] is None:
         raise UserError(f"data.{role} is not set. Set it to a column of {data.root}.")
+    if role == "query" and data.history:
+        return make_users(job)
     same = ("columns", "image_dir", "unknown_labels", "cache_dir", "encoding", "na_filter")
     labels = data.labels if job.name == "probe" or data.columns.label else "none"
     own = {key: job.settings()["data"][key] for key in same}
     if data.na_filter == data[f"{role}_kind"] == "auto":  # the user has not named the kind
         own["na_filter"] = True
     return TableItems(data.root, data[role], kind or data[f"{role}_kind"], labels=labels, **own)
+
+
+def make_users(job: Job, item_kind: str | None = None) -> Users:
+    """The users of a table of pairs, each with all their items."""
+    data = job.settings()["data"]
+    headings = {role: data[role] for role in ("query", "key")} | {"time": data["columns"]["time"]}
+    table = open_table(
+        data["root"], headings, data["image_dir"], data["cache_dir"], None, {}, data["encoding"]
+    )
+    if data["history"]:
+        say(f"Histories are in the order of {data['columns']['time'] or 'the rows'}.")
+    return Users(table, item_kind, data["history"], data["na_filter"])
 
 
 def named_items(job: Job) -> tuple[Listing, EncoderMaker]:

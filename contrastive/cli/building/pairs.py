@@ -13,6 +13,7 @@ from contrastive.cli.building.items import SPLITTING, data_options
 from contrastive.cli.building.saved import with_recorded_splits
 from contrastive.cli.job import Job
 from contrastive.data.columns import Column
+from contrastive.data.pairs.catalogue import Catalogue
 from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import USUAL_HEADINGS, PairData, load_pairs
 from contrastive.data.shards.table import open_table
@@ -23,6 +24,7 @@ from contrastive.models.tower import Tower, encoder_of
 from contrastive.training.parts import SHARED_WIDTH
 
 PAIRING = ("query_kind", "key_kind", "log_q", "match_copies", "unknown_labels", "na_filter")
+RECOMMENDING = ("history", "max_queries")
 
 
 def assemble_pairs(job: Job) -> tuple[PairData, dict[str, Any]]:
@@ -48,8 +50,21 @@ def make_pair_data(job: Job, encoder_for: Any) -> PairData:
     table = open_table(data["root"], headings, *place, USUAL_HEADINGS, data["encoding"])
     options = {key: data[key] for key in SPLITTING + PAIRING} | {**data_options(job.config)}
     options |= {"image_size": None, "share_towers": job.config.share_towers is True}  # each its own
+    options |= {key: data[key] for key in RECOMMENDING} | {"catalogue": make_catalogue(job)}
     load = partial(load_pairs, table, encoder_for=encoder_for, **options)
     return with_recorded_splits(job, load)
+
+
+def make_catalogue(job: Job) -> Catalogue | None:
+    data = job.settings()["data"]
+    if data["features"] is None:
+        if data["catalogue"] is not None:
+            raise UserError(
+                "data.catalogue needs data.features, the column that describes an item."
+            )
+        return None
+    root, id = data["catalogue"] or data["root"], data["catalogue_id"] or data["key"]
+    return Catalogue.read(root, id, data["features"], data["features_kind"], data["encoding"])
 
 
 class _Towers:
@@ -84,7 +99,9 @@ class _Towers:
 
         def items() -> Any:
             own = data.training_items("query")
-            return own + data.training_items("key") if query.column.modality.is_identifier else own
+            return (
+                [*own, *data.training_items("key")] if query.column.modality.has_vocabulary else own
+            )
 
         return [query.finished(items)] * 2
 

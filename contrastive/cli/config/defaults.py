@@ -42,6 +42,7 @@ def add_pretrained_recipe(config: DictConfig) -> None:
 
 def _encoder_settings(option: str) -> dict[str, Any]:
     file: Any = OmegaConf.to_container(OmegaConf.load(CONF / "encoder" / f"{option}.yaml"))
-    parents = [name.partition("@")[0] for name in file.get("defaults", []) if name != "_self_"]
+    listed = (name for name in file.get("defaults", []) if isinstance(name, str))
+    parents = [name.partition("@")[0] for name in listed if name != "_self_"]
     parts = [*map(_encoder_settings, parents), file.get("encoder", file)]
     return {key: value for part in parts for key, value in part.items()}

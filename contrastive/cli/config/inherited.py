@@ -17,6 +17,7 @@ from contrastive.runs.run_folder import RunFolder
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
 READING = ("image_dir", "unknown_labels", "encoding", "na_filter", "query", "key", "input")
+LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
 ROLES = ("columns", "positives", "within")  # another table need not have them
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
@@ -66,7 +67,7 @@ def _whole(
     data = run["settings"]["data"] | {"root": run["data_root"]}
     if data.get("image_dir") and "data.root" not in given:  # it may have been relative
         data["image_dir"] = (read_record(Path(path)) or {}).get("root", data["image_dir"])
-    return groups, {key: data[key] for key in DATA_SETTINGS + READING + ROLES if key in data}
+    return groups, {key: data[key] for key in DATA_SETTINGS + READING + LOG + ROLES if key in data}
 
 
 def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Any]:
@@ -76,7 +77,10 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
     data = settings.get("data", {})
     if given["data"] == "pairs":
         is_named = given.keys() & {"data.query", "data.key"}
-        return {} if is_named else {role: data.get(role) for role in ("query", "key")}
+        own = {} if is_named else {role: data.get(role) for role in ("query", "key")}
+        if data.get("history"):  # or a user's id would be read as a list of items
+            own |= {"history": True, "columns": {"time": data["columns"]["time"]}}
+        return own
     own = data.get("input", data.get(given.get("tower") or settings.get("tower") or "key"))
     if "input" not in data:  # a table of pairs, or one of another sort
         return {"input": own if "query" in data else None}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from contrastive.data.pairs.history import HistorySet
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.rows import PairRows, paired
 from contrastive.data.splits.choosing import Splits
@@ -23,6 +24,8 @@ def description(rows: PairRows, sets: dict[str, PairSet], splits: Splits) -> Ite
     for name, role, unseen in _unseen_ids(sets):
         heading = train.side(role)[0].heading
         yield f"  {unseen:,} {name} pairs have an id under {heading} that is unseen in training."
+    for name, count in _without_history(sets):
+        yield f"  {count:,} {name} pairs have a {train.query.heading} without earlier rows."
     yield from (f"  {note}" for note in rows.listing.notes)
 
 
@@ -37,8 +40,14 @@ def column_warnings(sets: dict[str, PairSet]) -> Iterator[str]:
             )
         else:
             yield from column.modality.warnings(column, counts, f"data.{role}_kind")
+    for name, count in _without_history(sets):
+        if count > len(sets[name]) / 2:
+            yield (
+                f"Most {name} pairs have no history to rank items by. Hold out the latest rows of "
+                f"each {train.query.heading}, and check data.columns.time and data.columns.group."
+            )
     for name, role, unseen in _unseen_ids(sets):
-        if train.query.modality.is_identifier and unseen > len(sets[name]) / 2:
+        if train.has_users and unseen > len(sets[name]) / 2:
             yield (
                 f"Most {name} pairs have an id under {train.side(role)[0].heading} that is unseen "
                 "in training. Check that the splits spell ids alike (7, 007 and 7.0 differ)."
@@ -72,12 +81,20 @@ def leaks(rows: PairRows, splits: Splits, same_items: bool) -> Iterator[str]:
     return leak_warnings(splits, copies, others, rows.listing.name)
 
 
+def _without_history(sets: dict[str, PairSet]) -> Iterator[tuple[str, int]]:
+    for name in ("validation", "test"):
+        if isinstance(pairs := sets[name], HistorySet):
+            lists = pairs.query[pairs.query_ids]
+            if count := int((lists.starts == lists.ends).sum()):
+                yield name, count
+
+
 def _unseen_ids(sets: dict[str, PairSet]) -> Iterator[tuple[str, str, int]]:
     """Each held-out split and role that has ids which training lacks, with their count."""
     for name in ("validation", "test"):
         for role in ROLES:
             column, numbers = sets[name].side(role)
             if column.modality.is_identifier and (
-                unseen := int((sets["train"].counts(role)[numbers] == 0).sum())
+                unseen := int((~sets["train"].learned(role)[numbers]).sum())
             ):
                 yield name, role, unseen

@@ -34,7 +34,7 @@ class PairDataModule(ResumableDataModule):
         workers: DataLoader workers. By default they are used only if files need decoding.
         columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
         encoding: of a text file, if that is not UTF-8.
-        options: passed on to `load_pairs`, such as `query_kind`, `test_fraction` and `log_q`.
+        options: passed on to `load_pairs`, such as `query_kind`, `history` and `catalogue`.
     """
 
     data: PairData

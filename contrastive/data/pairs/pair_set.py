@@ -40,6 +40,19 @@ class PairSet:
     def columns(self) -> Sequence[Column]:
         return self.query, self.key
 
+    @property
+    def has_users(self) -> bool:
+        """Whether a query stands for someone, who has pairs in every split."""
+        return bool(self.query.modality.is_identifier)
+
+    def learned(self, role: str) -> Tensor:
+        """(M,) for a column of ids, whether these pairs or its catalogue give each a vector."""
+        column, is_learned = self.side(role)[0], self.counts(role) > 0
+        if column.catalogue is None:
+            return is_learned
+        described = set(column.catalogue.ids)
+        return is_learned | torch.tensor([name in described for name in column.names])
+
     def negatives_of(self, ids: Tensor) -> Tensor:
         """The numbers of these pairs' hard negatives, one pair's after another's."""
         if self.negatives is None:

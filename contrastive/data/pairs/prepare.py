@@ -12,7 +12,9 @@ from torch import Tensor
 from contrastive.data.columns import Column
 from contrastive.data.notices import printable, report_skipped
 from contrastive.data.options import cache_directory, checked_options
+from contrastive.data.pairs.catalogue import Catalogue, DescribedIds
 from contrastive.data.pairs.checks import column_warnings, description, leaks
+from contrastive.data.pairs.history import list_modality, times_of, with_histories
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.rows import PairRows, paired
 from contrastive.data.shards.pairs import ShardRows, stay_in_shards
@@ -42,6 +44,7 @@ class PairData:
     cache: Path | None = None  # the folder in which a frozen encoder's features may be kept
     matches_copies: bool = True  # whether an item is known by its content, in either column
     recorded: Record | None = None  # of the run that this one starts from
+    max_queries: int | str | None = "auto"  # see `Ranking.of`
 
     @property
     def source(self) -> Any:
@@ -76,7 +79,9 @@ class PairData:
 
     def training_items(self, role: str) -> Any:
         """The distinct training items of "query" or "key", such as an id table is built from."""
-        return self.train.side(role)[0][self.train.counts(role).nonzero()[:, 0]]
+        column = self.train.side(role)[0]
+        items = column[self.train.counts(role).nonzero()[:, 0]]
+        return items if column.catalogue is None else DescribedIds(items, column.catalogue)
 
     def check_shared_tower(self) -> None:
         """Warn of the leaks that there are only if one tower reads both columns."""
@@ -91,7 +96,7 @@ class PairData:
         trained = [trained_on(self.recorded), checksums[train]]
         for role, column in zip(ROLES, self.train.columns, strict=True):
             columns[role] = {"heading": column.heading, "kind": column.kind, "items": len(column)}
-            if not column.modality.is_identifier:
+            if not self.rows.pairs.side(role)[0].modality.is_identifier:
                 trained.append(self.rows.of_rows(role, "checksums")[train])
         facts = {"fingerprint": self.fingerprint, "split_seed": self.split_seed, "columns": columns}
         return facts | make_record(self.source, self.chosen, "pairs", checksums, trained)
@@ -108,6 +113,9 @@ def load_pairs(
     log_q: bool | str = "auto",
     match_copies: bool = True,
     share_towers: bool = False,
+    history: bool = False,
+    catalogue: Catalogue | None = None,
+    max_queries: int | str | None = "auto",
     unknown_labels: Sequence[object] | None = None,
     na_filter: bool | str = "auto",
     recorded: Record | None = None,
@@ -120,6 +128,9 @@ def load_pairs(
         match_copies: whether items with one content, such as texts with the same tokens, are
             split as one, and are never each other's negatives in a shared tower.
         share_towers: whether two columns of ids name the same things.
+        history: whether the queries are users, each of whom is read as their earlier keys.
+        catalogue: the features of the keys, which are ids.
+        max_queries: beyond this many, a sample of the queries is scored. See `Ranking.of`.
         na_filter: as in `TableItems`.
         encoder_for: gives a role's encoder, or None if it is not built yet.
         options: as in `load_data`, such as `image_size` and `cache`.
@@ -128,28 +139,42 @@ def load_pairs(
     checked, kinds = checked_options(options), (query_kind, key_kind)
     if log_q != "auto" and not isinstance(log_q, bool):
         raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")
+    if max_queries not in ("auto", None) and (type(max_queries) is not int or max_queries < 2):
+        raise UserError(f"data.max_queries is {max_queries!r}. Use auto, null, or 2 or more.")
+    if not isinstance(history, bool):
+        raise UserError(f"data.history is {history!r}. Use true or false.")
 
     def load(role: str, column: Column) -> Column:
         by_cell = {} if match_copies else {"contents": column.checksums}
-        column = replace(column.loaded(encoder_for(role, column), checked), **by_cell)
+        as_lists = replace(column, modality=list_modality(column)) if history else column
+        encoder = encoder_for(role, as_lists if role == "query" else column)
+        column = replace(column.loaded(encoder, checked), **by_cell)
         skipped = {column.names[number]: cause for number, cause in sorted(column.skipped.items())}
         report_skipped(skipped, len(column), column.modality.plural, checked["max_unreadable"])
         return column
 
-    reader: Any = ShardRows if stay_in_shards(table, kinds) else PairRows
-    rows: PairRows = reader.read(table, kinds, load, unknown_labels, na_filter)
+    def sets_of(splits: Splits) -> list[PairSet]:
+        sets = rows.sets(splits)
+        return with_histories(sets, times_of(rows.listing)) if history else sets
+
+    if not (history or catalogue) and stay_in_shards(table, kinds):
+        rows: PairRows = ShardRows.read(table, kinds, load, unknown_labels, na_filter)
+    else:
+        rows = PairRows.read(table, kinds, load, unknown_labels, na_filter, catalogue)
+    if history:  # so the latest are held out
+        rows.listing.times = times_of(rows.listing)
     query, key = rows.pairs.columns
     is_shared = (share_towers and match_copies) or not query.modality.is_identifier
     rule = rows.rule(same_items := query.kind == key.kind and is_shared)
     splits, warnings = splitter.split(rows.given, rule), list(rows.listing.warnings)
-    sets = rows.sets(splits)
+    sets = sets_of(splits)
     if recorded and recorded["fingerprint"] != _fingerprint(sets):
         checksums = [rows.of_rows(role, "checksums") for role in ROLES]
         parts = [paired(*checksums[::-1])] * same_items
         parts += [] if query.modality.is_identifier else checksums[:1]
         recalled = Recalled(recorded, rows.listing, rows.given, rows.checksums, splitter, rule)
         splits, changes = recalled.splits(splits, *parts)
-        sets, warnings = rows.sets(splits), warnings + changes
+        sets, warnings = sets_of(splits), warnings + changes
     if len(splits.train) < 2:
         raise UserError(f"{table.title} leaves {len(splits.train)} pairs to train on. Add more.")
 
@@ -163,7 +188,7 @@ def load_pairs(
         cache_directory(checked["cache_dir"]) if is_cached or checked["cache"] == "disk" else None
     )
     train, validation, test = sets
-    facts = split_seed, warnings, log_q, cache, match_copies, recorded
+    facts = split_seed, warnings, log_q, cache, match_copies, recorded, max_queries
     return PairData(train, validation, test, rows, splits, *facts)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from contrastive.data.columns import Column
 from contrastive.data.listing import Listing, Split
+from contrastive.data.pairs.catalogue import Catalogue
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.splits.choosing import Splits
 from contrastive.data.splits.leaks import literal
@@ -28,6 +29,7 @@ from contrastive.data.tables.listing import TableListing
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.table import TableReader
 from contrastive.errors import UserError
+from contrastive.runtime.terminal import warn
 
 Load = Callable[[str, Column], Column]  # a role and its column -> the column, loaded
 MIXER = np.int64(-0x61C8864680B583EB)  # odd, so that multiplying by it loses nothing
@@ -53,6 +55,7 @@ class PairRows:
         load: Load,
         unknown_labels: Any = None,
         na_filter: bool | str = "auto",
+        catalogue: Catalogue | None = None,
     ) -> Self:
         for role, kind in zip(ROLES, kinds, strict=True):
             spread_lists(table, role, kind)
@@ -69,7 +72,7 @@ class PairRows:
         listing.warnings += [] if table.has("score") else _ignored_scores(unused)
         if not queries.modality.is_identifier:  # a user's rows are in every split, by design
             listing.look_for_groups(unused)
-        query, key = (load(side.role, side.column()) for side in (queries, keys))
+        query, key = load("query", queries.column()), load("key", _key_column(keys, catalogue))
         bad_query, bad_key = (
             mask_of(len(c), torch.tensor([*c.skipped]).long()) for c in (query, key)
         )
@@ -130,6 +133,25 @@ class PairRows:
         numbers = new_query[pairs.query_ids], new_key[pairs.key_ids]
         whole = PairSet(query, key, *numbers, pairs.rows, hard, pairs.extras)
         return list(map(whole.subset, splits.named().values()))
+
+
+def _key_column(keys: Numbering, catalogue: Catalogue | None) -> Column:
+    """With a catalogue, it also has the ids that no pair holds."""
+    if catalogue is None:
+        return keys.column()
+    if not keys.modality.is_identifier:
+        raise UserError(
+            f"data.features describes ids, but {keys.heading} holds {keys.modality.plural}. Set "
+            "data.key_kind=id, or drop data.features."
+        )
+    if 2 * (lacking := len(keys.numbers.keys() - set(catalogue.ids))) > len(keys.numbers):
+        warn(
+            f"{lacking:,} of the {len(keys.numbers):,} ids under {keys.heading} have no features. "
+            "Check that the catalogue spells ids alike (7, 007 and 7.0 differ)."
+        )
+    keys.add(catalogue.ids)
+    column = keys.column()
+    return replace(column, catalogue=catalogue, digest=column.digest + catalogue.digest)
 
 
 def paired(first: Any, second: Any) -> np.ndarray:

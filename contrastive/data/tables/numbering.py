@@ -1,6 +1,6 @@
 """Numbering the distinct items of a table's column."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,11 @@ class Numbering:
                 f"The column {self.heading} of {self.table.title} is empty. Check data.{self.role}."
             )
         return self.modality.column(self)
+
+    def add(self, items: Iterable[Hashable]) -> None:
+        """Number more items, which no row holds."""
+        for item in items:
+            self.numbers.setdefault(item, len(self.numbers))
 
     def negatives(self) -> Tensor:
         """(2, H): the row and the number of each hard negative. They are numbered like keys."""

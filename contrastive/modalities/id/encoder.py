@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.models.base import ItemEncoder, as_strings
+from contrastive.models.embedding_table import ABSENT, EmbeddingTable
 from contrastive.models.freezing import Freeze
 
-UNSEEN = -1
+NO_FEATURES = (
+    "This is a plain table of ids, which would ignore their features. Drop data.features, or train "
+    "a new tower with them (key_encoder=hybrid)."
+)
 
 
 class IdEncoder(ItemEncoder):
@@ -26,8 +30,8 @@ class IdEncoder(ItemEncoder):
     """
 
     kind = "id"
-    backbone: nn.Embedding
     default_projector = False
+    backbone: EmbeddingTable
 
     def __init__(
         self,
@@ -38,19 +42,16 @@ class IdEncoder(ItemEncoder):
         lr_scale: float | str = "auto",
     ) -> None:
         super().__init__()
-        if type(width) is not int or width < 1:
-            raise UserError(f"An id table's width must be a whole number above 0, not {width!r}.")
         distinct = dict.fromkeys(map(str, as_strings(ids, "ids")))
         self.rows, self.width = {name: row for row, name in enumerate(distinct)}, width
-        self.backbone = nn.Embedding(len(self.rows), width)
-        nn.init.normal_(self.backbone.weight, std=init_std)
+        self.backbone, self.init_std = EmbeddingTable(len(self.rows), width, init_std), init_std
         self.tune(freeze, lr_scale)
         self.register_state_dict_post_hook(_record_ids)
         self.register_load_state_dict_pre_hook(_match_ids)
 
     def prepare(self, items: Sequence[str]) -> Tensor:
         """N ids -> their rows in the table, int64 (N,), or -1."""
-        return torch.tensor([self.rows.get(name, UNSEEN) for name in as_strings(items, "ids")])
+        return torch.tensor([self.rows.get(name, ABSENT) for name in as_strings(items, "ids")])
 
     def notices(self, items: Sequence[str]) -> list[str]:
         unseen = [name for name in items if name not in self.rows]
@@ -62,15 +63,24 @@ class IdEncoder(ItemEncoder):
         ]
 
     def features(self, rows: Tensor) -> Tensor:
-        return self.backbone(rows.clamp(min=0)) * (rows != UNSEEN)[:, None]
+        return self.backbone(rows.clamp(min=0)) * (rows != ABSENT)[:, None]
 
     def description(self) -> dict[str, Any]:
         return {"ids": list(self.rows), "width": self.width}
 
     def knows(self, items: Sequence[str]) -> Tensor:
-        return self.prepare(items) != UNSEEN
+        return self.prepare(items) != ABSENT
+
+    def known_items(self) -> list[str]:
+        return list(self.rows)
+
+    def adapt_to(self, column: Any) -> None:
+        if column.catalogue is not None:
+            raise UserError(NO_FEATURES)
 
     def extended(self, items: Sequence[str]) -> "IdEncoder":
+        if hasattr(items, "catalogue"):
+            raise UserError(NO_FEATURES)
         grown = IdEncoder([*self.rows, *items], self.width)
         grown.backbone.weight.data[: len(self.rows)] = self.backbone.weight
         return grown

@@ -1,7 +1,7 @@
 """Ids: users, products and other things that are known only by a name."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,10 @@ from torch import Tensor
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column
+from contrastive.data.pairs.catalogue import DescribedIds
 from contrastive.data.tables.cells import is_empty
 from contrastive.modalities.id.encoder import IdEncoder
+from contrastive.modalities.id.hybrid import HybridEncoder, hybrid_encoder
 from contrastive.modalities.modality import CELLS_SAMPLED, Modality, share_of
 from contrastive.models.base import as_names
 
@@ -21,8 +23,10 @@ ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)  # a long number in a s
 class Ids(Modality):
     name = "id"
     encoder_class = IdEncoder
+    other_encoders = (HybridEncoder,)
     priority = 10
-    is_identifier = True
+    is_identifier = has_vocabulary = True
+    list_kind = "ids"
     argument = "ids"
     encoder_options = "ids"
 
@@ -59,7 +63,17 @@ class Ids(Modality):
         return super().identified(as_names(items, self.name), encoder, first_id)
 
     def encoder(self, items: Items = None, **settings: Any) -> IdEncoder:
-        return IdEncoder(items, **settings)
+        factory: Any = hybrid_encoder if isinstance(items, DescribedIds) else IdEncoder
+        return factory(items, **settings)
+
+    def configure(
+        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
+    ) -> dict[str, Any]:
+        """With features, the plain table gives way to the default encoder, which adds them."""
+        settings = super().configure(config, group, column, saved, build)
+        if column.catalogue and settings.get("_target_") == "contrastive.encoders.IdEncoder":
+            del settings["_target_"]
+        return settings
 
 
 def _has_digit(cell: Any) -> bool:

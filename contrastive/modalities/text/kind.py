@@ -21,6 +21,7 @@ from contrastive.modalities.modality import Modality, names_a_file, share_of
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
 from contrastive.modalities.text.sentence_export import export_sentence_model
+from contrastive.modalities.text.static import StaticEncoder, static_encoder
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
 
@@ -30,10 +31,11 @@ TEXTS_AT_ONCE = 4096
 class Texts(Modality):
     name = "text"
     encoder_class = TextEncoder
+    other_encoders = (StaticEncoder,)
     priority = 0  # what no other kind recognises is a text
     needs_items = False
     takes_any_word = True
-    encoder_options = "transformers"
+    encoder_options = "transformers or static"
     is_costly = True
     formats = ", or name a folder"
 
@@ -58,7 +60,7 @@ class Texts(Modality):
         """Texts with the same tokens are one. Without a tokenizer, the same words suffice."""
         if column.is_large:
             return None
-        if not isinstance(encoder, TextEncoder):
+        if not isinstance(encoder, TextEncoder | StaticEncoder):
             return checksums_of(map(_words, column.names))
         parts = (column.names[i : i + TEXTS_AT_ONCE] for i in range(0, len(column), TEXTS_AT_ONCE))
         rows = (row for part in parts for row in encoder.prepare(part).numpy())
@@ -77,11 +79,17 @@ class Texts(Modality):
     def encoder(self, items: Items = None, **settings: Any) -> TextEncoder:
         return text_encoder(**settings)
 
+    def light_encoder(self, items: Items, **settings: Any) -> StaticEncoder:
+        settings.setdefault("max_length", 128)  # the tokens of every item are kept
+        return static_encoder(**settings)
+
     def from_transformers(self, image_size: Any = None, **settings: Any) -> TextEncoder:
         return text_encoder(**settings)
 
     def export(self, model: Any, path: Path) -> bool:
-        if path.suffix == ".onnx" or not isinstance(encoder := encoder_of(model), TextEncoder):
+        if path.suffix == ".onnx" or not isinstance(
+            encoder := encoder_of(model), TextEncoder | StaticEncoder
+        ):
             return False
         export_sentence_model(
             encoder, model.projector if isinstance(model, Tower) else nn.Identity(), path

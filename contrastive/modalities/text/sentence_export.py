@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from contrastive.errors import UserError
 from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder
 from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAGS
+from contrastive.modalities.text.static import StaticEncoder
+from contrastive.modalities.text.static_format import TABLE_KEY
 from contrastive.modalities.text.tokenizer import special_ids
 from contrastive.models.layers import ACTIVATIONS, Normalize, Truncate, flatten_layers
 from contrastive.runs.outputs import exported_folder
@@ -21,10 +23,25 @@ from contrastive.runs.outputs import exported_folder
 Module = tuple[str, dict[str, Any], dict[str, Tensor]]  # its class's name, config and weights
 
 
-def export_sentence_model(encoder: TextEncoder, projector: nn.Module, path: Path) -> None:
+def export_sentence_model(
+    encoder: TextEncoder | StaticEncoder, projector: nn.Module, path: Path
+) -> None:
     """Write the folder. It replaces only the files of an earlier export."""
     with exported_folder(path, started_from=encoder.name) as folder:
-        _write(encoder, projector, folder)
+        if isinstance(encoder, StaticEncoder):
+            _write_static(encoder, projector, folder)
+        else:
+            _write(encoder, projector, folder)
+
+
+def _write_static(encoder: StaticEncoder, projector: nn.Module, folder: Path) -> None:
+    tokenizer = copy.deepcopy(encoder.tokenizer)
+    tokenizer.enable_truncation(encoder.max_length)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    save_file({TABLE_KEY: encoder.backbone.weight.detach().cpu()}, folder / "model.safetensors")
+    layers = [*flatten_layers(projector), Normalize()]
+    _write_modules(folder, "StaticEmbedding", _as_modules(layers, encoder.width))
+    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"})
 
 
 def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
@@ -63,10 +80,15 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
     if not encoder.prompts.pooled:
         flags["include_prompt"] = False
     pooler: Module = ("Pooling", {"word_embedding_dimension": model.config.hidden_size} | flags, {})
-    listed = [
-        {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
-    ]
     modules = [pooler, *_as_modules(layers, model.config.hidden_size * len(pooling))]
+    _write_modules(folder, "Transformer", modules)
+    _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
+    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"} | _prompts(encoder))
+
+
+def _write_modules(folder: Path, first: str, modules: Iterable[Module]) -> None:
+    """`first` is the class of the module whose files are in `folder` itself."""
+    listed = [{"idx": 0, "name": "0", "path": "", "type": f"sentence_transformers.models.{first}"}]
     for place, (kind, config, weights) in enumerate(modules, 1):
         own = folder / f"{place}_{kind}"
         own.mkdir()
@@ -78,8 +100,6 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
         module_type = f"sentence_transformers.models.{kind}"
         listed.append({"idx": place, "name": str(place), "path": own.name, "type": module_type})
     _write_json(folder / "modules.json", listed)
-    _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
-    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"} | _prompts(encoder))
 
 
 def _special_tokens(encoder: TextEncoder) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,12 @@ from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.items import TableItems
 from contrastive.data.tables.lists import parse_list
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, row_names, share_of
+from contrastive.modalities.modality import Modality, row_names
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.modalities.views import Steps
 
 SEPARATORS = re.compile(r"[\s,;]+")
-DISTINCT_IN_IDS = 0.75  # the share of a list's values; counts, pixels and flags repeat more
 
 
 class Vectors(Modality):
@@ -44,23 +43,6 @@ class Vectors(Modality):
             count = len(_values(cell.replace("...", "0")))
             return cell.endswith(tuple("])}")) or ("." in cell and count > 1)
         return False
-
-    def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
-        if not super().matches(sample, cells):
-            return False
-        lists = []
-        for cell in sample:
-            with suppress(ValueError):
-                lists.append(_values(cell))
-        are_whole = all(x.ndim == 1 and (x >= 0).all() and (x == x.round()).all() for x in lists)
-        is_long = share_of(lists, lambda x: x.size > 2) > 0.5
-        distinct = sum(len(np.unique(x)) for x in lists) / max(1, sum(x.size for x in lists))
-        if are_whole and is_long and distinct > DISTINCT_IN_IDS:
-            raise BadCell(
-                "holds lists of whole numbers that look like ids. If they are measurements, set "
-                "{setting}=vector. If they are ids, write a row for each"
-            )
-        return True
 
     def item(self, cell: Any) -> bytes:
         try:

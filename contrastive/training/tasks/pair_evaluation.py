@@ -31,7 +31,10 @@ class PairEvaluation(Evaluation):
         self.splits = data.splits  # later with a frozen tower's features in place of its items
         shared = towers[0] is towers[1] and data.matches_copies
         self.rankings = {
-            name: {way: Ranking.of(self.splits, name, way, shared) for way in DIRECTIONS}
+            name: {
+                way: Ranking.of(self.splits, name, way, shared, data.max_queries)
+                for way in DIRECTIONS
+            }
             for name in ("validation", "test")
             if len(self.splits[name])
         }
@@ -39,6 +42,12 @@ class PairEvaluation(Evaluation):
 
     def facts(self) -> dict[str, Any]:
         columns = {role: self.data.train.side(role)[0] for role in ROLES}
+        sampled = {
+            f"{name}/{way}": {"scored": len(ranking.anchors), "of": ranking.sampled_from}
+            for name, ways in self.rankings.items()
+            for way, ranking in ways.items()
+            if ranking.sampled_from
+        }
         return {
             "columns": {r: {"heading": c.heading, "kind": c.kind} for r, c in columns.items()},
             # Behind a new projector, the start is not the pretrained model.
@@ -47,6 +56,7 @@ class PairEvaluation(Evaluation):
                 for tower in self.towers
             ),
             **{f"{name}_pairs": len(pairs) for name, pairs in self.splits.items()},
+            **({"sampled": sampled} if sampled else {}),
             **{section: {} for section in ("retrieval", "validation", "baselines", "label_free")},
         }
 

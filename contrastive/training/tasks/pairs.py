@@ -20,6 +20,7 @@ from contrastive.training.tasks.pair_evaluation import PairEvaluation
 from contrastive.training.tasks.task import Task
 
 MAX_FROZEN_ITEMS = 1_000_000  # whose features, a few gigabytes, are kept in memory
+MOST_POPULAR = 5_000
 
 
 class PairTask(Task):
@@ -99,4 +100,12 @@ class PairTask(Task):
         towers["key"] = (
             towers["query"] if key is query else describe_tower(key, "learner.key_network.")
         )
-        return {"towers": towers, "distinct_items": self._distinct}
+        return {"towers": towers, "distinct_items": self._distinct, "popular": self._popular()}
+
+    def _popular(self) -> dict[str, int]:
+        """The counts of the commonest keys, which `recommend` gives to users without a history."""
+        if self.data is None or not self.data.train.has_users:
+            return {}
+        counts, numbers = self.data.train.counts("key").sort(descending=True, stable=True)
+        names = map(self.data.train.key.names.__getitem__, numbers[:MOST_POPULAR].tolist())
+        return dict(zip(names, counts[:MOST_POPULAR].tolist(), strict=True))

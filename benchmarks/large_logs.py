@@ -1,0 +1,57 @@
+"""How a recommender's cost grows with the log: CPU time of a whole run, and of one step.
+
+python benchmarks/large_logs.py [OVERRIDE ...]
+
+The logs are made up. They have a user for every 50 rows and an item for every 20, so both tables
+grow tenfold. Items are drawn by a long-tailed popularity, within one of 20 tastes.
+"""
+
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from measuring import train
+from pytorch_lightning import Callback
+
+SIZES, TASTES = (100_000, 1_000_000), 20
+STEP_ENDS: list[float] = []
+
+
+class StepClock(Callback):
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        STEP_ENDS.append(time.process_time())
+
+
+def write_log(path: Path, rows: int) -> None:
+    random, each = np.random.default_rng(0), rows // 20 // TASTES
+    users, popularity = random.integers(rows // 50, size=rows), 1 / (np.arange(each) + 10)
+    items = users % TASTES * each + random.choice(each, rows, p=popularity / popularity.sum())
+    np.savetxt(path, np.stack([users, items], 1), "%d", ",", header="user,item", comments="")
+
+
+def measure(log: Path, *overrides: str) -> tuple[float, float]:
+    """Seconds of the run, from reading the log to the report, and of its median step."""
+    STEP_ENDS.clear()
+    clock, start = "+trainer.callbacks=[{_target_:__main__.StepClock}]", time.process_time()
+    train(f"data.root={log}", "data.query=user", "data.key=item", "logger=none", clock, *overrides)
+    return time.process_time() - start, median(np.diff(STEP_ENDS))
+
+
+def main() -> None:
+    overrides = sys.argv[1:] or ["experiment=next_item"]
+    with TemporaryDirectory() as folder:
+        logs = {rows: Path(folder, f"{rows}.csv") for rows in (2_000, *SIZES)}
+        for rows, log in logs.items():
+            write_log(log, rows)
+        _, small, large = (measure(log, *overrides) for log in logs.values())  # the first imports
+    for rows, (run, step) in zip(SIZES, (small, large), strict=True):
+        print(f"{rows:>9,} rows: {run:6.1f} s a run, {1000 * step:5.2f} ms a step")
+    print(f"{'ratio':>14}: {large[0] / small[0]:6.1f}x,        {large[1] / small[1]:5.2f}x")
+
+
+if __name__ == "__main__":
+    main()

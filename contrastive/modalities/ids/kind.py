@@ -1,0 +1,117 @@
+"""Lists of ids: baskets, tags, or what a user chose before."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from contrastive.data.batch import Items
+from contrastive.data.columns import Column
+from contrastive.data.lists import Lists
+from contrastive.data.tables.cells import BadCell, as_text, is_empty
+from contrastive.data.tables.lists import parse_list
+from contrastive.modalities.id.kind import TOKEN
+from contrastive.modalities.ids.encoder import IdListEncoder, as_lists
+from contrastive.modalities.modality import Modality, share_of
+from contrastive.modalities.views import Steps
+from contrastive.models.embedding_table import with_dropout
+
+DISTINCT_IN_IDS = 0.75  # the share of a list's numbers; counts, pixels and flags repeat more
+
+
+class IdLists(Modality):
+    name = "ids"
+    encoder_class = IdListEncoder
+    priority = 30
+    has_vocabulary = True
+    argument = "lists"
+    encoder_options = "id_lists"
+
+    @property
+    def plural(self) -> str:
+        return "lists of ids"
+
+    def recognise(self, cell: Any) -> bool:
+        return isinstance(cell, list)
+
+    def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
+        """Lists of words, or of whole numbers that seldom repeat within a list."""
+        lists = []
+        for cell in sample:
+            with suppress(ValueError):
+                lists += [found] if (found := parse_list(cell)) is not None else []
+        ids = [one for own in lists for one in own]
+        if 2 * len(lists) <= len(sample) or not ids or not all(map(_may_be_id, ids)):
+            return False
+        if any(isinstance(one, str) and not _is_number(one) for one in ids):
+            return True
+        if sum(len(set(own)) for own in lists) <= DISTINCT_IN_IDS * len(ids):
+            return False
+        lengths = [len(own) for own in lists]
+        usual = max(set(lengths), key=lengths.count)
+        if share_of(lengths, lambda length: length == usual) < 0.9:
+            return True
+        if usual > 2:
+            raise BadCell(
+                "holds lists of whole numbers, all of one length. If they are measurements, set "
+                "{setting}=vector. If they are ids, set {setting}=ids"
+            )
+        return False
+
+    def emptiness(self, cells: Sequence[Any]) -> Callable[[Any], bool]:
+        return lambda cell: is_empty(cell) or cell in ([], "[]")
+
+    def item(self, cell: Any) -> tuple[str, ...]:
+        """A cell that is no list is parted at its spaces."""
+        try:
+            found = parse_list(cell)
+        except ValueError as error:
+            raise BadCell(str(error)) from None
+        if found is None:
+            found = str(super().item(cell)).split()
+            if found[0].startswith("[") or any(one.endswith(",") for one in found):
+                raise BadCell('is not a list of ids, such as ["a", "b"] or a b')
+        if any(isinstance(one, list | dict | bytes | None) for one in found):
+            raise BadCell("is not a flat list of ids")
+        return tuple(map(as_text, found))
+
+    def several(self, cell: Any) -> list[Any]:
+        found = super().several(cell)
+        return found if all(isinstance(one, list) for one in found) else [cell]
+
+    def column(self, cells: Any) -> Column:
+        names = [json.dumps(item, ensure_ascii=False) for item in cells.items]
+        return replace(super().column(cells), names=names, values=Lists.of(cells.items))
+
+    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        return (lists := as_lists(items)), torch.arange(first_id, first_id + len(lists))
+
+    def claims_query(self, query: str) -> int:
+        return 3 * query.startswith("[")
+
+    def encoder(self, items: Items = None, **settings: Any) -> IdListEncoder:
+        return IdListEncoder(items, **settings)
+
+    def steps(self) -> Steps:
+        return {"drop": _drop_ids}
+
+
+def _drop_ids(rows: Tensor, generator: torch.Generator) -> Tensor:
+    return with_dropout(rows, torch.rand(rows.shape, generator=generator).to(rows.device) < 0.3)
+
+
+def _may_be_id(one: Any) -> bool:
+    if isinstance(one, str):
+        return bool(TOKEN.fullmatch(one)) and (one.isdecimal() or not _is_number(one))
+    return type(one) is int and one >= 0
+
+
+def _is_number(text: str) -> bool:
+    with suppress(ValueError):
+        float(text)
+        return True
+    return False
