@@ -130,4 +130,4 @@ def class_name(label: object) -> str | None:
 
 
 def _numbers_first(name: str) -> tuple[float, str]:
-    return int(name) if name.isdecimal() else float("inf"), name
+    return int(name) if name.isdecimal() and len(name) < 1000 else float("inf"), name
