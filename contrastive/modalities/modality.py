@@ -275,7 +275,10 @@ def choose_modality(
             "module that defines it in plugins=[...]."
         )
     if cells and isinstance(cells[0], tuple):  # only one kind reads several columns
-        return next(one for one in kinds if one.matches(cells[:1], cells))
+        found = next(one for one in kinds if one.matches(cells[:1], cells))
+        if kind not in ("auto", found.name):
+            raise UserError(f"{setting}={kind} needs one column. Name it without brackets.")
+        return found
     if kind != "auto":
         return _KINDS[kind]
     sample = [cell for cell in cells[:: len(cells) // CELLS_SAMPLED + 1] if not is_empty(cell)]

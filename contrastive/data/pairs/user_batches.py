@@ -22,7 +22,8 @@ def as_pair_batch(given: Any, encoders: Sequence[Any], first_id: int) -> PairBat
     if not is_pair or not all(isinstance(side, Tensor | list | tuple) for side in given):
         raise UserError(
             "A batch of pairs must be (query, key), (query, key, negatives) or a dict with those "
-            f"names, each a tensor or a list of strings. Got a {type(given).__name__}."
+            f"names, each a tensor or a list of strings. Got a {type(given).__name__}. "
+            "To train on single items instead, give the module views=ItemViews()."
         )
     query, key, *hard = given
     if len(query) != len(key):

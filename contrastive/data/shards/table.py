@@ -1,7 +1,7 @@
 """Shards as a table, with every cell but the files in memory."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,10 @@ from contrastive.modalities.modality import CELLS_SAMPLED, Modality, choose_moda
 
 
 class ShardTable(TableReader):
-    """A row is a sample. `columns` names a member or column for each role."""
+    """A row is a sample. `columns` names a member or column for each role.
+
+    A label is looked for if that role is among the `usual`.
+    """
 
     samples: Samples
 
@@ -35,6 +38,7 @@ class ShardTable(TableReader):
         columns: Mapping[str, Heading],
         cache_dir: str | os.PathLike[str] | None = None,
         shuffle_window: int | None = None,
+        usual: Collection[str] = (),
     ) -> None:
         named = {role: as_headings(role, heading) for role, heading in columns.items()}
         split = named.pop("split", [])
@@ -43,18 +47,21 @@ class ShardTable(TableReader):
             for role, names in named.items()
             if role in ITEM_ROLES or names not in ([], ["none"])
         }
-        wanted = {
-            role: Wanted(names[0], setting_of(role))
+        wanted = {  # a row of several columns may lack any of them, as it may any other cell
+            role: Wanted(names[0], setting_of(role), is_category=len(names) > 1)
             for role, names in self._named.items()
-            if role in ITEM_ROLES and len(names) == 1  # a sample may lack any other cell
+            if role in ITEM_ROLES
         }
-        if not wanted:
-            raise UserError("Shards hold each item in one member or column. Name it in data.input.")
+        label = named.get("label", ["none"])
+        if label != ["none"] and (len(label) == 1 or (not label and "label" in usual)):
+            wanted["label"] = Wanted((label or ["label"])[0], setting_of("label"), True, not label)
         if split != ["none"]:
             wanted["split"] = Wanted((split or ["split"])[0], "split", True, not split)
         self.samples = Samples(root, wanted, cache_dir, shuffle_window)
         self.title, self.root = self.samples.title, self.samples.folder
         self.warnings = self.samples.warnings
+        if "label" in wanted and self.samples.categories("label")[1]:
+            self._named["label"] = [wanted["label"].name]
 
     @cached_property
     def columns(self) -> dict[str, Mapping[str, list[Any]]]:  # type: ignore[override]
@@ -89,7 +96,10 @@ class ShardTable(TableReader):
     def _column(self, role: str, name: str) -> list[Any]:
         if role == "negatives" and self.holds_files("key"):
             raise UserError("Shards cannot hold files as hard negatives. Drop data.negatives.")
-        if role not in ITEM_ROLES:
+        if role == "label" and role in self.samples.wanted:
+            codes, names = self.samples.categories(role)
+            return [names[code] if code >= 0 else None for code in codes.tolist()]
+        if role not in ITEM_ROLES or len(self._named[role]) > 1:
             return self.samples.column(name, setting_of(role))
         if self.holds_files(role):  # its hash stands for each
             return [code.to_bytes(8) for code in self.samples.hashes(role).tolist()]
@@ -107,7 +117,7 @@ def open_table(
 ) -> TableReader:
     """The table at `root`, in files or in shards."""
     if holds_shards(root):
-        return ShardTable(root, columns, cache_dir, shuffle_window)
+        return ShardTable(root, columns, cache_dir, shuffle_window, usual)
     return TableFiles(root, columns, usual, file_dir, encoding=encoding)
 
 

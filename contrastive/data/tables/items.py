@@ -62,6 +62,8 @@ class TableItems(TableListing):
                 table, roles, image_dir, cache_dir, shuffle_window, encoding=encoding
             )
         spread_lists(table, "input", kind)
+        if isinstance(input, list | tuple) and len(input) == 1:  # a row all the same
+            table.columns["input"] = {table.heading("input"): list(zip(table.cells("input")))}
         super().__init__(table, unknown_labels)
         items = Numbering(table, "input", kind, na_filter)
         self._column, self.numbers = items.column(), items.ids

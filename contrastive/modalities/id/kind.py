@@ -17,6 +17,7 @@ from contrastive.modalities.modality import CELLS_SAMPLED, Modality, share_of
 from contrastive.models.base import as_names
 
 TOKEN = re.compile(r"[!-~]{1,80}")  # printable ASCII without spaces
+DECIMAL = re.compile(r"-?\d++\.0*+[1-9]\d*+")
 ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)  # a long number in a spreadsheet
 
 
@@ -47,6 +48,11 @@ class Ids(Modality):
             yield (
                 f"No id under {heading} occurs twice in training, so the id table can learn "
                 f"nothing that generalises. If these are words, set {setting}=text."
+            )
+        if share_of(list(names), DECIMAL.fullmatch) > 0.5:
+            yield (
+                f"The numbers under {heading} are read as ids, so their size means nothing. If "
+                f"they are measurements, set {setting}=vector."
             )
         if rounded := min(filter(ROUNDED.fullmatch, names), default=""):
             yield (

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,12 @@ class Texts(Modality):
         return checksums_of(row[row != END].tobytes() for row in rows)
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        if isinstance(items, Tensor):
+            warnings.warn(
+                "A batch holds numbers, which are read as the texts of pairs. If they are labels, "
+                "give the module views=ItemViews(), so that it trains on single texts.",
+                stacklevel=1,
+            )
         return super().identified(as_names(items, self.name), encoder, first_id)
 
     def queries(self, query: str, encoder: Any) -> Listing | None:
