@@ -35,6 +35,8 @@ nav:
       - guides/image_text.md
       - guides/text_pairs.md
       - guides/recommender.md
+      - guides/series.md
+      - guides/audio.md
       - guides/outliers.md
       - guides/new_head.md
       - guides/new_kind.md

@@ -1,5 +1,6 @@
 """Augmentation of whole batches, on any device, with separate parameters for each item."""
 
+from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
 from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale, Solarize
 from contrastive.modalities.image.augment.crop import CenterCrop, ResizedCrop
 from contrastive.modalities.image.augment.damage import Erase, GaussianBlur, GaussianNoise
@@ -7,23 +8,29 @@ from contrastive.modalities.image.augment.operation import Operation
 from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.views import Views
 from contrastive.modalities.image.augment.warp import Affine, Flip
+from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.views import ItemViews
 
 __all__ = [
     "Affine",
+    "BackgroundNoise",
+    "BandWarp",
     "CenterCrop",
     "ColorJitter",
     "Corruption",
+    "Equalizer",
     "Erase",
     "Flip",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
     "ItemViews",
+    "Jitter",
     "Operation",
     "PerImage",
     "ResizedCrop",
     "Solarize",
+    "TimeCrop",
     "Views",
 ]

@@ -1,5 +1,6 @@
 """Encoders of every kind of item; projectors; the momentum encoder; saved encoders."""
 
+from contrastive.modalities.audio.encoder import AudioEncoder
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import hybrid_encoder
 from contrastive.modalities.ids.encoder import IdListEncoder
@@ -9,6 +10,7 @@ from contrastive.modalities.image.encoders.vision import from_transformers
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.modalities.modality import transformers_encoder
 from contrastive.modalities.row.encoder import RowEncoder
+from contrastive.modalities.series.encoder import SeriesEncoder
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.static import static_encoder
 from contrastive.modalities.vector.encoder import VectorEncoder
@@ -21,6 +23,7 @@ from contrastive.models.tower import Tower, describe_tower
 
 __all__ = [
     "MLP",
+    "AudioEncoder",
     "BaseEncoder",
     "Encoder",
     "IdEncoder",
@@ -29,6 +32,7 @@ __all__ = [
     "MomentumCopy",
     "PixelFormat",
     "RowEncoder",
+    "SeriesEncoder",
     "TextEncoder",
     "Tower",
     "VectorEncoder",

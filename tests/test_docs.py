@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from contrastive.cli.main import main
+from tests.kinds.signals import write_recording, write_signals, write_ts_folder
 from tests.kinds.tables import write_genes, write_loans
 from tests.pairs.tables import write_rows
 from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
@@ -42,6 +43,9 @@ def prepared(tmp_path_factory):
     npz_data(home)
     write_genes(home)
     write_loans(home)
+    write_signals(home)
+    write_ts_folder(home / "Waves")
+    write_recording(home / "sensors.csv")
     tiny_model("bert", home)
     faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
     write_rows(home / "faq.jsonl", faq)

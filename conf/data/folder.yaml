@@ -5,8 +5,10 @@ defaults:
   - override /augment: mild
 
 data:
+  kind: auto # or image or audio; it selects the `modality` group
   source:
-    _target_: contrastive.data.Folder
+    _target_: contrastive.data.folder_items
+    kind: ${data.kind}
     root: ${data.root}
     labels: ${data.labels}
 

@@ -23,7 +23,7 @@ data:
   encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
   na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   match_copies: true # items with the same content, such as the same tokens, are one item
-  query_kind: auto # or image, text, vector, id or ids
+  query_kind: auto # or image, text, vector, id, ids, series or audio
   key_kind: auto
   history: false # the query is a user, who is read as the list of their earlier keys
   features: null # a column that describes each key, which is an id: a text or a vector

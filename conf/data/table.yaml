@@ -8,7 +8,7 @@ defaults:
 
 data:
   input: null # the column of items; a list of columns is a row of numbers and categories
-  kind: auto # or image, text, vector, id, ids or row; it selects the `modality` group
+  kind: auto # or image, text, vector, id, ids, row, series or audio; it selects the `modality` group
   positives: null # a column whose equal values mark positives; null is views of each item
   within: null # rows are positives only if their times differ by at most this much
   columns: # column names; null looks for the common ones of label and split, and none ignores one

@@ -59,6 +59,8 @@ ADDED = [
     *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
     Added("plugins", []),
+    Added("data.kind", FIRST_KIND, source="folder_items"),
+    Added("data.source.kind", FIRST_KIND, ("folder_items",)),
     *(Added(f"data.columns.{role}", None, source="Table") for role in LATER_ROLES),
     *(Added(f"data.source.columns.{role}", None, source="Table") for role in LATER_ROLES),
     Added("data.columns", dict.fromkeys(("label", "split", "group")) | LATER_ROLES, source="pairs"),
@@ -75,6 +77,7 @@ ADDED = [
 ]
 
 MOVED = {  # old `_target_` -> new
+    "contrastive.data.Folder": "contrastive.data.folder_items",
     "contrastive.cli.towers.transformers_encoder": "contrastive.encoders.transformers_encoder",
 }
 RETIRED = {"contrastive.encoders.from_transformers"}  # which only a released config names

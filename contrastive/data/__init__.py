@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from contrastive.compat.aliases import on_first_use
 
 if TYPE_CHECKING:
+    from contrastive.data.folder_listing import folder_items
     from contrastive.data.items import Data, load_data
     from contrastive.data.tables.cells import BadCell
     from contrastive.data.tables.items import TableItems
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from contrastive.modalities.image.sources.source import Source
     from contrastive.modalities.image.sources.table import Table
     from contrastive.modalities.image.storage.image_set import ImageSet
+    from contrastive.modalities.series.source import SeriesItems
 
 __all__ = [
     "BadCell",
@@ -25,6 +27,7 @@ __all__ = [
     "Folder",
     "ImageSet",
     "Npz",
+    "SeriesItems",
     "Shards",
     "Source",
     "Table",
@@ -32,6 +35,7 @@ __all__ = [
     "TorchDataset",
     "Torchvision",
     "as_source",
+    "folder_items",
     "load_data",
     "read_image",
 ]
@@ -42,6 +46,8 @@ __getattr__ = on_first_use(
     {
         "BadCell": "data.tables.cells",
         "TableItems": "data.tables.items",
+        "SeriesItems": "modalities.series.source",
+        "folder_items": "data.folder_listing",
         "Data": "data.items",
         "load_data": "data.items",
         "read_image": "modalities.image.decoding.decode",

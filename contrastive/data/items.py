@@ -19,6 +19,7 @@ from contrastive.data.options import checked_options
 from contrastive.data.positives import Positives
 from contrastive.data.splits.choosing import Splits, Splitter
 from contrastive.data.splits.leaks import Overlap, leak_warnings, shared_groups
+from contrastive.data.splits.overlaps import without_overlaps
 from contrastive.data.splits.recorded import Recalled, Record, make_record, trained_on
 from contrastive.data.splits.rules import (
     ByClass,
@@ -131,12 +132,13 @@ def load_data(
         )
 
     copies, checksums = _copies(listing, column), _of_rows(listing, column.checksums)
-    splits = splitter.split(given, rule := split_rule(listing, given, copies))
+    whole = splitter.split(given, rule := split_rule(listing, given, copies))
+    splits, overlaps = without_overlaps(whole, listing.extents, rule)
     warnings = list(listing.warnings)
     if recorded and recorded["fingerprint"] != _fingerprint(listing, splits, checksums):
-        splits, changes = Recalled(recorded, listing, given, checksums, splitter, rule).splits(
-            splits
-        )
+        recalled = Recalled(recorded, listing, given, checksums, splitter, rule)
+        whole, changes = recalled.splits(whole)
+        splits, overlaps = without_overlaps(whole, listing.extents, rule)
         warnings += changes
     if (
         listing.positives is not None
@@ -144,7 +146,9 @@ def load_data(
     ):
         splits.origins["validation"] = "part of train, but not trained on"
     warnings += _warnings(listing, column, splits)
-    say(printable("\n".join(_description(listing, column, splits, int((given >= 0).sum())))))
+    lines = [*_description(listing, column, splits, int((given >= 0).sum()) - overlaps)]
+    lines += [f"  Left out: {overlaps:,} {noun} that overlap held-out ones."] * bool(overlaps)
+    say(printable("\n".join(lines)))
 
     positives = _positives(listing, copies)
 

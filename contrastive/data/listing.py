@@ -48,6 +48,7 @@ class Listing:
     ids: Sequence[str] | None = None  # the user's own name for each row
     positives: Tensor | None = None  # (N,) int64: rows with one number are positives
     within: float | None = None  # and with this, only those so near in `times`
+    extents: Tensor | None = None  # (N, 2) where each begins and ends, if rows may overlap
     samples: Any = None  # the `Samples` that the rows are, if they are read from shards
     is_large = False  # made for more items than memory holds, so cache=auto keeps none there
 

@@ -45,6 +45,7 @@ class Modality:
     has_vocabulary = False  # whether its encoders have weights for each name that training saw
     list_kind = ""  # the kind whose items are lists of this one's, if any
     file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
+    file_formats = ""  # their names, for messages
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
 
     needs_items = True  # whether its encoders are built from the training items
@@ -123,6 +124,10 @@ class Modality:
 
     def listing(self, given: Any) -> Listing | None:
         """An object of the user's as a listing of this kind, if it can be nothing else."""
+        return None
+
+    def folder(self, root: Any, labels: str) -> Listing | None:
+        """For `data=folder`, if the kind lists its files in a way of its own."""
         return None
 
     def batch(self, given: Any, encoder: Any, first_id: int, needs_ids: bool) -> Any:

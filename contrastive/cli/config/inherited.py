@@ -16,7 +16,10 @@ from contrastive.runs.checkpoints import read_run
 from contrastive.runs.run_folder import RunFolder
 
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
-READING = ("image_dir", "unknown_labels", "encoding", "na_filter", "query", "key", "input")
+READING = (
+    *("image_dir", "unknown_labels", "encoding", "na_filter"),
+    *("query", "key", "input", "kind", "window", "stride"),
+)
 LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
 ROLES = ("columns", "positives", "within")  # another table need not have them
 OPTIONAL = (*COLUMN_ROLES, "positives")

@@ -90,6 +90,10 @@ class ShardTable(TableReader):
         cells = [self.samples.cell(position, role) for position in range(count)]
         return choose_modality(cells, kind, f"data.{role}_kind")
 
+    def examples(self, role: str) -> list[Any]:
+        is_hashed = len(self._named[role]) == 1 and self.holds_files(role)
+        return [self.samples.cell(0, role)] if is_hashed else self.cells(role)
+
     def holds_files(self, role: str) -> bool:
         return isinstance(self.samples.cell(0, role), bytes | os.PathLike)
 

@@ -1,6 +1,8 @@
 """What the cells of a table mean: labels, splits, groups and gaps."""
 
 import math
+import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -41,6 +43,26 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():  # as pandas stores integers beside a gap
         cell = int(cell)
     return "" if cell is None or cell != cell else str(cell).strip()
+
+
+def as_path(cell: str) -> str:
+    """With forward slashes, and without a character that the system refuses to look for."""
+    return os.path.expanduser(cell.replace("\\", "/").replace("\0", "\ufffd"))  # noqa: PTH111
+
+
+def as_file(cell: Any, noun: str) -> str | bytes:
+    """A file's bytes, or its path in one spelling."""
+    if isinstance(cell, dict):  # as Hugging Face's datasets store files
+        cell = cell.get("bytes") or cell.get("path")
+    if isinstance(cell, bytes):
+        return cell
+    if isinstance(cell, list | dict):
+        raise BadCell(f"holds a {type(cell).__name__} where one {noun} belongs")
+    if not (path := as_text(cell)) or isinstance(cell, float):
+        raise BadCell(
+            f"is neither {'an' if noun[0] in 'aeiou' else 'a'} {noun}'s path nor its bytes"
+        )
+    return posixpath.normpath(as_path(path))
 
 
 def is_empty(cell: Any, markers: bool = True) -> bool:

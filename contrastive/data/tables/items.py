@@ -90,7 +90,7 @@ class TableItems(TableListing):
             return self.ids[index]
         assert self.numbers is not None
         number = int(self.numbers[index])
-        is_named = self._column.modality.has_names and number >= 0
+        is_named = (self._column.modality.has_names or self._column.root) and number >= 0
         return self._column.names[number] if is_named else f"row {index + 1}"
 
     def _read_positives(self, table: TableReader, within: float | None) -> None:

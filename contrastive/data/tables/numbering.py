@@ -27,7 +27,7 @@ class Numbering:
         self.table, self.role, self.heading = table, role, table.heading(role)
         self.setting = kind_setting(role)
         cells = table.cells(role)
-        self.modality = choose_modality(cells, kind, self.setting)
+        self.modality = choose_modality(table.examples(role), kind, self.setting)
         if na_filter == "auto":
             na_filter = kind == "auto" or not self.modality.takes_any_word
         if not isinstance(na_filter, bool):

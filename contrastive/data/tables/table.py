@@ -65,6 +65,10 @@ class TableReader:
         columns = list(self.columns.get(role, {}).values()) or [[None] * len(self)]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
+    def examples(self, role: str) -> list[Any]:
+        """Cells that show the column's kind."""
+        return self.cells(role)
+
     def texts(self, role: str) -> list[str]:
         return list(map(as_text, self.cells(role)))
 

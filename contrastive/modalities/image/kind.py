@@ -4,7 +4,6 @@ import copy
 import io
 import math
 import os
-import posixpath
 from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,14 +17,14 @@ from torch.nn.functional import interpolate
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, Lazy, checksums_of
 from contrastive.data.listing import Listing
-from contrastive.data.tables.cells import BadCell
+from contrastive.data.tables.cells import as_file
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.views import Pipeline, Views
 from contrastive.modalities.image.batch import Batch, from_loader
 from contrastive.modalities.image.column import ImageCells, ImageColumn
 from contrastive.modalities.image.decoding.decode import is_8_bit
 from contrastive.modalities.image.decoding.raster import UnreadableImage
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, IMAGE_NAME
 from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
@@ -35,10 +34,10 @@ from contrastive.modalities.image.settings import encoder_settings
 from contrastive.modalities.image.sizes import as_size, height_width, scale_size
 from contrastive.modalities.image.sources.datasets import as_source
 from contrastive.modalities.image.sources.folder import Folder
-from contrastive.modalities.image.sources.paths import ImageFiles, as_path
+from contrastive.modalities.image.sources.paths import ImageFiles
 from contrastive.modalities.image.sources.shards import ShardImages, read_listed
 from contrastive.modalities.image.sources.source import Source
-from contrastive.modalities.modality import Modality
+from contrastive.modalities.modality import Modality, modalities
 from contrastive.modalities.views import ItemViews
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
@@ -53,6 +52,7 @@ class Images(Modality):
     encoder_class = Encoder
     priority = 30
     file_name = IMAGE_NAME
+    file_formats = FORMAT_NAMES
     options: ClassVar[dict[str, Any]] = {"image_size": None, "channels": "auto", "range": "auto"}
     needs_items = False
     argument = "image_size"
@@ -64,17 +64,14 @@ class Images(Modality):
     formats = " or .onnx"
 
     def recognise(self, cell: Any) -> bool:
-        return isinstance(cell, bytes | dict | Path) or bool(IMAGE_NAME.search(str(cell)))
+        """Images come in many formats, so these are also all files that no other kind knows."""
+        if isinstance(cell, bytes | dict | Path):
+            others = (kind for kind in modalities() if kind.file_name and kind is not self)
+            return not any(kind.recognise(cell) for kind in others)
+        return bool(IMAGE_NAME.search(str(cell)))
 
     def item(self, cell: Any) -> str | bytes:
-        if isinstance(cell, dict):  # as Hugging Face's datasets store images
-            cell = cell.get("bytes") or cell.get("path")
-        if isinstance(cell, bytes):
-            return cell
-        path = str(super().item(cell))
-        if not path or isinstance(cell, float):
-            raise BadCell("is neither an image's path nor its bytes")
-        return posixpath.normpath(as_path(path))
+        return as_file(cell, self.name)
 
     def column(self, cells: Any) -> Column:
         table, items = cells.table, cells.items
@@ -106,6 +103,9 @@ class Images(Modality):
 
     def listing(self, given: Any) -> Listing:
         return as_source(given)
+
+    def folder(self, root: Any, labels: str) -> Listing:
+        return Folder(root, labels)
 
     def batch(self, given: Any, encoder: Any, first_id: int, needs_ids: bool) -> Batch:
         batch = from_loader(given, first_id, needs_ids, encoder.has_checked_inputs)

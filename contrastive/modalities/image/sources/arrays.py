@@ -75,7 +75,7 @@ class Npz(ArraySource):
             self.warnings = [
                 f"`images` in {file} has the shape {images.shape}, and is read as grey pictures, "
                 "which are cropped and resized. If these are time series, that drops steps and "
-                "mixes channels. They need data=series, which this version does not have yet."
+                "mixes channels. Use data=series for them."
             ]
         if values is not None and values.shape not in ((count,), (count, 1)):
             raise UserError(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from contrastive.data.folders import walk
+from contrastive.data.tables.cells import as_path
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.readers import IMAGE_NAME
 
@@ -71,11 +72,6 @@ class ImageFiles:
                     for key in (name, stem, _loosely(name), _loosely(stem)):
                         index[key].append(f"{folder}/{path}" if folder else path)
         return self._indexes[folder]
-
-
-def as_path(cell: str) -> str:
-    """With forward slashes, and without a character that the system refuses to look for."""
-    return os.path.expanduser(cell.replace("\\", "/").replace("\0", "\ufffd"))  # noqa: PTH111
 
 
 def _is_bare(path: str) -> bool:

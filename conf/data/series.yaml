@@ -1,0 +1,37 @@
+# @package _global_
+# Time series: .ts files, an .npz of (N, channels, time), or a table with a row for each step.
+# See docs/guides/series.md.
+defaults:
+  - _common@data
+  - _self_
+  - override /encoder: series
+  - override /augment: series
+
+data:
+  kind: series
+  input: null # the array of an .npz, or a table's channels; null is all columns of numbers
+  window: null # for a table: the steps in one item
+  stride: null # the steps from one window to the next; null is half a window
+  positives: null # a column or array whose equal values mark positives; null is views
+  within: null # windows are positives only if their times, or else steps, differ by at most this
+  columns: # column or array names; null looks for the common ones of label and split
+    label: null
+    split: null # says train, validation or test
+    group: null # such as a subject or a machine: no window spans two, and each stays in one split
+    time: null # numbers or dates, which order the rows
+    score: null
+    id: null
+  unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
+  encoding: null # of a table, such as cp1253; null is UTF-8, or a guess with a warning
+  source:
+    _target_: contrastive.data.SeriesItems
+    root: ${data.root}
+    input: ${data.input}
+    window: ${data.window}
+    stride: ${data.stride}
+    positives: ${data.positives}
+    within: ${data.within}
+    columns: ${data.columns}
+    labels: ${data.labels}
+    unknown_labels: ${data.unknown_labels}
+    encoding: ${data.encoding}

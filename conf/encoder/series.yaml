@@ -1,0 +1,8 @@
+# @package _global_
+# For time series. Each channel is standardised with the training split's statistics.
+defaults: [auto, _self_]
+
+encoder:
+  _target_: contrastive.encoders.SeriesEncoder.fitted
+  widths: [64, 64, 64, 64, 64, 64] # each level runs at half the rate of the one before
+  kernel: 5

@@ -1,0 +1,122 @@
+"""Audio: sound files, at any rates and of any lengths."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from contrastive.data.columns import Column
+from contrastive.data.decoded import DecodedColumn, Unreadable
+from contrastive.data.folder_listing import FolderListing
+from contrastive.data.listing import Listing
+from contrastive.data.tables.cells import as_file
+from contrastive.data.tables.items import TableItems
+from contrastive.errors import UserError
+from contrastive.modalities.audio.encoder import HEARD, AudioEncoder
+from contrastive.modalities.audio.log_mel import LogMel, Spectrogram
+from contrastive.modalities.audio.sound import SOUND_NAME, SOUND_START, Sound, read_sound
+from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
+from contrastive.modalities.series.kind import OverTime
+from contrastive.modalities.series.views import TimeCrop
+from contrastive.modalities.views import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class SoundColumn(DecodedColumn):
+    cells: Sequence[Any] = field(default=(), repr=False)  # paths or bytes; or places in `shards`
+    shards: tuple[Any, str] | None = None  # the `Samples`, and the role of the sounds
+
+    def decode(self, number: int) -> Sound:
+        cell = self.cells[number]
+        if self.shards:
+            cell = self.shards[0].cell(cell, self.shards[1])
+        if not isinstance(cell, bytes | str | Path):
+            raise Unreadable("it is no sound file")
+        return read_sound(cell if isinstance(cell, bytes) else Path(self.root or "", cell))
+
+    def converter(self, encoder: Any) -> Callable[[Any], Any]:
+        """A spectrogram is smaller than its sound, and is then made only once."""
+        return getattr(encoder, "log_mel", None) or super().converter(encoder)
+
+
+class Audio(OverTime):
+    name = "audio"
+    encoder_class = AudioEncoder
+    priority = 28  # a folder of images with a sound for each is one of images
+    file_name = SOUND_NAME
+    file_formats = "WAV, FLAC, OGG, Opus, MP3 or AIFF"
+    needs_items = False
+    argument = "highest"
+    encoder_options = "audio"
+    plural = "sounds"
+
+    def recognise(self, cell: Any) -> bool:
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, bytes):
+            return bool(SOUND_START.match(cell))
+        return bool(SOUND_NAME.search(str(cell)))
+
+    def item(self, cell: Any) -> str | bytes:
+        return as_file(cell, "sound")
+
+    def column(self, cells: Any) -> Column:
+        table, items, rows = cells.table, cells.items, cells.first_rows
+        if table.samples is not None:
+            names, shards = list(map(table.samples.name, rows)), (table.samples, cells.role)
+            return SoundColumn(cells.heading, self, names, cells=rows, shards=shards)
+        paths = [item for item in items if isinstance(item, str)]
+        if len(paths) == len(items) and not any(os.path.lexists(table.root / p) for p in paths):
+            raise UserError(
+                f"None of the sounds in {table.title} exists, such as {table.root / paths[0]}. "
+                "Paths must be absolute, or relative to the table's folder or to data.image_dir."
+            )
+        named = zip(items, rows, strict=True)
+        names = [item if isinstance(item, str) else f"row {row + 1}" for item, row in named]
+        root = table.root if paths else None
+        return SoundColumn(cells.heading, self, names, root=root, cells=items)
+
+    def claims_query(self, query: str) -> int:
+        return 2 * bool(SOUND_NAME.search(query) or os.path.isdir(os.path.expanduser(query)))  # noqa: PTH111, PTH112
+
+    def queries(self, query: str, encoder: Any) -> Listing:
+        """A sound, or a folder of sounds."""
+        if os.path.isdir(path := os.path.expanduser(query)):  # noqa: PTH111, PTH112
+            return FolderListing(path, "none", self)
+        if not os.path.exists(path):  # noqa: PTH110
+            raise UserError(
+                f"There is no sound or folder {query}. Correct query=. A search by text needs a "
+                "run on pairs that has a text tower."
+            )
+        return TableItems.of([path], self.name)
+
+    def steps(self) -> Steps:
+        crop = TimeCrop(least=0.7, stretch=1.3, warp=0.25, longest=40)
+        return {
+            "crop": crop,
+            "warp": BandWarp(),
+            "equalize": Equalizer(),
+            "noise": BackgroundNoise(),
+        }
+
+    def array(self, item: Sound | Spectrogram, encoder: Any) -> np.ndarray:
+        return (item if isinstance(item, Spectrogram) else LogMel()(item)).values
+
+    def draw(self, arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
+        """Time runs across and pitch upwards. The louder, the darker."""
+        pictures = torch.full((len(arrays), 3, size, size), 255, dtype=torch.uint8)
+        for picture, values, frame in zip(pictures, arrays, frames, strict=True):
+            width = min(size, max(size // 4, round(size * values.shape[1] / frame.shape[1])))
+            levels = torch.from_numpy((values.max() - values) / HEARD).clamp(max=1).flip(0)
+            levels = interpolate(levels[None, None], (size, width), mode="area")[0]
+            picture[..., :width] = 235 * levels ** torch.tensor([1.0, 0.8, 0.45])[:, None, None]
+        return pictures
+
+    def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor:
+        return self.pictures([read_sound(file)], size)[0]

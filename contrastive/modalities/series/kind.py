@@ -1,0 +1,175 @@
+"""Series: numbers over time, with any number of channels, of any length, and with gaps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from contrastive.data.batch import Items
+from contrastive.data.columns import Column
+from contrastive.data.decoded import Unreadable
+from contrastive.data.listing import Listing
+from contrastive.data.tables.cells import as_file
+from contrastive.data.tables.items import TableItems
+from contrastive.data.tables.lists import parse_list
+from contrastive.errors import UserError
+from contrastive.modalities.modality import Modality, share_of
+from contrastive.modalities.series.column import SeriesColumn, short_place
+from contrastive.modalities.series.encoder import SeriesEncoder
+from contrastive.modalities.series.files import TABLE_NAME, read_series
+from contrastive.modalities.series.pictures import line_pictures
+from contrastive.modalities.series.series import Series, padded, steps_of
+from contrastive.modalities.series.source import SeriesItems
+from contrastive.modalities.series.views import Jitter, TimeCrop
+from contrastive.modalities.views import Steps
+
+ONE_LENGTH = 0.8  # flat lists are vectors if this share of them have one length
+MOST_RAW = 2_048  # values of one item in the raw baseline
+PICTURE_SIDE, VIEWS_SHOWN = 128, 8
+
+
+class OverTime(Modality):
+    """What the kinds share whose encoder is a `PaddingEncoder`."""
+
+    is_costly = True
+
+    def array(self, item: Any, encoder: Any) -> np.ndarray:
+        """An item as (C, T), for a picture. `encoder` may be None."""
+        raise NotImplementedError
+
+    def draw(self, arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
+        """See `line_pictures`."""
+        raise NotImplementedError
+
+    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        return items, torch.arange(first_id, first_id + len(items))
+
+    def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor:
+        arrays = [self.array(item, encoder) for item in items]
+        return self.draw(arrays, size or PICTURE_SIDE, arrays)
+
+    def views_pictures(self, items: Items, views: Any, generator: torch.Generator) -> list[Tensor]:
+        columns = [arrays := [self.array(item, None) for item in items]]
+        while len(columns) <= VIEWS_SHOWN:
+            for view in (plan(slice(None)) for plan in views.plan(padded(arrays), generator)):
+                rows = zip(view.numpy(), steps_of(view).sum(2)[:, 0].tolist(), strict=True)
+                columns.append([row[:, :length] for row, length in rows])
+        return [self.draw(column, PICTURE_SIDE, arrays) for column in columns]
+
+    def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
+        """What the network is given, with each item stretched or averaged to one length."""
+        if not isinstance(encoder, self.encoder_class):
+            return None
+
+        def resized(item: Any) -> Tensor:
+            x = torch.from_numpy(encoder.array(item)).float()[None]
+            return interpolate(x, min(256, -(-MOST_RAW // x.shape[1])), mode="area").flatten()
+
+        return lambda items: torch.stack(list(map(resized, items)))
+
+
+class TimeSeries(OverTime):
+    name = "series"
+    encoder_class = SeriesEncoder
+    priority = 25
+    has_names = False
+    argument = "series"
+    encoder_options = "series"
+    plural = "series"
+
+    def recognise(self, cell: Any) -> bool:
+        return _numbers(cell) is not None
+
+    def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
+        """Flat lists only if their lengths differ, and not all are whole numbers, as ids are."""
+        if share_of(sample, _is_surely_a_series) > 0.5:
+            return True
+        lists = [values for values in map(_numbers, sample) if values is not None]
+        lengths = Counter(values.shape[1] for values in lists)
+        are_unequal = max(lengths.values(), default=0) < ONE_LENGTH * len(lists)
+        are_many = len(lists) > max(len(sample) / 2, 5)
+        return are_many and are_unequal and any((values % 1 > 0).any() for values in lists)
+
+    def item(self, cell: Any) -> Series | Unreadable | str:
+        """A bad cell is no fault of the table's: it is skipped like a bad file."""
+        if isinstance(cell, Series | Unreadable):
+            return cell
+        try:
+            listed = parse_list(cell) if isinstance(cell, str) else cell
+            return str(as_file(cell, self.name)) if listed is None else Series.of(listed)
+        except Unreadable as error:
+            return error
+        except ValueError as error:
+            return Unreadable(f"it {error}")
+
+    def several(self, cell: Any) -> list[Any]:
+        """A flat list is one series. A list of lists is several, so channels need a third level."""
+        found = super().several(cell)
+        return found if all(isinstance(one, list | str) for one in found) else [cell]
+
+    def column(self, cells: Any) -> Column:
+        items, table = cells.items, cells.table
+        are_files = [isinstance(item, str) for item in items]
+        rows = zip(items, are_files, cells.first_rows, strict=True)
+        names = [item if is_file else short_place(table, row) for item, is_file, row in rows]
+        root = table.root if any(are_files) else None
+        return SeriesColumn(cells.heading, self, names, root=root, cells=items)
+
+    def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
+        channels, steps = column[counts.nonzero()[:1, 0]][0].values.shape
+        if channels > 2 * steps:
+            yield (
+                f"A series has {channels:,} channels of {steps:,} steps. If it is the other way "
+                "round, swap the axes: they are read as (channels, time)."
+            )
+
+    def claims_query(self, query: str) -> int:
+        is_file = TABLE_NAME.search(query) or query.lower().endswith((".npy", ".npz", ".ts"))
+        return 2 * bool(is_file or _numbers(query) is not None)
+
+    def queries(self, query: str, encoder: Any) -> Listing:
+        """A file of one series or of many, or a list."""
+        if query.lower().endswith((".npz", ".ts")):
+            return SeriesItems(query, labels="none")
+        if _numbers(query) is None and not Path(query).expanduser().is_file():
+            raise UserError(f"There is no file {query}. Set query= to a file of series.")
+        return TableItems.of([query], self.name)
+
+    def encoder(self, items: Items = None, **settings: Any) -> SeriesEncoder:
+        return SeriesEncoder.fitted(items, **settings)
+
+    def steps(self) -> Steps:
+        return {"crop": TimeCrop(), "jitter": Jitter()}
+
+    def array(self, item: Series, encoder: Any) -> np.ndarray:
+        """Each channel is standardised by itself, so that all show."""
+        values = np.nan_to_num(item.filled())
+        spread = values.std(1, keepdims=True)
+        return (values - values.mean(1, keepdims=True)) / np.where(spread > 0, spread, 1)
+
+    def draw(self, arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
+        return line_pictures(arrays, size, frames)
+
+    def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor:
+        return self.pictures([read_series(file)], size)[0]
+
+
+def _is_surely_a_series(cell: Any) -> bool:
+    """A list of channels, or the name of a table."""
+    if _numbers(cell) is None:
+        return isinstance(cell, str) and bool(TABLE_NAME.search(cell))
+    return isinstance((parse_list(cell) or [0])[0], list)
+
+
+def _numbers(cell: Any) -> np.ndarray | None:
+    """(C, T), if the cell is or spells a series."""
+    with suppress(ValueError):
+        if (listed := parse_list(cell)) and not isinstance(listed[0], str):
+            return Series.of(listed).values
+    return None
