@@ -28,6 +28,8 @@ MODELS = {
     "siglip": lambda t: t.SiglipModel(t.SiglipConfig(text_config=TEXT | IDS, vision_config=VISION)),
     "vit": lambda t: t.ViTForImageClassification(t.ViTConfig(**VISION)),
     "dinov2": lambda t: t.Dinov2Model(t.Dinov2Config(**SMALL, image_size=16, patch_size=8)),
+    "ijepa": lambda t: t.IJepaModel(t.IJepaConfig(**VISION)),
+    "deit": lambda t: t.DeiTModel(t.DeiTConfig(**VISION)),
     "resnet": lambda t: t.ResNetForImageClassification(
         t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[2, 1], layer_type="basic")
     ),

@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from contrastive.errors import UserError, import_extra
+from contrastive.modalities.image.encoders import processors
 from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution, load_weights
@@ -121,14 +122,21 @@ def from_torchvision(
 
 
 def from_timm(
-    image_size: int | Sequence[int],
+    image_size: int | Sequence[int] | str,
     name: str,
     pretrained: bool = False,
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
+    resize: str = "auto",
 ) -> Encoder:
-    """One of timm's models, with pooled features and its own normalisation."""
+    """One of timm's models, with pooled features and its own preprocessing.
+
+    Args:
+        image_size: "auto" is the model's own.
+        resize: "auto" is the model's own way, unless its weights are random. Otherwise, as with
+            "crop", it is a bilinear centre crop.
+    """
     timm = import_extra("timm", "timm")
     # A name with a colon would have timm fetch a configuration from elsewhere.
     if not isinstance(name, str) or ":" in name or not timm.is_model(name):
@@ -136,7 +144,12 @@ def from_timm(
             f"timm has no model {name!r}. Set encoder.name to one such as resnet18.a1_in1k; "
             "timm.list_models() names them all."
         )
-    image_size, pretrained = as_size(image_size), pretrained and weights is None
+    is_new, pretrained = not pretrained and weights is None, pretrained and weights is None
+    with _fetching(name):
+        published = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    own = processors.of_timm(published.to_dict())
+    image_size = own.size_for(image_size, name)
+    resizing = own.described(image_size, "crop" if is_new and resize == "auto" else resize, name)
     with _fetching(name):
         # Only transformers take a size, and only some of them can vary it for multi-crop.
         for sizing in (
@@ -152,6 +165,7 @@ def from_timm(
             model = timm.create_model(name, pretrained=pretrained, num_classes=0)
     mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
     architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
+    architecture |= resizing
     encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
     return _started(encoder, weights, freeze, lr_scale)
 
@@ -161,7 +175,7 @@ FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
     "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", *OPTIONS)),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (from_timm, ("name",)),
-    "transformers": (rebuild_vision, ("config", "pooling")),
+    "transformers": (rebuild_vision, ("config", "pooling", "prefix_tokens", "bgr")),
 }
 
 

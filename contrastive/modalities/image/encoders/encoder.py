@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.modalities.image.batch import Batch, ReadyViews
-from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.encoders.resizing import Resizing, centre_crop
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
 from contrastive.modalities.image.pixel_format import (
@@ -80,6 +80,11 @@ class Encoder(BaseEncoder):
         """How many channels the backbone takes. A grey picture fills three."""
         return bands_of(self._statistics["mean"])
 
+    @property
+    def resizing(self) -> Resizing:
+        """How a picture is brought to `image_size`."""
+        return Resizing(**(self.architecture or {}).get("resizing", {}))
+
     def adapt(self, pixel_format: PixelFormat) -> None:
         """Take on a data set's bands and intensity range. Call it before making an optimiser."""
         if (bands := pixel_format.bands or self.bands) != self.bands:
@@ -96,7 +101,8 @@ class Encoder(BaseEncoder):
         batches = [images] if isinstance(images, Tensor) else [image[None] for image in images]
         if not batches:
             raise UserError("The list of images is empty. Pass at least one.")
-        crops = [centre_crop(self._pixels(batch), self.image_size) for batch in batches]
+        size, how = self.image_size, self.resizing
+        crops = [centre_crop(self._pixels(batch), size, how=how) for batch in batches]
         return self.encode_pixels(
             torch.cat([crop.expand(-1, self.bands, -1, -1) for crop in crops])
         )

@@ -61,7 +61,12 @@ def _preprocessing(encoder: Encoder) -> str:
     resize, crop = "resize the shorter side to image_size", "crop the centre square"
     if not isinstance(encoder.image_size, int):
         resize, crop = "resize to just cover image_size [height, width]", "crop the centre"
-    steps += [f"{resize} (bilinear, antialiased)", crop]
+    how = encoder.resizing
+    if how.squash or how.zoom != 1:
+        verb = "stretch to" if how.squash else "resize to just cover"
+        resize = f"{verb} {list(how.covered(encoder.image_size))} [height, width]"
+        crop = "crop the centre to image_size"
+    steps += [f"{resize} ({how.filter}{', antialiased' * (how.filter != 'nearest')})", crop]
     return "; ".join([*steps, "divide by 255", "subtract mean", "divide by std"])
 
 
@@ -77,7 +82,8 @@ class _Graph(nn.Module):
         if not isinstance(form.channels, str):
             images = images[:, list(form.channels)]
         if images.is_floating_point():
-            images = portable_centre_crop(to_uint8(form.scale(images)), encoder.image_size)
+            pixels = to_uint8(form.scale(images))
+            images = portable_centre_crop(pixels, encoder.image_size, encoder.resizing)
         normalised = (images / 255 - encoder.mean) / encoder.std
         return encoder.backbone(normalised.expand(-1, encoder.bands, -1, -1))
 

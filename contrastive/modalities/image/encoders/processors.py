@@ -1,0 +1,137 @@
+"""A published model's own preprocessing, read from its library's image processor."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from contrastive.errors import UserError
+from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD
+from contrastive.modalities.image.encoders.resizing import CROP, FILTERS, Resizing, centre_crop
+from contrastive.modalities.image.sizes import Size, as_size, height_width
+from contrastive.models import huggingface
+
+LEVELS_APART = 1.0  # on average, between the processor's pixels and ours, for rounding
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """`mean` and `std` are for RGB pixels from 0 to 1. With `bgr`, the bands are then reversed.
+
+    `unsupported` names a setting of the resizing that cannot be honoured.
+    """
+
+    size: Size | None = None
+    resizing: Resizing = CROP
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    bgr: bool = False
+    unsupported: str | None = None
+
+    def size_for(self, image_size: Any, name: str) -> Size:
+        """The size that was asked for, where "auto" is the model's own."""
+        if image_size == "auto" and self.size is None:
+            raise UserError(f"{name} has no size of its own. Set image_size to a number.")
+        return as_size(self.size if image_size == "auto" else image_size)
+
+    def described(self, size: Size, resize: str, name: str) -> dict[str, Any]:
+        """What an encoder's `architecture` records of the resizing to `size`."""
+        if resize not in ("auto", "crop"):
+            raise UserError(f"resize must be auto or crop, not {resize!r}.")
+        if resize == "auto" and self.unsupported:
+            raise UserError(
+                f"{name} resizes its images with {self.unsupported}, which is not supported. "
+                "To use a plain centre crop instead, set resize=crop."
+            )
+        # A margin is part of how the model was tested at its own size, and of no other.
+        own = self.resizing if size == self.size else replace(self.resizing, zoom=1.0)
+        return {} if resize == "crop" or own == CROP else {"resizing": asdict(own)}
+
+
+def of_timm(config: dict[str, Any]) -> Preprocessing:
+    """From a model's `pretrained_cfg`, as `timm.data.create_transform` reads it."""
+    size, mode = as_size(config["input_size"][1:]), config.get("crop_mode") or "center"
+    side = min(height_width(size))
+    zoom = int(side / (config.get("crop_pct") or 0.875)) / side
+    resizing = Resizing(mode == "squash", zoom, config.get("interpolation") or "bicubic")
+    known = mode in ("center", "squash") and zoom >= 1 and resizing.filter in FILTERS
+    settings = (f"{key}={config.get(key)}" for key in ("crop_mode", "crop_pct", "interpolation"))
+    unsupported = None if known else ", ".join(settings)
+    return Preprocessing(size, resizing, config["mean"], config["std"], unsupported=unsupported)
+
+
+def of_transformers(name: str, config: Any) -> Preprocessing:
+    """From the model's image processor, whose pixels are then compared with ours."""
+    is_timm = config.model_type == "timm_wrapper"
+    if not is_timm and not _has_processor(name):
+        return Preprocessing()
+    library = huggingface.library()
+    processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    own = of_timm(processor.data_config) if is_timm else _geometry(processor)
+    own = replace(own, **_colours(processor))
+    if own.size and not own.unsupported and not _agree(own, processor):
+        return replace(own, unsupported=f"the rules of {type(processor).__name__}")
+    return own
+
+
+def _has_processor(name: str) -> bool:
+    settings = huggingface.read_json(name, file := "preprocessor_config.json")
+    if settings is None:
+        whole = huggingface.read_json(name, file := "processor_config.json") or {}
+        settings = whole.get("image_processor")
+    huggingface.refuse_own_code(name, settings or {}, file)
+    return settings is not None
+
+
+def _geometry(processor: Any) -> Preprocessing:
+    if not getattr(processor, "do_resize", False):
+        return Preprocessing()
+    kind, given = type(processor).__name__, processor.size
+    shortest, squash = given.get("shortest_edge"), given.get("height") is not None
+    if not shortest and not squash:
+        return Preprocessing(unsupported=f"size={given}")
+    size = resized = as_size([given["height"], given["width"]] if squash else shortest)
+    kept = 224 / 256 if kind.startswith("Levit") else getattr(processor, "crop_pct", None) or 1
+    if kind.startswith("ConvNext") and shortest >= 384:
+        squash, kept = True, 1
+    if getattr(processor, "do_center_crop", False):
+        size = as_size([processor.crop_size["height"], processor.crop_size["width"]])
+    zoom = int(min(height_width(resized)) / kept) / min(height_width(size))
+    resample = Image.Resampling(processor.resample).name.lower()
+    if resample not in FILTERS or zoom < 1:
+        return Preprocessing(size, unsupported=f"resample={resample} and size={given}")
+    return Preprocessing(size, Resizing(squash, zoom, resample, rounds_down=True))
+
+
+def _colours(processor: Any) -> dict[str, Any]:
+    """Measured on plain pictures, since each processor has its own settings for them."""
+    black, white, red = (
+        _processed(processor, Image.new("RGB", (32, 32), colour)).flatten(1).median(1).values
+        for colour in ("black", "white", "red")
+    )
+    if bgr := bool(red[0] == black[0]):
+        black, white = black.flip(0), white.flip(0)
+    std = 1 / (white - black).double()
+    mean, std = (tuple(float(f"{x:.6g}") for x in values) for values in (-black * std, std))
+    return {"mean": mean, "std": std, "bgr": bgr}
+
+
+def _agree(own: Preprocessing, processor: Any) -> bool:
+    """Whether a wide picture of waves comes out the same."""
+    assert own.size is not None
+    side = max(height_width(own.size))
+    y, x = np.mgrid[: 3 * side // 2, : 2 * side] / side
+    picture = (127.5 + 100 * np.sin(np.stack([5 * x, 7 * y, 3 * (x + y)], 2))).astype(np.uint8)
+    theirs = _processed(processor, Image.fromarray(picture))
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (own.mean, own.std))
+    theirs = 255 * ((theirs.flip(0) if own.bgr else theirs) * std + mean)
+    pixels = torch.from_numpy(picture).permute(2, 0, 1)
+    ours = centre_crop(pixels[None], own.size, how=own.resizing)[0]
+    return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < LEVELS_APART)
+
+
+def _processed(processor: Any, picture: Image.Image) -> Tensor:
+    return processor(picture, return_tensors="pt")["pixel_values"][0]
