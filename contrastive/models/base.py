@@ -13,6 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
 from contrastive.runtime.devices import to_device
+from contrastive.models.lora import LR_FACTOR, add_adapters, is_adapter
+from contrastive.models.statistics import evaluating
 from contrastive.runtime.terminal import warn
 
 
@@ -34,10 +36,13 @@ class BaseEncoder(nn.Module):
     variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`
     freeze: Freeze = "none"
     lr_scale = 1.0
-    tuned = False  # whether `tune` has chosen the two above
+    lora: int | None = None
+    tuned = False  # whether `tune` has chosen the three above
     _frozen_names: Sequence[str] = ()
 
-    def tune(self, freeze: Freeze = "auto", lr_scale: float | str = "auto") -> Self:
+    def tune(
+        self, freeze: Freeze = "auto", lr_scale: float | str = "auto", lora: int | None = None
+    ) -> Self:
         """Choose which layers are frozen, and the backbone's learning rate.
 
         Args:
@@ -46,21 +51,51 @@ class BaseEncoder(nn.Module):
                 "norms" for pretrained weights, which a number keeps too, and otherwise "none".
             lr_scale: a factor on the backbone's learning rate. "auto" is 1, or less for
                 pretrained weights.
+            lora: a rank. The backbone's linear layers get LoRA adapters, which then stay, and
+                nothing else in it trains.
         """
+        freeze = parse_freeze(freeze, self.pretrained)
+        if (lora or self.lora) and freeze == "all":
+            raise UserError(
+                "freeze=all leaves LoRA nothing to train. Set freeze=auto or lora=null."
+            )
+        if lora is not None and lora != self.lora:
+            self._adapt_with_lora(lora)
         if lr_scale == "auto":
             lr_scale = self.pretrained_lr_scale() if self.pretrained else 1.0
+            lr_scale = min(1.0, lr_scale * LR_FACTOR) if self.lora else lr_scale
         if isinstance(lr_scale, str | bool | None) or not 0 <= lr_scale < math.inf:
             raise UserError(f"lr_scale must be auto or a number, 0 or more, not {lr_scale!r}.")
-        freeze = parse_freeze(freeze, self.pretrained)
         names = frozen_parameters(self.backbone, freeze)
-        parameters = dict(self.backbone.named_parameters())
-        for name in parameters.keys() & self._frozen_names:  # by an earlier call
-            parameters[name].requires_grad_(True)
+        parameters = self._thawed()
+        if self.lora:
+            names += [name for name in parameters if not is_adapter(name)]
         self._frozen_names = [name for name in names if parameters[name].requires_grad]
         for name in names:
             parameters[name].requires_grad_(False)
         self.freeze, self.lr_scale, self.tuned = freeze, float(lr_scale), True
         return self.train(self.training)
+
+    def _thawed(self) -> dict[str, nn.Parameter]:
+        """The backbone's parameters, with what an earlier `tune` froze undone."""
+        parameters = dict(self.backbone.named_parameters())
+        for name in parameters.keys() & self._frozen_names:
+            parameters[name].requires_grad_(True)
+        return parameters
+
+    def _adapt_with_lora(self, rank: int) -> None:
+        if self.lora:
+            raise UserError(
+                f"This encoder has adapters of rank {self.lora}. Keep lora={self.lora}."
+            )
+        self._thawed()
+        with evaluating(self):
+            add_adapters(self.backbone, rank, lambda: self.features(self.example()))
+        self.lora = rank
+
+    def example(self) -> Tensor:
+        """An input with which to try `features`, on the encoder's device."""
+        raise UserError(f"LoRA is not offered for a {type(self).__name__}. Set lora=null.")
 
     def pretrained_lr_scale(self) -> float:
         """What `lr_scale="auto"` is for pretrained weights."""

@@ -60,7 +60,7 @@ class TextEncoder(ItemEncoder):
         direction = (self.tokenizer.truncation or {}).get("direction", "right")
         self.tokenizer.enable_truncation(max_length, direction=direction)
         with torch.no_grad(), evaluating(self):
-            self.width = self.features(self.prepare(["a"])).shape[1]
+            self.width = self.features(self.example()).shape[1]
 
     def prepare(self, items: Sequence[str]) -> Tensor:
         """N texts -> int32 token ids (N, the longest's length), with -1 after each text."""
@@ -96,6 +96,8 @@ class TextEncoder(ItemEncoder):
 
     def items_at_once(self) -> int:
         return max(4, min(256, 256 * DEFAULT_MAX_LENGTH // self.max_length))
+    def example(self) -> Tensor:
+        return self.prepare(["a"]).to(self.backbone.model.device)
 
     def pretrained_lr_scale(self) -> float:
         return 0.05
@@ -138,6 +140,7 @@ def text_encoder(
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
+    lora: int | None = None,
 ) -> TextEncoder:
     """A Hugging Face text model, by name or folder, with the settings and prompts in its files.
 
@@ -147,7 +150,7 @@ def text_encoder(
             models it is "mean", or "lasttoken" for a causal ...ForCausalLM, as in that library.
         dropout: the probability for all of the model's dropout; by default its own.
         weights: a state dict to use in place of the model's own.
-        freeze, lr_scale: see `BaseEncoder.tune`.
+        freeze, lr_scale, lora: see `BaseEncoder.tune`.
     """
     name = huggingface.locate(name)
     with huggingface.fetching(name):
@@ -169,7 +172,7 @@ def text_encoder(
         content = tokenizer.backend_tokenizer.to_str()
         encoder = TextEncoder(backbone, content, length, name, own.prompts, special)
     encoder.pretrained = pretrained or weights is not None
-    return encoder.tune(freeze, lr_scale)
+    return encoder.tune(freeze, lr_scale, lora)
 
 
 def _default_pooling(model: Any) -> list[str]:

@@ -1,7 +1,7 @@
 """The built-in encoders. Each keeps its backbone's own key names, and records its architecture.
 
 All take `weights`, a file with a state dict to start from, and the `freeze` and `lr_scale` of
-`BaseEncoder.tune`.
+`BaseEncoder.tune`. Published models take its `lora` too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -62,6 +62,7 @@ def from_torchvision(
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
+    lora: int | None = None,
 ) -> Encoder:
     """An `Encoder` from one of torchvision's classifiers, without its last linear layer.
 
@@ -118,7 +119,7 @@ def from_torchvision(
         model.maxpool = nn.Identity()
     architecture = {"family": "torchvision", "name": name, "stem": stem}
     encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
-    return _started(encoder, weights, freeze, lr_scale)
+    return _started(encoder, weights, freeze, lr_scale, lora)
 
 
 def from_timm(
@@ -129,6 +130,7 @@ def from_timm(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
     resize: str = "auto",
+    lora: int | None = None,
 ) -> Encoder:
     """One of timm's models, with pooled features and its own preprocessing.
 
@@ -167,7 +169,7 @@ def from_timm(
     architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
     architecture |= resizing
     encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
-    return _started(encoder, weights, freeze, lr_scale)
+    return _started(encoder, weights, freeze, lr_scale, lora)
 
 
 # All that a saved file can ask for. It names a family and these settings, never code.
@@ -187,7 +189,11 @@ def rebuild(architecture: dict[str, Any], image_size: int | Sequence[int]) -> En
 
 
 def _started(
-    encoder: Encoder, weights: File | None, freeze: Freeze, lr_scale: float | str
+    encoder: Encoder,
+    weights: File | None,
+    freeze: Freeze,
+    lr_scale: float | str,
+    lora: int | None = None,
 ) -> Encoder:
     if weights is not None:
         load_weights(encoder.backbone, weights)
@@ -196,7 +202,7 @@ def _started(
             adapt_stem(encoder.backbone, 3)  # grey pictures come as three equal bands
         elif stem and stem.in_channels != 3:
             encoder.adapt(PixelFormat(bands=stem.in_channels))
-    return encoder.tune(freeze, lr_scale)
+    return encoder.tune(freeze, lr_scale, lora)
 
 
 @contextmanager

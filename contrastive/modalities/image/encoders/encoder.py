@@ -198,6 +198,8 @@ class Encoder(BaseEncoder):
     def default_temperature(self) -> float:  # type: ignore[override]
         """A warm loss pushes look-alikes apart less, which keeps pretrained clusters."""
         return 0.5 if self.pretrained else 0.2
+    def example(self) -> Tensor:
+        return self.blank(1)
 
     def pretrained_lr_scale(self) -> float:
         """Lower for networks without BatchNorm, such as transformers, which forget more easily."""

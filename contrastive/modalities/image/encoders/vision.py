@@ -73,6 +73,7 @@ def from_transformers(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
     resize: str = "auto",
+    lora: int | None = None,
 ) -> Encoder:
     """A Hugging Face image model, by name or folder, with its own preprocessing.
 
@@ -82,7 +83,7 @@ def from_transformers(
             its class token. "cls" is the class token, "mean" the mean patch, "cls_mean" both.
             In a model without a class token, its pooled output or the mean takes that place.
         weights: a state dict to use in place of the model's own.
-        freeze, lr_scale: see `BaseEncoder.tune`.
+        freeze, lr_scale, lora: see `BaseEncoder.tune`.
         resize: "auto" is the model's own way, and "crop" a bilinear centre crop.
     """
     name = huggingface.locate(name)
@@ -98,7 +99,7 @@ def from_transformers(
     architecture |= layout | own.described(size, resize, name)
     backbone, pretrained = VisionModel(model, pooling, **layout), pretrained or weights is not None
     encoder = Encoder(backbone, size, own.mean, own.std, architecture, pretrained)
-    return encoder.tune(freeze, lr_scale)
+    return encoder.tune(freeze, lr_scale, lora)
 
 
 def rebuild_vision(image_size: Any, config: dict[str, Any], pooling: str, **layout: Any) -> Encoder:

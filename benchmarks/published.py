@@ -1,0 +1,138 @@
+"""Our vectors against each published model's own library, before training and after export.
+
+    python benchmarks/published.py [NAME ...]
+
+Before the export, one step of training moves the weights. Texts must agree to 1e-4 in every
+coordinate of their unit vectors, and images to a cosine of 0.999.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file
+from sentence_transformers import SentenceTransformer
+from sklearn.datasets import load_sample_images
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torchvision.transforms.v2.functional import pil_to_tensor
+
+from contrastive.encoders import Tower, from_transformers, text_encoder
+from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.models.export import export_tower
+
+Rows = Iterator[tuple[str, Tensor, Tensor]]  # what is compared, our vectors, and the others
+
+TEXTS = [
+    "A photo of two cats.",
+    "What's the dose (mg/kg) for children <12?",
+    "Überall ist Grün; 東京は晴れです 🙂",
+    "  spaces,\ttabs and\nlines  ",
+    "",
+    "The river floods each spring, when the snow melts in the hills. " * 60,
+]
+TEMPLE, FLOWER = map(Image.fromarray, load_sample_images().images)
+PHOTOS = [TEMPLE, FLOWER, TEMPLE.crop((100, 0, 401, 427)), FLOWER.resize((150, 100))]
+
+
+def sentence_model(name: str, folder: Path) -> Rows:
+    def theirs(path: object) -> Tensor:
+        return SentenceTransformer(str(path), device="cpu").encode(TEXTS, convert_to_tensor=True)
+
+    tower = Tower(text_encoder(name), nn.Identity()).eval()
+    yield "as published", tower(TEXTS), theirs(name)
+    train(tower, TEXTS[:2])
+    export_tower(tower, folder / "model")
+    yield "exported folder", tower(TEXTS), theirs(folder / "model")
+    yield "exported ONNX", tower(TEXTS), through_onnx(tower, folder)
+
+
+def siglip_text(name: str, folder: Path) -> Rows:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(TEXTS, padding="max_length", truncation=True, return_tensors="pt")
+    theirs = transformers.AutoModel.from_pretrained(name).get_text_features(**tokens)
+    tower = Tower(text_encoder(name), nn.Identity()).eval()
+    yield "as published", tower(TEXTS), theirs.pooler_output
+    train(tower, TEXTS[:2])
+    yield "exported ONNX", tower(TEXTS), through_onnx(tower, folder)
+
+
+def image_model(name: str, folder: Path) -> Rows:
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(PHOTOS, return_tensors="pt")
+    model = transformers.AutoModel.from_pretrained(name)
+
+    def theirs() -> Tensor:
+        output = getattr(model, "get_image_features", model)(**inputs)
+        is_vit = model.config.model_type == "vit"  # whose classifier reads the class token
+        return output.last_hidden_state[:, 0] if is_vit else output.pooler_output
+
+    encoder, images = from_transformers("auto", name).eval(), list(map(pil_to_tensor, PHOTOS))
+    yield "as published", encoder(images), theirs()
+    train(encoder, images[:1])
+    export_encoder(encoder, folder / "encoder.safetensors")
+    weights = load_file(folder / "encoder.safetensors")
+    weights = {key.removeprefix("model."): value for key, value in weights.items()}
+    assert not model.load_state_dict(weights, strict=False).unexpected_keys
+    yield "exported weights", encoder(images), theirs()
+
+
+@torch.enable_grad()
+def train(model: nn.Module, items: Any) -> None:
+    vectors = model(items)
+    (vectors * torch.randn_like(vectors)).sum().backward()
+    torch.optim.Adam(model.parameters(), lr=1e-4).step()
+
+
+def through_onnx(tower: Tower, folder: Path) -> Tensor:
+    export_tower(tower, folder / "text.onnx")
+    session = onnxruntime.InferenceSession(folder / "text.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    tokenizer = Tokenizer.from_str(metadata["tokenizer"])
+    tokenizer.enable_padding()
+    rows = tokenizer.encode_batch([metadata["prompt"] + text for text in TEXTS])
+    ids, mask = np.array([[row.ids, row.attention_mask] for row in rows]).transpose(1, 0, 2)
+    return torch.from_numpy(session.run(None, {"input_ids": ids, "attention_mask": mask})[0])
+
+
+MODELS: dict[str, tuple[Callable[[str, Path], Rows], str]] = {
+    "minilm": (sentence_model, "sentence-transformers/all-MiniLM-L6-v2"),
+    "e5": (sentence_model, "intfloat/e5-small-v2"),
+    "multilingual": (sentence_model, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+    "siglip_text": (siglip_text, "google/siglip-base-patch16-224"),
+    "siglip_image": (image_model, "google/siglip-base-patch16-224"),
+    "dinov2": (image_model, "facebook/dinov2-small"),
+    "vit": (image_model, "google/vit-base-patch16-224"),
+}
+
+
+@torch.no_grad()
+def main(names: list[str]) -> int:
+    torch.manual_seed(0)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    failures = 0
+    print("| Model | Compared | Largest difference | Lowest cosine | Agrees |")
+    for name in names:
+        compare, model = MODELS[name]
+        with TemporaryDirectory() as folder:
+            for stage, *vectors in compare(model, Path(folder)):
+                ours, theirs = (normalize(each.double()) for each in vectors)
+                difference, cosine = (ours - theirs).abs().max(), (ours * theirs).sum(1).min()
+                agrees = bool(cosine >= 0.999 if compare is image_model else difference <= 1e-4)
+                failures += not agrees
+                print(
+                    f"| {name} | {stage} | {difference:.0e} | {cosine:.6f} | {agrees} |", flush=True
+                )
+    return min(failures, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or list(MODELS)))
