@@ -60,6 +60,7 @@ nav:
   - Using an encoder:
       - evaluation.md
       - search.md
+      - retrieval.md
       - density.md
   - Reference:
       - reference/python.md

@@ -26,8 +26,10 @@ from torch.nn.functional import normalize
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from contrastive.encoders import Tower, from_transformers, text_encoder
-from contrastive.modalities.image.encoders.export import export_encoder
+from contrastive.modalities.joint_export import export_towers
+from contrastive.modalities.published import published_scale
 from contrastive.models.export import export_tower
+from contrastive.models.layers import Adapter
 
 Rows = Iterator[tuple[str, Tensor, Tensor]]  # what is compared, our vectors, and the others
 
@@ -55,14 +57,24 @@ def sentence_model(name: str, folder: Path) -> Rows:
     yield "exported ONNX", tower(TEXTS), through_onnx(tower, folder)
 
 
-def siglip_text(name: str, folder: Path) -> Rows:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens = tokenizer(TEXTS, padding="max_length", truncation=True, return_tensors="pt")
-    theirs = transformers.AutoModel.from_pretrained(name).get_text_features(**tokens)
-    tower = Tower(text_encoder(name), nn.Identity()).eval()
-    yield "as published", tower(TEXTS), theirs.pooler_output
-    train(tower, TEXTS[:2])
-    yield "exported ONNX", tower(TEXTS), through_onnx(tower, folder)
+def two_tower_model(name: str, folder: Path) -> Rows:
+    def theirs(path: object) -> Any:
+        processor = transformers.AutoProcessor.from_pretrained(path)
+        options = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
+        inputs = processor(text=TEXTS, images=PHOTOS, **options)
+        return transformers.AutoModel.from_pretrained(path)(**inputs)
+
+    texts = Tower(encoder := text_encoder(name, freeze="all"), Adapter(encoder.width)).eval()
+    images = Tower(from_transformers("auto", name), nn.Identity()).eval()
+    photos, output = list(map(pil_to_tensor, PHOTOS)), theirs(name)
+    yield "texts as published", texts(TEXTS), output.text_embeds
+    yield "images as published", images(photos), output.image_embeds
+    train(texts, TEXTS[:2])
+    train(images, photos[:1])
+    export_towers([images, texts], published_scale(name), folder / "model")
+    output = theirs(folder / "model")
+    yield "texts, exported folder", texts(TEXTS), output.text_embeds
+    yield "images, exported folder", images(photos), output.image_embeds
 
 
 def image_model(name: str, folder: Path) -> Rows:
@@ -70,18 +82,18 @@ def image_model(name: str, folder: Path) -> Rows:
     model = transformers.AutoModel.from_pretrained(name)
 
     def theirs() -> Tensor:
-        output = getattr(model, "get_image_features", model)(**inputs)
+        output = model(**inputs)
         is_vit = model.config.model_type == "vit"  # whose classifier reads the class token
         return output.last_hidden_state[:, 0] if is_vit else output.pooler_output
 
     encoder, images = from_transformers("auto", name).eval(), list(map(pil_to_tensor, PHOTOS))
-    yield "as published", encoder(images), theirs()
+    yield "images as published", encoder(images), theirs()
     train(encoder, images[:1])
-    export_encoder(encoder, folder / "encoder.safetensors")
+    export_tower(encoder, folder / "encoder.safetensors")
     weights = load_file(folder / "encoder.safetensors")
     weights = {key.removeprefix("model."): value for key, value in weights.items()}
     assert not model.load_state_dict(weights, strict=False).unexpected_keys
-    yield "exported weights", encoder(images), theirs()
+    yield "images, exported weights", encoder(images), theirs()
 
 
 @torch.enable_grad()
@@ -106,8 +118,7 @@ MODELS: dict[str, tuple[Callable[[str, Path], Rows], str]] = {
     "minilm": (sentence_model, "sentence-transformers/all-MiniLM-L6-v2"),
     "e5": (sentence_model, "intfloat/e5-small-v2"),
     "multilingual": (sentence_model, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
-    "siglip_text": (siglip_text, "google/siglip-base-patch16-224"),
-    "siglip_image": (image_model, "google/siglip-base-patch16-224"),
+    "siglip": (two_tower_model, "google/siglip-base-patch16-224"),
     "dinov2": (image_model, "facebook/dinov2-small"),
     "vit": (image_model, "google/vit-base-patch16-224"),
 }
@@ -126,7 +137,7 @@ def main(names: list[str]) -> int:
             for stage, *vectors in compare(model, Path(folder)):
                 ours, theirs = (normalize(each.double()) for each in vectors)
                 difference, cosine = (ours - theirs).abs().max(), (ours * theirs).sum(1).min()
-                agrees = bool(cosine >= 0.999 if compare is image_model else difference <= 1e-4)
+                agrees = bool(cosine >= 0.999 if "images" in stage else difference <= 1e-4)
                 failures += not agrees
                 print(
                     f"| {name} | {stage} | {difference:.0e} | {cosine:.6f} | {agrees} |", flush=True

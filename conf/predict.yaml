@@ -2,3 +2,5 @@
 defaults: [probe, _self_]
 
 output: labels.csv # an HTML page with the same name is written next to it
+classes: null # names, as in [forest,river], to label by without any examples
+template: "{}" # the text for a class, with {} for its name

@@ -27,6 +27,9 @@ seed: 0
 run_dir: null # null is a new folder under runs/
 resume: false # continue the run in run_dir
 init_from: null # a run folder, checkpoint or export to load the encoder from
+model: null # a published model to start from, exactly as its own library runs it
+prompts: {query: auto, key: auto} # put before each text; auto is the model's own, null is none
+widths: null # Matryoshka training, as in [384,128,32]: so many leading columns are an embedding too
 recorded_splits: true # on the same data, reuse the splits of the run in init_from or checkpoint
 objective: auto # the metric that each job of a sweep returns
 checkpoint_minutes: 10

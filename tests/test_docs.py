@@ -50,6 +50,7 @@ def prepared(tmp_path_factory):
     faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
     write_rows(home / "faq.jsonl", faq)
     tiny_model("dinov2", home)
+    tiny_model("siglip", home)
     shutil.copytree(home / "photos" / "cat", home / "images")
     captions = [f"images/{i}.png,{WORDS[i]} {word}\n" for i in range(12) for word in WORDS[:2]]
     (home / "captions.csv").write_text("image,caption\n" + "".join(captions))
@@ -68,13 +69,15 @@ def shortened(words):
     """Two small steps on the CPU, with the photos in place of anything that would be downloaded."""
     command, text = words[0], " ".join(words)
     more = []
-    if command in ("train", "probe"):
+    if command in ("train", "probe", "evaluate"):
         more += [*QUIET, "data.image_size=16", "trainer.accelerator=cpu"]
     if command == "train":
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += ["++recipe.noise_size=16"]
     if "experiment=text_pairs" in text:
         more += ["query_encoder.name=~/bert"]
+    if "experiment=clip" in text:
+        more += ["model=~/siglip"]
     if "experiment=image_text" in text:
         more += ["encoder.name=~/dinov2", "key_encoder=transformers", "key_encoder.name=~/bert"]
     if "experiment=" in text and "data.query=" not in text:
@@ -85,6 +88,8 @@ def shortened(words):
         more += ["encoder.pretrained=false", "callbacks=best_checkpoint"]
     if command == "density":
         more += ["max_steps=50", "logger=none"]
+    hub = {"model=google/": "model=~/siglip", "model=sentence-transformers/": "model=~/bert"}
+    words = [next((own for name, own in hub.items() if w.startswith(name)), w) for w in words]
     return [*words, *more]
 
 

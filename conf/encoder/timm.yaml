@@ -6,6 +6,8 @@ encoder:
   image_size: ${data.image_size}
   name: ???
   pretrained: false
+  resize: auto # images: auto is the model's own way, and crop a plain centre crop
+  lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:
   photo_size: 224

@@ -7,6 +7,7 @@ encoder:
   name: ???
   pretrained: false
   stem: standard # ResNets also take small and auto
+  lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:
   photo_size: 224

@@ -10,6 +10,8 @@ encoder:
   pooling: ${oc.select:recipe.pooling,auto} # auto is the model's own; or cls, mean, cls_mean
   max_length: null # texts: in tokens; null is the model's own
   dropout: null # texts: null is the model's own
+  resize: auto # images: auto is the model's own way, and crop a plain centre crop
+  lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:
   photo_size: 224

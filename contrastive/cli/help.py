@@ -15,6 +15,11 @@ COMMANDS = {
         "Evaluate an encoder with linear and kNN probes",
         "checkpoint=RUN data=folder data.root=DIR",
     ),
+    "evaluate": (
+        "Score a model on pairs or labels, without training",
+        "model=NAME data=beir data.root=DIR",
+    ),
+    "mine": ("Find hard negatives for pairs", "checkpoint=RUN negatives=5 output=mined.jsonl"),
     "views": ("Preview the augmentations", "data=folder data.root=DIR output=views.png"),
     "embed": ("Save embeddings", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
     "predict": (

@@ -27,16 +27,17 @@ from contrastive.runtime.devices import out_of_memory_explained
 from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
 
-RUN_COMMANDS = ("train", "probe", "density")  # those that write a run folder
-INPUTS: tuple[str, ...] = (
+RUN_COMMANDS = ("train", "probe", "evaluate", "density")  # those that write a run folder
+INPUTS = (
     "data.root",
     "data.image_dir",
+    "data.corpus",
+    "data.catalogue",
     "checkpoint",
     "input",
     "model",
     "encoder.weights",
 )
-INPUTS += ("data.catalogue",)
 ELSEWHERE = "Stop other processes that use the device, or set trainer.accelerator=cpu."
 LESS_MEMORY = {
     "train": (

@@ -42,6 +42,9 @@ TOWER_CNN = {
     "pool_for_projector": False,
 }
 ENCODERS = ("small_cnn", "from_torchvision", "from_timm")
+GROUPS = ("encoder", "query_encoder", "key_encoder")
+OWN = ("standardizing", "IdEncoder")
+ZOOS = ("from_torchvision", "from_timm", "from_transformers", "transformers_encoder")
 ADDED = [
     Added("encoder.weights", None, ENCODERS),
     *(Added(f"encoder.{key}", value, ENCODERS) for key, value in FINE_TUNING.items()),
@@ -74,6 +77,12 @@ ADDED = [
         for side in ("query", "key")
         for key, value in TOWER_CNN.items()
     ),
+    Added("model", None),
+    Added("prompts", dict.fromkeys(("query", "key"), "auto")),
+    Added("widths", None),
+    *(Added(f"data.{key}", None, source="pairs") for key in ("min_score", "corpus")),
+    *(Added(f"{group}.lora", None, own) for group in GROUPS for own in ((), ZOOS, OWN)),
+    *(Added(f"{group}.resize", "crop", ZOOS[1:]) for group in GROUPS),
 ]
 
 MOVED = {  # old `_target_` -> new

@@ -17,7 +17,7 @@ from contrastive.compat.migrations import FIRST_KIND
 from contrastive.errors import UserError
 
 EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of numbers."
-ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests")
+ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests", "width")
 MOST_PADDING = 4  # times the size of the names themselves
 
 
@@ -32,6 +32,7 @@ class Embeddings:
     kind: str = FIRST_KIND  # of the items
     ids: np.ndarray | None = None  # (N,) the user's own name for each row, from `data.columns.id`
     digests: tuple[str, ...] = ()  # of the weights of each tower of the run that encoded them
+    width: int | None = None  # to which `embed` cut them
 
     def name(self, row: int) -> str:
         """The row's id, if it has one, or else its item's name."""
@@ -73,7 +74,8 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     root = str(arrays.get("root", "")) if "paths" in arrays else ""
     tower = str(arrays.get("tower", ""))
     facts = str(arrays.get("kind", FIRST_KIND)), arrays.get("ids"), tuple(arrays.get("digests", ()))
-    return Embeddings(vectors, names, Path(root) if root else None, tower or None, *facts)
+    width = vectors.shape[1] if "width" in arrays else None
+    return Embeddings(vectors, names, Path(root) if root else None, tower or None, *facts, width)
 
 
 @contextmanager

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.evaluation.ranking import spearman
 from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics
 from contrastive.seeds import derive_generator
 
 DIRECTIONS = {"query_to_key": ("query", "key"), "key_to_query": ("key", "query")}
 MOST_SCORES, FEWEST_SAMPLED = 100_000_000, 2_000
+PAIRS_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Ranking:
     excluded: Tensor  # (E, 2) the same, for what an anchor already has
     popularity: Tensor  # (C,) counts in training
     sampled_from: int | None = None  # how many anchors the split has, if these are a sample
+    gains: Tensor | None = None  # (P,) the scores of `relevant`, if the pairs have any
+    judged: tuple[Tensor, Tensor] | None = None  # every scored pair: positions (J, 2), scores (J,)
 
     @classmethod
     def of(
@@ -47,7 +52,10 @@ class Ranking:
         train, held = splits["train"], splits[name]
         recommends = train.has_users
         counts = train.counts(target)
-        anchors, candidates = (held.side(role)[1].unique() for role in (source, target))
+        listed = held if held.judged is None else held.judged
+        anchors, candidates = (listed.side(role)[1].unique() for role in (source, target))
+        if held.corpus is not None and target == "key":
+            candidates = torch.cat([candidates, held.corpus]).unique()
         if train.side(target)[0].modality.is_identifier:
             candidates = train.learned(target).nonzero()[:, 0]
         elif recommends:
@@ -66,7 +74,16 @@ class Ranking:
             own, other = codes // len(counts), codes % len(counts)
             return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
 
-        relevant = positions(held)
+        def places(pairs: PairSet) -> Tensor:
+            own, other = (pairs.side(role)[1] for role in (source, target))
+            return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
+
+        relevant, gains, judged = positions(held), None, None
+        if held.scores is not None and listed.scores is not None:
+            graded = held.subset((held.scores > 0) & (places(held)[:, 0] >= 0))
+            relevant, gains = places(graded), graded.scores
+            is_ranked = ((every := places(listed)) >= 0).all(1)
+            judged = every[is_ranked], listed.scores[is_ranked]
         earlier = [train, splits["validation"]] if name == "test" else [train]
         excluded = positions(*earlier) if recommends else relevant[:0]
         excluded = excluded[(excluded >= 0).all(1)]
@@ -84,20 +101,29 @@ class Ranking:
             excluded = torch.cat(
                 [excluded, found[~is_wanted]]
             )  # a pair of an item with itself stays
-        return cls(anchors, candidates, relevant, excluded, counts[candidates], sampled_from)
+        return cls(
+            anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, judged
+        )
 
     def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> dict[str, float]:
         """The measures, given the vectors of the anchors (A, d) and of the candidates (C, d)."""
-        judged = self.relevant, self.excluded
-        return retrieval_metrics(
-            anchors, candidates, *judged, device, sampled_from=self.sampled_from
+        marked = self.relevant, self.excluded
+        measures = retrieval_metrics(
+            anchors, candidates, *marked, device, sampled_from=self.sampled_from, gains=self.gains
         )
+        if self.judged is not None and len(self.judged[1]):
+            blocks = self.judged[0].split(PAIRS_AT_ONCE)
+            cosines = [cosine_similarity(anchors[b[:, 0]], candidates[b[:, 1]]) for b in blocks]
+            if (correlation := spearman(torch.cat(cosines), self.judged[1])) is not None:
+                measures["spearman"] = correlation
+        return measures
 
     def chance(self) -> dict[str, float]:
-        return baseline_metrics(torch.zeros(len(self.candidates)), self.relevant, self.excluded)
+        flat = torch.zeros(len(self.candidates))
+        return baseline_metrics(flat, self.relevant, self.excluded, self.gains)
 
     def most_popular(self) -> dict[str, float]:
-        return baseline_metrics(self.popularity, self.relevant, self.excluded)
+        return baseline_metrics(self.popularity, self.relevant, self.excluded, self.gains)
 
 
 def _find(ascending: Tensor, numbers: Tensor) -> Tensor:

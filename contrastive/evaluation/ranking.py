@@ -11,13 +11,18 @@ CUTOFFS = (1, 5, 10)
 NDCG_CUTOFF = 10
 
 
-def ranking_metrics(scores: Tensor, relevant: Tensor, totals: Tensor) -> dict[str, Tensor]:
+def ranking_metrics(
+    scores: Tensor, relevant: Tensor, totals: Tensor, gains: Tensor | None = None
+) -> dict[str, Tensor]:
     """Each measure for each query, as float64 (Q,) on the CPU.
 
     `scores` (Q, C) is minus infinity for a candidate that is left out. `relevant` (Q, R) repeats
     the scores of the relevant candidates, padded with minus infinity. `totals` (Q,) counts the
-    relevant items, including any that are not among the candidates.
+    relevant items, including any that are not among the candidates. `gains` (Q, R), padded
+    with 0, grades them for nDCG, whose DCG is the sum of gain / log2(rank + 1), as in trec_eval.
     """
+    if gains is not None:
+        gains = gains.double().gather(1, relevant.argsort().cpu())
     relevant = _ascending(relevant)
     found = (relevant > -torch.inf).cpu()
     above, tied = _above_and_tied(_ascending(scores), relevant)
@@ -39,9 +44,14 @@ def ranking_metrics(scores: Tensor, relevant: Tensor, totals: Tensor) -> dict[st
         ) / totals
     metrics["mrr"] = (chances / ranks).sum(1)
 
-    gains = _cumulative(1 / (_counting(NDCG_CUTOFF) + 1).log2())
-    ideal = gains[totals.clamp(max=NDCG_CUTOFF)]
-    metrics[f"ndcg_at_{NDCG_CUTOFF}"] = expected_sum(gains).sum(1) / ideal
+    discounts = 1 / (_counting(NDCG_CUTOFF) + 1).log2()
+    gained = expected_sum(_cumulative(discounts))
+    if gains is None:
+        ideal = _cumulative(discounts)[totals.clamp(max=NDCG_CUTOFF)]
+    else:
+        best = gains.topk(min(NDCG_CUTOFF, gains.shape[1])).values
+        gained, ideal = gained * gains, best @ discounts[: best.shape[1]]
+    metrics[f"ndcg_at_{NDCG_CUTOFF}"] = gained.sum(1) / ideal
 
     # At rank n, an item expects relevant_above + 1 + density * (n - above - 1) hits so far.
     density = (relevant_tied - 1).double() / (tied - 1).clamp(min=1)
@@ -49,6 +59,17 @@ def ranking_metrics(scores: Tensor, relevant: Tensor, totals: Tensor) -> dict[st
     precision = density * found + (relevant_above + 1 - density * (above + 1)) * reciprocal_ranks
     metrics["map"] = precision.sum(1) / totals
     return metrics
+
+
+def spearman(x: Tensor, y: Tensor) -> float | None:
+    """The correlation of two (N,) series' ranks, with ties at their mean. None if one is flat."""
+    ranks = []
+    for values in (x, y):
+        distinct, places, counts = values.cpu().unique(return_inverse=True, return_counts=True)
+        if len(distinct) < 2:
+            return None
+        ranks.append((counts.cumsum(0) - counts.double() / 2)[places])
+    return torch.stack(ranks).corrcoef()[0, 1].item()
 
 
 def _first_hit(above: Tensor, tied: Tensor, hits: Tensor, found: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ SCORES_AT_ONCE = 2**21
 QUIET_BLOCKS = 8  # a ranking of no more shows no progress
 
 Scorer = Callable[[Tensor], Tensor]  # query rows (B,) -> a new tensor of scores (B, C)
-Block = tuple[Tensor, Tensor, Tensor]  # the arguments of `ranking_metrics`
+Block = tuple[Tensor, ...]  # the arguments of `ranking_metrics`
 
 
 @torch.no_grad()
@@ -35,28 +35,33 @@ def retrieval_metrics(
     device: torch.device | None = None,
     *,
     sampled_from: int | None = None,
+    gains: Tensor | None = None,
 ) -> dict[str, float]:
     """Rank `candidates` (C, D) by cosine for each of `queries` (Q, D).
 
     `relevant` (P, 2) and `excluded` (E, 2) hold pairs of a query's row and a candidate's row.
     A repeated pair counts once. The candidate row -1 stands for a relevant item that is not among
     the candidates, and each is a miss. An excluded pair, such as a user and an item that they had
-    in training, is neither ranked nor relevant.
+    in training, is neither ranked nor relevant. `gains` (P,), all above 0, grade the relevant pairs
+    for nDCG; a repeated pair has its highest.
 
     If the queries are a random sample, `sampled_from` so many, the result also has
     `ndcg_at_10_error`: the standard error of that mean as an estimate of the mean of them all.
     """
     scorer = _cosines(queries, candidates, device)
-    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded), sampled_from)
+    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded, gains), sampled_from)
 
 
 def baseline_metrics(
-    popularity: Tensor, relevant: Tensor, excluded: Tensor | None = None
+    popularity: Tensor,
+    relevant: Tensor,
+    excluded: Tensor | None = None,
+    gains: Tensor | None = None,
 ) -> dict[str, float]:
     """Rank by `popularity` (C,) for every query. Zeros give chance. See `retrieval_metrics`."""
     scores = popularity.cpu().double()
-    blocks = _pair_blocks(lambda rows: scores.repeat(len(rows), 1), len(scores), relevant, excluded)
-    return _mean(blocks)
+    judged = relevant, excluded, gains
+    return _mean(_pair_blocks(lambda rows: scores.repeat(len(rows), 1), len(scores), *judged))
 
 
 @torch.no_grad()
@@ -111,7 +116,7 @@ def _cosines(queries: Tensor, candidates: Tensor, device: torch.device | None) -
 
 
 def _pair_blocks(
-    scorer: Scorer, count: int, relevant: Tensor, excluded: Tensor | None
+    scorer: Scorer, count: int, relevant: Tensor, excluded: Tensor | None, gains: Tensor | None
 ) -> Iterator[Block]:
     relevant = relevant.cpu().long()
     excluded = relevant[:0] if excluded is None else excluded.cpu().long()
@@ -119,12 +124,17 @@ def _pair_blocks(
         raise UserError(f"A pair names a candidate beyond the {count} given. Use -1 for a miss.")
     # One spare column takes the absent items and the padding. A pair is query * width + column.
     width = count + 1
-    absent = relevant[relevant[:, 1] < 0, 0] * width + count
-    wanted, hidden = (
-        (pairs[:, 0] * width + pairs[:, 1])[pairs[:, 1] >= 0].unique()
-        for pairs in (relevant, excluded)
-    )
-    wanted = torch.cat([wanted[~torch.isin(wanted, hidden)], absent]).sort().values
+    hidden = (excluded[:, 0] * width + excluded[:, 1])[excluded[:, 1] >= 0].unique()
+    if gains is not None:
+        if gains.shape != relevant.shape[:1] or not (gains > 0).all():
+            raise UserError("gains needs a number above 0 for each relevant pair.")
+        gains, order = gains.cpu().sort(descending=True)
+        relevant = relevant[order]
+    columns = relevant[:, 1].where(relevant[:, 1] >= 0, count)
+    wanted, order = (relevant[:, 0] * width + columns).sort(stable=True)
+    kept = (wanted.diff(prepend=wanted[:1] - 1) > 0) | (wanted % width == count)
+    kept &= ~torch.isin(wanted, hidden)
+    wanted, gains = wanted[kept], None if gains is None else gains[order[kept]]
     rows, totals = (wanted // width).unique_consecutive(return_counts=True)
     hidden = hidden[torch.isin(hidden // width, rows)]
     for part in _blocks(torch.arange(len(rows)), width):
@@ -135,7 +145,8 @@ def _pair_blocks(
         scores[torch.searchsorted(block, left_out // width), left_out % width] = -torch.inf
         starts = torch.searchsorted(wanted, block * width)
         columns = _ragged_rows(wanted, starts, totals[part], padding=count) % width
-        yield scores, scores.gather(1, columns.to(scores.device)), totals[part]
+        graded = [] if gains is None else [_ragged_rows(gains, starts, totals[part], padding=0)]
+        yield scores, scores.gather(1, columns.to(scores.device)), totals[part], *graded
 
 
 def _label_blocks(scorer: Scorer, classes: Tensor, rows: Tensor) -> Iterator[Block]:
@@ -164,9 +175,9 @@ def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tenso
 def _mean(blocks: Iterable[Block], sampled_from: int | None = None) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float)
     queries, squares = 0, 0.0
-    for scores, relevant, totals in blocks:
+    for scores, relevant, totals, *gains in blocks:
         queries += len(totals)
-        for name, values in ranking_metrics(scores, relevant, totals).items():
+        for name, values in ranking_metrics(scores, relevant, totals, *gains).items():
             sums[name] += values.sum().item()
             squares += values.square().sum().item() if name == "ndcg_at_10" else 0
     means = {name: total / queries for name, total in sums.items()}

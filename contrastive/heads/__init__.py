@@ -1,6 +1,7 @@
 """The objectives, and the engines they share."""
 
 from contrastive.heads.binary import NegativeSampling, Sigmoid, nce_loss
+from contrastive.heads.cosent import CoSENT
 from contrastive.heads.head import Head
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.nce import NCE
@@ -9,6 +10,7 @@ from contrastive.heads.softmax import Debiased, Decoupled, InfoNCE
 
 __all__ = [
     "NCE",
+    "CoSENT",
     "Debiased",
     "Decoupled",
     "Head",

@@ -40,7 +40,7 @@ class Rows:
         log_q: Tensor | None = None,
     ) -> Self:
         """Normalise and tag embeddings, in float32 or, when given it, float64."""
-        z = _normalize(z)
+        z = unit_rows(z)
         log_q = None if log_q is None else log_q.detach().to(z)
         return cls(z, group, image * (STORED + 1) + view, log_q)
 
@@ -95,7 +95,7 @@ class Rows:
         return type(self)(change(self.z), change(self.group), change(self.source), log_q, partner)
 
 
-def _normalize(z: Tensor) -> Tensor:
+def unit_rows(z: Tensor) -> Tensor:
     """Unit rows. A row too short to have a direction stays as it is, so its gradient is finite."""
     shortest = torch.finfo(z.dtype).tiny if z.dtype == torch.float16 else 1e-12
     z = z.to(torch.promote_types(z.dtype, torch.float32))
@@ -129,6 +129,7 @@ class Problem:
     spans: Tensor | None = None
     shared_ids: bool = False
     links: Links | None = None  # (anchor's item, hard negative's item) that are no negatives
+    grades: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
 
     def with_negatives(self, rows: Rows) -> Self:
         """The problem with more noise rows."""

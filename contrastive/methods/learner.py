@@ -18,6 +18,7 @@ from contrastive.methods.pair_views import PairViews
 from contrastive.methods.paired import QUERY
 from contrastive.methods.pairings import AllViews, Pairing
 from contrastive.methods.tagging import TaggedView, tag_items, tag_pairs
+from contrastive.methods.widths import Widths
 from contrastive.modalities.views import View
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
@@ -61,6 +62,7 @@ class Learner(nn.Module):
         momentum: Callable[[nn.Module], MomentumCopy] | None = None,
         micro_batch_size: int | None = None,
         key_encoder: Any = None,
+        widths: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         pairing.check(len(views), views.full, noise)
@@ -78,6 +80,7 @@ class Learner(nn.Module):
             self.key_momentum = momentum(self.key_network) if momentum else None
         self.views: Any = views
         self.pairing, self.noise, self.head = pairing, noise, head
+        self.narrower = Widths(head, widths, self.width)
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
         self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None
@@ -134,7 +137,7 @@ class Learner(nn.Module):
         )
         if self.training:
             self.head.prepare(problems)
-        loss = self.head.solve_all(problems)
+        loss = self.narrower(self.head.solve_all(problems), problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
         return Step(loss, problems, keys, features[0], queries)
 
@@ -147,6 +150,8 @@ class Learner(nn.Module):
 
     def problems(self, batch: Any, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
         problems: list[Problem] = pairing(embeddings, self.noise)
+        if isinstance(batch, PairBatch) and "score" in batch.extras:
+            return [replace(problem, grades=batch.extras["score"]) for problem in problems]
         if getattr(batch, "tags", None) is None:
             return problems
         return [replace(problem, positives=None, spans=self.spans) for problem in problems]
@@ -157,7 +162,8 @@ class Learner(nn.Module):
 
         `steps` are the forward passes since the last update: one, unless gradients accumulate.
         """
-        self.head.update([problem for step in steps for problem in step.problems])
+        self.head.update(problems := [problem for step in steps for problem in step.problems])
+        self.narrower.update_heads(problems)
         for step in steps:
             self._store(step.keys, step.queries)
         distributed.average_(running_statistics(self))

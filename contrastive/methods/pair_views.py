@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from contrastive.data.batch import Features, Items, PairBatch
+from contrastive.data.pairs.pair_set import ROLES
 from contrastive.modalities.modality import modality_of
 from contrastive.modalities.views import View
 
@@ -37,6 +38,7 @@ class PairViews:
         """The queries' view and the keys', or one that holds both if a shared tower prefers it."""
         query, key, device = batch.query, batch.key, batch.ids.device
         at_once = self.encoders[0] is self.encoders[1] and self.encoders[0].reads_both_sides_at_once
+        at_once = at_once and self._sided(0) is self._sided(1)  # unless their prompts differ
         if at_once and isinstance(query, list) and isinstance(key, list):
             return [self._view(0, query + key, generator, device)]
         return [self._view(0, query, generator, device), self._view(1, key, generator, device)]
@@ -44,4 +46,7 @@ class PairViews:
     def _view(self, side: int, items: Items, generator: torch.Generator, device: Any) -> Any:
         if isinstance(items, Features):
             return items.__getitem__
-        return self.pipelines[side].plan(self.encoders[side].inputs_of(items, device), generator)
+        return self.pipelines[side].plan(self._sided(side).inputs_of(items, device), generator)
+
+    def _sided(self, side: int) -> Any:
+        return self.encoders[side].for_side(ROLES[side])

@@ -15,6 +15,7 @@ from contrastive.models.weights import HEADS, File, read_weights, refuse_misfits
 # Settings that could name code or other files to fetch, or that say nothing of the architecture.
 UNSAVED = ("auto_map", "implementation", "quantization", "name_or_path", "id2label", "label2id")
 TASK_HEADS = HEADS | {"cls", "lm_head", "pooler", "pre_classifier", "score", "qa_outputs"}
+INPUTS = {"image": "pixel_values", "text": "input_ids"}
 # The parts of a model such as CLIP that serve only the other kind of input.
 OTHER_HALF = {
     "text": ("vision_model", "visual_projection", "logit_scale", "logit_bias"),
@@ -102,7 +103,7 @@ def refuse_own_code(name: str, settings: dict[str, Any], file: str) -> None:
 
 def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> Any:
     """The float32 base model, with the hub's weights, a file's, or new ones."""
-    config = _read_config(name)
+    config = read_config(name)
     if not pretrained and weights is None:
         return _trimmed(_new_model(config, kind), kind, name)
     options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
@@ -146,6 +147,24 @@ def rebuild_model(config: dict[str, Any], kind: str) -> Any:
         )
 
 
+def kinds_of(name: str) -> list[str]:
+    """What a model reads, from its config alone."""
+    model = library().MODEL_MAPPING[type(read_config(name))]
+    model = model[0] if isinstance(model, tuple) else model
+    if has_two_towers(model):
+        return list(INPUTS)
+    if kinds := [kind for kind, own in INPUTS.items() if own == model.main_input_name]:
+        return kinds
+    raise UserError(f"{name} reads neither texts nor images. Name a model that does.")
+
+
+def last_linear(model: Any, kind: str) -> Any:
+    """The projection that ends one half of CLIP or SigLIP. SigLIP's image half has none."""
+    path = {"text": ("text_projection", "text_model.head"), "image": ("visual_projection",)}[kind]
+    layers = dict(model.named_modules())
+    return next((layers[name] for name in path if type(layers.get(name)) is torch.nn.Linear), None)
+
+
 def has_two_towers(model: Any) -> bool:
     return hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
 
@@ -164,7 +183,7 @@ def _record_absence(snapshot: Path | None, file: str) -> None:
             marker.touch()
 
 
-def _read_config(name: str) -> Any:
+def read_config(name: str) -> Any:
     transformers = library()
     settings = transformers.PretrainedConfig.get_config_dict(name)[0]
     refuse_own_code(name, settings, "config.json")
@@ -197,7 +216,7 @@ def _trimmed(model: Any, kind: str, name: str) -> Any:
         for part in OTHER_HALF[kind]:
             if hasattr(model, part):
                 setattr(model, part, None)
-    elif model.main_input_name != {"text": "input_ids", "image": "pixel_values"}[kind]:
+    elif model.main_input_name != INPUTS[kind]:
         raise UserError(
             f"{name} is not a model for {kind}s. Choose one that is, or correct data.query_kind or "
             "data.key_kind."

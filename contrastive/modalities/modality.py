@@ -41,6 +41,7 @@ class Modality:
     priority = 100  # where several kinds recognise a column, the highest wins
     has_names = True  # whether an item's text names it, as a vector's would not
     takes_any_word = False  # whether NA and null are items, once the user has named the kind
+    reads_words = False  # whether its encoders understand any words, such as the name of a class
     is_identifier = False  # whether an item means nothing but what training saw of it, as an id
     has_vocabulary = False  # whether its encoders have weights for each name that training saw
     list_kind = ""  # the kind whose items are lists of this one's, if any
@@ -238,6 +239,14 @@ class Modality:
     def export(self, model: Any, path: Path) -> bool:
         """Write an encoder or a tower in one of `formats`. False if `path` names none of them."""
         return False
+
+    def export_int8(self, model: Any, path: Path) -> bool:
+        """Write an .onnx file with 8-bit weights. False if the kind has no such export."""
+        return False
+
+    def save_preprocessing(self, encoder: Any, folder: Path) -> None:
+        """For a half of a model such as CLIP: write what transformers prepares its items with."""
+        raise NotImplementedError
 
     def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor | None:
         """Items as uint8 (N, 3, H, W), for a report: at `size`, or small as `encoder` sees them."""

@@ -12,9 +12,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
-from contrastive.runtime.devices import to_device
 from contrastive.models.lora import LR_FACTOR, add_adapters, is_adapter
 from contrastive.models.statistics import evaluating
+from contrastive.runtime.devices import to_device
 from contrastive.runtime.terminal import warn
 
 
@@ -154,6 +154,24 @@ class BaseEncoder(nn.Module):
     def projector_input(self) -> Any:
         """A layer with `channels` outputs that stands between features and projector, if any."""
         return None
+
+    @property
+    def half_of(self) -> str | None:
+        """The published model with two towers, such as CLIP, in whose space its features lie."""
+        return None
+
+    def last_linear(self) -> nn.Linear | None:
+        """The layer of such a model whose output the features are, if that is linear."""
+        return None
+
+    def set_prompts(self, **sides: str | None) -> None:
+        """Put these texts before each "query" or "key". None is no prompt."""
+        if asked := [side for side, text in sides.items() if text]:
+            raise UserError(f"This {self.kind} encoder takes no prompt. Drop prompts.{asked[0]}.")
+
+    def for_side(self, side: str | None) -> Self:
+        """Itself or, if it reads a "query" or a "key" in its own way, a twin with its weights."""
+        return self
 
     def knows(self, items: Any) -> Tensor | None:
         """(N,) false for the items that can have no vector; None if all can."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.modalities.modality import modality_of
+from contrastive.models.lora import merged
 from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower
 from contrastive.runtime.files import atomic_write
 
@@ -18,13 +19,18 @@ PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an expo
 DESCRIPTION_KEY = "description"
 
 
-def export_tower(tower: Model, path: Path) -> None:
+def export_tower(tower: Model, path: Path, int8: bool = False) -> None:
     """Export a tower, or an encoder alone, in the format that the path's extension selects.
 
-    Any goes into a .safetensors file, which `load_encoder` reads. One for images also goes into an
-    .onnx file. For texts, any other name is a sentence-transformers folder.
+    Any goes into a .safetensors file, which `load_encoder` reads. One for images or texts also goes
+    into an .onnx file, for texts with `int8` weights if asked. For texts, any other name is a
+    sentence-transformers folder. LoRA's adapters are merged.
     """
-    modality, path = modality_of(tower.kind), Path(path)
+    tower, modality, path = merged(tower), modality_of(tower.kind), Path(path)
+    if int8:
+        if path.suffix != ".onnx" or not modality.export_int8(tower, path):
+            raise UserError("int8 is for the .onnx file of a text model. Drop it, or name one.")
+        return
     if path.suffix == ".safetensors":
         content = save(*export_contents(tower))
         with atomic_write(path) as file:
@@ -38,7 +44,7 @@ def export_tower(tower: Model, path: Path) -> None:
 
 def export_contents(model: Model) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and metadata of a .safetensors export, of the lowest version that holds it."""
-    if own := modality_of(model.kind).export_contents(model):
+    if own := modality_of(model.kind).export_contents(model := merged(model)):
         return own
     weights = {
         key: value.cpu().clone(memory_format=torch.contiguous_format)

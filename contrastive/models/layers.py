@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+
+from contrastive.errors import UserError
 
 
 class Normalize(nn.Module):
@@ -22,6 +25,24 @@ class Truncate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, : self.width]
+
+
+class Adapter(nn.Module):
+    """(N, width) -> x + W dropout(x). W starts at 0, so at first it changes nothing."""
+
+    def __init__(self, width: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
+            raise UserError(f"An adapter's dropout must be from 0 to below 1, not {dropout!r}.")
+        self.width, self.dropout = width, dropout
+        self.weight = nn.Parameter(torch.zeros(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + nn.functional.dropout(x, self.dropout, self.training) @ self.weight.T
+
+    def matrix(self) -> Tensor:
+        """I + W, the weight of the linear layer that it is in eval mode."""
+        return torch.eye(self.width).to(self.weight) + self.weight
 
 
 class MeanOfCells(nn.Module):
@@ -46,6 +67,7 @@ ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = dict.fromkeys(ACTIVATIONS, (
     nn.Identity: (),
     Normalize: (),
     Truncate: ("width",),
+    Adapter: ("width", "dropout"),
     MeanOfCells: ("cells", "channels"),
 }
 BY_NAME = {layer.__name__: layer for layer in ARGUMENTS}

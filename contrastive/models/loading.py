@@ -19,6 +19,7 @@ from contrastive.models.base import BaseEncoder
 from contrastive.models.custom import CustomEncoder
 from contrastive.models.export import DESCRIPTION_KEY, EXPORT_VERSION, PROBE_KEYS
 from contrastive.models.layers import rebuild_layers
+from contrastive.models.lora import merged_weights
 from contrastive.models.tower import TOWERS, Model, Tower, encoder_of
 from contrastive.runs.checkpoints import check_version, find_checkpoint, read_checkpoint
 
@@ -31,6 +32,10 @@ Saved = tuple[
 
 class TowerNeeded(UserError):
     """The file holds two towers, and neither was named."""
+
+
+class PromptNeeded(TowerNeeded):
+    """The file holds one tower with a prompt for each side, and neither was named."""
 
 
 def load_encoder(
@@ -64,7 +69,7 @@ def load_encoder(
     is_tower = isinstance(model, Tower)
     holder = model if is_tower else model.get_submodule(modality_of(model.kind).saved_part)
     try:
-        holder.load_state_dict(weights)
+        holder.load_state_dict(merged_weights(weights, holder))
     except RuntimeError as error:
         reason = " ".join(str(error).split())[:300]
         raise UserError(
@@ -103,6 +108,8 @@ def load_towers(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What a file offers for "query" and for "key". A single encoder or tower serves for both."""
     try:
         return dict.fromkeys(TOWERS, load_encoder(path))
+    except PromptNeeded:  # it stays one tower, and `for_side` gives each side its prompt
+        return dict.fromkeys(TOWERS, load_encoder(path, tower="query"))
     except TowerNeeded:
         return {tower: load_encoder(path, tower=tower) for tower in TOWERS}
 
@@ -150,6 +157,10 @@ def _read_run(file: Path, tower: str | None) -> Saved:
     if towers := checkpoint.get("towers"):
         if tower is None and towers["query"]["prefix"] != towers["key"]["prefix"]:
             raise TowerNeeded(f"{file} holds two towers. Choose one with tower=query or tower=key.")
+        if tower is None and towers["query"] != towers["key"]:
+            raise PromptNeeded(
+                f"{file} has a prompt for each side. Choose one with tower=query or tower=key."
+            )
         saved = towers[tower or "query"]
         prefix = saved["prefix"]
     else:

@@ -1,5 +1,6 @@
 """An encoder with its projector, and how a file describes either."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from contrastive.data.batch import Features, Items
+from contrastive.errors import UserError
 from contrastive.modalities.modality import modality_of
 from contrastive.models.base import BaseEncoder, device_of
-from contrastive.models.layers import describe_layers
+from contrastive.models.layers import Truncate, describe_layers, flatten_layers
 from contrastive.models.statistics import evaluating
 
 TOWERS = ("query", "key")
@@ -44,6 +46,14 @@ class Tower(nn.Module):
             return self.features(items.to(device_of(self)))
         return self._vectors(self.encoder.encode_batch(items, pipeline), items)
 
+    def for_side(self, side: str | None) -> "Tower":
+        """As it reads a "query" or a "key". The weights are shared."""
+        if (encoder := self.encoder.for_side(side)) is self.encoder:
+            return self
+        twin = Tower(encoder, self.projector)
+        twin.training = self.training
+        return twin
+
     def _vectors(self, features: Tensor, items: Any) -> Tensor:
         vectors = normalize(self.projector(features.to(device_of(self))).float(), dim=1)
         known = self.encoder.knows(items)  # the projector's bias must not invent a vector
@@ -55,6 +65,31 @@ Model = BaseEncoder | Tower  # what `load_encoder` gives
 
 def encoder_of(model: Model) -> Any:
     return model.encoder if isinstance(model, Tower) else model
+
+
+def narrowed(model: Model, width: int | None) -> Model:
+    """With only the first `width` columns of its vectors, at length 1."""
+    if width is None:
+        return model
+    check_width(width)
+    projector = model.projector if isinstance(model, Tower) else nn.Identity()
+    layers = nn.Sequential(*flatten_layers(projector), Truncate(width))
+    return Tower(encoder_of(model), layers).train(model.training)
+
+
+def check_width(width: Any, full: float = math.inf, setting: str = "width") -> None:
+    if width is not None and (type(width) is not int or not 0 < width <= full):
+        most = "" if full == math.inf else f" to the embedding's {full}"
+        raise UserError(f"{setting} takes whole numbers from 1{most}, not {width!r}.")
+
+
+def check_widths(widths: Any, full: float = math.inf) -> list[int]:
+    """`widths` as a list, which is empty for None."""
+    if not isinstance(widths, list | tuple | None):
+        raise UserError(f"widths must be a list, such as [384,128,32], not {widths!r}.")
+    for width in widths or ():
+        check_width(width or 0, full, "widths")
+    return list(widths or ())
 
 
 def make_tower(

@@ -38,6 +38,7 @@ class Classifier:
     stored_size: tuple[int, int] | None  # the height and width at which the run kept any pictures
     temperature: float = 1.0
     calibration_images: int = 0  # how many items the temperature was fitted on
+    is_zero_shot: bool = False  # whether the classes come from their names, and not from a probe
 
     @classmethod
     def from_probe(cls, probe: FittedProbe, encoder: Any, data: Data) -> Self:

@@ -27,7 +27,7 @@ def prediction_table(found: Predictions) -> Iterator[tuple[object, ...]]:
 
 def calibration_warnings(classifier: Classifier) -> list[str]:
     count = classifier.calibration_images
-    if count >= FEW_FOR_CALIBRATION:
+    if count >= FEW_FOR_CALIBRATION or classifier.is_zero_shot:
         return []
     state = f"rough: they were calibrated on only {count}" if count else "not calibrated: it had no"
     return [
@@ -78,6 +78,7 @@ def prediction_page(found: Predictions, classifier: Classifier, table: str) -> s
         TEMPLATE,
         title=Path(source.title).name,
         table=table,
+        is_zero_shot=classifier.is_zero_shot,
         warnings=calibration_warnings(classifier),
         noun=column.kind,
         plural=column.modality.plural,

@@ -12,9 +12,9 @@ from contrastive.reports.formats import percent
 from contrastive.reports.results import PAIR_RETRIEVAL, Rows, known, section
 from contrastive.runs.run_folder import RunFolder
 
-HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10")
+HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10", "spearman")
 BASELINES = {"untrained": "Starting towers", "most_popular": "Most popular", "chance": "Chance"}
-TRAINED, PRETRAINED = "Trained towers", "Pretrained towers"
+TRAINED, PRETRAINED, SCORED = "Trained towers", "Pretrained towers", "The model"
 EXAMPLES = "examples.json"  # in the pictures' folder
 
 
@@ -31,7 +31,12 @@ def directions(summary: Mapping[str, Any]) -> list[Direction]:
     """The test results both ways. Empty for a run on images, or one without a test split."""
     baselines, columns = section(summary, "baselines"), section(summary, "columns")
     names = BASELINES | ({"untrained": PRETRAINED} if summary.get("pretrained") else {})
-    sources = {TRAINED: summary} | {name: section(baselines, k) for k, name in names.items()}
+    ours, widths = (
+        SCORED if summary.get("kind") == "evaluate" else TRAINED,
+        section(summary, "widths"),
+    )
+    sources = {ours: summary} | {f"At width {width}": section(widths, width) for width in widths}
+    sources |= {name: section(baselines, key) for key, name in names.items()}
     found = []
     for way in ("query_to_key", "key_to_query"):
         rows = {
@@ -40,7 +45,7 @@ def directions(summary: Mapping[str, Any]) -> list[Direction]:
             if (row := known(section(section(source, "retrieval"), way), PAIR_RETRIEVAL))
         }
         headings = (section(columns, role).get("heading", role) for role in way.split("_to_"))
-        if TRAINED in rows:
+        if ours in rows:
             found.append(Direction(" to ".join(map(str, headings)) + _sampling(summary, way), rows))
     return found
 
@@ -55,13 +60,14 @@ def _sampling(summary: Mapping[str, Any], way: str) -> str:
 
 def retrieval_table(found: list[Direction]) -> Table:
     table = Table("Test retrieval, %", box=box.SIMPLE_HEAD)
-    for key in HEADLINES:
+    shown = [key for key in HEADLINES if any(key in r for d in found for r in d.rows.values())]
+    for key in shown:
         table.add_column(PAIR_RETRIEVAL[key].title, justify="right")
     for direction in found:
         table.add_row(direction.title, style="dim")
         for name, row in direction.rows.items():
-            cells = (percent(row.get(key)) for key in HEADLINES)
-            table.add_row(f"  {name}", *cells, style="bold" if name == TRAINED else None)
+            cells = (percent(row.get(key)) for key in shown)
+            table.add_row(f"  {name}", *cells, style="bold" if name in (TRAINED, SCORED) else None)
     return table
 
 

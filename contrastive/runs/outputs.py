@@ -23,11 +23,13 @@ Inputs = Iterable[str | os.PathLike[str] | None]
 
 MARK = "Written by contrastive"  # in the metadata of pictures and pages
 RELEASED_PAGE = " · contrastive</title>".encode()  # version 0.1 wrote no mark
+MINED = ',\t"negatives": '  # in each line of mined rows; the tab tells them from a user's own
 BYTES_SEARCHED = 1 << 16
 EMBEDDING_ARRAYS = {"embeddings.npy", "paths.npy", "root.npy"}
 RUN_FILES = {  # what each kind of run may replace in its folder
     "train": ("pictures", "splits.json", "probe.safetensors"),
     "probe": ("pictures", "splits.json", "probe.safetensors"),
+    "evaluate": ("pictures", "splits.json"),
     "density": ("pictures", "scores.csv", "density.safetensors"),
 }
 COMMON_FILES = ("config.yaml", "summary.json", "metrics.csv", "report.html")
@@ -73,7 +75,8 @@ def check_run_folder(path: Path, kind: str, inputs: Inputs = ()) -> None:
         if _is_same(folder, one) or any(_is_within(one, file) for file in written):
             raise UserError(f"A run in {path} would write over its own input, {one}. {remedy}")
     if found not in (None, kind):
-        raise UserError(f"{path} holds a {'training' if found == 'train' else found} run. {remedy}")
+        sort = {"train": "a training", "evaluate": "an evaluation"}.get(found, f"a {found}")
+        raise UserError(f"{path} holds {sort} run. {remedy}")
     if found is None:
         if taken := [file.name for file in written if os.path.lexists(file)]:
             raise UserError(
@@ -117,7 +120,7 @@ def remove_own(files: Iterable[Path]) -> None:
 
 
 def kind_of_run(folder: Path) -> str | None:
-    """The command whose run `folder` holds: "train", "probe" or "density". Otherwise None."""
+    """The command whose run `folder` holds: a key of RUN_FILES. Otherwise None."""
     summary = _mapping(folder / "summary.json")
     if "format_version" in summary and summary.get("kind") in tuple(RUN_FILES):
         return str(summary["kind"])
@@ -127,6 +130,8 @@ def kind_of_run(folder: Path) -> str | None:
     config = _mapping(folder / "config.yaml")
     names_folder = Path(str(config.get("run_dir"))).name == folder.name
     if names_folder and {"seed", "logger"} <= config.keys() and "defaults" not in config:
+        if "all_rows" in config:
+            return "evaluate"
         return "density" if "energy" in config else "train" if "head" in config else "probe"
     return None
 
@@ -155,6 +160,8 @@ def is_own_file(
             part = content.read(BYTES_SEARCHED)
         if suffix in (".safetensors", ".onnx"):
             return b"format_version" in part and b"preprocessing" in part
+        if suffix == ".jsonl":
+            return MINED.encode() in part.partition(b"\n")[0]
         if header:
             return part.startswith(",".join(header).encode() + b"\n")
         return MARK.encode() in part or RELEASED_PAGE in part

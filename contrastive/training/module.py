@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -56,6 +56,7 @@ class ContrastiveModule(LightningModule):
             Trainer's `max_epochs`, or else its `max_steps`. None leaves the rate alone.
         micro_batch_size: encode this many items at a time. The loss still sees the whole batch.
         seed: seeds the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
+        widths: Matryoshka training: the loss is also taken on so many leading columns.
     """
 
     trainer: Any  # Lightning leaves many of its attributes untyped
@@ -78,6 +79,7 @@ class ContrastiveModule(LightningModule):
         schedule: Callable[[float], float] | None = WARMUP_COSINE,
         micro_batch_size: int | None = None,
         seed: int | None = None,
+        widths: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
@@ -92,6 +94,7 @@ class ContrastiveModule(LightningModule):
             "projector": projector,
             "predictor": predictor,
             "momentum": momentum,
+            "widths": widths,
             "micro_batch_size": micro_batch_size,
         }
         self._make_task(None)

@@ -15,6 +15,7 @@ from contrastive.methods import AllViews, Paired, QueryKey
 from contrastive.methods.learner import Learner
 from contrastive.methods.pair_views import PairViews
 from contrastive.modalities.modality import modality_of
+from contrastive.modalities.published import are_halves, identity_projectors
 from contrastive.modalities.views import ItemViews
 from contrastive.models.base import BaseEncoder, ItemEncoder
 from contrastive.models.custom import CustomEncoder
@@ -95,7 +96,13 @@ def _item_learner(encoder: Any, **parts: Any) -> Learner:
             f"These views ({type(views).__name__}) are not for {modality.plural}. Leave them out, "
             "or choose another augment."
         )
-    return Learner(encoder, **defaults | parts)
+    learner = Learner(encoder, **defaults | parts)
+    if parts.get("widths") and list(learner.network.projector.parameters()):
+        raise UserError(
+            "widths orders the projector's columns, but the embeddings of single items are taken "
+            "before it. Set projector.hidden=null, or drop widths."
+        )
+    return learner
 
 
 def _pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> Learner:
@@ -133,10 +140,12 @@ def _as_encoder(given: Any) -> Any:
     return encoder if encoder.tuned else encoder.tune()
 
 
-def _default_projector(encoders: Sequence[Any]) -> Callable[[int], nn.Module]:
+def _default_projector(encoders: Sequence[Any]) -> Any:
     """None where the encoders can meet in one space by themselves, and otherwise a linear layer."""
     if all(isinstance(encoder, CustomEncoder) for encoder in encoders):
         return nn.Identity
+    if are_halves(encoders):
+        return identity_projectors(encoders)
     widths = {e.width if isinstance(e, ItemEncoder) else None for e in encoders}
     if len(widths) > 1 or None in widths or all(encoder.frozen for encoder in encoders):
         return partial(MLP, hidden=[], out_width=SHARED_WIDTH)

@@ -14,7 +14,6 @@ from contrastive.encoders import (
     text_encoder,
 )
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.models.export import export_tower
 from contrastive.models.lora import is_adapter, merged
 from tests.tiny_models import tiny_model
@@ -59,7 +58,7 @@ def test_exports_hold_plain_models(tmp_path):
     tower = Tower(texts, nn.Identity())
     export_tower(tower, tmp_path / "folder")
     export_tower(tower, tmp_path / "text.safetensors")
-    export_encoder(images, tmp_path / "image.safetensors")
+    export_tower(images, tmp_path / "image.safetensors")
     assert_close(text_encoder(tmp_path / "folder").eval()(TEXTS), tower(TEXTS))
     assert_close(load_encoder(tmp_path / "text.safetensors")(TEXTS), tower(TEXTS))
     assert_close(load_encoder(tmp_path / "image.safetensors")(IMAGES), images(IMAGES))

@@ -12,8 +12,8 @@ from contrastive import load_encoder
 from contrastive.encoders import from_timm, from_transformers
 from contrastive.errors import UserError
 from contrastive.modalities.image.encoders.backbones import rebuild
-from contrastive.modalities.image.encoders.export import export_encoder
 from contrastive.modalities.image.encoders.resizing import CROP
+from contrastive.models.export import export_tower
 from tests.tiny_models import edit_json, tiny_model
 
 NOISE = torch.Generator().manual_seed(0)
@@ -40,7 +40,7 @@ def outputs(folder, **options):
 
 
 def exported(encoder, folder):
-    export_encoder(encoder, folder / "encoder.safetensors")
+    export_tower(encoder, folder / "encoder.safetensors")
     return load_encoder(folder / "encoder.safetensors")
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, ListConfig
 from pytorch_lightning import Callback
 from torch import nn
 
@@ -20,6 +20,7 @@ from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.module import PairDataModule
 from contrastive.data.pairs.prepare import PairData
 from contrastive.errors import UserError
+from contrastive.heads import CoSENT
 from contrastive.models.base import encoders_in
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed
@@ -89,6 +90,7 @@ def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModu
             encoder,
             micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
+            widths=list(config.widths) if isinstance(config.widths, ListConfig) else config.widths,
             **parts,
         )
         module.configure_optimizers()
@@ -107,6 +109,7 @@ def make_callbacks(
     """The callbacks that every run has. The weights are on disk before any evaluation."""
     is_pretrained = any(encoder.pretrained for encoder in encoders_in(module).values())
     keeps_best = is_pretrained and "best_checkpoint" not in (config.callbacks or {})
+    measure = "spearman" if isinstance(module.learner.head, CoSENT) else None
     return [
         *([callbacks.AutoMicroBatch()] if config.micro_batch_size == "auto" else []),
         *([callbacks.CompileEncoders()] if config.compile else []),
@@ -117,7 +120,7 @@ def make_callbacks(
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
         callbacks.FinalEvaluation(config.evaluation.baselines),
-        *([callbacks.BestCheckpoint()] if keeps_best else []),
+        *([callbacks.BestCheckpoint(measure=measure)] if keeps_best else []),
         callbacks.HealthWarnings(),
         recorder,
         callbacks.Report(config.monitor.pictures),

@@ -39,6 +39,7 @@ class EncoderMaker:
     def __post_init__(self) -> None:
         self.is_saved = self.model is not None
         self.settings = settle(self.config, self.group, self.column, self.encoder)
+        self.lora = self.settings.pop("lora", None)  # which not every factory takes
         if self.is_saved:
             self.encoder.tune(**self.tuning)
         elif not self.column.modality.needs_items:
@@ -51,7 +52,8 @@ class EncoderMaker:
 
     @property
     def tuning(self) -> dict[str, Any]:
-        return {key: self.config[self.group].get(key, "auto") for key in TUNING}
+        own = self.config[self.group]
+        return {key: own.get(key, "auto") for key in TUNING} | {"lora": own.get("lora")}
 
     def finished(self, items: Callable[[], Any], grows: bool = True) -> Any:
         """The model, given the training items. A saved id table `grows` by those that are new."""
@@ -95,7 +97,9 @@ class EncoderMaker:
             )
         if built.kind != modality.name:
             raise self._wrong_kind(built.kind)
-        return built
+        if self.lora is None:
+            return built
+        return built.tune(**{key: self.settings.get(key, "auto") for key in TUNING}, lora=self.lora)
 
     def _wrong_kind(self, reads: str) -> UserError:
         side, modality = self.group.removesuffix("encoder"), self.column.modality
@@ -104,6 +108,32 @@ class EncoderMaker:
             f"{self.group} takes {reads} inputs, but {column} holds {modality.plural}. Use "
             f"{self.group}={modality.encoder_options}, or set data.{side}kind."
         )
+
+
+def set_prompts(config: DictConfig, query: BaseEncoder, key: BaseEncoder) -> None:
+    """Give each side's encoder the prompt that is set for it. They may be one."""
+    given = {side: text for side, text in config.prompts.items() if text != "auto"}
+    if query is key and given:
+        query.set_prompts(**given)
+    for side, encoder in {"query": query, "key": key}.items():
+        if query is not key and side in given:
+            encoder.set_prompts(**{side: given[side]})
+
+
+def prompted(config: DictConfig, model: Any, side: str | None) -> Any:
+    """A model that reads one column. Without a `side`, the one prompt that is set is for both."""
+    texts = {text for text in config.prompts.values() if text != "auto"}
+    if side is None and len(texts) > 1:
+        raise UserError(
+            "prompts.query and prompts.key differ, but there is only one column. Set one of them"
+            f"{', or choose with tower=query or tower=key' * ('tower' in config)}."
+        )
+    encoder = encoder_of(model)
+    if side is None and texts:
+        encoder.set_prompts(**dict.fromkeys(config.prompts, texts.pop()))
+    elif side and config.prompts[side] != "auto":
+        encoder.set_prompts(**{side: config.prompts[side]})
+    return model.for_side(side)
 
 
 def settle(config: DictConfig, group: str, column: Column, saved: Any = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import torch
 from omegaconf import DictConfig, open_dict
 
 from contrastive.cli.building.build import build, require_count
-from contrastive.cli.building.encoders import EncoderMaker
+from contrastive.cli.building.encoders import EncoderMaker, prompted
 from contrastive.cli.building.saved import saved_model, with_recorded_splits
 from contrastive.cli.job import Job, escaped
 from contrastive.data.columns import Column, Options
@@ -19,7 +19,7 @@ from contrastive.data.shards.table import open_table
 from contrastive.data.tables.items import TableItems
 from contrastive.errors import UserError
 from contrastive.modalities.modality import as_listing, check_kind
-from contrastive.models.tower import encoder_of
+from contrastive.models.tower import encoder_of, narrowed
 from contrastive.runtime.devices import choose_device
 from contrastive.runtime.terminal import say
 
@@ -81,9 +81,9 @@ def named_items(job: Job) -> tuple[Listing, EncoderMaker]:
 
 
 def named_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
-    if saved is None and not job.sets("encoder"):
+    if saved is None and not (job.sets("encoder") or job.config.model):
         raise UserError(
-            "Name an encoder: checkpoint=RUN, or encoder=timm encoder.name=NAME "
+            "Name an encoder: checkpoint=RUN, model=NAME, or encoder=timm encoder.name=NAME "
             "encoder.pretrained=true."
         )
     return start_model(job, column, saved)
@@ -104,11 +104,11 @@ def start_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
     return maker
 
 
-def ready_model(job: Job, maker: EncoderMaker) -> Any:
-    """On its device, to encode a column that has no splits."""
+def ready_model(job: Job, maker: EncoderMaker, side: str | None = None) -> Any:
+    """On its device, to encode a column that has no splits, with the prompt of this `side`."""
     column = maker.column
     model = maker.finished(lambda: column[torch.arange(len(column))], grows=False)
-    return placed(job, model)
+    return placed(job, narrowed(prompted(job.config, model, side), job.config.get("width")))
 
 
 def placed(job: Job, model: Any) -> Any:
@@ -130,4 +130,4 @@ def data_and_model(job: Job, listing: Listing, maker: EncoderMaker) -> tuple[Dat
     data = make_data(job, listing, maker.encoder)
     model = maker.finished(data.training_items, grows=job.name == "train")
     encoder_of(model).adapt_to(data.column)
-    return data, model
+    return data, prompted(job.config, model, job.config.get("tower"))

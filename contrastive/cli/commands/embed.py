@@ -10,7 +10,7 @@ from contrastive.data.embeddings import write_embeddings
 from contrastive.evaluation.features import embed_column, rows_of_items
 from contrastive.models.base import ItemEncoder
 from contrastive.models.loading import saved_digests
-from contrastive.models.tower import Tower, encoder_of
+from contrastive.models.tower import Tower, check_width, encoder_of
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import say, warn
 
@@ -28,7 +28,8 @@ def run(job: Job) -> None:
 def _embed(job: Job) -> dict[str, np.ndarray]:
     """Each distinct item comes once, at its first row, unless the rows have ids."""
     config, (listing, maker) = job.config, named_items(job)
-    model, column = ready_model(job, maker), listing.column()
+    side = config.tower or ("key" if is_pairs(config) else None)
+    model, column = ready_model(job, maker, side), listing.column()
     for note in () if is_pairs(config) else listing.notes:
         say(note)
     for warning in listing.warnings:
@@ -37,6 +38,7 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
         for notice in encoder.notices(column[torch.arange(len(column))]):
             say(f"Notice: {notice}")
     vectors, numbers = embed_column(model, column, data_options(config))
+    check_width(config.width, vectors.shape[1])
     rows, places = rows_of_items(listing, numbers, len(column))
     if listing.ids is None:
         rows = rows[np.unique(places.numpy(), return_index=True)[1]]
@@ -55,6 +57,10 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
     }
     if listing.ids is not None:
         arrays["ids"] = [listing.ids[row] for row in rows.tolist()]
-    if isinstance(model, Tower):
+    if config.width is not None:
+        arrays["width"] = config.width
+    if isinstance(maker.model, Tower):
         arrays |= {"tower": config.tower or "key", "digests": saved_digests(config.checkpoint)}
+    elif side:
+        arrays["tower"] = side
     return {name: np.asarray(values) for name, values in arrays.items()}

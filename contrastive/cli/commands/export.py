@@ -1,11 +1,18 @@
-"""`contrastive export`: write an encoder, or a tower of a run on pairs, for other programs."""
+"""`contrastive export`: write an encoder, or the towers of a run on pairs, for other programs."""
 
 from pathlib import Path
 
+from contrastive.cli.building.encoders import prompted
+from contrastive.cli.building.published import both_towers, require_model, scale_of
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
+from contrastive.errors import UserError
+from contrastive.modalities.joint_export import export_towers
+from contrastive.modalities.published import published_kinds
 from contrastive.models.export import export_tower
+from contrastive.models.loading import saved_kinds
+from contrastive.models.tower import TOWERS, Model, narrowed
 from contrastive.runs.checkpoints import BEST, LAST, find_checkpoint
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say, warn
@@ -14,16 +21,42 @@ ENDINGS = (".safetensors", ".onnx")
 
 
 def run(job: Job) -> None:
-    model = saved_model(job, job.config.checkpoint, job.config.get("tower"))
-    output = Path(str(job.config.output)).expanduser()
-    if output.suffix in ENDINGS:  # a folder's export guards it
+    require_model(job)
+    config, output = job.config, Path(str(job.config.output)).expanduser()
+    if not isinstance(config.int8, bool):
+        raise UserError(f"int8 must be true or false, not {config.int8!r}.")
+    if is_file := output.suffix in ENDINGS:  # a folder's export guards it
         output = output_path(job, *ENDINGS)
-    export_tower(model, output)
+    kinds = (
+        published_kinds(config.model) if config.model else saved_kinds(config.checkpoint).values()
+    )
+    if len(set(kinds)) == 2 and not (is_file or config.tower or config.width or config.int8):
+        towers = both_towers(job)
+        export_towers(list(towers.values()), scale_of(job, towers), output)
+    else:
+        export_tower(narrowed(_model(job), config.width), output, config.int8)
     say(f"Wrote {output}")
-    if (file := find_checkpoint(Path(job.config.checkpoint)).absolute()).name == LAST:
+    if (
+        config.checkpoint
+        and (file := find_checkpoint(Path(config.checkpoint)).absolute()).name == LAST
+    ):
         said = RunFolder(file.parents[1]).read_summary().get("warnings", [])
         if file.with_name(BEST).exists() and any(BEST in warning for warning in said):
             warn(
                 "These are the run's last weights, and earlier ones validated better. To export "
                 f"those, set checkpoint={file.with_name(BEST)}."
             )
+
+
+def _model(job: Job) -> Model:
+    config = job.config
+    if config.model is None:
+        return prompted(config, saved_model(job, config.checkpoint, config.tower), config.tower)
+    query, key = (towers := both_towers(job)).values()
+    is_one = query.encoder.description() == key.encoder.description()
+    if config.tower not in (*TOWERS, *[None] * is_one):
+        raise UserError(
+            f"Choose a side of {config.model}: tower=query for {query.kind}s, or tower=key for "
+            f"{key.kind}s."
+        )
+    return towers[config.tower or "query"]

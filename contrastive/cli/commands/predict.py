@@ -1,25 +1,26 @@
-"""`contrastive predict`: label new items with a run's saved probe."""
+"""`contrastive predict`: label new items with a run's saved probe, or by the classes' names."""
 
 from contrastive.cli.building.items import data_options, make_listing, placed
+from contrastive.cli.building.published import both_towers, require_model, scale_of
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
+from contrastive.data.listing import Listing
 from contrastive.errors import UserError
+from contrastive.modalities.modality import modality_of
 from contrastive.predict import results
+from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import find_probe, read_classifier
+from contrastive.predict.zero_shot import check_classes, zero_shot_classifier
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import say, warn
 
 
 def run(job: Job) -> None:
     config = job.config
-    if config.checkpoint is None:
-        raise UserError("Name the run of `train` or `probe` whose probe to use: checkpoint=RUN.")
-    file = find_probe(config.checkpoint)
     table, page = result_paths(job, results.HEADER, config.data.root)
-    classifier = read_classifier(file, lambda: saved_model(job, str(file)))
+    classifier, source = _probe(job) if config.classes is None else _zero_shot(job)
     placed(job, classifier.encoder)
-    source = make_listing(job, classifier.encoder.kind)
     for note in source.notes:
         say(note)
     found = classifier.predict(source, **data_options(config))
@@ -32,3 +33,30 @@ def run(job: Job) -> None:
     for split, (share, count) in results.agreement(found, classifier.classes).items():
         say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
     say(f"Wrote {len(found.rows):,} labels to {table}\nPage: {page}")
+
+
+def _probe(job: Job) -> tuple[Classifier, Listing]:
+    if job.config.checkpoint is None:
+        raise UserError(
+            "Name the run of `train` or `probe` whose probe to use: checkpoint=RUN. For labels "
+            "without examples, give model=NAME and classes=[...]."
+        )
+    file = find_probe(job.config.checkpoint)
+    classifier = read_classifier(file, lambda: saved_model(job, str(file)))
+    return classifier, make_listing(job, classifier.encoder.kind)
+
+
+def _zero_shot(job: Job) -> tuple[Classifier, Listing]:
+    """The tower of the data's kind reads the items, and the other one the names of the classes."""
+    require_model(job)
+    classes, template = (job.settings()[key] for key in ("classes", "template"))
+    check_classes(classes, template)
+    source, towers = make_listing(job), both_towers(job)
+    items, names = sorted(towers.values(), key=lambda tower: tower.kind != source.column().kind)
+    if not modality_of(names.kind).reads_words:
+        raise UserError(
+            f"Labels without examples need a tower for the {source.column().modality.plural} and "
+            "one that reads the names of the classes. Name a model such as SigLIP."
+        )
+    temperature = scale_of(job, towers).temperature
+    return zero_shot_classifier(items, names, classes, template, temperature), source

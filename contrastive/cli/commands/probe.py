@@ -24,7 +24,7 @@ from contrastive.training.tasks.item_evaluation import ItemEvaluation
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
-    *("tower", "seed", "run_dir", "logger"),
+    *("model", "prompts", "tower", "seed", "run_dir", "logger"),
 ]
 
 

@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from contrastive.cli.building.encoders import prompted
 from contrastive.cli.building.items import data_options, named_model, ready_model
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
 from contrastive.errors import UserError
 from contrastive.modalities.modality import modality_of
+from contrastive.modalities.published import published_kinds
 from contrastive.models.loading import saved_digests, saved_kinds
-from contrastive.models.tower import Tower, encoder_of
+from contrastive.models.tower import Tower, encoder_of, narrowed
 from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import say, warn
@@ -53,22 +55,30 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[
     config, query, path = job.config, job.config.query, job.config.checkpoint
     if query is None:
         return None, [], None
-    has_encoder = path is not None or job.sets("encoder")
+    has_encoder = path is not None or job.sets("encoder") or config.model
     if query.lower().endswith(".npz" if has_encoder else (".npz", ".npy")):
         return read_embeddings(query), [], None
-    kinds = saved_kinds(path) if path else {None: collection.kind}
+    kinds: dict[Any, str] = saved_kinds(path) if path else {None: collection.kind}
+    if config.model:
+        reads = published_kinds(config.model)
+        kinds = {"query": reads[0], "key": reads[-1]}
     tower = config.tower or choose_tower(query, kinds, collection.tower)
     saved = path and saved_model(job, path, tower)
-    modality = modality_of(saved.kind if path else collection.kind)
+    modality = modality_of(saved.kind if path else kinds.get(tower, collection.kind))
     listing = list_queries(query, modality, saved and encoder_of(saved))
-    model = searched = ready_model(job, named_model(job, listing.column(), saved))
+    model = searched = ready_model(job, maker := named_model(job, listing.column(), saved), tower)
+    model = narrowed(model, collection.width)
     queries = encode_queries(listing, model, options := data_options(config))
     by = f", encoded by the {tower} tower" if len(kinds) == 2 else ""  # an export has no side
     say(f"Queries: {len(queries.names):,} ({model.kind}){by}.")
-    if len(kinds) == 2 and collection.tower not in (None, tower):
+    if path and len(kinds) == 2 and collection.tower not in (None, tower):
         searched = saved_model(job, path, collection.tower)
-    warnings = encoder_warnings(collection, searched, options)
-    if isinstance(model, Tower) and warnings != [] and collection.digests:
+    if len(kinds) == 2 and collection.tower and searched.kind == collection.kind:
+        searched = prompted(config, searched, collection.tower)
+    elif config.model and searched.kind == collection.kind:
+        searched = maker.model
+    warnings = encoder_warnings(collection, narrowed(searched, collection.width), options)
+    if isinstance(maker.model, Tower) and warnings != [] and collection.digests:
         # It may be the run's other tower, which only its weights can tell.
         is_of_run = set(saved_digests(path)) & set(collection.digests)
         other = [f"{path} is not from the run that encoded the collection. {REMEDY}"]

@@ -32,6 +32,7 @@ from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import tune_allocator
 
 ABOUT_DATA = re.compile(r"data(\..*)?|experiment|plugins")
+GROUPS = ("data", "experiment", "modality", "encoder", "query_encoder", "key_encoder")
 
 
 class Configurator:
@@ -83,11 +84,34 @@ class Configurator:
         """The overrides, with those that a saved run and the kind of the data imply."""
         if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
             overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in ("probe", "embed", "predict", "recommend"):
+        if self.command in ("probe", "embed", "predict", "recommend", "evaluate", "mine"):
             from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
 
             overrides = with_data_of_run(overrides, sweeping)
-        return [*self._modality(overrides, sweeping), *overrides]
+        overrides = [*self._modality(overrides, sweeping), *overrides]
+        overrides = [*_scored_head(overrides), *overrides]
+        return [*self._model(overrides, sweeping), *overrides]
+
+    def _model(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
+        """What `model=` comes to, which an experiment may set too."""
+        given = {key_of(text): text.partition("=")[2].strip("'\"") for text in overrides}
+        if self.command == "density" or not (
+            self.folders or given.keys() & {"model", "experiment"}
+        ):
+            return []
+        with self.hydra() as hydra:
+            config = self.compose(hydra, [t for t in overrides if key_of(t) in GROUPS], sweeping)
+            name = given["model"] if "model" in given else config.get("model")
+            if name in (None, "null"):
+                return []
+            starts = [
+                key for key in ("checkpoint", "init_from") if given.get(key, "null") != "null"
+            ]
+            if starts and ("model" in given or starts[0] == "checkpoint"):
+                raise UserError(f"model= and {starts[0]}= both name a start. Drop one.")
+            from contrastive.cli.config.published import model_overrides  # it loads torch
+
+            return list(model_overrides(self.command, name, config, overrides))
 
     def _modality(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
         """The kind's own defaults. They come first, so that other overrides can adjust them."""
@@ -139,6 +163,10 @@ class Configurator:
         choices = self._choices()
         if "experiment" not in choices:
             add_pretrained_recipe(own)
+        if self.command != "density" and (own.get("model") or "query_encoder" in own):
+            from contrastive.cli.config.published import add_published_recipe  # it loads torch
+
+            add_published_recipe(own)
         OmegaConf.set_struct(own, True)
         warn_of_near_misses(overrides, raw)
         return Job(self.command, own, list(overrides), self.program, choices)
@@ -167,3 +195,12 @@ class Configurator:
         if self.folders and Path(self.config_name).stem == "config":
             return RunFolder(self.folders[0]).read_summary().get("choices", {}) | chosen
         return chosen
+
+
+def _scored_head(overrides: Sequence[str]) -> list[str]:
+    """Scores of pairs without a minimum say only which pair is closer, which is CoSENT's task."""
+    given = {key_of(text): text.partition("=")[2] for text in overrides}
+    has_scores = given.get("data.columns.score", "null") not in ("null", "none")
+    is_open = "head" not in given and given.get("data.min_score", "null") == "null"
+    recipe = given.get("experiment", given.get("data"))
+    return ["head=cosent"] if has_scores and is_open and recipe in ("pairs", "text_pairs") else []

@@ -22,6 +22,7 @@ READING = (
 )
 LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
 ROLES = ("columns", "positives", "within")  # another table need not have them
+PAIRS = ("query_kind", "key_kind", "min_score", "corpus")
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
 
@@ -70,7 +71,8 @@ def _whole(
     data = run["settings"]["data"] | {"root": run["data_root"]}
     if data.get("image_dir") and "data.root" not in given:  # it may have been relative
         data["image_dir"] = (read_record(Path(path)) or {}).get("root", data["image_dir"])
-    return groups, {key: data[key] for key in DATA_SETTINGS + READING + LOG + ROLES if key in data}
+    inherited = DATA_SETTINGS + READING + LOG + ROLES + PAIRS
+    return groups, {key: data[key] for key in inherited if key in data}
 
 
 def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> dict[str, Any]:
@@ -103,6 +105,7 @@ def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> di
             has_times = columns.get("time") and columns["positives"] == data.get("positives")
             data = data | {"positives": columns.pop("positives"), "columns": columns}
             data |= {} if has_times else {"within": None}
+            data |= {} if columns.get("score") else {"min_score": None}
     return data
 
 

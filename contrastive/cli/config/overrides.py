@@ -11,6 +11,7 @@ from typing import Any
 PATH_KEYS = {
     "checkpoint",
     "data.cache_dir",
+    "data.corpus",
     "data.image_dir",
     "data.key",
     "data.negatives",

@@ -19,7 +19,12 @@ def description(rows: PairRows, sets: dict[str, PairSet], splits: Splits) -> Ite
     yield from (f"  {name:<10} {len(sets[name]):>9,}  {splits.origins[name]}" for name in sets)
     if train.negatives is not None:
         yield f"  {len(train.negatives_of(torch.arange(len(train)))):,} hard negatives in train."
-    if left_out := int((rows.given >= 0).sum()) - sum(map(len, sets.values())):
+    listed = sum(map(len, splits.named().values()))
+    if below := listed - sum(map(len, sets.values())):
+        yield f"  {below:,} more rows are below data.min_score, and so are no matches."
+    if train.corpus is not None:
+        yield f"  {len(train.corpus):,} distinct keys are in the corpus."
+    if left_out := int((rows.given >= 0).sum()) - listed:
         yield f"  Left out: {left_out:,} pairs that would leak between the splits."
     for name, role, unseen in _unseen_ids(sets):
         heading = train.side(role)[0].heading

@@ -24,6 +24,8 @@ class PairSet:
     rows: Tensor  # (N,) int64, each pair's row in the table
     negatives: Tensor | None = None  # (2, H): rows of the table, ascending; numbers in `key`
     extras: dict[str, Tensor] = field(default_factory=dict)  # each has a value for every table row
+    corpus: Tensor | None = None  # (C,) numbers in `key` of more candidates
+    judged: "PairSet | None" = None  # with scores: these pairs, and those below the minimum
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,6 +54,11 @@ class PairSet:
             return is_learned
         described = set(column.catalogue.ids)
         return is_learned | torch.tensor([name in described for name in column.names])
+
+    @property
+    def scores(self) -> Tensor | None:
+        """(N,), if the table has any."""
+        return self.extras["score"][self.rows] if "score" in self.extras else None
 
     def negatives_of(self, ids: Tensor) -> Tensor:
         """The numbers of these pairs' hard negatives, one pair's after another's."""

@@ -1,6 +1,7 @@
 """From a table of pairs to the splits that a run trains and tests on."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +11,16 @@ import torch
 from torch import Tensor
 
 from contrastive.data.columns import Column
+from contrastive.data.listing import Split
 from contrastive.data.notices import printable, report_skipped
 from contrastive.data.options import cache_directory, checked_options
 from contrastive.data.pairs.catalogue import Catalogue, DescribedIds
 from contrastive.data.pairs.checks import column_warnings, description, leaks
+from contrastive.data.pairs.corpus import read_corpus
 from contrastive.data.pairs.history import list_modality, times_of, with_histories
 from contrastive.data.pairs.pair_set import ROLES, PairSet
 from contrastive.data.pairs.rows import PairRows, paired
+from contrastive.data.pairs.scores import checked_min_score
 from contrastive.data.shards.pairs import ShardRows, stay_in_shards
 from contrastive.data.splits.choosing import Splits, Splitter
 from contrastive.data.splits.recorded import Recalled, Record, make_record, trained_on
@@ -118,6 +122,10 @@ def load_pairs(
     max_queries: int | str | None = "auto",
     unknown_labels: Sequence[object] | None = None,
     na_filter: bool | str = "auto",
+    min_score: float | None = None,
+    corpus: str | os.PathLike[str] | None = None,
+    trains: bool = True,
+    all_test: bool = False,
     recorded: Record | None = None,
     encoder_for: Callable[[str, Column], Any] = lambda role, column: None,
     **options: Any,
@@ -132,6 +140,9 @@ def load_pairs(
         catalogue: the features of the keys, which are ids.
         max_queries: beyond this many, a sample of the queries is scored. See `Ranking.of`.
         na_filter: as in `TableItems`.
+        min_score: rows with a lower score are no matches, but hard negatives of their query.
+        corpus: a table of more keys, against which queries are ranked too.
+        trains: whether there must be pairs to train on. With `all_test`, every pair is tested.
         encoder_for: gives a role's encoder, or None if it is not built yet.
         options: as in `load_data`, such as `image_size` and `cache`.
     """
@@ -157,12 +168,17 @@ def load_pairs(
         sets = rows.sets(splits)
         return with_histories(sets, times_of(rows.listing)) if history else sets
 
+    table.min_score, table.trains = checked_min_score(table, min_score), trains
+    if corpus is not None:
+        table.corpus = [*table.corpus, *read_corpus(corpus, table.heading("key"))]
     if not (history or catalogue) and stay_in_shards(table, kinds):
         rows: PairRows = ShardRows.read(table, kinds, load, unknown_labels, na_filter)
     else:
         rows = PairRows.read(table, kinds, load, unknown_labels, na_filter, catalogue)
     if history:  # so the latest are held out
         rows.listing.times = times_of(rows.listing)
+    if all_test:
+        rows, recorded = replace(rows, given=rows.given.where(rows.given < 0, Split.TEST)), None
     query, key = rows.pairs.columns
     is_shared = (share_towers and match_copies) or not query.modality.is_identifier
     rule = rows.rule(same_items := query.kind == key.kind and is_shared)
@@ -175,12 +191,14 @@ def load_pairs(
         recalled = Recalled(recorded, rows.listing, rows.given, rows.checksums, splitter, rule)
         splits, changes = recalled.splits(splits, *parts)
         sets, warnings = sets_of(splits), warnings + changes
-    if len(splits.train) < 2:
-        raise UserError(f"{table.title} leaves {len(splits.train)} pairs to train on. Add more.")
+    if trains and len(sets[0]) < 2:
+        remedy = "Add more" if table.min_score is None else "Add more, or lower data.min_score"
+        raise UserError(f"{table.title} leaves {len(sets[0])} pairs to train on. {remedy}.")
 
     named = dict(zip(splits.named(), sets, strict=True))
     say(printable("\n".join(description(rows, named, splits))))
-    warnings += [*column_warnings(named), *leaks(rows, splits, same_items)]
+    if len(splits.train):
+        warnings += [*column_warnings(named), *leaks(rows, splits, same_items)]
     for warning in (warnings := list(map(printable, warnings))):
         warn(warning)
     is_cached = checked["cache"] == "auto" and len(rows.given) >= FEWEST_CACHED
@@ -196,7 +214,8 @@ def _fingerprint(sets: Sequence[PairSet]) -> str:
     digest = hashlib.sha256((sets[0].query.digest + sets[0].key.digest).encode())
     for pairs in sets:
         hard = pairs.negatives_of(torch.arange(len(pairs)))
-        for numbers in (pairs.query_ids, pairs.key_ids, hard):
+        more = [pairs.corpus, None if pairs.judged is None else pairs.judged.scores]
+        for numbers in (pairs.query_ids, pairs.key_ids, hard, *(x for x in more if x is not None)):
             digest.update(len(numbers).to_bytes(8))
             digest.update(numbers.contiguous().numpy().data)
     return digest.hexdigest()[:32]

@@ -13,6 +13,7 @@ from contrastive.data.columns import Column
 from contrastive.data.listing import Listing, Split
 from contrastive.data.pairs.catalogue import Catalogue
 from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.pairs.scores import matches_of
 from contrastive.data.splits.choosing import Splits
 from contrastive.data.splits.leaks import literal
 from contrastive.data.splits.rules import (
@@ -46,6 +47,7 @@ class PairRows:
     listing: Listing
     pairs: PairSet
     given: Tensor  # (N,) each row's `Split` in the table, or -1 if it cannot be used
+    table: TableReader | None = None
 
     @classmethod
     def read(
@@ -64,6 +66,7 @@ class PairRows:
             Numbering(table, *side, na_filter) for side in zip(ROLES, kinds, strict=True)
         )
         negatives = keys.negatives() if table.has("negatives") else None
+        corpus = keys.corpus() if table.corpus else None
         is_empty = (queries.ids < 0) | (keys.ids < 0)
         given = listing.splits.masked_fill(is_empty, -1)
         check_size(table, given)
@@ -81,9 +84,9 @@ class PairRows:
         negatives = None if negatives is None else negatives[:, ~bad_key[negatives[1]]]
         rows = torch.arange(len(given))
         extras = listing.extras(rows) | ({"label": listing.labels} if listing.classes else {})
-        return cls(
-            listing, PairSet(query, key, queries.ids, keys.ids, rows, negatives, extras), given
-        )
+        corpus = None if corpus is None else corpus[~bad_key[corpus]]
+        pairs = PairSet(query, key, queries.ids, keys.ids, rows, negatives, extras, corpus)
+        return cls(listing, pairs, given, table)
 
     @property
     def checksums(self) -> np.ndarray:
@@ -124,15 +127,17 @@ class PairRows:
 
         A bank then has a row for each of them, and for no other.
         """
-        pairs, train = self.pairs, self.pairs.subset(splits.train)
+        pairs, least = self.pairs, self.table.min_score if self.table is not None else None
+        train = matches_of(pairs.subset(splits.train), least)
         orders = [(train.counts(role) == 0).byte().argsort(stable=True) for role in ROLES]
         query, key = pairs.query.selected(orders[0]), pairs.key.selected(orders[1])
         new_query, new_key = (order.argsort() for order in orders)
         hard = pairs.negatives
         hard = None if hard is None else torch.stack([hard[0], new_key[hard[1]]])
         numbers = new_query[pairs.query_ids], new_key[pairs.key_ids]
-        whole = PairSet(query, key, *numbers, pairs.rows, hard, pairs.extras)
-        return list(map(whole.subset, splits.named().values()))
+        corpus = None if pairs.corpus is None else new_key[pairs.corpus]
+        whole = PairSet(query, key, *numbers, pairs.rows, hard, pairs.extras, corpus)
+        return [matches_of(whole.subset(rows), least) for rows in splits.named().values()]
 
 
 def _key_column(keys: Numbering, catalogue: Catalogue | None) -> Column:
@@ -174,7 +179,7 @@ def _ignored_scores(unused: Mapping[str, list[str]]) -> list[str]:
 
 
 def check_size(table: TableReader, given: Tensor) -> None:
-    if (count := int((given == Split.TRAIN).sum())) < 2:
+    if (count := int((given == Split.TRAIN if table.trains else given >= 0).sum())) < 2:
         raise UserError(
             f"{table.title} has {count} usable training pairs in {len(given):,} rows. Add "
             f"two or more with both {table.heading('query')} and {table.heading('key')}."

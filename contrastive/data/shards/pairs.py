@@ -96,7 +96,7 @@ class LowestHashes(Rule):
 
 def stay_in_shards(table: TableReader, kinds: Sequence[str]) -> bool:
     """Kinds that cannot, hard negatives and `data.columns` are read into memory instead."""
-    if not isinstance(table, ShardTable) or table.roles != set(ROLES):
+    if not isinstance(table, ShardTable) or table.roles != set(ROLES) or table.corpus:
         return False
     found = map(table.modality, ROLES, kinds)
     return all(type(kind).in_shards is not Modality.in_shards for kind in found)

@@ -10,6 +10,7 @@ from contrastive.data.listing import SPLIT_NAMES, Split, locate
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import PATTERN, names_shards
 from contrastive.data.shards.samples import Samples
+from contrastive.data.tables.beir import BeirTable, is_beir
 from contrastive.data.tables.formats import is_table, table_stem
 from contrastive.data.tables.table import (
     ITEM_ROLES,
@@ -120,6 +121,8 @@ def open_table(
     encoding: str | None = None,
 ) -> TableReader:
     """The table at `root`, in files or in shards."""
+    if "key" in columns and is_beir(folder := locate(root, "a table or a folder")):
+        return BeirTable(folder, columns)
     if holds_shards(root):
         return ShardTable(root, columns, cache_dir, shuffle_window, usual)
     return TableFiles(root, columns, usual, file_dir, encoding=encoding)

@@ -67,6 +67,21 @@ class Numbering:
             found += [(row, number) for number in numbers if number >= 0]
         return torch.tensor(found, dtype=torch.int64).view(-1, 2).T.contiguous()
 
+    def corpus(self) -> Tensor:
+        """(C,) the distinct numbers of the table's `corpus`, whose items are numbered like keys."""
+        found = set()
+        for place, cell in enumerate(self.table.corpus):
+            if self._is_empty(cell):
+                continue
+            try:
+                number = self.numbers.setdefault(self.modality.item(cell), len(self.numbers))
+            except BadCell as error:
+                where = f"item {place + 1} of data.corpus"
+                raise error.explained(where, self.heading, cell, "Fix it.") from None
+            self.first_rows += [len(self.table) + place] * (number == len(self.first_rows))
+            found.add(number)
+        return torch.tensor(sorted(found), dtype=torch.int64)
+
     def refusal(self, error: BadCell, row: int, cell: Any, heading: str = "") -> UserError:
         remedy = (
             f"Fix it, or set {self.setting} if the column is not of the kind {self.modality.name}."

@@ -38,6 +38,9 @@ class TableReader:
 
     warnings: Sequence[str] = ()  # about its files
     samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
+    corpus: Sequence[Any] = ()  # for pairs: cells of more keys, which are in no row
+    min_score: float | None = None  # for pairs: the least score of a match
+    trains = True  # whether it must have rows to train on
     is_nested = False  # whether a bare file name may be in any folder below `root`
     _rows: Sequence[int] | None = None  # those that `keep` chose
 
@@ -90,6 +93,10 @@ class TableReader:
     def origin(self, row: int) -> int:
         """The row as the files count it."""
         return row if self._rows is None else self._rows[row]
+
+    def whole(self) -> dict[str, list[Any]]:
+        """The cells of every column, by heading."""
+        return {name: cells for own in self.columns.values() for name, cells in own.items()}
 
 
 class TableFiles(TableReader):
@@ -158,6 +165,12 @@ class TableFiles(TableReader):
 
     def has_column(self, name: str | int) -> bool:
         return self._sheets[0].find(name) is not None
+
+    def whole(self) -> dict[str, list[Any]]:
+        headings = dict.fromkeys(name for sheet in self._sheets for name in sheet.headings if name)
+        columns = {name: self._cells(name) for name in headings}
+        rows = list(map(self.origin, range(len(self))))
+        return {name: [cells[row] for row in rows] for name, cells in columns.items()}
 
     def _named(self, role: str, names: list[str]) -> list[str]:
         found = [self._sheets[0].find(name) for name in names]

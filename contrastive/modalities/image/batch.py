@@ -34,7 +34,7 @@ class Batch(Movable):
         count, _, height, width = pixels.shape
         ids = torch.arange(count, device=pixels.device)
         aspect = torch.full((count,), width / height) if aspect is None else aspect
-        return Batch(pixels, aspect, torch.full_like(ids, -1), ids)
+        return cls(pixels, aspect, torch.full_like(ids, -1), ids)
 
     @property
     def items(self) -> "Batch":
@@ -48,6 +48,10 @@ class Batch(Movable):
         return tuple(self)[index]
 
     _replace = replace
+
+
+class Cropped(Batch):
+    """Pictures that are resized and cropped for their encoder already."""
 
 
 @dataclass(kw_only=True)

@@ -20,10 +20,10 @@ from contrastive.data.loading import usual_workers
 from contrastive.data.options import cache_directory
 from contrastive.data.positives import Positives
 from contrastive.errors import UserError
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.batch import Cropped
 from contrastive.modalities.image.decoding.intensity import with_pixel_format
 from contrastive.modalities.image.decoding.raster import UnreadableImage
-from contrastive.modalities.image.encoders.resizing import centre_crop
+from contrastive.modalities.image.encoders.resizing import Resizing, centre_crop
 from contrastive.modalities.image.sizes import Size, as_size, height_width
 from contrastive.modalities.image.sources.source import FileSource, Source
 from contrastive.modalities.image.storage.cache import Records
@@ -81,7 +81,13 @@ class ImageColumn(Column):
             encoder.adapt(source.pixel_format)
         notes = [note for note in source.notes if note not in self.source.notes]
         return Originals(
-            source, encoder.bands, encoder.image_size, self.stored_size, workers, notes
+            source,
+            encoder.bands,
+            encoder.image_size,
+            encoder.resizing,
+            self.stored_size,
+            workers,
+            notes,
         )
 
     def copies(self) -> tuple[Tensor, Callable[[Tensor], bool]]:
@@ -123,6 +129,7 @@ class Originals:
     source: Source
     bands: int
     size: Size
+    how: Resizing
     stored_size: tuple[int, int] | None
     workers: int
     notes: list[str]
@@ -142,9 +149,9 @@ class Originals:
             if self.stored_size:
                 image = stretch(image, (len(image), *self.stored_size))
                 aspect = float(np.float32(picture.aspect))
-            pixels[len(notices)] = centre_crop(image[None], self.size, aspect)[0]
+            pixels[len(notices)] = centre_crop(image[None], self.size, aspect, self.how)[0]
             notices[number] = picture.notice
-        return Read(Batch.of(pixels[: len(notices)]), list(notices), skipped, notices)
+        return Read(Cropped.of(pixels[: len(notices)]), list(notices), skipped, notices)
 
 
 class ImageCells(FileSource):

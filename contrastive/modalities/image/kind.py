@@ -28,6 +28,7 @@ from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, IMAGE_NA
 from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
+from contrastive.modalities.image.encoders.processors import save_processor
 from contrastive.modalities.image.encoders.vision import from_transformers
 from contrastive.modalities.image.pixel_format import AUTO, as_rgb
 from contrastive.modalities.image.settings import encoder_settings
@@ -215,6 +216,9 @@ class Images(Modality):
                 encoder_of(model), model.projector if isinstance(model, Tower) else None, path
             )
         return path.suffix == ".onnx"
+
+    def save_preprocessing(self, encoder: Any, folder: Path) -> None:
+        save_processor(encoder, folder)
 
     def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor:
         own = size or encoder.image_size

@@ -7,6 +7,7 @@ from typing import Any
 
 from contrastive.modalities.image.decoding.intensity import with_pixel_format
 from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.encoders.processors import own_size
 from contrastive.modalities.image.encoders.stem import patch_size
 from contrastive.modalities.image.sizes import as_size, plain_size, scale_size
 from contrastive.modalities.image.sources.source import Source
@@ -26,7 +27,7 @@ def encoder_settings(
         if own.get("image_size", "auto") != "auto":
             data["image_size"] = own["image_size"]
         elif own.get("pretrained"):
-            data["image_size"] = PRETRAINED_SIZE
+            data["image_size"] = plain_size(own_size(own) or PRETRAINED_SIZE)
     data["image_size"] = size = plain_size(as_size(_settled(config, source, build)))
     if saved is not None and not is_tower:
         saved.image_size = as_size(size)
@@ -34,7 +35,9 @@ def encoder_settings(
             config["recipe"].pop("adamw_lr", None)
     settings = dict(own)
     if "_target_" not in own:
-        settings = dict(config["encoder"]) | {k: v for k, v in own.items() if v != "auto"}
+        settings = dict(config["encoder"]) | {
+            k: v for k, v in own.items() if v not in ("auto", None)
+        }
     is_open = settings.get("image_size") == "auto" or "_target_" not in settings
     return settings | ({"image_size": size} if is_open else {})
 
@@ -45,7 +48,8 @@ def _settled(config: Mapping[str, Any], source: Source, build: Any) -> Any:
         return size
     size, encoder = config["recipe"]["photo_size"], config["encoder"]
     if encoder.get("pretrained") or encoder.get("weights"):
-        return size
+        is_own = encoder.get("pretrained") and size == PRETRAINED_SIZE  # no recipe has chosen one
+        return (own_size(encoder) if is_own else None) or size
     source = with_pixel_format(
         source, *(config["data"].get(key, "auto") for key in ("channels", "range"))
     )

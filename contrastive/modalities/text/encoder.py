@@ -1,9 +1,10 @@
 """Texts in, one vector each out: a Hugging Face model with its own tokenizer and pooling."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -79,6 +80,24 @@ class TextEncoder(ItemEncoder):
         """What goes in front of each text."""
         return self.prompts.of(self.side)
 
+    def set_prompts(self, **sides: str | None) -> None:
+        self.prompts = self.prompts.with_sides(**sides)
+
+    def for_side(self, side: str | None) -> Self:
+        if side is None or self.prompts.of(side) == self.prompt:
+            return self
+        twin = copy.copy(self)
+        twin.side = side
+        return twin
+
+    @property
+    def half_of(self) -> str | None:
+        return self.name if self.pretrained and not self.backbone.pooling else None
+
+    def last_linear(self) -> nn.Linear | None:
+        is_last = self.half_of and not list(self.backbone.layers.children())
+        return huggingface.last_linear(self.backbone.model, self.kind) if is_last else None
+
     def unpooled_tokens(self) -> int:
         """How many leading tokens the pooling leaves out, as sentence-transformers counts them."""
         if self.prompts.pooled or not self.prompt:
@@ -96,6 +115,7 @@ class TextEncoder(ItemEncoder):
 
     def items_at_once(self) -> int:
         return max(4, min(256, 256 * DEFAULT_MAX_LENGTH // self.max_length))
+
     def example(self) -> Tensor:
         return self.prepare(["a"]).to(self.backbone.model.device)
 
@@ -113,6 +133,7 @@ class TextEncoder(ItemEncoder):
             "layers": describe_layers(self.backbone.layers),
             "prompts": asdict(self.prompts),
             "special_tokens": self.special_tokens,
+            "side": self.side,
         }
 
     @classmethod
@@ -122,7 +143,9 @@ class TextEncoder(ItemEncoder):
         layers = rebuild_layers(saved["layers"])
         backbone = TextModel(model, saved["pad_id"], saved["pooling"], layers)
         later = Prompts(**saved.get("prompts", {})), saved.get("special_tokens")  # not in old files
-        return cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
+        encoder = cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
+        encoder.side = saved.get("side")
+        return encoder
 
     def _tokenized(self, texts: Sequence[str]) -> Iterator[Any]:
         texts, prompt = as_strings(texts, "texts"), self.prompt

@@ -21,10 +21,12 @@ from contrastive.errors import UserError
 from contrastive.modalities.modality import Modality, names_a_file, share_of
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
-from contrastive.modalities.text.sentence_export import export_sentence_model
+from contrastive.modalities.text.onnx_export import export_text_onnx
+from contrastive.modalities.text.sentence_export import export_sentence_model, save_tokenizer
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
+from contrastive.runtime.terminal import warn
 
 TEXTS_AT_ONCE = 4096
 
@@ -34,11 +36,12 @@ class Texts(Modality):
     encoder_class = TextEncoder
     other_encoders = (StaticEncoder,)
     priority = 0  # what no other kind recognises is a text
+    reads_words = True
     needs_items = False
     takes_any_word = True
     encoder_options = "transformers or static"
     is_costly = True
-    formats = ", or name a folder"
+    formats = " or .onnx, or name a folder"
 
     def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
         if share_of(sample, list_in) > 0.5:
@@ -90,18 +93,34 @@ class Texts(Modality):
         settings.setdefault("max_length", 128)  # the tokens of every item are kept
         return static_encoder(**settings)
 
-    def from_transformers(self, image_size: Any = None, **settings: Any) -> TextEncoder:
+    def from_transformers(
+        self, image_size: Any = None, resize: str = "auto", **settings: Any
+    ) -> TextEncoder:
         return text_encoder(**settings)
 
     def export(self, model: Any, path: Path) -> bool:
-        if path.suffix == ".onnx" or not isinstance(
-            encoder := encoder_of(model), TextEncoder | StaticEncoder
-        ):
+        encoder, is_onnx = encoder_of(model), path.suffix == ".onnx"
+        if is_onnx and isinstance(encoder, TextEncoder):
+            export_text_onnx(encoder, _projector(model), path)
+        elif not is_onnx and isinstance(encoder, TextEncoder | StaticEncoder):
+            export_sentence_model(encoder, _projector(model), path)
+        else:
             return False
-        export_sentence_model(
-            encoder, model.projector if isinstance(model, Tower) else nn.Identity(), path
-        )
         return True
+
+    def export_int8(self, model: Any, path: Path) -> bool:
+        if is_ours := isinstance(encoder_of(model), TextEncoder):
+            export_text_onnx(encoder_of(model), _projector(model), path, int8=True)
+        return is_ours
+
+    def save_preprocessing(self, encoder: Any, folder: Path) -> None:
+        save_tokenizer(encoder, folder)
+        if encoder.prompt:
+            warn(f"transformers keeps no prompt. Put {encoder.prompt!r} before each text yourself.")
+
+
+def _projector(model: Any) -> nn.Module:
+    return model.projector if isinstance(model, Tower) else nn.Identity()
 
 
 def _words(text: str) -> str:

@@ -40,4 +40,5 @@ class Prompts:
         texts = {side: self.of(side) for side in NAMES}
         texts |= {side: text or "" for side, text in sides.items() if text != "auto"}
         named = self.named | {NAMES[side][0]: text for side, text in texts.items()}
-        return replace(self, named=named)
+        is_one = texts["query"] == texts["key"]  # then a text needs no side
+        return replace(self, named=named, default=texts["key"] if is_one else self.default)

@@ -17,7 +17,7 @@ from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAG
 from contrastive.modalities.text.static import StaticEncoder
 from contrastive.modalities.text.static_format import TABLE_KEY
 from contrastive.modalities.text.tokenizer import special_ids
-from contrastive.models.layers import ACTIVATIONS, Normalize, Truncate, flatten_layers
+from contrastive.models.layers import ACTIVATIONS, Adapter, Normalize, Truncate, flatten_layers
 from contrastive.runs.outputs import exported_folder
 
 Module = tuple[str, dict[str, Any], dict[str, Tensor]]  # its class's name, config and weights
@@ -60,18 +60,9 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
         half, model = model.text_model, transformers.CLIPTextModel(model.config.text_config)
         getattr(model, "text_model", model).load_state_dict(half.state_dict())
 
-    tokenizer, special_tokens = copy.deepcopy(encoder.tokenizer), _special_tokens(encoder)
-    tokenizer.no_truncation()
     with huggingface.fetching(encoder.name):
         model.save_pretrained(folder)
-        transformers.PreTrainedTokenizerFast(
-            tokenizer_object=tokenizer,
-            **special_tokens,
-            padding_side="right",
-            truncation_side=encoder.tokenizer.truncation["direction"],
-            model_max_length=encoder.max_length,
-            model_input_names=["input_ids", "attention_mask"],
-        ).save_pretrained(folder)
+        save_tokenizer(encoder, folder)
 
     # The older names and flags, which every version of sentence-transformers reads.
     flags = {flag: name in pooling for name, flag in POOLING_FLAGS.items()}
@@ -100,6 +91,20 @@ def _write_modules(folder: Path, first: str, modules: Iterable[Module]) -> None:
         module_type = f"sentence_transformers.models.{kind}"
         listed.append({"idx": place, "name": str(place), "path": own.name, "type": module_type})
     _write_json(folder / "modules.json", listed)
+
+
+def save_tokenizer(encoder: TextEncoder, folder: Path) -> None:
+    tokenizer = copy.deepcopy(encoder.tokenizer)
+    tokenizer.no_truncation()
+    has_mask = not encoder.backbone.model.config.model_type.startswith("siglip")
+    huggingface.library().PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        **_special_tokens(encoder),
+        padding_side="right",
+        truncation_side=encoder.tokenizer.truncation["direction"],
+        model_max_length=encoder.max_length,
+        model_input_names=["input_ids", *["attention_mask"] * has_mask],
+    ).save_pretrained(folder)
 
 
 def _special_tokens(encoder: TextEncoder) -> dict[str, str]:
@@ -149,6 +154,9 @@ def _take_dense(layers: list[nn.Module], width: int) -> Module:
         layers.pop(0)
         weight = linear.weight.cpu()
         bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.cpu()
+    elif isinstance(linear, Adapter):
+        layers.pop(0)
+        weight = linear.matrix().cpu()
     elif isinstance(linear, Truncate):
         layers.pop(0)
         weight, bias = weight[: linear.width], bias[: linear.width]

@@ -1,12 +1,15 @@
 """Two towers' results, pictures and warnings."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from contrastive.data.columns import Column
 from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData
 from contrastive.evaluation import geometry
@@ -23,11 +26,14 @@ SAMPLE_SIZE, FEWEST = 256, 32  # pairs behind the label-free measures
 ADVICE = "Try more epochs or another optimizer.lr, starting from the experiment for your data."
 
 Scores = dict[str, dict[str, float]]  # direction -> measure -> value
+Vectors = dict[str, dict[str, tuple[Tensor, ...]]]  # split -> direction -> anchors and candidates
 
 
 class PairEvaluation(Evaluation):
-    def __init__(self, towers: Sequence[Any], data: PairData) -> None:
-        self.towers, self.data = towers, data
+    headline = "ndcg_at_10"  # the measure that training is meant to raise
+
+    def __init__(self, towers: Sequence[Any], data: PairData, widths: Sequence[int] = ()) -> None:
+        self.towers, self.data, self.widths = towers, data, widths
         self.splits = data.splits  # later with a frozen tower's features in place of its items
         shared = towers[0] is towers[1] and data.matches_copies
         self.rankings = {
@@ -61,16 +67,20 @@ class PairEvaluation(Evaluation):
         }
 
     def objectives(self) -> Sequence[str]:
-        return list(PAIR_RETRIEVAL) if "validation" in self.rankings else ()
+        has_scores = self.data.train.scores is not None
+        offered = [name for name in PAIR_RETRIEVAL if has_scores or name != "spearman"]
+        offered.sort(key=lambda name: name != self.headline)
+        return offered if "validation" in self.rankings else ()
 
     def validate(self, probe: Any) -> dict[str, float]:
         """Query to key, on the validation pairs."""
         if "validation" not in self.rankings:
             return {}
-        vectors = self._vectors(self.towers, "validation", ["query_to_key"])["query_to_key"]
+        found = self._vectors(self.towers, ["validation"], ["query_to_key"])
+        queries, keys = vectors = found["validation"]["query_to_key"]
         if not all(part.isfinite().all() for part in vectors):
             return {}
-        return self.rankings["validation"]["query_to_key"].score(*vectors, self._device)
+        return self.rankings["validation"]["query_to_key"].score(queries, keys, self._device)
 
     def cost(self) -> float:
         """In pairs of a training step, each two items forward and back."""
@@ -80,10 +90,11 @@ class PairEvaluation(Evaluation):
 
     def label_free(self) -> dict[str, float]:
         pairs = self.splits["validation" if len(self.splits["validation"]) >= FEWEST else "train"]
+        pairs = pairs if len(pairs) > 1 else self.splits["test"]  # a model that is only scored
         order = torch.randperm(len(pairs), generator=derive_generator("sample"))
         pairs = pairs.subset(order[:SAMPLE_SIZE])
         sample = [
-            embed_items(tower, *pairs.side(role))
+            embed_items(tower.for_side(role), *pairs.side(role))
             for tower, role in zip(self.towers, ROLES, strict=True)
         ]
         self._sample = sample if all(part.isfinite().all() for part in sample) else []
@@ -99,8 +110,10 @@ class PairEvaluation(Evaluation):
 
     def results(self, start: Sequence[Any] | None) -> dict[str, Any]:
         """Under their keys in summary.json. `start` holds the towers as they were at first."""
-        vectors = {name: self._vectors(self.towers, name) for name in self.rankings}
+        vectors = self._vectors(self.towers, list(self.rankings))
         results = self._scored(vectors) | {"label_free": self.label_free()}
+        if self.widths:
+            results["widths"] = {str(width): self._scored(vectors, width) for width in self.widths}
         if self.rankings:
             name = list(self.rankings)[-1]
             ranking, found = self.rankings[name]["query_to_key"], vectors[name]["query_to_key"]
@@ -108,7 +121,7 @@ class PairEvaluation(Evaluation):
         if start is not None:
             start = [tower.to(self._device) for tower in start]
             results["baselines"] = {
-                "untrained": self._scored({name: self._vectors(start, name) for name in vectors}),
+                "untrained": self._scored(self._vectors(start, list(vectors))) if start else {},
                 "most_popular": self._each(lambda _, __, ranking: ranking.most_popular()),
                 "chance": self._each(lambda _, __, ranking: ranking.chance()),
             }
@@ -126,6 +139,8 @@ class PairEvaluation(Evaluation):
         yield from self.data.warnings
         if not results or not results.get("baselines") or "ndcg_at_10" not in results["validation"]:
             return
+        if "spearman" in results["validation"] and self.headline == "spearman":
+            return  # the best checkpoint tells whether that rose
         queries = len(self.rankings["validation"]["query_to_key"].anchors)
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
         start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
@@ -159,24 +174,33 @@ class PairEvaluation(Evaluation):
         return device_of(torch.nn.ModuleList(self.towers))
 
     def _vectors(
-        self, towers: Sequence[Any], name: str, ways: Sequence[str] = tuple(DIRECTIONS)
-    ) -> dict[str, tuple[Tensor, Tensor]]:
-        """The vectors of each direction's anchors and candidates. No item is encoded twice."""
-        wanted: dict[str, dict[str, Tensor]] = {role: {} for role in ROLES}
-        for way in ways:
-            (source, target), ranking = DIRECTIONS[way], self.rankings[name][way]
-            wanted[source][way], wanted[target][way] = ranking.anchors, ranking.candidates
-        found = {}
-        for role, tower in zip(ROLES, towers, strict=True):
-            numbers = torch.cat(list(wanted[role].values())).unique()
-            rows = embed_items(tower, self.splits[name].side(role)[0], numbers)
-            found[role] = {w: rows[torch.searchsorted(numbers, n)] for w, n in wanted[role].items()}
-        return {w: (found[DIRECTIONS[w][0]][w], found[DIRECTIONS[w][1]][w]) for w in ways}
+        self, towers: Sequence[Any], names: Sequence[str], ways: Sequence[str] = tuple(DIRECTIONS)
+    ) -> Vectors:
+        """Those of each split's and direction's anchors and candidates. None is encoded twice."""
+        # Splits share their columns, except where each has its own histories of the users.
+        wanted: dict[tuple[str, Column], dict[tuple[str, str], Tensor]] = defaultdict(dict)
+        for name, way in product(names, ways):
+            ranking = self.rankings[name][way]
+            for role, own in zip(
+                DIRECTIONS[way], (ranking.anchors, ranking.candidates), strict=True
+            ):
+                wanted[role, self.splits[name].side(role)[0]][name, way] = own
+        found: dict[tuple[str, ...], Tensor] = {}
+        for (role, column), parts in wanted.items():
+            numbers = torch.cat(list(parts.values())).unique()
+            rows = embed_items(towers[ROLES.index(role)].for_side(role), column, numbers)
+            found |= {(*at, role): rows[torch.searchsorted(numbers, n)] for at, n in parts.items()}
+        return {
+            name: {way: tuple(found[name, way, role] for role in DIRECTIONS[way]) for way in ways}
+            for name in names
+        }
 
-    def _scored(self, vectors: Mapping[str, Mapping[str, tuple[Tensor, Tensor]]]) -> dict[str, Any]:
-        return self._each(
-            lambda name, way, ranking: ranking.score(*vectors[name][way], self._device)
-        )
+    def _scored(self, vectors: Vectors, width: int | None = None) -> dict[str, Any]:
+        def score(name: str, way: str, ranking: Ranking) -> dict[str, float]:
+            anchors, candidates = (part[:, :width] for part in vectors[name][way])
+            return ranking.score(anchors, candidates, self._device)
+
+        return self._each(score)
 
     def _each(self, score: Any) -> dict[str, Any]:
         """Test results, and under `validation` the same, with query to key also at the top."""

@@ -13,8 +13,9 @@ from contrastive.data.pairs.prepare import PairData
 from contrastive.data.pairs.user_batches import as_pair_batch
 from contrastive.errors import UserError
 from contrastive.evaluation.features import frozen_features
+from contrastive.heads import CoSENT, Sigmoid
 from contrastive.models.base import device_of
-from contrastive.models.tower import Model, describe_tower
+from contrastive.models.tower import Tower, describe_tower
 from contrastive.noise import Bank
 from contrastive.training.tasks.pair_evaluation import PairEvaluation
 from contrastive.training.tasks.task import Task
@@ -23,13 +24,23 @@ MAX_FROZEN_ITEMS = 1_000_000  # whose features, a few gigabytes, are kept in mem
 MOST_POPULAR = 5_000
 
 
+def check_scores(data: PairData) -> None:
+    """Refuse pairs that have no order to learn."""
+    if (scores := data.train.scores) is None or len(scores.unique()) < 2:
+        raise UserError(
+            "head=cosent needs training pairs with different scores. Name their column in "
+            "data.columns.score and drop data.min_score, or choose another head."
+        )
+
+
 class PairTask(Task):
     evaluation: Any
     _distinct: list[int | None] = [None, None]  # noqa: RUF012 (queries and keys in training)
 
     @property
-    def models(self) -> Mapping[str, Model]:
-        return dict(zip(ROLES, self.learner.towers, strict=True))
+    def models(self) -> Mapping[str, Tower]:
+        towers = zip(ROLES, self.learner.towers, strict=True)
+        return {role: tower.for_side(role) for role, tower in towers}
 
     def attach(self, data: Any) -> None:
         if data is not None and not isinstance(data, PairData):
@@ -49,7 +60,10 @@ class PairTask(Task):
             if torch.isin(*(joint := data.train.joint_numbers())).any():
                 pairing.share_items(*joint)
         self._distinct = [int(data.train.side(role)[1].max()) + 1 for role in ROLES]
-        self.evaluation = PairEvaluation(self.learner.towers, data)
+        self.evaluation = PairEvaluation(self.learner.towers, data, self.learner.narrower.widths)
+        if isinstance(self.learner.head, CoSENT):
+            self.evaluation.headline = "spearman"
+            check_scores(data)
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         self._distinct = checkpoint["distinct_items"]
@@ -63,7 +77,7 @@ class PairTask(Task):
             return
         columns = {}
         for side, (role, column) in enumerate(zip(ROLES, self.data.train.columns, strict=True)):
-            encoder = self.learner.towers[side].encoder
+            encoder = self.models[role].encoder
             is_fixed = encoder.frozen and not self.learner.views.augments(side)
             if is_fixed and column.modality.is_costly and len(column) <= MAX_FROZEN_ITEMS:
                 features = frozen_features(encoder, column, self.data.cache)
@@ -91,16 +105,20 @@ class PairTask(Task):
 
     def predict(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
         """The unit vectors of the queries and of the keys, each (N, d)."""
-        query, key = self.learner.towers
+        query, key = self.models.values()
         return query.encode_batch(batch.query), key.encode_batch(batch.key)[: len(batch.ids)]
 
     def describe(self) -> dict[str, Any]:
         query, key = self.learner.towers
+        prefix = "learner.network." if key is query else "learner.key_network."
+        query, key = self.models.values()  # a shared tower may have a prompt for each side
         towers = {"query": describe_tower(query, "learner.network.")}
-        towers["key"] = (
-            towers["query"] if key is query else describe_tower(key, "learner.key_network.")
-        )
-        return {"towers": towers, "distinct_items": self._distinct, "popular": self._popular()}
+        towers["key"] = towers["query"] if key is query else describe_tower(key, prefix)
+        head = self.learner.head
+        bias = head.bias.item() if isinstance(head, Sigmoid) else None
+        scale = [torch.as_tensor(head.temperature, dtype=torch.float64).item(), bias]
+        facts = {"distinct_items": self._distinct, "popular": self._popular(), "scale": scale}
+        return {"towers": towers} | facts
 
     def _popular(self) -> dict[str, int]:
         """The counts of the commonest keys, which `recommend` gives to users without a history."""

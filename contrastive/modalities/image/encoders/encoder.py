@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
-from contrastive.modalities.image.batch import Batch, ReadyViews
-from contrastive.modalities.image.encoders.resizing import Resizing, centre_crop
+from contrastive.modalities import huggingface
+from contrastive.modalities.image.batch import Batch, Cropped, ReadyViews
+from contrastive.modalities.image.encoders.resizing import CROP, Resizing, centre_crop
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
 from contrastive.modalities.image.pixel_format import (
@@ -130,15 +131,20 @@ class Encoder(BaseEncoder):
     def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
         if isinstance(items, ReadyViews):
             return self.features(self.ready_views(items)[0](slice(None)))
+        if isinstance(items, Cropped):
+            return self.encode_pixels(items.pixels)
         if items.pixels.is_floating_point():
             items = items._replace(pixels=(255 * items.pixels).round().clamp(0, 255).byte())
         return self.encode_pixels(
-            centre_crops(items, pipeline.size if pipeline else self.image_size)
+            centre_crops(items, pipeline.size if pipeline else self.image_size, self.resizing)
         )
 
     def inputs_of(self, items: Any, device: torch.device) -> Any:
         if isinstance(items, ReadyViews):
             return Augmented(self.ready_views(items))
+        if self.resizing.squash:  # its crops are of the picture as it looks when squashed
+            height, width = height_width(self.image_size)
+            items = items._replace(aspect=torch.full_like(items.aspect, width / height))
         return items if items.pixels.device == device else items.to(device)
 
     def ready_views(self, batch: ReadyViews) -> list[View]:
@@ -153,6 +159,15 @@ class Encoder(BaseEncoder):
     def items_at_once(self) -> int:
         budget = PIXELS_IN_A_BATCH["cpu" if self.mean.is_cpu else "accelerator"]
         return max(4, min(1024, budget // math.prod(height_width(self.image_size))))
+
+    @property
+    def half_of(self) -> str | None:
+        model = getattr(self.backbone, "model", None)
+        is_half = huggingface.has_two_towers(model) and self.backbone.pooling == "auto"
+        return self.name if is_half and self.pretrained else None
+
+    def last_linear(self) -> nn.Linear | None:
+        return huggingface.last_linear(self.backbone.model, self.kind) if self.half_of else None
 
     def adapt_to(self, column: Any) -> None:
         self.adapt(column.source.pixel_format)
@@ -198,6 +213,7 @@ class Encoder(BaseEncoder):
     def default_temperature(self) -> float:  # type: ignore[override]
         """A warm loss pushes look-alikes apart less, which keeps pretrained clusters."""
         return 0.5 if self.pretrained else 0.2
+
     def example(self) -> Tensor:
         return self.blank(1)
 
@@ -270,10 +286,10 @@ def bands_of(mean: Sequence[float]) -> int:
     return len(mean) if len(mean) > 1 else 3
 
 
-def centre_crops(batch: Batch, size: Size) -> Tensor:
+def centre_crops(batch: Batch, size: Size, how: Resizing = CROP) -> Tensor:
     """The middle of each picture in its true proportions, uint8 (N, C, H, W) of `size`."""
     aspects = batch.aspect.tolist()
     if len(set(aspects)) == 1:
-        return centre_crop(batch.pixels, size, aspects[0])
+        return centre_crop(batch.pixels, size, aspects[0], how)
     pairs = zip(batch.pixels, aspects, strict=True)
-    return torch.cat([centre_crop(image[None], size, aspect) for image, aspect in pairs])
+    return torch.cat([centre_crop(image[None], size, aspect, how) for image, aspect in pairs])

@@ -14,7 +14,6 @@ from contrastive.modalities.image.encoders.resizing import portable_centre_crop
 from contrastive.modalities.image.pixel_format import to_uint8
 from contrastive.modalities.image.sizes import height_width
 from contrastive.models.layers import Normalize
-from contrastive.models.lora import merged
 from contrastive.runtime.files import atomic_write
 
 BANDS_VERSION = 2  # version 1 has no bands, intensity range or rectangular size
@@ -32,7 +31,7 @@ def export_onnx(encoder: Encoder, projector: nn.Module | None, path: Path) -> No
 
 def export_contents(encoder: Encoder) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata of a .safetensors export."""
-    weights = merged(encoder.backbone).state_dict()
+    weights = encoder.backbone.state_dict()
     plain = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
     return plain, _metadata(encoder) | {"format": "pt"}
 
@@ -102,7 +101,7 @@ def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Graph(merged(encoder)).eval(),
+            _Graph(encoder).eval(),
             (example,),
             input_names=["images"],
             output_names=["embeddings"],

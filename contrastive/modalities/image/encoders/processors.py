@@ -1,6 +1,9 @@
 """A published model's own preprocessing, read from its library's image processor."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD
+from contrastive.errors import UserError, import_extra
+from contrastive.modalities import huggingface
+from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.modalities.image.encoders.resizing import CROP, FILTERS, Resizing, centre_crop
 from contrastive.modalities.image.sizes import Size, as_size, height_width
-from contrastive.models import huggingface
 
 LEVELS_APART = 1.0  # on average, between the processor's pixels and ours, for rounding
 
@@ -77,6 +80,41 @@ def of_transformers(name: str, config: Any) -> Preprocessing:
     return own
 
 
+def own_size(settings: Mapping[str, Any]) -> Size | None:
+    """That of the published model which an encoder's settings name, if it has one."""
+    factory, name = str(settings.get("_target_")).rpartition(".")[2], str(settings.get("name"))
+    with suppress(UserError):  # it is told when the model is built
+        if factory in ("transformers_encoder", "from_transformers"):
+            with huggingface.fetching(name := huggingface.locate(name)):
+                return of_transformers(name, huggingface.read_config(name)).size
+        if factory == "from_timm" and ":" not in name:
+            with suppress(RuntimeError):  # for an unknown tag
+                config = import_extra("timm", "timm").get_pretrained_cfg(name)
+                return config and of_timm(config.to_dict()).size
+    return None
+
+
+def save_processor(encoder: Encoder, folder: Path) -> None:
+    """Write the image processor that gives the encoder's own pixels."""
+    model: Any = encoder.backbone.model
+    size, how, described = encoder.image_size, encoder.resizing, encoder.description()
+    if size != model.config.vision_config.image_size or not encoder.pixel_format.is_ordinary:
+        raise UserError(
+            "transformers would read images at another size, or with other bands or intensities, "
+            "than this run did. Export each tower by itself, with tower=query and tower=key."
+        )
+    side, library = how.covered(size)[0], huggingface.library()
+    processor = library.SiglipImageProcessor if how.squash else library.CLIPImageProcessor
+    processor(
+        size={"height": side, "width": side} if how.squash else {"shortest_edge": side},
+        do_center_crop=not how.squash or side != size,
+        crop_size={"height": size, "width": size},
+        resample=Image.Resampling[how.filter.upper()],
+        image_mean=described["mean"],
+        image_std=described["std"],
+    ).save_pretrained(folder)
+
+
 def _has_processor(name: str) -> bool:
     settings = huggingface.read_json(name, file := "preprocessor_config.json")
     if settings is None:
@@ -115,8 +153,8 @@ def _colours(processor: Any) -> dict[str, Any]:
     if bgr := bool(red[0] == black[0]):
         black, white = black.flip(0), white.flip(0)
     std = 1 / (white - black).double()
-    mean, std = (tuple(float(f"{x:.6g}") for x in values) for values in (-black * std, std))
-    return {"mean": mean, "std": std, "bgr": bgr}
+    means, stds = (tuple(float(f"{x:.6g}") for x in values) for values in (-black * std, std))
+    return {"mean": means, "std": stds, "bgr": bgr}
 
 
 def _agree(own: Preprocessing, processor: Any) -> bool:

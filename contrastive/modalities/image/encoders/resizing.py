@@ -72,6 +72,8 @@ def portable_centre_crop(images: Tensor, size: Size, how: Resizing = CROP) -> Te
     """
     height, width = height_width(size)
     given_height, given_width = images.shape[2:]
+    rows: Any
+    columns: Any
     rows, columns = how.covered(size)
     if not how.squash:
         rows, columns = (

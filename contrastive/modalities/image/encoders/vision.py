@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
+from contrastive.modalities import huggingface
 from contrastive.modalities.image.encoders import processors
 from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.models import huggingface
 from contrastive.models.cpu_kernels import cpu_kernels
 from contrastive.models.freezing import Freeze
 from contrastive.models.weights import File

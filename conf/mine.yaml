@@ -1,0 +1,6 @@
+# contrastive mine checkpoint=RUN output=mined.jsonl
+defaults: [probe, _self_]
+
+negatives: 5 # for each training pair
+margin: 0.05 # a negative's cosine is at least this far below the positive's; null keeps any
+output: mined.jsonl # the training rows; or a folder, which gets the held-out rows too

@@ -1,0 +1,54 @@
+"""`contrastive evaluate`: score a saved or a published model, without training it."""
+
+import json
+from dataclasses import replace
+
+from omegaconf import OmegaConf
+
+from contrastive.cli.building.items import is_pairs
+from contrastive.cli.building.pairs import named_towers
+from contrastive.cli.commands import probe
+from contrastive.cli.job import Job, escaped
+from contrastive.data.splits.recorded import FILE_NAME
+from contrastive.errors import UserError
+from contrastive.reports.pairs import directions, retrieval_table
+from contrastive.runtime.files import write_text
+from contrastive.runtime.terminal import say
+from contrastive.training.summary import RunSummary
+from contrastive.training.tasks.pair_evaluation import PairEvaluation
+
+# The rest of the composed config is about training, and is not recorded.
+SETTINGS = [
+    *("checkpoint", "model", "prompts", "query_encoder", "key_encoder", "widths", "data"),
+    *("recorded_splits", "all_rows", "seed", "run_dir", "logger"),
+]
+
+
+def run(job: Job) -> float:
+    """Evaluate, and return the objective."""
+    config = job.config
+    if not is_pairs(config):
+        if config.all_rows:
+            raise UserError("all_rows is for pairs: a probe needs rows to be fitted on. Drop it.")
+        return probe.run(replace(job, name="probe"))
+    data, towers = named_towers(job, trains=False, all_test=config.all_rows)
+    settings = job.settings()
+    evaluation = PairEvaluation(towers, data, settings["widths"] or ())
+    if not evaluation.rankings:
+        raise UserError(f"{data.title} has no held-out pairs. To score all, set all_rows=true.")
+    objective = evaluation.objective(config.objective)
+
+    job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
+    choices = {"data": job.choices.get("data")}
+    with job.tracked() as (folder, dashboard):
+        facts = {"kind": "evaluate", "choices": choices, "command": job.command}
+        summary = RunSummary(folder, dashboard, objective, **evaluation.facts() | facts)
+        write_text(folder.path / FILE_NAME, json.dumps(data.record(), indent=1))
+        summary.add_results(results := evaluation.results(start=[]))
+        if config.monitor.pictures:
+            summary.draw(evaluation.pictures(results))
+        summary.close("finished", warnings=data.warnings)
+        summary.write_report()
+        say(f"Report: {folder.report}")
+        say(retrieval_table(directions(summary.content)))
+    return folder.objective()

@@ -1,0 +1,93 @@
+"""`contrastive mine`: write the training rows again, each with hard negatives."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from contrastive.cli.building.items import is_pairs
+from contrastive.cli.building.pairs import named_towers
+from contrastive.cli.job import Job
+from contrastive.cli.outputs import output_path
+from contrastive.data.columns import Column
+from contrastive.data.pairs.prepare import PairData
+from contrastive.errors import UserError
+from contrastive.evaluation.mining import check_mining, mine_pairs
+from contrastive.runs.outputs import MINED, exported_folder
+from contrastive.runtime.files import atomic_write
+from contrastive.runtime.terminal import say, warn
+
+FILES = {"train": "train.jsonl", "validation": "val.jsonl", "test": "test.jsonl"}
+
+
+def run(job: Job) -> None:
+    config, output = job.config, Path(str(job.config.output)).expanduser()
+    check_mining(config.negatives, config.margin)
+    if not is_pairs(config):
+        raise UserError("Mining needs pairs. Add data=pairs or data=beir, and data.root.")
+    if output.suffix:
+        output_path(job, ".jsonl")
+        data, negatives = _mined(job)
+        _write(output, _lines(data, "train", negatives))
+    else:
+        if any(Path(one).expanduser().resolve() == output.resolve() for one in job.inputs()):
+            raise UserError(f"{output} is also this command's input. Choose another output.")
+        with exported_folder(output) as folder:
+            data, negatives = _mined(job)
+            for name in (name for name in FILES if len(data.splits[name])):
+                _write(folder / FILES[name], _lines(data, name, negatives))
+
+    count = sum(map(len, negatives.values()))
+    if short := sum(len(own) < config.negatives for own in negatives.values()):
+        warn(
+            f"{short:,} pairs have fewer than {config.negatives} negatives. For more, lower margin "
+            "or add data.corpus."
+        )
+    say(f"Wrote {count:,} negatives for {len(negatives):,} training pairs to {output}")
+    more = [f"data.image_dir={data.root}"] * any(c.root is not None for c in data.train.columns)
+    say(f"To train on them: {' '.join([f'data.root={output}', 'data.negatives=negatives', *more])}")
+
+
+def _mined(job: Job) -> tuple[PairData, dict[int, list[Any]]]:
+    """The data, and the negatives of each training pair by its row in the table."""
+    data, towers = named_towers(job)
+    if data.rows.table is None or data.rows.table.samples is not None:
+        raise UserError("Mining writes a table, and cannot copy shards. Set data.root to a table.")
+    if "negatives" in data.rows.table.whole():
+        say("Notice: in the output, the mined negatives take the place of the column negatives.")
+    found = mine_pairs(towers, data, job.config.negatives, job.config.margin).tolist()
+    cells = [[_cell(data.train.key, number) for number in own if number >= 0] for own in found]
+    return data, dict(zip(data.train.rows.tolist(), cells, strict=True))
+
+
+def _cell(column: Column, number: int) -> Any:
+    if column.modality.has_names:
+        return column.names[number]
+    item = column[torch.tensor([number])][0]
+    return item.tolist() if hasattr(item, "tolist") else item
+
+
+def _lines(data: PairData, split: str, negatives: dict[int, list[Any]]) -> Iterator[str]:
+    """Each row of the split with its own cells. Those below `min_score` are kept too."""
+    table: Any = data.rows.table
+    skipped = ["negatives"] * (split == "train")
+    columns = {name: cells for name, cells in table.whole().items() if name not in skipped}
+    for row in data.chosen.named()[split].tolist():
+        own = {name: cells[row] for name, cells in columns.items()}
+        line = json.dumps(own, ensure_ascii=False, default=_plain)
+        if split == "train":
+            line = f"{line[:-1]}{MINED}{json.dumps(negatives.get(row, []), ensure_ascii=False)}}}"
+        yield line
+
+
+def _plain(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        raise UserError("The table holds files, which JSON cannot. Give their paths instead.")
+    return str(cell)  # a date or a decimal of Parquet's
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    with atomic_write(path) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)

@@ -1,0 +1,77 @@
+"""What a published model says beyond one encoder: what it reads, and how its halves compare."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from contrastive.errors import UserError
+from contrastive.modalities import huggingface
+from contrastive.models.base import BaseEncoder
+from contrastive.models.layers import Adapter
+from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
+
+
+class Scale(NamedTuple):
+    """logit = cosine / temperature + bias. A model that was trained by a softmax has no bias."""
+
+    temperature: float
+    bias: float | None = None
+
+
+def published_kinds(name: str) -> list[str]:
+    """The kinds of item that a model reads. Of two, the first is its query tower."""
+    with huggingface.fetching(name := huggingface.locate(name)):
+        return huggingface.kinds_of(name)
+
+
+def published_scale(name: str) -> Scale | None:
+    """That of a model with two towers, such as CLIP."""
+    return _scale(huggingface.locate(name)) if len(published_kinds(name)) == 2 else None
+
+
+def saved_scale(path: str | os.PathLike[str]) -> Scale:
+    """That of a run's head, as training left it."""
+    file = find_checkpoint(Path(path))
+    checkpoint = {} if file.suffix == ".safetensors" else read_checkpoint(file)
+    if scale := checkpoint.get("scale"):
+        return Scale(*scale)
+    head = checkpoint.get("run", {}).get("settings", {}).get("head", {})
+    if "temperature" not in head:
+        raise UserError(
+            f"{path} does not record a temperature. Give a run's folder in checkpoint=."
+        )
+    return Scale(head["temperature"])
+
+
+def are_halves(encoders: Sequence[Any]) -> bool:
+    """Whether these are the two towers of one model, which share a space already."""
+    names = {encoder.half_of for encoder in encoders}
+    return (
+        len({encoder.kind for encoder in encoders}) == 2 and len(names) == 1 and None not in names
+    )
+
+
+def identity_projectors(encoders: Sequence[BaseEncoder], dropout: float = 0.0) -> list[nn.Module]:
+    """For encoders that share a space: none or, if all are frozen, adapters that start at 0.
+
+    A half gets one only if an export can fold it into the model's own last layer.
+    """
+    is_frozen = all(encoder.frozen for encoder in encoders)
+    layers = [encoder.last_linear() for encoder in encoders]
+    widths = [
+        (layer and layer.out_features) if are_halves(encoders) else getattr(encoder, "width", None)
+        for encoder, layer in zip(encoders, layers, strict=True)
+    ]
+    return [Adapter(width, dropout) if width and is_frozen else nn.Identity() for width in widths]
+
+
+def _scale(name: str) -> Scale:
+    with huggingface.fetching(name):
+        model = huggingface.library().AutoModel.from_pretrained(name, trust_remote_code=False)
+        bias = getattr(model, "logit_bias", None)
+        return Scale(
+            model.logit_scale.float().neg().exp().item(), None if bias is None else bias.item()
+        )
