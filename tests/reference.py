@@ -43,6 +43,14 @@ def nce(positives, negatives, log_z, **_):
     return -mean(log(is_data(s)) for s in positives) - sum(log(1 - is_data(s)) for s in negatives)
 
 
+def nce_with_ratio(positives, negatives, log_z, noise_ratio, **_):
+    def is_data(s):
+        return exp(s) / (exp(s) + noise_ratio * math.e**log_z)
+
+    noise = mean(log(1 - is_data(s)) for s in positives + negatives)
+    return -mean(log(is_data(s)) for s in positives) - noise_ratio * noise
+
+
 def sigmoid(positives, negatives, bias, **_):
     def pair(label, s):
         return log(1 + exp(-label * (s + bias)))

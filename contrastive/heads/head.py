@@ -146,6 +146,8 @@ class Head(nn.Module):
 
     def solve_all(self, problems: Sequence[Problem]) -> Tensor:
         """The mean of the problems' losses. Changes no state."""
+        if (head := self._for_batch(problems)) is not self:
+            return head.solve_all(problems)
         if len(problems) == 1:
             return self.solve(problems[0])
         if type(self).solve is Head.solve and (loss := self._solve_fused(problems)) is not None:
@@ -154,6 +156,8 @@ class Head(nn.Module):
 
     def solve(self, problem: Problem) -> Tensor:
         """The mean loss over the anchors of a `Problem`. Changes no state."""
+        if (head := self._for_batch([problem])) is not self:
+            return Head.solve(head, problem)
         if (loss := self._solve_fused([problem])) is not None:
             return loss
         problem, scale = self.as_scored(problem), 1 / self.temperature
@@ -179,6 +183,10 @@ class Head(nn.Module):
         return replace(
             problem, targets=plain, noise=plain if noise is targets else replace(noise, log_q=None)
         )
+
+    def _for_batch(self, problems: Sequence[Problem]) -> "Head":
+        """The head itself or, if its loss needs a statistic of the batch, a copy that has it."""
+        return self
 
     def _snapshot(self) -> "Head":
         """The head as it is now: its buffers may move before tiles are computed again."""

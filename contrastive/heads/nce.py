@@ -1,15 +1,16 @@
 """Noise-contrastive estimation, and its normaliser Z."""
 
+import copy
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
-from contrastive.heads.binary import BinaryHead
+from contrastive.heads.binary import BinaryHead, data_loss, noise_loss
 from contrastive.heads.fused import Scores
 from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.rows import Problem
@@ -17,23 +18,36 @@ from contrastive.heads.tiled import map_rows
 from contrastive.runtime import distributed
 from contrastive.runtime.precision import full_precision
 
+BISECTIONS = 20
+
 
 class NCE(BinaryHead):
     """Noise-contrastive estimation (Gutmann and Hyvarinen 2012; Wu et al. 2018).
 
     Each candidate is classified as data or noise by a logit h. Z is the normalising constant.
 
-    h = cosine / T - log Z - log k - log_q
+    h = cosine / T - log Z - log ratio - log_q
 
-    loss = mean of softplus(-h) over positives + sum of softplus(h) over the k negatives
+    loss = mean of softplus(-h) over positives + ratio * mean of softplus(h) over the noise
+
+    By default an anchor's noise is its k negatives, and the ratio is k.
 
     Args:
-        log_z: "learned", "moving_average" or a fixed number. The first two start from the first
-            training batch that has negatives: log of the mean of exp(cosine / T - log_q).
+        log_z: "learned", "moving_average", "batch" or a fixed number. A batch's estimate of Z is
+            the mean of exp(cosine / T - log_q) over the noise. The first two start from the first
+            training batch that has negatives, and "batch" uses each batch's, without gradient.
         z_momentum: the decay of the moving average of log Z.
+        noise_ratio: the ratio, however many negatives there are. The noise then includes the
+            positives. As it grows, the gradient becomes the likelihood's.
+        z_start: where a learned log Z starts: at the first batch's "estimate", or at the "best"
+            value, where that batch's loss is least.
+        z_rate: a learned log Z's own learning rate, up to 1. It then takes plain gradient steps
+            after each training batch, and the optimiser does not train it.
 
     >>> z = torch.eye(6)  # all scores are 0, and k = 4
     >>> round(NCE(log_z=0.0)(z[:1], z[1:2], noise=z[2:]).item(), 4)  # ln 5 + 4 ln 1.25
+    2.502
+    >>> round(NCE(noise_ratio=4, log_z="batch").paired(z[:2], z[2:4]).item(), 4)  # though k = 1
     2.502
     """
 
@@ -44,49 +58,120 @@ class NCE(BinaryHead):
         temperature: float = 0.2,
         log_z: str | float = "learned",
         z_momentum: float = 0.9,
+        *,
+        noise_ratio: float | None = None,
+        z_start: str = "estimate",
+        z_rate: float | None = None,
         **engine: Any,
     ) -> None:
         super().__init__(temperature, **engine)
-        fixed = isinstance(log_z, int | float | Real) and math.isfinite(log_z)
-        if not fixed and log_z not in ("learned", "moving_average"):
-            raise UserError(f"log_z must be learned, moving_average or a number, not {log_z!r}.")
+        fixed = _is_number(log_z)
+        if not fixed and log_z not in ("learned", "moving_average", "batch"):
+            raise UserError(
+                f"log_z must be learned, moving_average, batch or a number, not {log_z!r}."
+            )
         if not 0 <= z_momentum < 1:
             raise UserError(f"z_momentum must be at least 0 and below 1, not {z_momentum}.")
-        self.z_momentum = z_momentum
-        self._moving = log_z == "moving_average"
-        self._fixed = float(log_z) if fixed else None  # a Python float is exact in float64 too
+        if noise_ratio is not None and not (_is_number(noise_ratio) and noise_ratio > 0):
+            raise UserError(f"noise_ratio must be above 0, such as 1024, not {noise_ratio!r}.")
+        if z_start not in ("estimate", "best"):
+            raise UserError(f"z_start must be estimate or best, not {z_start!r}.")
+        if z_rate is not None and not (_is_number(z_rate) and 0 < z_rate <= 1):
+            raise UserError(f"z_rate must be above 0 and at most 1, such as 0.5, not {z_rate!r}.")
+        self.z_momentum, self.noise_ratio = z_momentum, noise_ratio
+        self.z_start, self.z_rate = z_start, z_rate
+        self._rule = "fixed" if fixed else log_z
+        # A Python float is exact in float64 too.
+        self._fixed: Tensor | float | None = float(log_z) if fixed else None
+        self._latest: Tensor | None = None  # the last training batch's own log Z
         self._started = fixed
-        if log_z == "learned":
+        if log_z == "learned" and z_rate is None:
             self.log_z = nn.Parameter(torch.zeros(()))
         else:
             self.register_buffer("log_z", torch.tensor(self._fixed or 0.0))
 
     def offset(self, k: Tensor) -> Tensor:
-        return -k.log() - (self.log_z if self._fixed is None else self._fixed)
+        ratio = k if self.noise_ratio is None else torch.full_like(k, self.noise_ratio)
+        return -ratio.log() - (self.log_z if self._fixed is None else self._fixed)
+
+    def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        h = self._logits(scores, negative)
+        data = masked_mean(data_loss(h), positive)
+        return data + self._over_noise(noise_loss(h), positive, negative)
+
+    def _fused_loss(self, scores: Scores) -> Tensor:
+        if self.noise_ratio is None:
+            return super()._fused_loss(scores)
+        offset = self.offset(scores.k)
+        h = scores.positives() + offset[:, None]
+        weights = self.noise_ratio / (scores.k + h.shape[1])
+        of_positives = data_loss(h).mean(1) + weights * noise_loss(h).sum(1)
+        return of_positives + scores.mean_softplus(offset, weights)
+
+    def _over_noise(self, values: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        """(B,) the ratio times the mean of (B, M) values over the noise."""
+        if self.noise_ratio is None:
+            return masked_sum(values, negative)
+        return self.noise_ratio * masked_mean(values, positive | negative)
+
+    def _for_batch(self, problems: Sequence[Problem]) -> Self:
+        if self._rule != "batch":
+            return self
+        estimate = self._estimate(problems)
+        self._latest = estimate if self.training else self._latest
+        return self._at(estimate.nan_to_num(0))
+
+    def _at(self, log_z: Tensor) -> Self:
+        """A copy of the head with log Z held at this value."""
+        head = copy.copy(self)
+        head._rule, head._fixed = "fixed", log_z
+        return head
 
     @torch.no_grad()
     def prepare(self, problems: Sequence[Problem]) -> None:
-        if not self._started and (estimate := self._estimate(problems)).isfinite():
-            self.log_z.copy_(estimate)
+        if self._started or self._rule == "batch":
+            return
+        if (start := self._estimate(problems)).isfinite():
+            if self._rule == "learned" and self.z_start == "best":
+                reach = 2 / self.temperature + 16  # the cosines' range, and room for log q
+                for halvings in range(BISECTIONS):  # the loss is convex in log Z
+                    start = start - self._slope(problems, start).sign() * reach / 2**halvings
+            self.log_z.copy_(start)
             self._started = True
 
     @torch.no_grad()
     def update(self, problems: Sequence[Problem]) -> None:
-        if self._moving:
-            estimate = self._estimate(problems).to(self.log_z)
-            moved = self.log_z.lerp(estimate, 1 - self.z_momentum)
-            self.log_z.copy_(torch.where(estimate.isfinite(), moved, self.log_z))
+        if self._rule == "moving_average":
+            moved = self.log_z.lerp(self._estimate(problems).to(self.log_z), 1 - self.z_momentum)
+        elif self._rule == "learned" and self.z_rate is not None:
+            # The slope is at most 1 above the best Z, but down to -ratio below it.
+            moved = self.log_z - self.z_rate * self._slope(problems, self.log_z).clamp(min=-1)
+        elif self._latest is not None:
+            moved = self._latest.to(self.log_z)  # only a record: no loss reads it
+        else:
+            return
+        self.log_z.copy_(torch.where(moved.isfinite(), moved, self.log_z))
 
     def diagnose(self, scores: Tensor, positive: Tensor, negative: Tensor) -> dict[str, Tensor]:
-        h = self._logits(scores, negative)
+        estimate = self._log_z(scores, positive, negative).logsumexp(0) - math.log(len(scores))
+        log_z = estimate if self._rule == "batch" else self.log_z
+        h = (self._at(log_z) if self._rule == "batch" else self)._logits(scores, negative)
         return {
-            "log_z": self.log_z,
-            "log_z_estimate": _log_z(scores, positive, negative).logsumexp(0) - math.log(len(h)),
+            "log_z": log_z,
+            "log_z_estimate": estimate,
             # These two are equal where the loss is least in Z.
             "positive_error": masked_mean(torch.sigmoid(-h), positive).mean(),
-            "negative_error": masked_sum(torch.sigmoid(h), negative).mean(),
+            "negative_error": self._over_noise(torch.sigmoid(h), positive, negative).mean(),
         }
 
+    def _slope(self, problems: Sequence[Problem], log_z: Tensor) -> Tensor:
+        """The derivative in log Z of the loss of all processes."""
+        log_z = log_z.detach().requires_grad_()
+        with torch.enable_grad():
+            (slope,) = torch.autograd.grad(self._at(log_z).solve_all(problems), log_z)
+        return distributed.total(slope) / distributed.world_size() if problems[0].shared else slope
+
+    @torch.no_grad()
     def _estimate(self, problems: Sequence[Problem]) -> Tensor:
         """log of the mean over anchors of each one's own Z; NaN if none has a negative."""
         each, counted = map(torch.cat, zip(*map(self._log_z_of_anchors, problems), strict=True))
@@ -99,9 +184,17 @@ class NCE(BinaryHead):
         scale = 1 / self.temperature
         with full_precision(problem.anchors.z):
             fused = self.fused and self._exp_is_safe()
-            if fused and (scores := Scores.of([problem], scale, self.tile_size)):
-                return scores.logsumexp() - scores.k.log(), scores.has_negative
-            return map_rows(_log_z, problem, scale, self.tile_size)
+            if not (fused and (scores := Scores.of([problem], scale, self.tile_size))):
+                return map_rows(self._log_z, problem, scale, self.tile_size)
+            log_sum, count = scores.logsumexp(), scores.k
+            if self.noise_ratio is not None:
+                own = scores.positives()
+                log_sum, count = log_sum.logaddexp(own.logsumexp(1)), count + own.shape[1]
+            return log_sum - count.log(), scores.has_negative
+
+    def _log_z(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        noise = negative if self.noise_ratio is None else positive | negative
+        return masked_logsumexp(scores, noise) - noise.sum(1).to(scores.dtype).log()
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._started)
@@ -110,5 +203,5 @@ class NCE(BinaryHead):
         self._started = bool(state)
 
 
-def _log_z(scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-    return masked_logsumexp(scores, negative) - negative.sum(1).to(scores.dtype).log()
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Real) and math.isfinite(value)

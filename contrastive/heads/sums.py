@@ -12,7 +12,7 @@ from contrastive.heads.tiles import LOG2_E, Gradient, Tiles
 
 FOLDS = 4  # one logarithm serves 2^4 terms
 
-Kernel = Callable[[Tensor, Tensor], Tensor]
+Kernel = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
 class SumExp(torch.autograd.Function):
@@ -68,8 +68,8 @@ class SumSoftplus(torch.autograd.Function):
     """The sum over all anchors i and their negatives j of softplus(score + offset_i - log_q_j).
 
     No term's slope depends on another term, so one pass gives both the value and the gradient.
-    Anchors are ordered as in `SumExp`, and `log_q` as its weights. Symmetric tiles need equal
-    offsets.
+    Anchors are ordered as in `SumExp`, and `log_q` as its weights. Here `weights` multiply each
+    anchor's terms. Symmetric tiles need equal offsets and equal weights.
     """
 
     @staticmethod
@@ -80,6 +80,7 @@ class SumSoftplus(torch.autograd.Function):
         scale: Tensor | float,
         offsets: Tensor,
         log_q: Tensor | None,
+        weights: Tensor | None,
         tiles: Tiles,
         differentiate: bool,
     ) -> Tensor:
@@ -93,12 +94,15 @@ class SumSoftplus(torch.autograd.Function):
                     back = torch.add(tile, offsets[n:][j], alpha=LOG2_E, out=spare[1])
                     if log_q is not None:
                         back.sub_(log_q[:n][i, None], alpha=LOG2_E)
-                    totals.append(kernel(back, spare[0]))
+                    if weights is None:
+                        totals.append(kernel(back, spare[0], None))
+                    else:
+                        totals.append(kernel(back.T, spare[0].T, weights[n:][j]))
                     slopes[n:][j].add_(back.sum(0))
                 tile.add_(offsets[:n][i, None], alpha=LOG2_E)
                 if log_q is not None:
                     tile.sub_(log_q[n:][j], alpha=LOG2_E)
-                totals.append(kernel(tile, spare[0]))
+                totals.append(kernel(tile, spare[0], None if weights is None else weights[:n][i]))
                 slopes[:n][i].add_(tile.sum(1))
                 if tiles.symmetric and i != j:
                     totals.append(totals[-1])
@@ -120,29 +124,40 @@ class SumSoftplus(torch.autograd.Function):
         *of_scores, slopes = ctx.gradients
         factor = d_total * ctx.times
         scaled = (None if part is None else part * factor for part in of_scores)
-        return *scaled, slopes * d_total, None, None, None
+        return *scaled, slopes * d_total, None, None, None, None
 
 
-def _softplus(bits: Tensor, scratch: Tensor) -> Tensor:
-    """The sum of softplus(h) over a tile of h in bits, which it replaces by sigmoid(h)."""
-    total = softplus(bits.div_(LOG2_E), threshold=40).sum()
+def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
+    """The sum of softplus(h) over a tile of h in bits, which it replaces by sigmoid(h).
+
+    Each row of both is multiplied by its weight.
+    """
+    terms = softplus(bits.div_(LOG2_E), threshold=40)
     bits.sigmoid_()
-    return total
+    return terms.sum() if weights is None else _weighted(terms.sum(1), bits, weights)
 
 
-def _folded_softplus(bits: Tensor, scratch: Tensor) -> Tensor:
+def _folded_softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
     """`_softplus` with few calls of log1p, which on a CPU would cost more than all the rest.
 
     log1p(a) + log1p(b) = log1p(a + b + ab), which loses no digits, since every term is positive.
     It overflows where scores are very high, and the result is then not finite.
     """
-    terms = bits.exp2_().view(-1)
-    folded, rest = terms.split([len(terms) >> FOLDS << FOLDS, len(terms) % 2**FOLDS])
+    bits.exp2_()
+    # Only terms of one weight can be folded together: the whole tile's, or each row's.
+    terms, room = (bits.view(-1), scratch.view(-1)) if weights is None else (bits, scratch)
+    count = terms.shape[-1]
+    folded, rest = terms.split([count >> FOLDS << FOLDS, count % 2**FOLDS], dim=-1)
     for _ in range(FOLDS):
-        a, b = folded.tensor_split(2)
-        folded = torch.addcmul(a, a, b, out=scratch.view(-1)[: len(a)]).add_(b)
-    total = folded.log1p_().sum()
-    if len(rest):
-        total += rest.log1p().sum()
+        a, b = folded.tensor_split(2, dim=-1)
+        folded = torch.addcmul(a, a, b, out=room[..., : a.shape[-1]]).add_(b)
+    total = folded.log1p_().sum(-1)
+    if rest.numel():
+        total += rest.log1p().sum(-1)
     bits.div_(torch.add(bits, 1, out=scratch))
-    return total
+    return total if weights is None else _weighted(total, bits, weights)
+
+
+def _weighted(sums: Tensor, slopes: Tensor, weights: Tensor) -> Tensor:
+    slopes.mul_(weights[:, None])
+    return sums @ weights
