@@ -4,11 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
-from contrastive.reports.formats import number
 from contrastive.reports.record import Record
 from contrastive.reports.results import LABEL_FREE, SHARES, section
 
@@ -83,17 +78,3 @@ def ranked(runs: Sequence[Record], measure: tuple[str, str] | None) -> list[Reco
     return sorted(
         runs, key=lambda r: (key not in r.results[split], sign * r.results[split].get(key, 0))
     )
-
-
-def ranking_table(
-    runs: Sequence[Record], measure: tuple[str, str], choices: list[str], settings: list[str]
-) -> Table:
-    """Ranked runs for the terminal, each with its value of the measure and what sets it apart."""
-    split, key = measure
-    table = Table("Job", f"{split}/{key}", "Settings", box=box.SIMPLE_HEAD, title="Best first")
-    for run in runs:
-        own = {name: run.choices.get(name) for name in choices}
-        own |= {name: run.settings.get(name) for name in settings}
-        words = " ".join(f"{name}={value}" for name, value in own.items() if value is not None)
-        table.add_row(Text(run.name), number(run.results[split].get(key)), Text(words))
-    return table

@@ -7,8 +7,8 @@ from typing import Any
 
 from contrastive.compat.summaries import with_todays_keys
 from contrastive.reports.chart import thin
-from contrastive.reports.pairs import HEADLINES
-from contrastive.reports.results import ACCURACIES, LABEL_FREE, SHARES, known, section
+from contrastive.reports import pairs
+from contrastive.reports.results import ACCURACIES, BASELINES, LABEL_FREE, SHARES, known, section, start_name
 from contrastive.runs.metrics_file import iterate_rows
 from contrastive.runs.run_folder import RunFolder
 
@@ -25,19 +25,30 @@ class Record:
         self.status = str(summary.get("status", "running"))
         self.choices = {k: str(v) for k, v in section(summary, "choices").items() if v is not None}
         self.warnings = found if isinstance(found := summary.get("warnings"), list) else []
-        chosen = (*ACCURACIES, *HEADLINES, section(summary, "objective").get("name"))
+        chosen = (*ACCURACIES, *pairs.HEADLINES, section(summary, "objective").get("name"))
         shown = {key: measure for key, measure in SHARES.items() if key in chosen}
-        retrieval = section(section(summary, "retrieval"), "query_to_key")
         self.results = {
             "validation": known(section(summary, "validation"), shown),
-            "test": known(summary | retrieval, shown),
+            "test": known(_tested(summary), shown),
             "label_free": known(section(summary, "label_free"), LABEL_FREE),
         }
+        baselines = section(summary, "baselines")
+        scores = {name: known(_tested(section(baselines, name)), shown) for name in baselines}
+        self.baselines = {name: own for name, own in scores.items() if own}  # on the test split
         summary.pop("confusion", None)  # the largest part by far, and drawn already
         self.curves = _read_curves(folder)
         # While a run goes on, its metrics are newer than its summary.
         is_ahead = self.curves and (self.status == "running" or not summary.get("steps"))
         self.steps = self.curves["step"][-1][0] if is_ahead else summary.get("steps")
+
+    def baseline_title(self, name: str) -> str:
+        titles = pairs.BASELINES | BASELINES | {"untrained": start_name(self.summary)}
+        return titles.get(name, name)
+
+
+def _tested(scores: Mapping[str, Any]) -> dict[str, Any]:
+    retrieval = section(scores, "retrieval")
+    return {**scores, **section(retrieval, "item_to_item"), **section(retrieval, "query_to_key")}
 
 
 def _read_curves(folder: RunFolder) -> dict[str, list[tuple[float, float]]]:

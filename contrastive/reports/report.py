@@ -10,12 +10,13 @@ from typing import Any
 from urllib.parse import quote
 
 from contrastive.errors import UserError
-from contrastive.reports import comparison, pairs, results
+from contrastive.reports import comparison, pairs, results, seeds
 from contrastive.reports.curves import overlaid_charts, run_charts
 from contrastive.reports.formats import is_number
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
 from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
+from contrastive.reports.tables import write_tables
 from contrastive.runs.outputs import is_own_file
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
@@ -34,7 +35,8 @@ PICTURES = {
 def write_report(path: Path, *, print_ranking: bool = False) -> Path:
     """Write `path`/report.html: a run's own, or a comparison of the runs under `path`.
 
-    With `print_ranking`, a comparison also lists its runs in the terminal, best first.
+    A comparison comes with results.csv and results.tex. With `print_ranking`, it also lists its
+    settings in the terminal, best first.
     """
     folder = RunFolder(path)
     if not folder.holds_a_run():
@@ -95,10 +97,10 @@ def _write_comparison(path: Path, print_ranking: bool) -> Path:
     runs = comparison.ranked(runs, measure)
     colours = dict(zip(runs, chain(COLOURS, repeat(GREY)), strict=False))
     shared, choices = comparison.split_choices(runs)
-    settings = comparison.differing_settings(runs)
+    groups = seeds.group_by_setting(runs, measure)
     if print_ranking and measure:
-        say(comparison.ranking_table(runs, measure, choices, settings))
-    return _write(
+        say(seeds.ranking_table(groups, measure))
+    page = _write(
         path / "report.html",
         "comparison.html",
         name=path.resolve().name,
@@ -108,12 +110,17 @@ def _write_comparison(path: Path, print_ranking: bool) -> Path:
         ranked_by=measure,
         shared=shared,
         choices=choices,
-        settings=settings,
+        settings=comparison.differing_settings(runs),
+        over_seeds=seeds.rows_of(seeds.finished(groups)) if len(groups) < len(runs) else [],
+        leaders=seeds.leaders(groups, measure),
+        verdict=seeds.verdict(groups, measure),
         columns=comparison.result_columns(runs),
         colours=colours,
         links={r: quote(os.fsencode(r.name)) for r in runs if r.folder.report.exists()},
         charts=overlaid_charts([(run.name, colours[run], run.curves) for run in runs]),
     )
+    write_tables(path, seeds.finished(groups))
+    return page
 
 
 def _find_runs(path: Path) -> Iterator[RunFolder]:

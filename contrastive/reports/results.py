@@ -64,6 +64,16 @@ def known(values: Mapping[str, Any], measures: Mapping[str, Measure]) -> dict[st
     return {key: values[key] for key in measures if is_number(values.get(key))}
 
 
+def sample_size(summary: Mapping[str, Any], scored: str) -> int:
+    """How many items or queries are behind a result; 0 if the run did not record that.
+
+    Args:
+        scored: "validation", a test accuracy, or a direction of retrieval on the test split.
+    """
+    count = section(summary, "sample_sizes").get(scored)
+    return count if isinstance(count, int) and count > 0 else 0
+
+
 def accuracies(summary: Mapping[str, Any]) -> Rows:
     """Test accuracies by the features' name, baselines last. Empty without labels."""
     return _rows(summary, lambda scores: known(scores, TEST_ACCURACIES))
