@@ -6,5 +6,6 @@ input: null # the output of `contrastive embed`, or a .npy matrix
 query: null
 top: null # null is 10 matches per query, or 1,000 pairs without a query
 min_similarity: null # drop matches below this cosine similarity
+min_probability: null # after a run on pairs: drop matches less likely than this to be right
 nearest_only: false # without a query, pair each item only with its nearest neighbour
 output: hits.csv # an HTML page with the same name is written next to it

@@ -65,6 +65,8 @@ monitor:
 
 evaluation:
   baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw inputs
+  # For the probabilities of `search`: the share of queries that will have no answer to find.
+  answers_removed: 0.5
 
 recipe:
   photo_size: 64 # the size for data.image_size=auto; larger encoders raise it

@@ -69,9 +69,9 @@ def shortened(words):
     """Two small steps on the CPU, with the photos in place of anything that would be downloaded."""
     command, text = words[0], " ".join(words)
     more = []
-    if command in ("train", "probe", "evaluate"):
+    if command in ("train", "finetune", "probe", "evaluate"):
         more += [*QUIET, "data.image_size=16", "trainer.accelerator=cpu"]
-    if command == "train":
+    if command in ("train", "finetune"):
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += ["++recipe.noise_size=16"]
     if "experiment=text_pairs" in text:

@@ -3,4 +3,6 @@ defaults: [dropout, _self_]
 
 kinds: [vector, row]
 steps:
-  corrupt: {_target_: contrastive.augment.Corruption, p: 0.3}
+  corrupt:
+    _target_: contrastive.augment.Corruption
+    p: ${oc.select:recipe.corruption,0.3}

@@ -2,4 +2,9 @@
 defaults: [cifar, _self_]
 
 steps:
-  crop: {scale: [0.3, 1.0]}
+  crop:
+    scale: ${oc.select:recipe.mild_crop,[0.3,1.0]}
+  jitter:
+    p: ${oc.select:recipe.mild_jitter,0.8}
+  grayscale:
+    p: ${oc.select:recipe.mild_grayscale,0.2}

@@ -20,6 +20,10 @@ COMMANDS = {
         "model=NAME data=beir data.root=DIR",
     ),
     "mine": ("Find hard negatives for pairs", "checkpoint=RUN negatives=5 output=mined.jsonl"),
+    "finetune": (
+        "Train an encoder and a classifier on labels",
+        "checkpoint=RUN data=folder data.root=DIR labels_per_class=0.1",
+    ),
     "views": ("Preview the augmentations", "data=folder data.root=DIR output=views.png"),
     "embed": ("Save embeddings", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
     "predict": (

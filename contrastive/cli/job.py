@@ -27,7 +27,7 @@ from contrastive.runtime.devices import out_of_memory_explained
 from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
 
-RUN_COMMANDS = ("train", "probe", "evaluate", "density")  # those that write a run folder
+RUN_COMMANDS = ("train", "finetune", "probe", "evaluate", "density")  # with a run folder
 INPUTS = (
     "data.root",
     "data.image_dir",

@@ -55,6 +55,7 @@ ADDED = [
     Added("encoder.whiten", False, ("small_cnn",)),
     Added("encoder.feature_layers", 1, ("small_cnn",)),
     Added("encoder.pool_for_projector", False, ("small_cnn",)),
+    Added("evaluation.answers_removed", 0.5),
     Added("head.noise_ratio", None, ("NCE",)),
     Added("head.z_start", "estimate", ("NCE",)),
     Added("head.z_rate", None, ("NCE",)),

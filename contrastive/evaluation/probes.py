@@ -11,6 +11,7 @@ from contrastive.data.item_set import ItemSet
 from contrastive.data.items import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, map_items, whole
+from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.retrieval import retrieval_metrics
 from contrastive.evaluation.scores import (
     ACCURACIES,
@@ -51,11 +52,13 @@ def evaluate(
     untrained: Model | None,
     data: Data,
     on_probe: Callable[[FittedProbe], object] | None = None,
+    on_features: Callable[[Labelled], object] | None = None,
 ) -> dict[str, Any]:
     """Score `model` and, unless `untrained` is None, that and the raw items.
 
     Every process must call this. They share the encoding, and only the first gets results.
-    There `on_probe` is given the linear probe of `model`, if one was fitted.
+    There `on_probe` is given the linear probe of `model`, if one was fitted, and `on_features` its
+    features of the labelled rows of fit, validation and test.
     """
     results, device = no_results(data), device_of(model)
     if untrained is not None:
@@ -67,6 +70,8 @@ def evaluate(
         if not data.has_positives:
             return results
         splits = [data.validation, data.test]
+        names = "validation", "item_to_item"
+        results["sample_sizes"] = dict(zip(names, map(count_queries, splits), strict=True))
     features: Iterable[tuple[str, Tensor]] = _features(model, untrained, splits, data)
     if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
         features = list(features)
@@ -95,8 +100,16 @@ def evaluate(
         (results if name == "trained" else results["baselines"][name]).update(scores)
         if probe and on_probe and name == "trained":
             on_probe(probe)
+        if probe and on_features and name == "trained":
+            on_features(Labelled(x, y))
         del x, probe  # before the next features are made
     return results
+
+
+def count_queries(items: ItemSet) -> int:
+    """How many rows `positives_retrieval` ranks for."""
+    rows = items.positives.counts().count_nonzero() if items.positives else 0
+    return min(int(rows), RETRIEVAL_QUERIES)
 
 
 def positives_retrieval(x: Tensor, items: ItemSet, device: torch.device) -> dict[str, float]:

@@ -65,7 +65,14 @@ def score_features(
         found = _retrieval(splits.validation, MAX_CPU_QUERIES, device)
         scores["validation"] |= found | (found["retrieval"]["item_to_item"] if found else {})
     is_sampled = ALL_QUERIES < len(test.y) == len(splits.test.y)
-    scores |= _retrieval(splits.test, RETRIEVAL_QUERIES if is_sampled else MAX_CPU_QUERIES, device)
+    queries = RETRIEVAL_QUERIES if is_sampled else MAX_CPU_QUERIES
+    scores |= _retrieval(splits.test, queries, device)
+    if details:
+        scores["sample_sizes"] = dict.fromkeys(ACCURACIES, len(test.y)) | {
+            "knn_top1": min(len(test.y), MAX_CPU_QUERIES),
+            "item_to_item": min(len(splits.test.y), queries),
+            "validation": min(len(validation.y) or len(splits.validation.y), VALIDATION_QUERIES),
+        }
     if len(fit.y.unique()) < 2:
         return scores, None
 
@@ -84,7 +91,7 @@ def score_features(
         linear = {"linear_top1": held_out.accuracy(validation)}
         scores["validation"] |= linear | others(fit, validation, VALIDATION_QUERIES)
     if len(test.y):
-        scores |= others(train, test, MAX_CPU_QUERIES) | _linear_scores(
+        scores |= others(train, test, MAX_CPU_QUERIES) | linear_scores(
             model, test, classes, details
         )
     if details:
@@ -94,7 +101,7 @@ def score_features(
     return scores, FittedProbe(model, held_out, validation, classes)
 
 
-def _linear_scores(
+def linear_scores(
     model: Linear, test: Labelled, classes: list[str], details: bool
 ) -> dict[str, Any]:
     ranked, count = model.rank(test.x, top=5), len(classes)

@@ -16,11 +16,12 @@ from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
 from contrastive.runtime.precision import full_precision
+from contrastive.runtime.recorded import Recorded
 
 MIN_LEARNED_TEMPERATURE = 0.01
 
 
-class Head(nn.Module):
+class Head(Recorded, nn.Module):
     """The base class of contrastive losses. A subclass only has to implement `loss`.
 
     The base class handles normalisation, temperature, masks, precision, tiling and the mean.
@@ -56,6 +57,7 @@ class Head(nn.Module):
         self.log_warming = nn.Parameter(torch.zeros(())) if learn_temperature else None
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # An inherited fast path would compute the parent's loss.
         if "loss" in vars(cls) and "_fused_loss" not in vars(cls):
             cls._fused_loss = Head._fused_loss  # type: ignore[method-assign]

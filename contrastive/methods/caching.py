@@ -25,8 +25,8 @@ def in_micro_batches(
 ) -> tuple[Tensor, Tensor]:
     """`network.project(inputs(all rows))`, with `micro_size` rows' activations alive at a time.
 
-    `project` returns detached features and their projection, and the forward pass keeps only
-    those. Once the projection's gradient is known, each micro-batch is made and encoded again,
+    `project` returns features and their projection, and the forward pass keeps only
+    those. Once their gradients are known, each micro-batch is made and encoded again,
     with the same dropout and without moving BatchNorm's statistics twice.
     """
     if micro_size is None or (parts := _count_parts(network, count, micro_size)) <= 1:
@@ -60,20 +60,24 @@ class _Cached(torch.autograd.Function):
             outputs = outputs or [x.new_empty(micro_batches[-1].stop, x.shape[1]) for x in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[rows] = part
-        ctx.mark_non_differentiable(outputs[0])
+        ctx.set_materialize_grads(False)  # most losses use only the projection
         return tuple(outputs)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, _: Tensor, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         network, inputs, micro_batches, weights = ctx.work
         trained = [weight for weight in weights if weight.requires_grad]
         totals: dict[Tensor, Tensor] = {}
         with ctx.rng_state.replayed(), statistics_kept(network):
             for rows in micro_batches:
                 with ctx.autocast, torch.enable_grad():
-                    z = network.project(inputs(rows))[1]
-                shares = torch.autograd.grad(z, trained, gradient[rows], materialize_grads=True)
+                    parts = zip(network.project(inputs(rows)), gradients, strict=True)
+                used = [(x, d[rows]) for x, d in parts if d is not None and x.requires_grad]
+                if not used:
+                    continue
+                outputs, slopes = zip(*used, strict=True)
+                shares = torch.autograd.grad(outputs, trained, slopes, materialize_grads=True)
                 for weight, share in zip(trained, shares, strict=True):  # sparse ones stay so
                     totals[weight] = (
                         totals[weight].add_(share) if weight in totals else share.clone()

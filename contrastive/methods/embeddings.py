@@ -23,6 +23,7 @@ class Embeddings:
     _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
     encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
     tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, image), where they differ
+    features: Callable[[int], Tensor] | None = None  # view -> encoder(view)
 
     def __post_init__(self) -> None:
         self.encode_momentum = self.remember = self.encode_momentum or self.remember
@@ -38,6 +39,10 @@ class Embeddings:
     def keys(self, views: Iterable[int]) -> Rows:
         """These views' embeddings, from the momentum encoder if there is one."""
         return self._cat("momentum" if self.encode_momentum else "projected", views)
+
+    def unnormalised(self, query: int, key: int) -> tuple[Tensor, Tensor]:
+        """One view as `queries` encodes it and another as `keys` does, each (N, d)."""
+        return self._encode("predicted", query), self._encode("momentum", key)
 
     def others(self, view: int) -> list[int]:
         return [other for other in self.views if other != view]

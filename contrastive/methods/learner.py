@@ -12,10 +12,11 @@ from contrastive.data.batch import ItemBatch, PairBatch
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
+from contrastive.heads.wrapped import Wrapped, as_head
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.pair_views import PairViews
-from contrastive.methods.paired import QUERY
+from contrastive.methods.paired import NEGATIVES, QUERY
 from contrastive.methods.pairings import AllViews, Pairing
 from contrastive.methods.tagging import TaggedView, tag_items, tag_pairs
 from contrastive.methods.widths import Widths
@@ -27,6 +28,14 @@ from contrastive.noise import Bank, InBatch, Noise
 from contrastive.runtime import distributed
 
 
+class Outputs(NamedTuple):
+    """What the trained network made of a batch, with gradient. N is the rows of all processes."""
+
+    features: list[Tensor]  # (N, D) for each view, or for the queries and the keys
+    embeddings: list[Tensor]  # (N, d) the same behind the projector, not normalised
+    labels: Tensor  # (N,) class numbers, -1 where unknown or held out
+
+
 class Step(NamedTuple):
     """What a forward pass leaves for the update that follows the optimiser's."""
 
@@ -35,6 +44,7 @@ class Step(NamedTuple):
     keys: Rows | None  # detached, for the queue or bank
     features: Tensor  # (N, D), detached, of the first view
     queries: Rows | None = None  # the same as `keys`, for the queries of symmetric pairs
+    outputs: Outputs | None = None
 
 
 class Learner(nn.Module):
@@ -56,7 +66,7 @@ class Learner(nn.Module):
         views: Any,
         pairing: Pairing,
         noise: Noise,
-        head: Head,
+        head: Head | Callable[[Tensor, Tensor], Tensor],
         images: int | None = None,
         predictor: Callable[[int], nn.Module] | None = None,
         momentum: Callable[[nn.Module], MomentumCopy] | None = None,
@@ -65,6 +75,11 @@ class Learner(nn.Module):
         widths: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
+        head = as_head(head)
+        if isinstance(head, Wrapped) and not isinstance(noise, InBatch):
+            raise head.refusal("a queue or a bank")
+        if isinstance(head, Wrapped) and widths:
+            raise head.refusal("widths")
         pairing.check(len(views), views.full, noise)
         noise.configure(momentum is not None or pairing.stored_targets, head.max_stale_ratio)
         encoder.fit_views(views)
@@ -126,6 +141,7 @@ class Learner(nn.Module):
         views: Sequence[View],
         generator: torch.Generator,
         in_batch: bool = False,
+        with_outputs: bool = False,
     ) -> Step:
         """The loss of a batch. `generator` draws the noise, unless `in_batch` asks for none."""
         features: list[Tensor] = []
@@ -135,18 +151,20 @@ class Learner(nn.Module):
         problems = self.pairing.supply(
             problems, embeddings, [InBatch()] * 2 if in_batch else noises, generator
         )
-        if self.training:
+        if self.training and problems:
             self.head.prepare(problems)
-        loss = self.narrower(self.head.solve_all(problems), problems)
+        outputs = _outputs(batch, embeddings) if with_outputs or not problems else None
+        loss = self._loss(batch, self.pairing, embeddings, problems)
+        loss = self.narrower(loss, problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
-        return Step(loss, problems, keys, features[0], queries)
+        return Step(loss, problems, keys, features[0], queries, outputs)
 
     def loss_of_views(self, batch: ItemBatch, views: Sequence[View]) -> Tensor:
         """SimCLR's loss between two views of the trained tower, whatever the method."""
         embeddings = self._embeddings(batch, views, [])
         embeddings.encode_momentum = None
-        (problem,) = self.problems(batch, AllViews(self.uses_labels), embeddings)
-        return self.head.solve(problem)
+        pairing = AllViews(self.uses_labels)
+        return self._loss(batch, pairing, embeddings, self.problems(batch, pairing, embeddings))
 
     def problems(self, batch: Any, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
         problems: list[Problem] = pairing(embeddings, self.noise)
@@ -186,6 +204,21 @@ class Learner(nn.Module):
         with statistics_kept(nn.ModuleList(self.towers)):
             self._store(*self._to_store(self._embeddings(batch, views, [])))
 
+    def _loss(
+        self, batch: Any, pairing: Pairing, embeddings: Embeddings, problems: list[Problem]
+    ) -> Tensor:
+        if not problems:
+            return torch.zeros((), device=batch.ids.device)
+        if not isinstance(head := self.head, Wrapped):
+            return head.solve_all(problems)
+        if self.uses_labels:
+            raise head.refusal("labels")
+        if isinstance(batch, PairBatch) and NEGATIVES in embeddings.views:
+            raise head.refusal("hard negatives")
+        if (pairs := pairing.view_pairs(embeddings)) is None:
+            raise head.refusal(f"the pairing {type(pairing).__name__}")
+        return head.of_views([embeddings.unnormalised(*pair) for pair in pairs])
+
     def _followed(self) -> list[tuple[Any, MomentumCopy]]:
         both = (self.network, self.momentum), (self.key_network, self.key_momentum)
         return [(network, momentum) for network, momentum in both if momentum]
@@ -209,19 +242,19 @@ class Learner(nn.Module):
             tagged = tag_pairs(batch, views)
         else:
             tagged = tag_items(batch, views, self.uses_labels)
-        outputs: dict[tuple[nn.Module, int], Tensor] = {}
+        outputs: dict[tuple[nn.Module, int], tuple[Tensor, Tensor]] = {}
 
-        def encode(networks: Sequence[nn.Module], view: TaggedView) -> Tensor:
+        def encode(networks: Sequence[nn.Module], view: TaggedView, part: int = 1) -> Tensor:
             tower, inputs, count = view.source
             network = networks[tower % len(networks)]
             if (key := (network, id(view.source))) not in outputs:
                 micro_size = (
                     self.micro_batch_size if any(True for _ in network.parameters()) else None
                 )
-                hidden, outputs[key] = in_micro_batches(network, inputs, count, micro_size)
+                outputs[key] = in_micro_batches(network, inputs, count, micro_size)
                 if network is self.network and not features:
-                    features.append(hidden)
-            return outputs[key] if view.rows is None else outputs[key][view.rows]
+                    features.append(outputs[key][0].detach())
+            return outputs[key][part] if view.rows is None else outputs[key][part][view.rows]
 
         copies = [momentum.network for _, momentum in self._followed()]
         return Embeddings(
@@ -233,7 +266,18 @@ class Learner(nn.Module):
             predict=self.predictor,
             encode_momentum=(lambda view: encode(copies, tagged[view])) if copies else None,
             tags=[(view.group, view.image) for view in tagged],
+            features=lambda view: encode(self.towers, tagged[view], part=0),
         )
+
+
+def _outputs(batch: ItemBatch | PairBatch, embeddings: Embeddings) -> Outputs:
+    assert embeddings.features is not None
+    views = embeddings.views[: NEGATIVES if isinstance(batch, PairBatch) else None]
+    return Outputs(
+        [distributed.gather(embeddings.features(view)) for view in views],
+        [distributed.gather(embeddings.project(view)) for view in views],
+        distributed.gather(batch.labels),
+    )
 
 
 def _check_towers(width: int, key_width: int, keys_never_train: bool) -> None:

@@ -60,6 +60,11 @@ class Paired(Pairing):
             for anchor, target in directions
         ]
 
+    def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
+        # The loss has its own directions, unless the keys are encoded in another way.
+        both_ways = self.symmetric and not embeddings.keys_are_queries
+        return [(QUERY, KEY), (KEY, QUERY)][: 1 + both_ways]
+
     def supply(
         self,
         problems: list[Problem],

@@ -11,9 +11,10 @@ from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.embeddings import Embeddings
 from contrastive.noise import Bank, InBatch, Noise, Queue
 from contrastive.runtime.precision import full_precision
+from contrastive.runtime.recorded import Recorded
 
 
-class Pairing(nn.Module):
+class Pairing(Recorded, nn.Module):
     """Decides which embeddings are positives for which. This is what defines a method.
 
     It turns a batch's embeddings into one or more `Problem`s, whose losses are averaged.
@@ -33,6 +34,10 @@ class Pairing(nn.Module):
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         raise NotImplementedError
+
+    def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
+        """The (query, key) views that a loss of (z1, z2) compares; None if that is not enough."""
+        return None
 
     def supply(
         self,
@@ -63,6 +68,10 @@ class AllViews(Pairing):
         targets = anchors if embeddings.keys_are_queries else embeddings.keys(embeddings.views)
         return [against(anchors, targets, None if self.uses_labels else len(embeddings.views) - 1)]
 
+    def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
+        pairs = [(other, view) for view in embeddings.full for other in embeddings.others(view)]
+        return [(a, b) for b, a in pairs if a < b] if embeddings.keys_are_queries else pairs
+
 
 class QueryKey(Pairing):
     """The second view is the key, and all others are queries: MoCo.
@@ -85,6 +94,10 @@ class QueryKey(Pairing):
             against(embeddings.queries(embeddings.others(view)), embeddings.keys([view]), 1)
             for view in (embeddings.full if self.both_ways else [self.key_view])
         ]
+
+    def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
+        keys = embeddings.full if self.both_ways else [self.key_view]
+        return [(other, view) for view in keys for other in embeddings.others(view)]
 
 
 class OwnBankRow(Pairing):

@@ -7,10 +7,20 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
+from contrastive.runtime.recorded import Recorded
 
 View = Callable[[slice], Any]  # rows of the batch -> their view, as the encoder's `features` takes
 Step = Callable[[Tensor, torch.Generator], Tensor]
 Steps = Mapping[str, Step | None]
+
+
+def named_steps(steps: Any) -> dict[str, Any]:
+    """Steps by name, from a mapping, a list or a single one."""
+    if isinstance(steps, Mapping):
+        return dict(steps)
+    return {
+        str(n): step for n, step in enumerate(steps if isinstance(steps, list | tuple) else [steps])
+    }
 
 
 class Augmented(list[View]):
@@ -35,25 +45,28 @@ class ItemPipeline:
         return bool(self.steps)
 
 
-class ItemViews:
+class ItemViews(Recorded):
     """Makes `count` views of each text, vector or row.
 
     Without steps they differ only by the encoder's dropout, as in SimCSE (Gao et al. 2021).
 
     Args:
-        steps: name -> `step(inputs, generator)`, in order. `inputs` is what the encoder's `prepare`
-            gave for a whole batch, on the device. All random numbers must come from `generator`,
-            which is on the CPU.
+        steps: each `step(inputs, generator)`, in a list or by name. `inputs` is what the encoder's
+            `prepare` gave for a whole batch, on the device. All random numbers must come from
+            `generator`, which is on the CPU.
         kinds: the kinds of item that the steps suit; by default any.
     """
 
     def __init__(
-        self, steps: Steps | None = None, count: int = 2, kinds: Sequence[str] | None = None
+        self,
+        steps: Steps | Sequence[Step] | None = None,
+        count: int = 2,
+        kinds: Sequence[str] | None = None,
     ) -> None:
         if type(count) is not int or count < 1:
             raise UserError(f"augment.count must be 1 or more, not {count!r}.")
         self.full, self.kinds = count, kinds
-        self.pipelines = [ItemPipeline(steps or {})] * count
+        self.pipelines = [ItemPipeline(named_steps(steps))] * count
 
     def __len__(self) -> int:
         return self.full

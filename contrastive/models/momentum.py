@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from contrastive.errors import UserError
+from contrastive.runtime.recorded import built_in
 
 
+@built_in
 class MomentumCopy(nn.Module):
     """The momentum (EMA) encoder: copy = m * copy + (1 - m) * network.
 

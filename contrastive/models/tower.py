@@ -33,9 +33,9 @@ class Tower(nn.Module):
         return self._vectors(self.encoder(items), items)
 
     def project(self, view: Any) -> tuple[Tensor, Tensor]:
-        """For training: a view's features (N, D), detached, and their projection (N, d)."""
+        """For training: a view's features (N, D), and their projection (N, d)."""
         features = view.values if isinstance(view, Features) else self.encoder.features(view)
-        return features.detach(), self.projector(features)
+        return features, self.projector(features)
 
     def features(self, view: Any) -> Tensor:
         """A view's unit vectors. With `encode_batch`, it lets a tower stand for an encoder."""

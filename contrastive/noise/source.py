@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.heads.rows import Problem, Rows
+from contrastive.runtime.recorded import Recorded
 
 
-class Noise(nn.Module):
+class Noise(Recorded, nn.Module):
     """The base class of sources of negatives. Drawing negatives never changes its state."""
 
     capacity = 0  # how many encoded images it needs before the first step

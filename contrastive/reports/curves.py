@@ -21,7 +21,11 @@ TOPICS = [
     Topic(
         "Held-out accuracy",
         "On training items kept aside",
-        {"validation/online_top1": "online probe", "validation/knn_top1": "kNN"},
+        {
+            "validation/online_top1": "online probe",
+            "validation/knn_top1": "kNN",
+            "validation/finetuned_top1": "classifier",
+        },
         share=True,
     ),
     Topic(

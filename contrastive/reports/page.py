@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from contrastive.reports import formats
+from contrastive.reports.uncertainty import is_clear_gain, margin
 from contrastive.runs.outputs import MARK
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -31,7 +32,7 @@ def _environment(folder: Path) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["MARK"] = MARK
+    environment.globals.update(MARK=MARK, margin=margin, is_clear_gain=is_clear_gain)
     environment.filters.update(
         number=formats.number, percent=formats.percent, duration=formats.duration
     )

@@ -9,18 +9,27 @@ from rich import box
 from rich.table import Table
 
 from contrastive.reports.formats import percent
-from contrastive.reports.results import PAIR_RETRIEVAL, Rows, known, section
+from contrastive.reports.results import (
+    ERROR_TITLE,
+    PAIR_RETRIEVAL,
+    Rows,
+    known,
+    sample_size,
+    sampling_error,
+    section,
+)
 from contrastive.runs.run_folder import RunFolder
 
 HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10", "spearman")
 BASELINES = {"untrained": "Starting towers", "most_popular": "Most popular", "chance": "Chance"}
 TRAINED, PRETRAINED, SCORED = "Trained towers", "Pretrained towers", "The model"
-EXAMPLES = "examples.json"  # in the pictures' folder
+EXAMPLES, SUSPECTS = "examples.json", "suspects.json"  # in the pictures' folder
 
 
 class Direction(NamedTuple):
     title: str  # such as "caption to image"
     rows: Rows  # the trained towers, then the baselines
+    queries: int = 0  # 0 if the run did not record how many
 
     @property
     def headlines(self) -> Rows:
@@ -29,7 +38,7 @@ class Direction(NamedTuple):
 
 def directions(summary: Mapping[str, Any]) -> list[Direction]:
     """The test results both ways. Empty for a run on images, or one without a test split."""
-    baselines, columns = section(summary, "baselines"), section(summary, "columns")
+    baselines = section(summary, "baselines")
     names = BASELINES | ({"untrained": PRETRAINED} if summary.get("pretrained") else {})
     ours, widths = (
         SCORED if summary.get("kind") == "evaluate" else TRAINED,
@@ -44,10 +53,21 @@ def directions(summary: Mapping[str, Any]) -> list[Direction]:
             for name, source in sources.items()
             if (row := known(section(section(source, "retrieval"), way), PAIR_RETRIEVAL))
         }
-        headings = (section(columns, role).get("heading", role) for role in way.split("_to_"))
         if ours in rows:
-            found.append(Direction(" to ".join(map(str, headings)) + _sampling(summary, way), rows))
+            title = _title(summary, way) + _sampling(summary, way)
+            found.append(Direction(title, rows, sample_size(summary, way)))
     return found
+
+
+def match_probabilities(summary: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each direction's title and fit."""
+    fits = section(summary, "match_probability")
+    return [(_title(summary, way), fits[way]) for way in fits if section(fits, way).get("bins")]
+
+
+def _title(summary: Mapping[str, Any], way: str) -> str:
+    columns = section(summary, "columns")
+    return " to ".join(str(section(columns, r).get("heading", r)) for r in way.split("_to_"))
 
 
 def _sampling(summary: Mapping[str, Any], way: str) -> str:
@@ -68,12 +88,15 @@ def retrieval_table(found: list[Direction]) -> Table:
         for name, row in direction.rows.items():
             cells = (percent(row.get(key)) for key in shown)
             table.add_row(f"  {name}", *cells, style="bold" if name in (TRAINED, SCORED) else None)
+        ours = next(iter(direction.rows.values()))
+        if errors := sampling_error(ours, dict.fromkeys(shown, direction.queries)):
+            table.add_row(f"  {ERROR_TITLE}", *(errors.get(key, "") for key in shown), style="dim")
     return table
 
 
-def read_examples(folder: RunFolder) -> list[Any]:
-    """Queries with their top results, if the run wrote any."""
+def read_examples(folder: RunFolder, name: str = EXAMPLES) -> list[Any]:
+    """Queries with their top results, or other items to show, if the run wrote any."""
     with suppress(OSError, ValueError):
-        examples = json.loads((folder.pictures / EXAMPLES).read_bytes())
+        examples = json.loads((folder.pictures / name).read_bytes())
         return examples if isinstance(examples, list) else []
     return []

@@ -6,9 +6,17 @@ from itertools import chain, islice
 from typing import Any
 
 from contrastive.compat.summaries import with_todays_keys
-from contrastive.reports.chart import thin
 from contrastive.reports import pairs
-from contrastive.reports.results import ACCURACIES, BASELINES, LABEL_FREE, SHARES, known, section, start_name
+from contrastive.reports.chart import thin
+from contrastive.reports.results import (
+    ACCURACIES,
+    BASELINES,
+    LABEL_FREE,
+    SHARES,
+    known,
+    section,
+    start_name,
+)
 from contrastive.runs.metrics_file import iterate_rows
 from contrastive.runs.run_folder import RunFolder
 

@@ -66,6 +66,12 @@ def _write_run(run: Record) -> Path:
         item_retrieval=results.item_retrieval(run.summary),
         directions=pairs.directions(run.summary),
         examples=pairs.read_examples(run.folder),
+        suspects=pairs.read_examples(run.folder, pairs.SUSPECTS),
+        match_probabilities=pairs.match_probabilities(run.summary),
+        sizes={
+            key: results.sample_size(run.summary, key)
+            for key in results.section(run.summary, "sample_sizes")
+        },
         top5=results.shown_top5(run.summary),
         start=results.start_name(run.summary),
         per_class=sorted((pair for pair in classes if is_number(pair[1])), key=lambda p: p[1]),

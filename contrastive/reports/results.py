@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 
 from contrastive.reports.formats import is_number, number, percent
+from contrastive.reports.uncertainty import margin
 
 Rows = dict[str, dict[str, float]]  # features -> measure -> value
 
@@ -18,6 +19,7 @@ class Measure(NamedTuple):
 
 
 ACCURACIES = {
+    "finetuned_top1": Measure("Fine-tuned", "A classifier trained together with the encoder"),
     "linear_top1": Measure("Linear probe", "A linear classifier on frozen features"),
     "knn_top1": Measure("kNN", "A vote among the nearest training items"),
     "five_shot_top1": Measure("5 labels a class", "When labels are scarce"),
@@ -27,9 +29,7 @@ LABEL_FREE = {
     "uniformity": Measure("Uniformity", "How evenly embeddings spread; lower is better", False),
     "effective_rank": Measure("Effective rank", "Directions in use; near 1 is collapse"),
 }
-BALANCED = {
-    "balanced_top1": Measure("Balanced", "The linear probe, with every class weighted alike")
-}
+BALANCED = {"balanced_top1": Measure("Balanced", "The classifier, with every class weighted alike")}
 TEST_ACCURACIES = ACCURACIES | BALANCED
 RETRIEVAL = {
     "hit_at_1": Measure("Hit@1", "The nearest item is right"),
@@ -50,7 +50,13 @@ PAIR_RETRIEVAL = {
     "spearman": Measure("Spearman", "How well cosines follow the order of the pairs' scores"),
 }
 SHARES = ACCURACIES | PAIR_RETRIEVAL  # what runs are compared by, as percentages
-BASELINES = {"untrained": "Untrained encoder", "pixels": "Raw pixels", "raw": "Raw values"}
+BASELINES = {
+    "untrained": "Untrained encoder",
+    "pixels": "Raw pixels",
+    "raw": "Raw values",
+    "frozen": "Frozen encoder",
+}
+ERROR_TITLE = "Sampling error, 95%"
 TRAINED, PRETRAINED = "Trained encoder", "Pretrained encoder"
 
 
@@ -74,6 +80,13 @@ def sample_size(summary: Mapping[str, Any], scored: str) -> int:
     return count if isinstance(count, int) and count > 0 else 0
 
 
+def sampling_error(scores: Mapping[str, float], sizes: Mapping[str, Any]) -> dict[str, str]:
+    """Such as "±2.1", in points, for each score whose sample size is known."""
+    counts = {key: sizes[key] for key in scores if type(sizes.get(key)) is int and sizes[key] > 0}
+    counts.pop("spearman", None)  # which is no mean of scores
+    return {key: f"±{percent(margin(scores[key], count))}" for key, count in counts.items()}
+
+
 def accuracies(summary: Mapping[str, Any]) -> Rows:
     """Test accuracies by the features' name, baselines last. Empty without labels."""
     return _rows(summary, lambda scores: known(scores, TEST_ACCURACIES))
@@ -86,6 +99,8 @@ def item_retrieval(summary: Mapping[str, Any]) -> Rows:
 
 def start_name(summary: Mapping[str, Any]) -> str:
     """What to call the encoder as it was before the first step."""
+    if "frozen" in section(summary, "baselines"):
+        return BASELINES["frozen"]
     return PRETRAINED if summary.get("pretrained") else BASELINES["untrained"]
 
 
@@ -110,7 +125,9 @@ def _retrieval(scores: Mapping[str, Any]) -> dict[str, float]:
     return known(section(section(scores, "retrieval"), "item_to_item"), RETRIEVAL)
 
 
-def _fill(table: Table, title: str, measures: Mapping[str, Measure], rows: Rows) -> None:
+def _fill(
+    table: Table, title: str, measures: Mapping[str, Measure], rows: Rows, sizes: Mapping[str, Any]
+) -> None:
     shown = {key: measure for key, measure in measures.items() if key in rows[TRAINED]}
     table.add_column(title)
     for measure in shown.values():
@@ -118,6 +135,8 @@ def _fill(table: Table, title: str, measures: Mapping[str, Measure], rows: Rows)
     for name, row in rows.items():
         cells = (percent(row.get(key)) for key in shown)
         table.add_row(name, *cells, style="bold" if name == TRAINED else None)
+    if errors := sampling_error(rows[TRAINED], sizes):
+        table.add_row(ERROR_TITLE, *(errors.get(key, "") for key in shown), style="dim")
 
 
 def results_table(summary: Mapping[str, Any]) -> Table:
@@ -125,7 +144,7 @@ def results_table(summary: Mapping[str, Any]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, caption_justify="left")
     retrieved = item_retrieval(summary)
     if rows := accuracies(summary):
-        _fill(table, "Test accuracy, %", TEST_ACCURACIES, rows)
+        _fill(table, "Test accuracy, %", TEST_ACCURACIES, rows, section(summary, "sample_sizes"))
         lines = []
         if (top5 := shown_top5(summary)) is not None:
             lines.append(f"  Linear probe, top-5: {percent(top5)}%")
@@ -138,7 +157,13 @@ def results_table(summary: Mapping[str, Any]) -> Table:
                 lines.append(f"  {title}: hit@1 {hit}%, nDCG@10 {gain}%, mAP {precision}%")
         table.caption = "\n".join(lines) or None
     elif retrieved:
-        _fill(table, "Test retrieval, %", RETRIEVAL, retrieved)
+        _fill(
+            table,
+            "Test retrieval, %",
+            RETRIEVAL,
+            retrieved,
+            dict.fromkeys(RETRIEVAL, sample_size(summary, "item_to_item")),
+        )
     else:
         table.add_column("Without labels")
         table.add_column("Value", justify="right", style="bold")

@@ -26,9 +26,10 @@ RELEASED_PAGE = " · contrastive</title>".encode()  # version 0.1 wrote no mark
 MINED = ',\t"negatives": '  # in each line of mined rows; the tab tells them from a user's own
 BYTES_SEARCHED = 1 << 16
 EMBEDDING_ARRAYS = {"embeddings.npy", "paths.npy", "root.npy"}
+SUSPECTS_FILE = "suspect_labels.csv"
 RUN_FILES = {  # what each kind of run may replace in its folder
     "train": ("pictures", "splits.json", "probe.safetensors"),
-    "probe": ("pictures", "splits.json", "probe.safetensors"),
+    "probe": ("pictures", "splits.json", "probe.safetensors", SUSPECTS_FILE),
     "evaluate": ("pictures", "splits.json"),
     "density": ("pictures", "scores.csv", "density.safetensors"),
 }

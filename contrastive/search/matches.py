@@ -9,6 +9,7 @@ from torch import Tensor
 
 from contrastive.data.embeddings import Embeddings
 from contrastive.errors import UserError
+from contrastive.evaluation.matching import RIVALS, MatchModel
 from contrastive.evaluation.nearest import (
     ROUNDING,
     check_top,
@@ -18,6 +19,7 @@ from contrastive.evaluation.nearest import (
 )
 
 HEADER = ("query", "match", "similarity")
+WITH_PROBABILITY = (*HEADER, "probability")
 TOP_MATCHES, TOP_PAIRS, MAX_PAIRS = 10, 1000, 1_000_000
 
 
@@ -30,14 +32,25 @@ class Matches:
     pairs: Tensor  # (P, 2), the row of a query and that of its match
     similarities: Tensor  # (P,) cosines
     warnings: tuple[str, ...] = ()
+    probabilities: Tensor | None = None  # (P,) that each match is right
+
+    @property
+    def unanswered(self) -> int:
+        """How many queries are left without a match."""
+        return len(self.queries.names) - len(self.pairs[:, 0].unique()) if self.queries else 0
 
     def table(self) -> Iterator[tuple[object, ...]]:
-        yield HEADER
+        yield HEADER if self.probabilities is None else WITH_PROBABILITY
         queries = self.queries or self.collection
-        for (query, match), value in zip(
-            self.pairs.numpy(), self.similarities.numpy(), strict=True
-        ):
-            yield queries.name(query), self.collection.name(match), round(float(value), 6)
+        numbers = [
+            own.numpy() for own in (self.similarities, self.probabilities) if own is not None
+        ]
+        for (query, match), *values in zip(self.pairs.numpy(), *numbers, strict=True):
+            yield (
+                queries.name(query),
+                self.collection.name(match),
+                *(round(float(v), 6) for v in values),
+            )
 
 
 def find_matches(
@@ -47,12 +60,26 @@ def find_matches(
     min_similarity: float | None = None,
     nearest_only: bool = False,
     device: torch.device | None = None,
+    model: MatchModel | None = None,
+    min_probability: float | None = None,
 ) -> Matches:
     """Each query's `top` nearest rows or, without queries, the collection's `top` closest pairs.
 
     By default that is 10 rows, or 1,000 pairs, or up to a million pairs above `min_similarity`.
-    With `nearest_only`, a pair is always of a row and its nearest neighbour.
+    With `nearest_only`, a pair is always of a row and its nearest neighbour. A `model` gives each
+    query's matches their probabilities.
     """
+    least = 0 if min_probability is None else min_probability
+    if type(least) not in (int, float) or not 0 <= least <= 1:
+        raise UserError(
+            f"min_probability is {min_probability!r}. Use one from 0 to 1, such as 0.5."
+        )
+    if min_probability is not None and not (queries and model):
+        raise UserError(
+            "min_probability needs query= and checkpoint=RUN, where RUN is the folder of a run "
+            "with validation pairs, and its other tower encoded the collection. Or use "
+            "min_similarity."
+        )
     has_bar = min_similarity is not None
     if has_bar and not (isinstance(min_similarity, int | float) and -1 <= min_similarity <= 1):
         raise UserError(f"min_similarity is {min_similarity!r}. Use a cosine, such as 0.95.")
@@ -65,10 +92,13 @@ def find_matches(
         "nothing: search np.unpackbits(vectors, axis=1) * 2.0 - 1 instead."
     ] * any(one.vectors.dtype == np.uint8 for one in (collection, queries) if one)
     if queries:
-        cosines, rows = nearest(queries.vectors, collection.vectors, top, device)
-        kept = cosines >= bar
+        wanted = max(top, RIVALS) if model else top
+        cosines, rows = nearest(queries.vectors, collection.vectors, wanted, device)
+        chances = model(cosines) if model else torch.ones_like(cosines)
+        kept = (cosines >= bar) & (chances >= least) & (torch.arange(rows.shape[1]) < top)
         pairs = torch.stack([kept.nonzero()[:, 0], rows[kept]], dim=1)
-        return Matches(collection, queries, pairs, cosines[kept], tuple(warnings))
+        known = chances[kept] if model else None
+        return Matches(collection, queries, pairs, cosines[kept], tuple(warnings), known)
     if nearest_only:
         cosines, pairs = nearest_pairs(collection.vectors, device)
         cosines, pairs = cosines[cosines >= bar][:top], pairs[cosines >= bar][:top]

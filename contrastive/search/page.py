@@ -35,6 +35,8 @@ def search_page(
 
     def match(place: int) -> Card:
         heading = f"{found.similarities[place]:.4f}"
+        if found.probabilities is not None:
+            heading += f" · {found.probabilities[place]:.0%}"
         return card(found.collection, int(found.pairs[place, 1]), heading)
 
     askers = found.pairs[:, 0]
@@ -61,4 +63,6 @@ def search_page(
         queries=found.queries and len(found.queries.names),
         found=len(found.pairs),
         groups=groups,
+        has_probabilities=found.probabilities is not None,
+        unanswered=found.unanswered,
     )

@@ -1,9 +1,10 @@
 """The one Lightning module. Methods differ only in the parts that its learner holds."""
 
+import inspect
 import math
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 from pytorch_lightning import LightningModule
@@ -13,16 +14,19 @@ from torch.optim import Optimizer
 from contrastive.compat.migrations import migrate_checkpoint
 from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.prepare import PairData
+from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
 from contrastive.methods import Pairing
-from contrastive.methods.learner import Step
+from contrastive.methods.learner import Outputs, Step
 from contrastive.models.base import ItemEncoder, encoders_in
 from contrastive.noise import Noise
 from contrastive.runs.checkpoints import FORMAT_VERSION
 from contrastive.runtime import distributed
+from contrastive.runtime.terminal import warn
 from contrastive.seeds import derive_generator, derive_seed
-from contrastive.training import progress
+from contrastive.training import progress, saved_parts
+from contrastive.training.callbacks.diagnostics import Diagnostics
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.parameter_groups import parameter_groups
 from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
@@ -43,9 +47,11 @@ class ContrastiveModule(LightningModule):
         encoder: of any kind, such as `small_cnn(32)`, `Encoder(backbone, image_size=32)` or
             `text_encoder()`.
         key_encoder: the second tower, for pairs. A text, vector or id encoder alone serves both.
-        head: the loss. `InfoNCE` by default, at a temperature that suits the encoder and the data.
+        head: the loss: a `Head`, or any module of two views' embeddings (z1, z2). By default
+            `InfoNCE`, at a temperature that suits the encoder and the data.
         noise: the source of negatives. `InBatch()` by default.
-        views: the augmentation; by default the kind's. A batch of views skips it.
+        views: the augmentation, or a transform or list of them; by default the kind's. A batch of
+            views skips it.
         pairing: which embeddings are positives for which. `AllViews()` by default, or `Paired()`.
         projector, predictor: a module, or a function from its input's width to one. The projector
             is by default an MLP of widths 256 and 64.
@@ -60,15 +66,15 @@ class ContrastiveModule(LightningModule):
     """
 
     trainer: Any  # Lightning leaves many of its attributes untyped
-    last: Step  # the latest forward pass in training
+    last: Step  # the latest forward pass in training; for a loss on features, see `extra_losses`
     last_batch_size = 0  # on this rank
 
     def __init__(
         self,
-        encoder: Any,
+        encoder: Any = None,
         *,
         key_encoder: nn.Module | None = None,
-        head: Head | None = None,
+        head: Head | Callable[[Tensor, Tensor], Tensor] | None = None,
         noise: Noise | None = None,
         views: Any = None,
         pairing: Pairing | None = None,
@@ -84,9 +90,12 @@ class ContrastiveModule(LightningModule):
         super().__init__()
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         self.save_hyperparameters({"seed": self.seed, "micro_batch_size": micro_batch_size})
-        self._parts = {
+        encoder = saved_parts.saved_encoder("query") if encoder is None else encoder
+        if encoder is None:
+            raise UserError("ContrastiveModule needs an encoder, such as small_cnn(32).")
+        self.given_parts: dict[str, Any] = {
             "encoder": encoder,
-            "key_encoder": key_encoder,
+            "key_encoder": saved_parts.saved_encoder("key") if key_encoder is None else key_encoder,
             "head": head,
             "noise": noise,
             "views": views,
@@ -97,11 +106,15 @@ class ContrastiveModule(LightningModule):
             "widths": widths,
             "micro_batch_size": micro_batch_size,
         }
-        self._make_task(None)
-        self.make_optimizer, self.schedule = (
-            optimizer or default_optimizer(encoder, key_encoder),
-            schedule,
+        wanted = [name for name, part in self.given_parts.items() if part is None]
+        wanted += ["optimizer"] * (optimizer is None) + ["schedule"] * (schedule is WARMUP_COSINE)
+        saved = saved_parts.saved_parts(wanted)  # empty, but in `load_from_checkpoint`
+        self.make_optimizer = saved.pop("optimizer", optimizer) or default_optimizer(
+            encoder, self.given_parts["key_encoder"]
         )
+        self.schedule = saved.pop("schedule", schedule)
+        self.given_parts |= saved
+        self._make_task(None)
         self.probe: OnlineProbe | None = None
         self.epochs_done = 0.0  # after the latest optimiser step
         self.sparse = SparseTables()
@@ -123,6 +136,13 @@ class ContrastiveModule(LightningModule):
     def forward(self, items: Any) -> Tensor:
         """The encoder's features (N, D)."""
         return self.encoder(items)
+
+    def extra_losses(self, step: Outputs) -> Mapping[str, Tensor]:
+        """For a subclass: named terms that are added to the loss, and logged as train/NAME.
+
+        `step` holds the whole batch, whatever the micro-batches and the number of processes.
+        """
+        return {}
 
     # Setting up
 
@@ -146,11 +166,17 @@ class ContrastiveModule(LightningModule):
             self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers()]
             self._ddp_params_and_buffers_to_ignore += self.sparse.start(self)
 
+    def configure_callbacks(self) -> list[Any]:
+        """Without `Diagnostics`, nothing would call the `diagnose` of a user's own head."""
+        is_own = not self.learner.head.diagnose.__module__.startswith("contrastive.")
+        has_one = any(isinstance(callback, Diagnostics) for callback in self.trainer.callbacks)
+        return [Diagnostics()] if is_own and not has_one else []
+
     def configure_optimizers(self) -> Optimizer:
-        optimizer = self.make_optimizer(parameter_groups(self.learner, self.learner.head))
+        optimizer = self.make_optimizer(parameter_groups(self, self.learner.head))
         if self._trainer and self.trainer.gradient_clip_val and optimizer.defaults.get("fused"):
             # A fused optimiser unscales gradients itself, too late for them to be clipped.
-            groups = parameter_groups(self.learner, self.learner.head)
+            groups = parameter_groups(self, self.learner.head)
             optimizer = self.make_optimizer(groups, fused=False)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] = group["lr"] * group.get("lr_scale", 1)
@@ -182,7 +208,9 @@ class ContrastiveModule(LightningModule):
         again = [len(self._pending)] if self._pending else []  # while gradients accumulate
         self.seed_dropout("step", self.global_step, *again)
         views = self.task.plan(batch, self.generator("views", self.global_rank, *again))
-        self.last = self.learner(batch, views, self.generator("noise", *again))
+        extends = type(self).extra_losses is not ContrastiveModule.extra_losses
+        step = self.learner(batch, views, self.generator("noise", *again), with_outputs=extends)
+        self.last = self._with_extra_losses(step) if extends else step
         self._pending.append((self.last, batch))
         self.log("train/loss", self.last.loss, batch_size=len(batch.ids))
         return distributed.using_all(self.last.loss, self)
@@ -194,6 +222,19 @@ class ContrastiveModule(LightningModule):
     def clip_gradients(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         with self.sparse.as_dense_rows(optimizer):
             super().clip_gradients(optimizer, *args, **kwargs)
+
+    def _with_extra_losses(self, step: Any) -> Step:
+        terms, loss = self.extra_losses(step.outputs), step.loss
+        if not isinstance(terms, Mapping) or terms.keys() & {"loss", "lr"}:
+            raise UserError(
+                'extra_losses must return a dict, with names other than "loss" and "lr".'
+            )
+        for name, term in terms.items():
+            if not isinstance(term, Tensor) or term.numel() != 1:
+                raise UserError(f"The extra loss {name!r} must be one number as a tensor: a mean.")
+            self.log(f"train/{name}", term, batch_size=self.last_batch_size)
+            loss = loss + term.reshape(())
+        return step._replace(loss=loss, outputs=None)
 
     def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         # Here and not at the batch's end, so that a checkpoint never holds half a step.
@@ -250,11 +291,23 @@ class ContrastiveModule(LightningModule):
 
     # Checkpoints
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """As Lightning's. The built-in parts that are not passed in come back as they were."""
+        with saved_parts.loading(checkpoint_path, kwargs.get("weights_only") is not False) as saved:
+            given = saved.get("hyper_parameters", {}) | kwargs
+            wanted = inspect.signature(cls.__init__).parameters.get("encoder")
+            if wanted and wanted.default is wanted.empty and "encoder" not in given:
+                kwargs["encoder"] = saved_parts.saved_encoder("query")  # a subclass may read it
+            return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.task.describe()
         checkpoint["format_version"] = FORMAT_VERSION
         encoders = encoders_in(self).items()
         checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
+        checkpoint["pretrained"] = [name for name, encoder in encoders if encoder.pretrained]
+        checkpoint["parts"] = saved_parts.describe_parts(self)
         checkpoint |= {"epochs_done": self.epochs_done, "training_items": self.training_items}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -266,6 +319,11 @@ class ContrastiveModule(LightningModule):
                     encoder.tune(*settings)
         probe = checkpoint["state_dict"].get("probe.weight")
         self.task.restore(checkpoint)
+        if not (
+            self._trainer and "settings" in checkpoint.get("run", {})
+        ):  # `train` compares those
+            for difference in saved_parts.differences(self, checkpoint):
+                warn(difference)
         items = checkpoint["training_items"]
         if items == 0 and self.training_items:  # not recorded, and the data has told already
             items = None
@@ -289,7 +347,7 @@ class ContrastiveModule(LightningModule):
     def _make_task(self, has_pairs: bool | None) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
-            self.task = make_task(has_pairs=has_pairs, **self._parts)
+            self.task = make_task(has_pairs=has_pairs, **self.given_parts)
         self.learner = self.task.learner
         self.training_items: int | None = None  # known once the stores are allocated
         self.to(memory_format=torch.channels_last)

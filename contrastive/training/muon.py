@@ -11,12 +11,14 @@ from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
 from contrastive.runtime.precision import full_precision, has_native_bfloat16
+from contrastive.runtime.recorded import built_in
 
 __all__ = ["Muon"]
 
 QUINTIC = 3.4445, -4.7750, 2.0315  # Jordan's: steep at 0, and near 1 from there to 1
 
 
+@built_in
 class Muon(torch.optim.Optimizer):
     """Orthogonal steps for weight matrices and convolution filters, and Adam for all else.
 

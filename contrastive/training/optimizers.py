@@ -9,10 +9,12 @@ import torch
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
+from contrastive.runtime.recorded import built_in
 
 __all__ = ["LARS", "WarmupCosine"]
 
 
+@built_in
 @dataclass(frozen=True)
 class WarmupCosine:
     """A learning-rate schedule: linear warm-up, then cosine decay.
@@ -37,6 +39,7 @@ class WarmupCosine:
         return self.final + (1 - self.final) * (1 + cosine) / 2
 
 
+@built_in
 class LARS(torch.optim.Optimizer):
     """SGD with each layer's step scaled to its weights (You et al. 2017).
 

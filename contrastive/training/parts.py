@@ -44,6 +44,8 @@ def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: A
         given["momentum"] = partial(MomentumCopy, start=given["momentum"])
     if isinstance(predictor := given.get("predictor"), nn.Module):
         given["predictor"] = lambda _: predictor
+    if "views" in given and not hasattr(given["views"], "plan"):
+        given["views"] = _views_of_steps(given["views"], [encoder, key_encoder])
     given.setdefault("noise", InBatch())
     pairing = given.get("pairing")
     if has_pairs is None:
@@ -126,6 +128,14 @@ def _pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> Lear
         key_encoder=encoders[-1],
         **parts,
     ).train()
+
+
+def _views_of_steps(steps: Any, encoders: Sequence[Any]) -> Any:
+    """A transform, or a list of them, as views. Of two kinds, one with its own class gets them."""
+    own = [_as_encoder(encoder) for encoder in encoders if encoder is not None]
+    encoder = min(own, key=lambda one: modality_of(one.kind).views_class is ItemViews)
+    modality = modality_of(encoder.kind)
+    return modality.views_class(steps=steps, **modality.views_settings(encoder))
 
 
 def _suits_pairs(pairing: Any) -> bool:

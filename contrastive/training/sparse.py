@@ -11,6 +11,7 @@ from torch.optim.optimizer import ParamsT
 from contrastive.errors import UserError
 from contrastive.models.embedding_table import sparse_rows, tables_in
 from contrastive.runtime import distributed
+from contrastive.runtime.recorded import built_in
 from contrastive.runtime.terminal import say
 from contrastive.training.muon import adam_step
 
@@ -19,6 +20,7 @@ __all__ = ["RowAdagrad"]
 LARGE = 5_000_000  # weights, whose update would be most of a step
 
 
+@built_in
 class RowAdagrad(torch.optim.Optimizer):
     """Adagrad (Duchi et al. 2011) with one sum for each row of a table, and Adam for all else.
 

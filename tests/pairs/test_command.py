@@ -100,7 +100,9 @@ def test_init_from_keeps_the_rows_of_known_ids_and_adds_new_ones(recommender, tm
 @pytest.mark.parametrize(
     ("start", "end", "verdict"),
     [
-        (0.5, 0.4, "Nothing was learned"),
+        (0.5, 0.2, "Nothing was learned"),
+        (0.5, 0.5, "Nothing was learned"),
+        (0.5, 0.4, "There is no clear gain"),
         (0.5, 0.501, "The gain may be luck"),
         (1.0, 1.0, "The validation pairs cannot show a gain"),
         (0.2, 0.9, None),
@@ -110,10 +112,7 @@ def test_the_verdict_tells_no_gain_from_an_uncertain_one(start, end, verdict):
     def scored(value):
         return {"validation": {"ndcg_at_10": value}}
 
-    ranking = SimpleNamespace(anchors=range(25))
-    evaluation = SimpleNamespace(
-        data=SimpleNamespace(warnings=[]), rankings={"validation": {"query_to_key": ranking}}
-    )
+    evaluation = SimpleNamespace(data=SimpleNamespace(warnings=[]), validation_size=lambda: 25)
     baselines = {"untrained": scored(start), "chance": scored(0.1), "most_popular": scored(0.1)}
     warnings = PairEvaluation.warnings(evaluation, scored(end) | {"baselines": baselines})
     assert [warning.partition(":")[0] for warning in warnings] == ([verdict] if verdict else [])

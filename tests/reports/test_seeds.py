@@ -74,7 +74,9 @@ def test_a_winner_is_named_only_beyond_both_errors(sweep, other, rows, verdict, 
 
 
 def test_a_tie_of_single_runs_has_two_winners(sweep):
-    assert len(re.findall(r'<td class="[^"]*best', sweep({"a": [0.8], "b": [0.8], "c": [0.2]}))) == 2
+    assert (
+        len(re.findall(r'<td class="[^"]*best', sweep({"a": [0.8], "b": [0.8], "c": [0.2]}))) == 2
+    )
 
 
 def test_only_finished_runs_of_other_seeds_and_known_settings_are_pooled(make_run, tmp_path):

@@ -77,7 +77,7 @@ def test_the_recipe_follows_the_start(overrides, expected, capsys):
 @pytest.mark.parametrize(
     ("scores", "step", "verdict"),
     [
-        ([0.5, 0.4, 0.5], 0, "Training did not beat the start"),
+        ([0.5, 0.4, 0.4], 0, "Training did not beat the start"),
         ([0.5, 0.7, 0.6], 8, "The last weights are not the best"),
         ([0.5, 0.4, 0.6], 16, "Use the last weights"),
     ],
@@ -86,6 +86,7 @@ def test_the_best_weights_are_kept_and_named(
     start, tmp_path, monkeypatch, capsys, scores, step, verdict
 ):
     script(monkeypatch, scores)
+    monkeypatch.setattr(ItemEvaluation, "validation_size", lambda _: 1000)
     run = tmp_path / "run"
     assert train(run, *start) == 0
     best, file = summary(run)["best"], run / "checkpoints" / "best.ckpt"
@@ -95,6 +96,16 @@ def test_the_best_weights_are_kept_and_named(
     assert (verdict in " ".join(summary(run)["warnings"])) == (step < 16)
     if step == 0:
         torch.testing.assert_close(backbone(file), torch.load(tmp_path / "start.pth"))
+
+
+@pytest.mark.parametrize("last", [3, 4])
+def test_seven_validation_items_give_no_verdict(start, tmp_path, monkeypatch, capsys, last):
+    script(monkeypatch, [4 / 7, 4 / 7, last / 7])
+    monkeypatch.setattr(ItemEvaluation, "validation_size", lambda _: 7)
+    assert train(tmp_path / "run", *start) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "within the sampling error of 7 validation items" in said
+    assert "Use th" not in said
 
 
 def test_a_resumed_run_ends_alike_and_remembers_the_start(start, tmp_path):

@@ -1,5 +1,6 @@
 """From the settings of a training run to the objects of the Python interface."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,10 +22,12 @@ from contrastive.data.pairs.module import PairDataModule
 from contrastive.data.pairs.prepare import PairData
 from contrastive.errors import UserError
 from contrastive.heads import CoSENT
+from contrastive.evaluation.matching import check_answers_removed
 from contrastive.models.base import encoders_in
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
+from contrastive.training.finetuning import FineTuning, LabelledDataModule
 from contrastive.training.module import ContrastiveModule
 
 LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
@@ -50,6 +53,7 @@ def check_settings(config: DictConfig) -> None:
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
     if not isinstance(config.resume, bool):
         raise UserError("resume must be true or false. Name the run to continue with run_dir=DIR.")
+    check_answers_removed(config.evaluation.answers_removed)
     for part in ("head", "noise", "schedule"):
         build(config[part])
 
@@ -64,6 +68,11 @@ def assemble(
     if isinstance(data, PairData):
         return job, make_module(config, **parts), PairDataModule(data, **loading)
     loading["samples_per_class"] = config.samples_per_class
+    if "labels_per_class" in config:  # a run of `finetune`
+        source = LabelledDataModule(data, config.labels_per_class, **loading)
+        source.load()
+        fine_tuning = partial(FineTuning, classes=len(data.classes))
+        return job, make_module(config, make=fine_tuning, **parts), source
     return job, make_module(config, **parts), ItemDataModule(data, **loading)
 
 
@@ -71,13 +80,15 @@ def _assemble_items(job: Job, resumed: SavedRun | None) -> tuple[Data, dict[str,
     listing, path = make_listing(job), job.config.init_from
     listing = resumed.own_files(job, listing) if resumed else listing
     column = listing.column()
-    saved = path and encoder_of(saved_model(job, path, kind=column.kind))
+    saved = path and encoder_of(saved_model(job, path, job.config.get("tower"), column.kind))
     data, encoder = data_and_model(job, listing, start_model(job, column, saved))
     views = make_views(job.config, column.modality, encoder)
     return data, {"encoder": encoder, "views": views}
 
 
-def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModule:
+def make_module(
+    config: DictConfig, encoder: Any, make: Any = ContrastiveModule, **own: Any
+) -> ContrastiveModule:
     """`own` holds the parts that are built already."""
     torch.manual_seed(derive_seed(config.seed, "parts"))  # for a user's own that draw numbers
     if config.projector.get("hidden", ()) is None:
@@ -86,7 +97,7 @@ def make_module(config: DictConfig, encoder: Any, **own: Any) -> ContrastiveModu
     parts = {name: build(config[name]) for name in names if name not in own}
     parts |= build(config.method) | own
     try:  # some parts are only called here, so this is where their settings are first checked
-        module = ContrastiveModule(
+        module: ContrastiveModule = make(
             encoder,
             micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
@@ -119,7 +130,7 @@ def make_callbacks(
         callbacks.StopOnSignal(),
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
-        callbacks.FinalEvaluation(config.evaluation.baselines),
+        callbacks.FinalEvaluation(config.evaluation.baselines, config.evaluation.answers_removed),
         *([callbacks.BestCheckpoint(measure=measure)] if keeps_best else []),
         callbacks.HealthWarnings(),
         recorder,

@@ -11,6 +11,7 @@ from contrastive.cli.commands import probe
 from contrastive.cli.job import Job, escaped
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
+from contrastive.evaluation.matching import check_answers_removed
 from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say
@@ -34,6 +35,7 @@ def run(job: Job) -> float:
     data, towers = named_towers(job, trains=False, all_test=config.all_rows)
     settings = job.settings()
     evaluation = PairEvaluation(towers, data, settings["widths"] or ())
+    evaluation.answers_removed = check_answers_removed(config.evaluation.answers_removed)
     if not evaluation.rankings:
         raise UserError(f"{data.title} has no held-out pairs. To score all, set all_rows=true.")
     objective = evaluation.objective(config.objective)

@@ -12,14 +12,19 @@ from contrastive.cli.job import Job, escaped
 from contrastive.data.items import Data
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
+from contrastive.evaluation.linear import Labelled
+from contrastive.evaluation.suspects import Suspects, suspect_labels
+from contrastive.models.base import device_of
 from contrastive.models.loading import rebuild_model
 from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower, encoder_of
 from contrastive.reports.results import results_table
+from contrastive.runs.outputs import SUSPECTS_FILE
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.seeds import derive_seed
 from contrastive.training.summary import RunSummary
 from contrastive.training.tasks.item_evaluation import ItemEvaluation
+from contrastive.training.tasks.suspects import write_suspects
 
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
@@ -47,7 +52,17 @@ def run(job: Job) -> float:
         facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}
         summary = RunSummary(folder, dashboard, objective, **facts)
         write_text(folder.path / FILE_NAME, json.dumps(data.record(), indent=1))
-        summary.add_results(results := evaluation.results(untrained))
+        suspects: list[Suspects] = []
+
+        def check_labels(features: Labelled) -> None:
+            if config.evaluation.get("suspect_labels", True):
+                suspects.append(suspect_labels(features, len(data.classes), device_of(model)))
+
+        summary.add_results(results := evaluation.results(untrained, check_labels))
+        write_suspects(suspects[0] if suspects else None, data, folder)
+        if suspects:
+            summary.save(suspect_labels=len(suspects[0].rows))
+            say(f"Suspect labels: {len(suspects[0].rows):,}, in {folder.path / SUSPECTS_FILE}")
         evaluation.save_probe(folder.path)
         warnings = list(evaluation.warnings(results))
         for warning in warnings[len(data.warnings) :]:

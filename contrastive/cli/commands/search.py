@@ -1,5 +1,6 @@
 """`contrastive search`: the nearest items to a query or, without one, the closest pairs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from contrastive.modalities.modality import modality_of
 from contrastive.modalities.published import published_kinds
 from contrastive.models.loading import saved_digests, saved_kinds
 from contrastive.models.tower import Tower, encoder_of, narrowed
+from contrastive.runs.outputs import is_own_file
 from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.search import Embeddings, read_embeddings
-from contrastive.search.matches import HEADER, find_matches
+from contrastive.search.matches import HEADER, WITH_PROBABILITY, find_matches
 from contrastive.search.page import search_page
+from contrastive.search.probabilities import saved_match_model
 from contrastive.search.queries import (
     REMEDY,
     choose_tower,
@@ -34,20 +37,36 @@ def run(job: Job) -> None:
         raise UserError(
             "Nothing to search. Name the output of `contrastive embed`: input=features.npz."
         )
-    table, page = result_paths(job, HEADER, config.input, config.query)
+    has_more = is_own_file(Path(str(config.output)).expanduser(), WITH_PROBABILITY)
+    header = WITH_PROBABILITY if has_more else HEADER  # of an earlier output
+    table, page = result_paths(job, header, config.input, config.query)
     collection = read_embeddings(config.input)
     queries, warnings, encoder = _queries(job, collection)
     device = choose_device(config.trainer.accelerator)
     limits = config.top, config.min_similarity, config.nearest_only
-    found = find_matches(collection, queries, *limits, device)
-    warnings += found.warnings
+    fitted = None
+    if queries and config.checkpoint and not warnings and _are_of_run(job, collection, queries):
+        fitted = saved_match_model(config.checkpoint, queries.tower, collection.tower)
+    model, doubts = fitted or (None, [])
+    found = find_matches(collection, queries, *limits, device, model, config.min_probability)
+    warnings += [*found.warnings, *doubts]
     for warning in warnings:
         warn(warning)
 
     write_csv(table, found.table())
     write_text(page, search_page(found, Path(config.input).name, table.name, warnings, encoder))
+    if queries and (found.unanswered or config.min_probability is not None):
+        say(f"No answer for {found.unanswered:,} of {len(queries.names):,} queries.")
     what = "pairs" if queries is None else "matches"
     say(f"Wrote {len(found.pairs):,} {what} to {table}\nPage: {page}")
+
+
+def _are_of_run(job: Job, *sides: Embeddings) -> bool:
+    """A probability holds only for the weights, width and prompts with which it was fitted."""
+    if any(side.width for side in sides) or any(map(job.sets, ("prompts.query", "prompts.key"))):
+        return False
+    named = [set(side.digests) for side in sides if side.digests]
+    return all(own & set(saved_digests(job.config.checkpoint)) for own in named)
 
 
 def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[str], Any]:
@@ -68,7 +87,8 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[
     listing = list_queries(query, modality, saved and encoder_of(saved))
     model = searched = ready_model(job, maker := named_model(job, listing.column(), saved), tower)
     model = narrowed(model, collection.width)
-    queries = encode_queries(listing, model, options := data_options(config))
+    options = data_options(config)
+    queries = replace(encode_queries(listing, model, options), tower=tower)
     by = f", encoded by the {tower} tower" if len(kinds) == 2 else ""  # an export has no side
     say(f"Queries: {len(queries.names):,} ({model.kind}){by}.")
     if path and len(kinds) == 2 and collection.tower not in (None, tower):

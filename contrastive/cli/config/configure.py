@@ -61,7 +61,7 @@ class Configurator:
 
     def prepare_process(self) -> None:
         """Called again in each process that a launcher starts."""
-        tune_allocator(for_training=self.command == "train")
+        tune_allocator(for_training=self.command in ("train", "finetune"))
         # So that a _target_ can name a module of the user's that is not installed.
         sys.path += [path for path in self._importable if path not in sys.path]
 
@@ -84,7 +84,7 @@ class Configurator:
         """The overrides, with those that a saved run and the kind of the data imply."""
         if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
             overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in ("probe", "embed", "predict", "recommend", "evaluate", "mine"):
+        if self.command in ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine"):
             from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
 
             overrides = with_data_of_run(overrides, sweeping)

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from contrastive.modalities.series.views import SeriesStep, normal, uniform
 from contrastive.runtime.devices import to_device
+from contrastive.runtime.recorded import built_in
 
 RIPPLES = 6  # the cosines over the bands that an equaliser's curve is made of
 NOISE_COLOUR, NOISE_GRAIN = 7.0, 8.0  # dB
 
 
+@built_in
 @dataclass(frozen=True)
 class BandWarp(SeriesStep):
     """Moves the spectrum by up to `shift` bands and stretches it by up to the share `scale`.
@@ -35,6 +37,7 @@ class BandWarp(SeriesStep):
         return low.lerp(high, at - below)
 
 
+@built_in
 @dataclass(frozen=True)
 class Equalizer(SeriesStep):
     """Adds a smooth random curve over the bands, as another microphone or room would.
@@ -52,6 +55,7 @@ class Equalizer(SeriesStep):
         return batch * contrast + self.decibels * _curves(batch, generator, RIPPLES)
 
 
+@built_in
 @dataclass(frozen=True)
 class BackgroundNoise(SeriesStep):
     """Covers what is fainter than a coloured noise, `near` to `far` dB below the loudest."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from contrastive.errors import UserError
 from contrastive.modalities.series.series import steps_of
 from contrastive.runtime.devices import to_device
+from contrastive.runtime.recorded import built_in
 
 BENDS = 3  # the sine waves that a warp of time is made of
 
@@ -33,6 +34,7 @@ class SeriesStep:
             raise UserError(f"{own}'s {name} must be {rule}, not {getattr(self, name)!r}.")
 
 
+@built_in
 @dataclass(frozen=True)
 class TimeCrop(SeriesStep):
     """A random part of each series, played faster or slower, by linear interpolation.
@@ -73,6 +75,7 @@ class TimeCrop(SeriesStep):
         return left.lerp(right, at - before).masked_fill(steps >= kept, math.nan)
 
 
+@built_in
 @dataclass(frozen=True)
 class Jitter(SeriesStep):
     """x * (1 + gain * a) + offset * b + noise * c, where a, b and c are standard normal.

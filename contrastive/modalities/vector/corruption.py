@@ -7,8 +7,10 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.runtime.devices import to_device
+from contrastive.runtime.recorded import built_in
 
 
+@built_in
 @dataclass(frozen=True)
 class Corruption:
     """Replaces each value, with probability `p`, by its column's in a random row of the batch.

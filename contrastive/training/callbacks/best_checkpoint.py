@@ -8,6 +8,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from contrastive.errors import UserError
+from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runs.checkpoints import BEST, read_checkpoint, write_checkpoint
 from contrastive.runtime.terminal import say, warn
 
@@ -65,22 +66,32 @@ class BestCheckpoint(Callback):
         return found | ends | {"checkpoint": str(self.path)}
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
-        """Say which weights to use."""
+        """Say which weights to use, if there are enough validation items to tell."""
         if not (best := self.result()):
             return
         then, now = f"{best['measure']} was {best['value']:.3f}", f"is {best['last']:.3f} now"
-        if best["step"] == 0:
+        count, start = module.task.evaluation.validation_size(), best["start"]
+
+        def is_ahead(one: float, other: float) -> bool:
+            return is_clear_gain(one, other, count) if count else one > other
+
+        if is_ahead(best["value"], best["last"]) and best["step"] == 0:
             self.warnings = [
                 f"Training did not beat the start: {then} before it, and {now}. "
                 f"Use the starting weights, which are in {self.path}."
             ]
-        elif round(best["last"], 3) < round(best["value"], 3):
+        elif is_ahead(best["value"], best["last"]):
             self.warnings = [
                 f"The last weights are not the best: {then} at step {best['step']}, and {now}. "
                 f"Use that step's weights, which are in {self.path}."
             ]
-        elif best["start"] is not None:
-            say(f"Use the last weights: {best['measure']} was {best['start']:.3f}, and {now}.")
+        elif start is not None and is_ahead(best["last"], start):
+            say(f"Use the last weights: {best['measure']} was {start:.3f}, and {now}.")
+        elif start is not None:
+            say(
+                f"Too close to call: {best['measure']} was {start:.3f}, and {now}, which is within "
+                f"the sampling error of {count:,} validation items."
+            )
         for warning in self.warnings:
             warn(warning)
 

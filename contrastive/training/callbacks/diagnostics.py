@@ -11,7 +11,7 @@ class Diagnostics(Callback):
     """Logs similarity/* and head/* at logged steps, and geometry/* at each validation."""
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
-        if outputs and module.logs_this_step and trainer.is_global_zero:
+        if outputs and module.logs_this_step and trainer.is_global_zero and module.last.problems:
             measures = diagnose(module.learner.head, module.last.problems[0])
             module.log_dict(measures, rank_zero_only=True, batch_size=1)
 

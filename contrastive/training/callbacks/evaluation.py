@@ -5,6 +5,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from contrastive.errors import UserError
+from contrastive.evaluation.matching import check_answers_removed
 from contrastive.models.tower import encoder_of
 from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
 from contrastive.training.callbacks.lookup import find_callback
@@ -15,10 +16,12 @@ class FinalEvaluation(Callback):
 
     Args:
         baselines: also evaluate the model as it was passed to `fit`, and the raw data.
+        answers_removed: for pairs, the share of the answers that are taken out of the collection
+            when match probabilities are fitted.
     """
 
-    def __init__(self, baselines: bool = True) -> None:
-        self.baselines = baselines
+    def __init__(self, baselines: bool = True, answers_removed: float = 0.5) -> None:
+        self.baselines, self.answers_removed = baselines, check_answers_removed(answers_removed)
         self.results: dict[str, Any] | None = None  # as in summary.json; on the first process
         self._start: Any = None
 
@@ -38,6 +41,7 @@ class FinalEvaluation(Callback):
         module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
         for model in self._start or ():  # it may have been chosen since they were copied
             encoder_of(model).micro_batch_size = module.learner.micro_batch_size
+        module.task.evaluation.answers_removed = self.answers_removed
         try:
             results = module.task.evaluation.results(self._start)
         except Exception as error:

@@ -28,11 +28,11 @@ def examples(
             : min(RESULTS, len(keys) - len(excluded))
         ]
         results = [
-            _item(pairs.key, ranking.candidates[place])
+            shown_item(pairs.key, ranking.candidates[place])
             | {"similarity": round(cosines[place].item(), 3), "relevant": bool(place in relevant)}
             for place in top
         ]
-        shown.append({"query": _item(pairs.query, ranking.anchors[row]), "results": results})
+        shown.append({"query": shown_item(pairs.query, ranking.anchors[row]), "results": results})
     return shown
 
 
@@ -45,18 +45,19 @@ def neighbour_examples(sample: Sample) -> list[dict[str, Any]]:
     )
     for row, (own, others) in enumerate(zip(cosines.tolist(), rows.tolist(), strict=True)):
         results = [
-            _item(items.column, items.numbers[other])
+            shown_item(items.column, items.numbers[other])
             | {"similarity": round(cosine, 3), "relevant": bool(tags[other] == tags[row] >= 0)}
             for cosine, other in zip(own, others, strict=True)
             if other != row
         ]
         shown.append(
-            {"query": _item(items.column, items.numbers[row]), "results": results[:RESULTS]}
+            {"query": shown_item(items.column, items.numbers[row]), "results": results[:RESULTS]}
         )
     return shown
 
 
-def _item(column: Column, number: Tensor) -> dict[str, Any]:
+def shown_item(column: Column, number: Tensor) -> dict[str, Any]:
+    """Its name, and a thumbnail if its kind has pictures."""
     name = column.names[int(number)]
     item = {"text": name if len(name) <= LONGEST_TEXT else f"{name[:LONGEST_TEXT]}…"}
     if (pictures := column.modality.pictures(column[number[None]], THUMBNAIL_SIDE)) is not None:

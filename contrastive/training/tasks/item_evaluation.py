@@ -1,6 +1,5 @@
 """The results, pictures and warnings of single items, for a training run and for `probe`."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +22,7 @@ from contrastive.evaluation.neighbours import knn_accuracy
 from contrastive.evaluation.probes import (
     can_probe,
     classifiable,
+    count_queries,
     evaluate,
     labelled,
     no_results,
@@ -35,6 +35,7 @@ from contrastive.models.tower import Model, encoder_of
 from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import save_classifier
 from contrastive.reports import figures
+from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runs.checkpoints import PROBE_FILE
 from contrastive.seeds import derive_generator
 from contrastive.training.tasks.examples import neighbour_examples
@@ -43,7 +44,6 @@ from contrastive.training.tasks.task import Evaluation, Pictures
 KNN_REFERENCES = 2048
 ROWS, COLUMNS = 6, 8  # of the pictures of views and of neighbours
 LEAST_MOVE = 1e-5  # of any weight
-STANDARD_ERRORS = 1.645  # a one-sided test at 5%
 
 
 class ItemEvaluation(Evaluation):
@@ -88,6 +88,9 @@ class ItemEvaluation(Evaluation):
             "knn_top1": knn_accuracy(known, asked, len(self.data.classes), device),
         }
 
+    def validation_size(self) -> int:
+        return len(self._asked) if can_probe(self.data) else count_queries(self.data.validation)
+
     def cost(self) -> float:
         # In passes of one view through the encoder. A backward pass is worth two.
         sample = min(len(sampled_split(self.data)), SAMPLE_SIZE)
@@ -98,10 +101,10 @@ class ItemEvaluation(Evaluation):
         self._sample = sample if sample and sample.features.isfinite().all() else None
         return self._sample.label_free() if self._sample else {}
 
-    def results(self, start: Sequence[Model] | None) -> dict[str, Any]:
+    def results(self, start: Sequence[Model] | None, on_features: Any = None) -> dict[str, Any]:
         untrained = start[0] if start else None
         self._has_moved = untrained is None or _has_moved(self.model, untrained)
-        results = evaluate(self.model, untrained, self.data, self._probes.append)
+        results = evaluate(self.model, untrained, self.data, self._probes.append, on_features)
         results["label_free"] = self.label_free()
         if self._sample and self._pictures(self._sample.items, torch.arange(1)) is None:
             results["examples"] = neighbour_examples(self._sample)
@@ -158,19 +161,22 @@ class ItemEvaluation(Evaluation):
                     f"The {noun} as they are, without any encoder, score better on validation "
                     "than the trained features do. Use them directly, or try more epochs."
                 )
+        elif self._has_moved and not _is_ahead(_of_start(results), results["validation"], rows):
+            yield (
+                f"There is no clear gain: the {rows:,} validation {noun} cannot tell the result "
+                "from the starting encoder's, which is within their sampling error. More of them "
+                "would tell (data.validation_fraction)."
+            )
         elif encoder_of(self.model).pretrained:
             yield (
                 "The last weights are no better than the pretrained start on the validation "
-                "probes, or better only within their sampling error, so the pretrained weights are "
-                f"as good a choice. To gain more, try more {noun}, more epochs or another "
-                "encoder.lr_scale."
+                f"probes. To gain, try more {noun}, more epochs or another encoder.lr_scale."
             )
         else:
             yield (
-                "Nothing was learned: the result is no better than the starting encoder's, or "
-                f"better only within the sampling error of the validation {noun}. Try more epochs "
-                "or another optimizer.lr, and check that the views keep what tells the classes "
-                "apart."
+                "Nothing was learned: the result is no better than the starting encoder's. Try "
+                "more epochs or another optimizer.lr, and check that the views keep what tells the "
+                "classes apart."
             )
 
     def _pictures(self, items: ItemSet, rows: Tensor) -> Tensor | None:
@@ -194,26 +200,27 @@ def _as_grid(columns: list[Tensor]) -> np.ndarray:
 def _has_moved(encoder: Model, start: Model) -> bool:
     """BatchNorm's statistics alone can raise a probe, with no weight changed."""
     pairs = list(zip(encoder.parameters(), start.parameters(), strict=False))
-    return not pairs or not all(
+    return not all(
         now.shape == then.shape and torch.allclose(now.cpu(), then.cpu(), rtol=0, atol=LEAST_MOVE)
         for now, then in pairs
     )
 
 
+def _of_start(results: Mapping[str, Any]) -> Mapping[str, Any]:
+    return results["baselines"]["untrained"].get("validation", {})  # type: ignore[no-any-return]
+
+
 def _beats_the_start(results: Mapping[str, Any], rows: int) -> bool:
     """True too where there is nothing to compare."""
-    trained, start = results["validation"], results["baselines"]["untrained"].get("validation", {})
+    trained, start = results["validation"], _of_start(results)
     return not (rows and _measured(trained, start)) or _is_ahead(trained, start, rows)
 
 
 def _is_ahead(ours: Mapping[str, Any], theirs: Mapping[str, Any], rows: int) -> bool:
     """Whether the measures' mean is higher, and some measure by more than chance would raise it."""
-    gains = {name: ours[name] - theirs[name] for name in _measured(ours, theirs)}
-    errors = {
-        name: math.sqrt(max(0, theirs[name] * (1 - theirs[name])) / max(1, rows)) for name in gains
-    }
-    is_clear = any(gains[name] > STANDARD_ERRORS * errors[name] for name in gains)
-    return is_clear and fmean(gains.values()) > 0
+    names = _measured(ours, theirs)
+    is_clear = any(is_clear_gain(ours[name], theirs[name], rows) for name in names)
+    return is_clear and fmean(ours[name] - theirs[name] for name in names) > 0
 
 
 def _measured(*scores: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,5 @@
 """Two towers' results, pictures and warnings."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -14,10 +13,12 @@ from contrastive.data.pairs.pair_set import ROLES
 from contrastive.data.pairs.prepare import PairData
 from contrastive.evaluation import geometry
 from contrastive.evaluation.features import embed_items
+from contrastive.evaluation.matching import MatchModel, trials
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
 from contrastive.models.base import device_of
 from contrastive.reports import figures
 from contrastive.reports.results import PAIR_RETRIEVAL
+from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.seeds import derive_generator
 from contrastive.training.tasks.examples import examples
 from contrastive.training.tasks.task import Evaluation, Pictures
@@ -82,6 +83,10 @@ class PairEvaluation(Evaluation):
             return {}
         return self.rankings["validation"]["query_to_key"].score(queries, keys, self._device)
 
+    def validation_size(self) -> int:
+        ranking = self.rankings.get("validation", {}).get("query_to_key")
+        return len(ranking.anchors) if ranking else 0
+
     def cost(self) -> float:
         """In pairs of a training step, each two items forward and back."""
         ranking = self.rankings.get("validation", {}).get("query_to_key")
@@ -114,6 +119,11 @@ class PairEvaluation(Evaluation):
         results = self._scored(vectors) | {"label_free": self.label_free()}
         if self.widths:
             results["widths"] = {str(width): self._scored(vectors, width) for width in self.widths}
+        sizes = {way: len(own.anchors) for way, own in self.rankings.get("test", {}).items()}
+        results["sample_sizes"] = sizes | {"validation": self.validation_size()}
+        if "validation" in self.rankings:
+            fits = {way: self._match_probability(vectors, way) for way in DIRECTIONS}
+            results["match_probability"] = {way: fit for way, fit in fits.items() if fit}
         if self.rankings:
             name = list(self.rankings)[-1]
             ranking, found = self.rankings[name]["query_to_key"], vectors[name]["query_to_key"]
@@ -141,26 +151,27 @@ class PairEvaluation(Evaluation):
             return
         if "spearman" in results["validation"] and self.headline == "spearman":
             return  # the best checkpoint tells whether that rose
-        queries = len(self.rankings["validation"]["query_to_key"].anchors)
+        queries = self.validation_size()
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
         start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
-        # An nDCG lies between 0 and 1, so this is the most that its standard error can be.
-        bar = start + math.sqrt(start * (1 - start) / queries)
         if start == 1:
             yield (
                 "The validation pairs cannot show a gain: their retrieval was perfect before "
                 "training. Use more validation pairs, or harder ones."
             )
-        elif ours <= start:
+        elif ours == baselines["untrained"]["validation"]["ndcg_at_10"] <= start or is_clear_gain(
+            start, ours, queries
+        ):
             yield (
                 "Nothing was learned: on the validation pairs retrieval is no better than chance "
                 f"or than before training. {ADVICE}"
             )
-        elif ours <= bar < 1:  # with very few queries, no result could pass the bar
+        elif not is_clear_gain(ours, start, queries):
+            change = "The gain may be luck" if ours > start else "There is no clear gain"
             yield (
-                f"The gain may be luck: nDCG@10 rose from {start:.3f} to {ours:.3f}, which is "
-                f"within the sampling error of {queries:,} validation queries. More of them would "
-                f"tell (data.validation_fraction). {ADVICE}"
+                f"{change}: nDCG@10 went from {start:.3f} to {ours:.3f}, which is within the "
+                f"sampling error of {queries:,} validation queries. More of them would tell "
+                "(data.validation_fraction)."
             )
         elif ours <= baselines["most_popular"]["validation"]["ndcg_at_10"]:
             yield (
@@ -194,6 +205,20 @@ class PairEvaluation(Evaluation):
             name: {way: tuple(found[name, way, role] for role in DIRECTIONS[way]) for way in ways}
             for name in names
         }
+
+    def _match_probability(self, vectors: Mapping[str, Any], way: str) -> dict[str, Any]:
+        """Fitted on the validation pairs, and scored on the test pairs if there are any."""
+        found = {}
+        for name, rankings in self.rankings.items():
+            pairs = rankings[way].relevant, rankings[way].excluded
+            if own := trials(*vectors[name][way], *pairs, self.answers_removed, self._device):
+                found[name] = own
+        if "validation" not in found:
+            return {}
+        model, name = MatchModel.fit(found["validation"]), list(found)[-1]
+        facts = {"answers_removed": self.answers_removed, "scored_on": name}
+        facts["queries"] = len(self.rankings["validation"][way].anchors)
+        return model._asdict() | facts | model.reliability(found[name])
 
     def _scored(self, vectors: Vectors, width: int | None = None) -> dict[str, Any]:
         def score(name: str, way: str, ranking: Ranking) -> dict[str, float]:

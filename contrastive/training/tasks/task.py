@@ -29,9 +29,15 @@ class Evaluation:
     Every process calls the methods that measure, and only the first is sure to get results.
     """
 
+    answers_removed = 0.5  # of the pairs on which match probabilities are fitted
+
     def validate(self, probe: nn.Module | None) -> dict[str, float]:
         """The measures under validation/, other than the loss."""
         return {}
+
+    def validation_size(self) -> int:
+        """How many items or queries `validate` scores."""
+        return 0
 
     def label_free(self) -> dict[str, float]:
         """The shape of the representation."""

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.runtime.devices import to_device
+from contrastive.runtime.recorded import Recorded
 
 LARGEST_TOGETHER = 128 * 128  # pixels; see `is_large`
 
 
-class Operation:
+class Operation(Recorded):
     """A batched augmentation that is applied to each image with probability `p`.
 
     A subclass implements `apply`, and sets `draws` to how many random numbers an image needs.

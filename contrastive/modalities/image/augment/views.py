@@ -17,8 +17,9 @@ from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.warp import Flip
 from contrastive.modalities.image.batch import Batch, as_batch
 from contrastive.modalities.image.sizes import Size, as_size, height_width, scale_size
-from contrastive.modalities.views import View
+from contrastive.modalities.views import View, named_steps
 from contrastive.runtime.precision import full_precision
+from contrastive.runtime.recorded import Recorded
 
 Steps = Mapping[str, Any]
 
@@ -67,14 +68,14 @@ class Pipeline:
         return images
 
 
-class Views:
+class Views(Recorded):
     """An augmentation pipeline that makes several views of each image.
 
     It makes `count` views of `size`, then `small_count` of `small_size` (multi-crop).
 
     Args:
         size: the side of a square, or (height, width).
-        steps: name -> operation, in order. Any other callable is applied one image at a time.
+        steps: operations, in a list or by name. Any other callable is applied to each image alone.
             The default is a crop, a flip, colour jitter and grayscale, as in `augment=mild`.
         shrink: a factor on `size`, to train on smaller views than the encoder is evaluated on.
         per_view: steps that override or extend `steps`, for the first view, the second, and so on.
@@ -84,7 +85,7 @@ class Views:
     def __init__(
         self,
         size: int | Sequence[int],
-        steps: Steps | None = None,
+        steps: Steps | Sequence[Any] | None = None,
         count: int = 2,
         shrink: float = 1.0,
         per_view: Sequence[Steps] = (),
@@ -96,7 +97,7 @@ class Views:
             raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
         if not isinstance(shrink, int | float) or shrink <= 0:
             raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
-        steps = _mild_steps() if steps is None else steps
+        steps = _mild_steps() if steps is None else named_steps(steps)
         size = as_size(size, "A view's size")
         size = scale_size(size, shrink)
         half = [max(1, side // 2) for side in height_width(size)]

@@ -1,0 +1,226 @@
+"""Training an encoder and a linear classifier on labels."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from contrastive.compat.summaries import with_released_keys
+from contrastive.data.item_module import ItemDataModule
+from contrastive.data.item_set import ItemSet
+from contrastive.data.items import Data
+from contrastive.errors import UserError
+from contrastive.evaluation.features import encode
+from contrastive.evaluation.linear import Labelled, Linear, tune
+from contrastive.evaluation.probes import can_probe, classifiable, labelled
+from contrastive.evaluation.sample import some_of
+from contrastive.evaluation.scores import FittedProbe, linear_scores
+from contrastive.heads.rows import Problem
+from contrastive.methods import Pairing
+from contrastive.methods.learner import Outputs
+from contrastive.reports.uncertainty import is_clear_gain
+from contrastive.runtime import distributed
+from contrastive.seeds import derive_generator
+from contrastive.training.module import ContrastiveModule
+from contrastive.training.tasks.item_evaluation import ItemEvaluation
+
+MEASURE = "finetuned_top1"
+MAX_PROBED = 50_000  # training items behind the classifier's start
+ABSENT = -100.0  # the bias of a class without examples
+
+
+class LabelledDataModule(ItemDataModule):
+    """Serves the labelled training items, without those held out for validation.
+
+    Args:
+        labels_per_class: keep this number of each class or, as a float, this share. They follow
+            the data's `split_seed`, and a smaller choice is part of a larger one.
+    """
+
+    def __init__(self, root: Any, labels_per_class: float | None = None, **loading: Any) -> None:
+        super().__init__(root, **loading)
+        check_labels_per_class(labels_per_class)
+        self.labels_per_class = labels_per_class
+
+    def load(self) -> None:
+        if self.data is not None:
+            return
+        super().load()
+        if not can_probe(self.data):
+            raise UserError(
+                "Fine-tuning needs labels of two or more classes. Use class folders, or name a "
+                "column in data.columns.label."
+            )
+        items = labelled(self.data.fit)
+        items.positives = None
+        self.train_set = few_of_each(items, self.labels_per_class, self.data.split_seed)
+        self.validation_set = copy.copy(self.data.validation)
+
+
+def check_labels_per_class(amount: Any) -> None:
+    is_count, is_share = (
+        type(amount) is int and amount > 0,
+        type(amount) is float and 0 < amount <= 1,
+    )
+    if not (amount is None or is_count or is_share):
+        raise UserError(
+            f"labels_per_class is {amount!r}. Use a number such as 5, or a share such as 0.1."
+        )
+
+
+def few_of_each(items: ItemSet, amount: float | None, seed: int) -> ItemSet:
+    """Every class keeps at least one item."""
+    if amount is None:
+        return items
+    order = torch.randperm(len(items), generator=derive_generator(seed, "labels"))
+    y, by_class = items.labels[order].sort(stable=True)
+    most = amount if isinstance(amount, int) else (y.bincount() * amount).round().clamp(min=1)[y]
+    is_kept = torch.arange(len(y)) - torch.searchsorted(y, y) < most
+    return items.subset(order[by_class][is_kept].sort().values)
+
+
+class Unpaired(Pairing):
+    """Nothing is contrasted, which leaves only the module's `extra_losses`."""
+
+    def check(self, *_: Any) -> None:
+        pass
+
+    def forward(self, *_: Any) -> list[Problem]:
+        return []
+
+
+class FineTuning(ContrastiveModule):
+    """Cross-entropy of a linear classifier on the encoder's features.
+
+    The classifier starts as the linear probe of the same labels, since a random one would distort
+    the features before it has learned to read them (Kumar et al. 2022).
+    """
+
+    def __init__(self, encoder: Any, classes: int, **parts: Any) -> None:
+        super().__init__(encoder, **parts | {"pairing": Unpaired(), "projector": nn.Identity})
+        self.hparams["classes"] = classes
+        self.classifier = nn.Linear(self.learner.feature_width, classes)
+        self.start: dict[str, Any] = {}  # the probe's results, and how many labels there are
+
+    @property
+    def linear(self) -> Linear:
+        return Linear(self.classifier.weight.detach().T, self.classifier.bias.detach())
+
+    def extra_losses(self, step: Outputs) -> dict[str, Tensor]:
+        logits = self.classifier(torch.cat(step.features)).float()
+        return {"cross_entropy": cross_entropy(logits, step.labels.repeat(len(step.features)))}
+
+    def attach(self, data: Any) -> None:
+        super().attach(data)
+        if data is not None and not isinstance(self.task.evaluation, FineTunedEvaluation):
+            self.task.evaluation = FineTunedEvaluation(self, data)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if not self.start:
+            self._start_from_probe(self.trainer.datamodule)
+
+    def validation_step(self, *_: Any, **__: Any) -> None:
+        """The evaluation's accuracy is the only measure."""
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["probe_at_start"] = self.start
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.start = checkpoint["probe_at_start"]
+
+    @torch.no_grad()
+    def _start_from_probe(self, source: LabelledDataModule) -> None:
+        evaluation: Any = self.task.evaluation
+        known = some_of(source.train_set, MAX_PROBED)
+        fit, validation, test = evaluation.encoded(known, *evaluation.held_out)
+        if distributed.rank() == 0:
+            # With few labels, choosing a penalty on validation would use many more.
+            count = len(validation.y) if source.labels_per_class is None else 0
+            choosers = Labelled(validation.x[:count], validation.y[:count])
+            probe, _ = tune(fit, choosers, fit, self.classifier.out_features, self.device)
+            self.classifier.weight.copy_(probe.weight.T)
+            self.classifier.bias.copy_(probe.bias.nan_to_num(neginf=ABSENT))
+            scores = evaluation.scores(validation, test, details=False)
+            self.start = {"labels": len(source.train_set), "scores": scores}
+        distributed.broadcast_([self.classifier.weight.data, self.classifier.bias.data])
+        self.start = distributed.from_first_rank(self.start)
+
+
+class FineTunedEvaluation(ItemEvaluation):
+    """The classifier's accuracy, beside that of the linear probe from which it started."""
+
+    def __init__(self, module: FineTuning, data: Data) -> None:
+        super().__init__(module.encoder, module.learner.views, data)
+        self.module = module
+        self.held_out = [classifiable(split, data) for split in (data.validation, data.test)]
+
+    def objectives(self) -> Sequence[str]:
+        return [MEASURE] * bool(len(self._asked))
+
+    def encoded(self, *sets: ItemSet) -> list[Any]:
+        """Each set's features and labels; None but on the first process."""
+        x = encode(self.model, sets)
+        if distributed.rank() > 0:
+            return [None] * len(sets)
+        if not math.isfinite(x.sum()):
+            raise UserError("The encoder's features are not finite. Use a lower optimizer.lr.")
+        return list(map(Labelled, x.split(list(map(len, sets))), (items.labels for items in sets)))
+
+    def scores(self, validation: Labelled, test: Labelled, details: bool) -> dict[str, Any]:
+        linear, scores = self.module.linear, {}
+        if len(test.y):
+            scores = linear_scores(linear, test, self.data.classes, details)
+            scores[MEASURE] = scores.pop("linear_top1")
+            scores.pop("linear_top5", None)
+        held = {MEASURE: linear.accuracy(validation)} if len(validation.y) else {}
+        return scores | {"validation": held}
+
+    def validate(self, probe: nn.Module | None) -> dict[str, float]:
+        x = encode(self.model, [self._asked])
+        return (
+            {MEASURE: self.module.linear.accuracy(Labelled(x, self._asked.labels))}
+            if len(x)
+            else {}
+        )
+
+    def cost(self) -> float:
+        return len(self._asked) / (3 * len(self.views))
+
+    def label_free(self) -> dict[str, float]:
+        return {}
+
+    def results(self, start: Any, on_features: Any = None) -> dict[str, Any]:
+        validation, test = self.encoded(*self.held_out)
+        if distributed.rank() > 0:
+            return {}
+        linear = Linear(*(part.cpu() for part in self.module.linear))
+        held_out = linear if len(validation.y) else None
+        self._probes = [FittedProbe(linear, held_out, validation, self.data.classes)]
+        results = self.scores(validation, test, details=True) | {
+            "baselines": {"frozen": self.module.start["scores"]},
+            "labels_used": self.module.start["labels"],
+            "classified_items": len(test.y),
+            "sample_sizes": {MEASURE: len(test.y), "validation": len(validation.y)},
+        }
+        return with_released_keys(results, self.modality.name)
+
+    def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
+        yield from self.data.warnings
+        if results and (ours := results["validation"].get(MEASURE)) is not None:
+            frozen, count = (
+                results["baselines"]["frozen"]["validation"][MEASURE],
+                len(self.held_out[0]),
+            )
+            if is_clear_gain(frozen, ours, count):
+                yield (
+                    f"Fine-tuning lost accuracy: {ours:.1%} of {count:,} validation "
+                    f"{self.modality.plural} are right, and {frozen:.1%} with the encoder frozen. "
+                    "Use `contrastive probe`, or try a lower optimizer.lr."
+                )
