@@ -10,3 +10,4 @@ method:
 
 recipe:
   views: 1
+  log_z: learned

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from contrastive.heads.tiled import map_rows
 from contrastive.runtime import distributed
 from contrastive.runtime.precision import full_precision
 
-BISECTIONS = 20
+BISECTIONS, RATIO_FOR_BATCH = 20, 1024
 
 
 class NCE(BinaryHead):
@@ -38,7 +38,8 @@ class NCE(BinaryHead):
             training batch that has negatives, and "batch" uses each batch's, without gradient.
         z_momentum: the decay of the moving average of log Z.
         noise_ratio: the ratio, however many negatives there are. The noise then includes the
-            positives. As it grows, the gradient becomes the likelihood's.
+            positives. As it grows, the gradient becomes the likelihood's. "auto" is 1024 with
+            log_z="batch", and otherwise None.
         z_start: where a learned log Z starts: at the first batch's "estimate", or at the "best"
             value, where that batch's loss is least.
         z_rate: a learned log Z's own learning rate, up to 1. It then takes plain gradient steps
@@ -59,7 +60,7 @@ class NCE(BinaryHead):
         log_z: str | float = "learned",
         z_momentum: float = 0.9,
         *,
-        noise_ratio: float | None = None,
+        noise_ratio: float | Literal["auto"] | None = None,
         z_start: str = "estimate",
         z_rate: float | None = None,
         **engine: Any,
@@ -72,6 +73,8 @@ class NCE(BinaryHead):
             )
         if not 0 <= z_momentum < 1:
             raise UserError(f"z_momentum must be at least 0 and below 1, not {z_momentum}.")
+        if noise_ratio == "auto":
+            noise_ratio = RATIO_FOR_BATCH if log_z == "batch" else None
         if noise_ratio is not None and not (_is_number(noise_ratio) and noise_ratio > 0):
             raise UserError(f"noise_ratio must be above 0, such as 1024, not {noise_ratio!r}.")
         if z_start not in ("estimate", "best"):

@@ -88,7 +88,7 @@ def _recording(init: Callable[..., None]) -> Any:
         init(self, *args, **kwargs)
         # With the defaults, which may change. The outermost constructor ends last, and so counts.
         (bound := signature.bind(self, *args, **kwargs)).apply_defaults()
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, value in list(bound.arguments.items())[1:]:
             if (kind := signature.parameters[name].kind) is not inspect.Parameter.VAR_POSITIONAL:
                 arguments |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}

@@ -101,7 +101,8 @@ class FineTuning(ContrastiveModule):
     """
 
     def __init__(self, encoder: Any, classes: int, **parts: Any) -> None:
-        super().__init__(encoder, **parts | {"pairing": Unpaired(), "projector": nn.Identity})
+        parts |= {"pairing": Unpaired(), "projector": nn.Identity}
+        super().__init__(encoder, **parts)
         self.hparams["classes"] = classes
         self.classifier = nn.Linear(self.learner.feature_width, classes)
         self.start: dict[str, Any] = {}  # the probe's results, and how many labels there are

@@ -211,6 +211,11 @@ def test_bad_settings(settings):
         NCE(**settings)
 
 
+def test_auto_raises_the_ratio_only_for_each_batchs_z():
+    ratios = [NCE(log_z=rule, noise_ratio="auto").noise_ratio for rule in ("batch", "learned", 1.0)]
+    assert ratios == [1024, None, None]
+
+
 def steps(rank=None, folder=None):
     """Two training steps of each head, on one of two ranks or on the whole batch."""
 

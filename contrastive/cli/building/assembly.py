@@ -21,8 +21,8 @@ from contrastive.data.module import ResumableDataModule
 from contrastive.data.pairs.module import PairDataModule
 from contrastive.data.pairs.prepare import PairData
 from contrastive.errors import UserError
-from contrastive.heads import CoSENT
 from contrastive.evaluation.matching import check_answers_removed
+from contrastive.heads import CoSENT
 from contrastive.models.base import encoders_in
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed

@@ -84,7 +84,15 @@ class Configurator:
         """The overrides, with those that a saved run and the kind of the data imply."""
         if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
             overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine"):
+        if self.command in (
+            "probe",
+            "finetune",
+            "embed",
+            "predict",
+            "recommend",
+            "evaluate",
+            "mine",
+        ):
             from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
 
             overrides = with_data_of_run(overrides, sweeping)

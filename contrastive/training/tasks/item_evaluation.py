@@ -207,7 +207,7 @@ def _has_moved(encoder: Model, start: Model) -> bool:
 
 
 def _of_start(results: Mapping[str, Any]) -> Mapping[str, Any]:
-    return results["baselines"]["untrained"].get("validation", {})  # type: ignore[no-any-return]
+    return results["baselines"]["untrained"].get("validation", {})
 
 
 def _beats_the_start(results: Mapping[str, Any], rows: int) -> bool:

@@ -210,8 +210,11 @@ class PairEvaluation(Evaluation):
         """Fitted on the validation pairs, and scored on the test pairs if there are any."""
         found = {}
         for name, rankings in self.rankings.items():
-            pairs = rankings[way].relevant, rankings[way].excluded
-            if own := trials(*vectors[name][way], *pairs, self.answers_removed, self._device):
+            (queries, candidates), pairs = (
+                vectors[name][way],
+                (rankings[way].relevant, rankings[way].excluded),
+            )
+            if own := trials(queries, candidates, *pairs, self.answers_removed, self._device):
                 found[name] = own
         if "validation" not in found:
             return {}
