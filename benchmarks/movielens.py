@@ -1,34 +1,60 @@
-"""Users and items: nDCG@10 of `experiment=recommender` on MovieLens, beside two baselines.
+"""Users and items: nDCG@10 of the recommenders on MovieLens, beside ALS, ridge and popularity.
 
 python benchmarks/movielens.py FOLDER [OVERRIDE ...]
 
-FOLDER holds train.csv and test.csv, with the columns user and item.
+FOLDER holds train.csv and test.csv, with the columns user and item, in the order of time.
+It needs the package `implicit`.
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from statistics import fmean
 
 import torch
+from implicit.cpu.als import AlternatingLeastSquares
 from measuring import UNWATCHED, train_side_by_side
+from scipy.sparse import csr_matrix
+from torch import Tensor
 
 from contrastive import PairDataModule
 from contrastive.data.pairs.prepare import PairData
 from contrastive.evaluation.pair_ranking import Ranking
 
-SEEDS, PENALTIES = range(3), (30, 100, 300, 1000)
+SEEDS = range(3)
+CASES = {
+    "experiment=next_item": SEEDS,
+    "experiment=recommender": SEEDS,
+    "experiment=recommender data.log_q=false": SEEDS[:1],
+}
 
 
-def ridge_ndcg(data: PairData, split: str, penalty: float) -> float:
+def ridge(x: Tensor, penalty: float) -> Tensor:
     """Item-to-item ridge regression with a zero diagonal (EASE; Steck 2019), solved over users."""
-    ranking, train = Ranking.of(data.splits, split, "query_to_key"), data.train
-    x = torch.zeros(len(train.query), len(train.key))
-    x[train.query_ids, train.key_ids] = 1
     gram = x @ x.T
     solved = torch.linalg.solve(gram + penalty * torch.eye(len(x)), x)
     leverage = (x * solved).sum(0)
-    scores = ((gram @ solved - x * leverage) / (1 - leverage))[ranking.anchors][
-        :, ranking.candidates
-    ]
+    return (gram @ solved - x * leverage) / (1 - leverage)
+
+
+def als(x: Tensor, factors: int, penalty: float, alpha: float) -> Tensor:
+    """Alternating least squares (Hu, Koren and Volinsky 2008), as `implicit` has it."""
+    model = AlternatingLeastSquares(factors, penalty, alpha, num_threads=1, random_state=0)
+    model.fit(csr_matrix(x.numpy()), show_progress=False)
+    return torch.from_numpy(model.user_factors @ model.item_factors.T)
+
+
+PEERS = {ridge: [(30,), (100,), (300,), (1000,)], als: [*product((32, 128), (10, 50), (1, 5))]}
+
+
+def ndcg(
+    data: PairData, split: str, peer: Callable[..., Tensor], settings: tuple[float, ...]
+) -> float:
+    ranking, train = Ranking.of(data.splits, split, "query_to_key"), data.train
+    x = torch.zeros(len(train.query), len(train.key))
+    x[train.query_ids, train.key_ids] = 1
+    scores = peer(x, *settings)[ranking.anchors][:, ranking.candidates]
     scores[ranking.excluded[:, 0], ranking.excluded[:, 1]] = -torch.inf
 
     rows, columns = ranking.relevant.T
@@ -48,22 +74,22 @@ def load(folder: str, validation_fraction: float) -> PairData:
 def main() -> None:
     folder = sys.argv[1]
     held, whole = load(folder, 0.2), load(folder, 0)
-    penalty = max(PENALTIES, key=lambda penalty: ridge_ndcg(held, "validation", penalty))
-    print(f"{'item-to-item ridge':24} {ridge_ndcg(whole, 'test', penalty):.4f}")
+    for peer, grid in PEERS.items():
+        best = max(grid, key=partial(ndcg, held, "validation", peer))
+        print(f"{peer.__name__:40} {ndcg(whole, 'test', peer, best):.4f} {best}", flush=True)
     popular = Ranking.of(whole.splits, "test", "query_to_key").most_popular()
-    print(f"{'most popular':24} {popular['ndcg_at_10']:.4f}")
+    print(f"{'most popular':40} {popular['ndcg_at_10']:.4f}")
 
-    data = ["experiment=recommender", f"data.root={folder}", "data.query=user", "data.key=item"]
+    data = [f"data.root={folder}", "data.query=user", "data.key=item"]
     data += ["data.validation_fraction=0", "evaluation.baselines=false", *UNWATCHED, *sys.argv[2:]]
-    cases = {"head=infonce": SEEDS, "head=nce": SEEDS, "head=nce data.log_q=false": SEEDS[:1]}
     runs = train_side_by_side(
-        [*data, *case.split(), f"seed={seed}"] for case, seeds in cases.items() for seed in seeds
+        [*data, *case.split(), f"seed={seed}"] for case, seeds in CASES.items() for seed in seeds
     )
-    for case, seeds in cases.items():
+    for case, seeds in CASES.items():
         own = [next(runs) for _ in seeds]
         scores = [run["retrieval"]["query_to_key"]["ndcg_at_10"] for run in own]
         spread = f"{min(scores):.4f} to {max(scores):.4f}, {own[-1]['wall_seconds']:.0f} s a run"
-        print(f"{case:24} {fmean(scores):.4f} ({spread})", flush=True)
+        print(f"{case:40} {fmean(scores):.4f} ({spread})", flush=True)
 
 
 if __name__ == "__main__":

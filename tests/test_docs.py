@@ -57,6 +57,10 @@ def prepared(tmp_path_factory):
     (home / "log").mkdir()
     log = [f"u{user},{item}\n" for user in range(15, 20) for item in range(user, user + 6)]
     (home / "log" / "train.csv").write_text("user,item\n" + "".join(log))
+    (home / "this_week.csv").write_text("user,item\nu90,16\nu91,\n")
+    for name, films in (("films", range(15, 26)), ("new_films", range(30, 33))):
+        titles = "".join(f"{film},a {WORDS[film % 9]}\n" for film in films)
+        (home / f"{name}.csv").write_text("film,title\n" + titles)
     for part in range(2):
         write_tar(home / f"shards/train-00{part}.tar", map(sample, range(part, 24, 2)))
     run = home / "runs" / "photos"
@@ -74,7 +78,11 @@ def shortened(words):
     if command in ("train", "finetune"):
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += ["++recipe.noise_size=16"]
-    if "experiment=text_pairs" in text:
+    if "data.features=" in text:
+        more += ["key_encoder=hybrid", "+key_encoder.features.name=~/bert"]
+    if "encoder=static" in text:
+        more += ["encoder.name=~/bert"]
+    if "experiment=text_pairs" in text or "experiment=static_text" in text:
         more += ["query_encoder.name=~/bert"]
     if "experiment=clip" in text:
         more += ["model=~/siglip"]

@@ -7,6 +7,7 @@ from contrastive.compat.aliases import on_first_use
 if TYPE_CHECKING:
     from contrastive.data.folder_listing import folder_items
     from contrastive.data.items import Data, load_data
+    from contrastive.data.pairs.catalogue import Catalogue
     from contrastive.data.tables.cells import BadCell
     from contrastive.data.tables.items import TableItems
     from contrastive.modalities.image.decoding.decode import read_image
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadCell",
+    "Catalogue",
     "Data",
     "Digits",
     "Folder",
@@ -45,6 +47,7 @@ __getattr__ = on_first_use(
     __name__,
     {
         "BadCell": "data.tables.cells",
+        "Catalogue": "data.pairs.catalogue",
         "TableItems": "data.tables.items",
         "SeriesItems": "modalities.series.source",
         "folder_items": "data.folder_listing",
