@@ -6,10 +6,13 @@ FOLDER holds medquad/{train,val,test}.jsonl and banking77/{train,test}.csv. Time
 so run it on one thread.
 """
 
+import csv
+import json
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +22,12 @@ from measuring import UNWATCHED, train
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sentence_transformers.sentence_transformer.modules import StaticEmbedding
-from text_pairs import banking77, medquad
-from torch.utils.data import DataLoader
+from text_pairs import medquad
 
-from contrastive import ContrastiveModule, InfoNCE
+from contrastive import ContrastiveModule, InfoNCE, PairDataModule
 from contrastive.encoders import static_encoder, text_encoder
 from contrastive.methods import Paired
+from contrastive.runtime.allocator import tune_allocator
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.quiet import quiet_lightning
 from contrastive.training.sparse import RowAdagrad
@@ -63,27 +66,23 @@ def retrieval(folder: Path) -> None:
 
 @torch.no_grad()
 def encoding(folder: Path) -> None:
-    """Each encoder is new, so no text or word has been tokenized before."""
-    for data in (medquad, banking77):
-        score, spent = data(folder / data.__name__)[1], {}
-        for name, encoder in (("MiniLM", text_encoder()), ("static", static_encoder())):
-            calls: list[tuple[int, float]] = []
-            found = score(partial(_encode, encoder.eval(), calls))["ndcg_at_10"]
-            count, spent[name] = map(sum, zip(*calls, strict=True))
-            speed = f"{count / spent[name]:8,.0f} texts a second"
-            print(f"{data.__name__:10} {name:7} {speed}, untuned nDCG@10 {found:.1%}")
-        print(f"{data.__name__:10} {spent['MiniLM'] / spent['static']:.0f}x", flush=True)
+    """The test texts, of which MiniLM gets every eighth. No word has been tokenized before."""
+    with (folder / "medquad/test.jsonl").open() as rows:
+        answers = list(dict.fromkeys(json.loads(row)["answer"] for row in rows))
+    with (folder / "banking77/test.csv").open() as rows:
+        queries = [row["text"] for row in csv.DictReader(rows)]
+    for name, texts in (("MedQuAD answers", answers), ("Banking77 queries", queries)):
+        slow, fast = _speed(text_encoder(), texts[::8]), _speed(static_encoder(), texts)
+        print(f"{name:18} MiniLM {slow:,.0f}, static {fast:,.0f} a second: {fast / slow:.0f}x")
 
 
-def _encode(encoder: Any, calls: list[tuple[int, float]], texts: list[str]) -> torch.Tensor:
-    size = encoder.items_at_once()
+def _speed(encoder: Any, texts: list[str]) -> float:
+    size = encoder.eval().items_at_once()
     parts = [texts[start : start + size] for start in range(0, len(texts), size)]
-    vectors, seconds = timed(lambda: torch.cat(list(map(encoder.encode_batch, parts))))
-    calls.append((len(texts), seconds))
-    return vectors
+    return len(texts) / timed(lambda: list(map(encoder.encode_batch, parts)))[1]
 
 
-def train_ours(encoder: Any, batches: list[Batch]) -> None:
+def train_ours(encoder: Any, data: PairDataModule) -> None:
     module = ContrastiveModule(
         encoder,
         head=InfoNCE(TEMPERATURE),
@@ -91,8 +90,8 @@ def train_ours(encoder: Any, batches: list[Batch]) -> None:
         optimizer=partial(RowAdagrad, lr=0.1),
     )
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = pl.Trainer(accelerator="cpu", max_epochs=1, enable_model_summary=False, **quiet)
-    trainer.fit(module, DataLoader(batches, None, collate_fn=tuple))  # type: ignore[arg-type]
+    trainer = pl.Trainer(accelerator="cpu", max_epochs=EPOCHS, limit_val_batches=0, enable_model_summary=False, **quiet)
+    trainer.fit(module, data)
 
 
 def new_peer(start: Any) -> SentenceTransformer:
@@ -126,11 +125,11 @@ def train_peer(model: Any, batches: list[Batch], optimizer_name: str, caches: bo
 
 def training(folder: Path) -> None:
     """The same table, batches, loss and schedule. Neither side drops tokens."""
-    pairs, score = medquad(folder / "medquad")
-    steps = len(pairs) // BATCH_SIZE
-    orders = (torch.randperm(len(pairs))[: steps * BATCH_SIZE] for _ in range(EPOCHS))
-    rows = torch.cat(list(orders)).view(-1, BATCH_SIZE).tolist()
-    batches = [([pairs[n][0] for n in own], [pairs[n][1] for n in own]) for own in rows]
+    score = medquad(folder / "medquad")[1]
+    data = PairDataModule(folder / "medquad", "question", "answer", batch_size=BATCH_SIZE, seed=0)
+    data.setup()
+    rows = islice(data.order.batches(0, 0), EPOCHS * data.order.per_epoch)
+    batches = [(batch.query, batch.key) for batch in map(data.train_set.__getitem__, rows)]
     start, ours = static_encoder(), static_encoder(dropout=0)
     trials = {
         name: timed(partial(train_peer, new_peer(start), batches[:4], name, False))[1] / 4
@@ -138,7 +137,7 @@ def training(folder: Path) -> None:
     }
     best, peer = min(trials, key=trials.__getitem__), new_peer(start)
     theirs = timed(partial(train_peer, peer, batches, best, True))[1]
-    own = timed(partial(train_ours, ours, batches))[1]
+    own = timed(partial(train_ours, ours, data))[1]
     with torch.no_grad():
         scores = score(ours.eval()), score(partial(peer.encode, convert_to_tensor=True))
     print(f"ours                {own:5.1f} s, nDCG@10 {scores[0]['ndcg_at_10']:.1%}")
@@ -149,8 +148,8 @@ def training(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    quiet_lightning()
-    torch.manual_seed(0)
+    tune_allocator(for_training=True)
     for part in (retrieval, encoding, training):
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
-            part(Path(sys.argv[1]))
+            with quiet_lightning():
+                part(Path(sys.argv[1]))
