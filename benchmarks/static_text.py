@@ -90,7 +90,13 @@ def train_ours(encoder: Any, data: PairDataModule) -> None:
         optimizer=partial(RowAdagrad, lr=0.1),
     )
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = pl.Trainer(accelerator="cpu", max_epochs=EPOCHS, limit_val_batches=0, enable_model_summary=False, **quiet)
+    trainer = pl.Trainer(
+        accelerator="cpu",
+        max_epochs=EPOCHS,
+        limit_val_batches=0,
+        enable_model_summary=False,
+        **quiet,
+    )
     trainer.fit(module, data)
 
 

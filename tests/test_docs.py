@@ -79,7 +79,7 @@ def shortened(words):
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += ["++recipe.noise_size=16"]
     if "data.features=" in text:
-        more += ["key_encoder=hybrid", "+key_encoder.features.name=~/bert"]
+        more += ["key_encoder=hybrid", "+key_encoder.features.name='~/bert'"]
     if "encoder=static" in text:
         more += ["encoder.name=~/bert"]
     if "experiment=text_pairs" in text or "experiment=static_text" in text:
