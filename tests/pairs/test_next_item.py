@@ -168,6 +168,15 @@ def test_a_newer_log_has_new_users_and_lacks_old_rows(run, capsys):
     assert len(found["u1"]) == 4 and not found["u1"].keys() & set(histories(run)["u1"][:5])
 
 
+def test_a_row_below_min_score_is_seen_but_in_no_history(run):
+    rows = [("a", "203", 1, 5), ("b", "203", 1, 5), ("b", "204", 2, 1), ("b", "101", 3, 1)]
+    rated = write_csv(run.parent / "rated.csv", "user,film,when,stars", rows)
+    scored = ["data.columns.score=stars", "data.min_score=3"]
+    found = recommended(run, f"data.root={rated}", "top=100", *scored)
+    del found["a"]["204"], found["a"]["101"]
+    assert found["b"] == pytest.approx(found["a"], abs=1e-5)
+
+
 def test_embed_gives_each_user_the_vector_of_their_history(run):
     output = run.parent / "users.npz"
     assert main(["embed", f"checkpoint={run}", "tower=query", f"output={output}"]) == 0

@@ -14,6 +14,7 @@ from contrastive.data.columns import Column, Options
 from contrastive.data.items import Data, load_data
 from contrastive.data.listing import Listing
 from contrastive.data.options import checked_options, default_options
+from contrastive.data.pairs.scores import checked_min_score
 from contrastive.data.pairs.users import Users
 from contrastive.data.shards.table import open_table
 from contrastive.data.tables.items import TableItems
@@ -59,13 +60,15 @@ def make_listing(job: Job, kind: str | None = None) -> Listing:
 def make_users(job: Job, item_kind: str | None = None) -> Users:
     """The users of a table of pairs, each with all their items."""
     data = job.settings()["data"]
-    headings = {role: data[role] for role in ("query", "key")} | {"time": data["columns"]["time"]}
+    headings = {role: data[role] for role in ("query", "key")}
+    headings |= {role: data["columns"][role] for role in ("time", "score")}
     table = open_table(
         data["root"], headings, data["image_dir"], data["cache_dir"], None, {}, data["encoding"]
     )
     if data["history"]:
         say(f"Histories are in the order of {data['columns']['time'] or 'the rows'}.")
-    return Users(table, item_kind, data["history"], data["na_filter"])
+    min_score = checked_min_score(table, data["min_score"])
+    return Users(table, item_kind, data["history"], data["na_filter"], min_score)
 
 
 def named_items(job: Job) -> tuple[Listing, EncoderMaker]:

@@ -41,7 +41,7 @@ def run(job: Job) -> None:
     users, items = log.column(), log.items.column()
     device = choose_device(config.trainer.accelerator)
     queries, keys = _vectors(job, query.to(device), users), _vectors(job, key.to(device), items)
-    popularity = log.pairs[:, 1].bincount(minlength=len(items)) + _counts_of_run(job, items)
+    popularity = log.chosen.bincount(minlength=len(items)) + _counts_of_run(job, items)
     also_seen = _seen_by_run(job, users, items)
     found = recommend(queries, keys.to(device), log.pairs, popularity, config.top, also_seen)
     counts = np.zeros(len(users), int)

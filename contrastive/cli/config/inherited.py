@@ -84,7 +84,8 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
         is_named = given.keys() & {"data.query", "data.key"}
         own = {} if is_named else {role: data.get(role) for role in ("query", "key")}
         if data.get("history"):  # or a user's id would be read as a list of items
-            own |= {"history": True, "columns": {"time": data["columns"]["time"]}}
+            columns = {role: data["columns"][role] for role in ("time", "score")}
+            own |= {"history": True, "columns": columns, "min_score": data["min_score"]}
         return own
     own = data.get("input", data.get(given.get("tower") or settings.get("tower") or "key"))
     if "input" not in data:  # a table of pairs, or one of another sort

@@ -19,6 +19,7 @@ class Users(Listing):
     Args:
         item_kind: that of the column `key`; by default ids.
         history: whether `column` has the list of each user's items, and not the user's id.
+        min_score: a row with a lower score is in `pairs`, as seen, but in no history.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Users(Listing):
         item_kind: str | None,
         history: bool,
         na_filter: bool | str = "auto",
+        min_score: float | None = None,
     ) -> None:
         ids = next(kind.name for kind in modalities() if kind.is_identifier)
         spread_lists(table, "query", ids)
@@ -38,9 +40,12 @@ class Users(Listing):
         self.numbers = torch.arange(len(self._column))
         self.splits, self.labels, self.classes = self.numbers * 0, self.numbers * 0 - 1, []
         self.pairs = torch.stack([users.ids, self.items.ids], 1)[is_pair]  # (P, 2)
+        if min_score is not None and rows.scores is not None:
+            is_pair &= rows.scores >= min_score
+        self.chosen = self.items.ids[is_pair]
         if history:
             moments = in_time(times_of(rows))[is_pair]
-            log = Log(self.pairs[:, 0], self.pairs[:, 1], moments, self.items.items)
+            log = Log(users.ids[is_pair], self.items.ids[is_pair], moments, self.items.items)
             lists = log.before(self.numbers)
             self._column = replace(self._column, modality=list_modality(self._column), values=lists)
 
