@@ -6,7 +6,7 @@ defaults:
 
 recipe:
   projector_hidden: null
-  temperature: ${oc.select:recipe.text_temperature,0.1}
-  epochs: ${oc.select:recipe.text_epochs,1}
+  temperature: ${oc.select:recipe.text_temperature,0.05}
+  epochs: ${oc.select:recipe.text_epochs,2}
   batch_size: ${oc.select:recipe.text_batch_size,64}
   adamw_lr: 4e-3 # a pretrained text model trains at a twentieth of this
