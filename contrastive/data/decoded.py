@@ -102,16 +102,17 @@ class _Reader:
     notices: Callable[[Items], list[str]] | None
 
     def __getitem__(self, numbers: Tensor) -> Read:
-        items, skipped, notices = {}, {}, {}
+        items, readable, skipped, notices = [], [], {}, {}
         for number in numbers.tolist():
             try:
-                items[number] = self.convert(self.column.decode(number))
+                items.append(self.convert(self.column.decode(number)))
             except Unreadable as error:
                 skipped[number] = str(error)
                 continue
-            found = self.notices([items[number]]) if self.notices else []
+            readable.append(number)
+            found = self.notices(items[-1:]) if self.notices else []
             notices[number] = "\n".join(notice.rstrip(".") for notice in found)
-        return Read(list(items.values()), list(items), skipped, notices)
+        return Read(items, readable, skipped, notices)
 
 
 def content_hash(values: np.ndarray) -> bytes:

@@ -20,8 +20,7 @@ NAN = math.nan
 
 
 def values_of(listing):
-    column = listing.column()
-    return [one.values.tolist() for one in column[torch.arange(len(column))]]
+    return [one.values.tolist() for one in listing.column()[listing.numbers]]
 
 
 def classes_of(listing):
@@ -42,7 +41,7 @@ def seeded():
             ["up", "-1"],
         ),
         ("@classLabel false", "1,2:3,4", [[[1, 2], [3, 4]]], [None]),
-        ("@targetLabel true", "1,2:0.5", [[[1, 2]]], [None]),
+        ("@targetLabel true", "1,2:0.5\n1,2:7", [[[1, 2]]] * 2, [None] * 2),
         (
             "@timeStamps true\n@classLabel true a",
             "(2020-01-01 10:00:00,-1.5),(2020-01-01 10:01:00,2):(0,3),(1,?):a",
