@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import torch
 
 from contrastive import load_encoder
 from contrastive.cli.main import main
+from contrastive.predict import load_classifier
+from tests.kinds.tables import read_csv
 from tests.runs import ROOT, checkpoint, curves, summary
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -28,3 +31,16 @@ def test_the_run_reports_and_resumes(tmp_path):
     assert main([*command, "trainer.max_steps=-1", "resume=true", f"run_dir={run}"]) == 0
     assert checkpoint(run)["global_step"] == 5
     assert curves(run)[:3] == curves(FIXTURES / "run_v1")
+
+
+def test_a_run_on_rows_opens_with_its_export_and_its_probe(tmp_path, monkeypatch):
+    """Version 3 of the checkpoint and of the export, and version 2 of the probe."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "rows_v3", tmp_path / "copy"))
+    rows, then = read_csv(Path("loans.csv")), np.load("features.npz")
+    for path in ("run", "encoder.safetensors", "run/probe.safetensors"):
+        features = load_encoder(path)(rows).detach()[then["rows"]]
+        np.testing.assert_allclose(features, then["embeddings"], atol=1e-5)
+    labels = [row["label"] for row in read_csv(Path("labels.csv"))]
+    assert load_classifier("run").predict(rows).labels == labels
+    assert main(["resume", "run", "trainer.max_steps=-1"]) == 0
+    assert summary(Path("run"))["steps"] == 10

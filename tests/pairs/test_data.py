@@ -192,7 +192,11 @@ def test_an_empty_cell_is_a_named_skipped_row(tmp_path):
     [
         ("a.csv", "q,answer\na,b\n", "no column 'k'. Set data.key to one of .*: q, answer"),
         ("a.csv", "q,k\n", "0 usable training pairs"),
-        ("a.csv", "q,k\n[1.5 2],a\n[3.5 4],b\n[5.5],c\n", "line 4 .* has 1 numbers, but most .* have 2"),
+        (
+            "a.csv",
+            "q,k\n[1.5 2],a\n[3.5 4],b\n[5.5],c\n",
+            "line 4 .* has 1 numbers, but most .* have 2",
+        ),
         ("a.csv", "q,k\n[1 2],a\n[3 4],b\n[5 x],c\n", "line 4 .* under q is not a list of numbers"),
         ("a.csv", "q,k\n[1 2],a\n[3 nan],b\n", "line 3 .* finite"),
         ("a.csv", "q,k\n[1 ... 2],a\n[3 ... 4],b\n", "line 2 .* shortened"),

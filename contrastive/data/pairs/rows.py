@@ -173,7 +173,7 @@ def _ignored_scores(unused: Mapping[str, list[str]]) -> list[str]:
             warnings.append(
                 f"The column {heading} is ignored, so the pairs that have {values[0]} in it train "
                 f"as positives, as those with {values[-1]} do. If it says how well they match, "
-                f"set data.columns.score={heading} or remove the rows that are no match."
+                f"set data.columns.score={heading}, and perhaps data.min_score."
             )
     return warnings
 
