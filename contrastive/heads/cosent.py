@@ -21,7 +21,7 @@ class CoSENT(Head):
     Only the pairs themselves are compared, so it uses no noise and no hard negatives.
     """
 
-    def __init__(self, temperature: float = 0.05, **engine: Any) -> None:
+    def __init__(self, temperature: float = 0.3, **engine: Any) -> None:
         super().__init__(temperature, **engine)
 
     def solve(self, problem: Problem) -> Tensor:
