@@ -187,3 +187,10 @@ def test_every_released_command_and_option_has_the_keys_it_had(command):
 
 
 CORRECTED = {"with_batch"}  # without the batch's negatives, stale noise taught nothing
+
+
+def test_a_released_rate_of_the_recommender_is_still_adamw_s():
+    words = "train", "experiment=recommender", "optimizer.lr=3e-3"
+    assert composed(*words)["optimizer"]["_target_"] == "torch.optim.AdamW"
+    for own in (words[:2], (*words, "optimizer=row_adagrad")):
+        assert composed(*own)["optimizer"]["_target_"].endswith("RowAdagrad")

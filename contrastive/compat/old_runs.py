@@ -1,7 +1,7 @@
 """A run from an earlier release resumes with its own settings, since defaults may have changed."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,3 +54,11 @@ def files_left_out(paths: Iterable[str], splits: Mapping[str, Any], is_folder: b
     """Those of `paths` that the first release could not read, given its run's splits.json."""
     skipped = splits.get("skipped", {})
     return [p for p in paths if p in skipped or (is_folder and not FIRST_FORMATS.search(p))]
+
+
+def released_choices(overrides: Sequence[str]) -> list[str]:
+    """What keeps the meaning of a command that adjusts a part whose default has changed since."""
+    keys = [text.partition("=")[0].lstrip("+~") for text in overrides]
+    adjusts = any(key.startswith(("optimizer.", "recipe.adamw_")) for key in keys)
+    is_affected = "experiment=recommender" in overrides and adjusts and "optimizer" not in keys
+    return ["optimizer=adamw"] if is_affected else []

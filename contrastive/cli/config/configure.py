@@ -27,10 +27,12 @@ from contrastive.cli.config.overrides import for_hydra, key_of, leaves
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
 from contrastive.compat.migrations import migrate_settings
+from contrastive.compat.old_runs import released_choices
 from contrastive.errors import UserError
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import tune_allocator
 
+ON_A_RUNS_DATA = ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine")
 ABOUT_DATA = re.compile(r"data(\..*)?|experiment|plugins")
 GROUPS = ("data", "experiment", "modality", "encoder", "query_encoder", "key_encoder")
 
@@ -84,20 +86,12 @@ class Configurator:
         """The overrides, with those that a saved run and the kind of the data imply."""
         if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
             overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in (
-            "probe",
-            "finetune",
-            "embed",
-            "predict",
-            "recommend",
-            "evaluate",
-            "mine",
-        ):
+        if self.command in ON_A_RUNS_DATA:
             from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
 
             overrides = with_data_of_run(overrides, sweeping)
         overrides = [*self._modality(overrides, sweeping), *overrides]
-        overrides = [*_scored_head(overrides), *overrides]
+        overrides = [*_scored_head(overrides), *released_choices(overrides), *overrides]
         return [*self._model(overrides, sweeping), *overrides]
 
     def _model(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
