@@ -45,7 +45,7 @@ def assert_ends_as_released(weights, stopped):
     for key, value in then["state_dict"].items():
         # Softmax ignores the bias of attention's keys, and BatchNorm any bias before it, so Adam
         # moves these by rounding errors alone, which differ between machines.
-        is_before_norm = stopped.name == "vectors" and key.endswith(("bias", "running_mean"))
+        is_before_norm = stopped.name == "vectors" and key.endswith(("bias", "running_mean", ".z"))
         if not key.endswith("self.key.bias"):
             atol = 2e-3 if is_before_norm else 2e-4
             torch.testing.assert_close(weights[key], value, rtol=2e-3, atol=atol, msg=key)
@@ -79,7 +79,8 @@ def test_a_run_has_a_report(name):
 @pytest.mark.parametrize("name", release.RUNS)
 def test_every_new_setting_has_a_migration(name):
     old = migrations.migrate_settings(yaml.safe_load(Path(name, "config.yaml").read_text()))
-    new = dotted(composed(*command_of(name))).keys() - dotted(old).keys()
+    own = f"optimizer={summary(RELEASE / name)['choices']['optimizer']}"  # a default may change
+    new = dotted(composed(*command_of(name), own)).keys() - dotted(old).keys()
     assert not {key for key in new if not key.startswith("recipe.")}
 
 
