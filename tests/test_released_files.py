@@ -175,3 +175,15 @@ def test_density_scores_old_embeddings(name):
     words = f"input=embeddings/{name}.npz", "dimensions=2", "max_steps=50", "logger=none"
     assert main(["density", *words, "run_dir=density"]) == 0
     assert len(rows_of("density/scores.csv")) == count
+
+
+def test_a_subclass_resumes_though_its_release_left_its_weights_out(monkeypatch):
+    class Mine(release.ContrastiveModule):
+        def __init__(self, *parts, **named):
+            super().__init__(*parts, **named)
+            self.classifier, self.strict_loading = torch.nn.Linear(2, 2), False
+
+    monkeypatch.setattr(release, "ContrastiveModule", Mine)
+    module = release.fit_in_python(ckpt_path="python/checkpoints/last.ckpt").lightning_module
+    weights = {key: w for key, w in module.state_dict().items() if "classifier" not in key}
+    assert_ends_as_released(weights, RELEASE / "python")

@@ -114,6 +114,8 @@ def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Add what later versions of the format hold. `format_version` still says who wrote it."""
+    if checkpoint.get("format_version") in (1, 2):
+        checkpoint["trains_learner_only"] = True
     if checkpoint.get("format_version") == 1:
         # Its loop counts are those of a single endless epoch, and are set anew from `epochs_done`.
         checkpoint["epochs_done"] = checkpoint["run"]["epochs_done"]

@@ -68,6 +68,7 @@ class ContrastiveModule(LightningModule):
     trainer: Any  # Lightning leaves many of its attributes untyped
     last: Step  # the latest forward pass in training; for a loss on features, see `extra_losses`
     last_batch_size = 0  # on this rank
+    _trains_learner_only = False  # in a resumed run whose release left a subclass's weights out
 
     def __init__(
         self,
@@ -173,10 +174,11 @@ class ContrastiveModule(LightningModule):
         return [Diagnostics()] if is_own and not has_one else []
 
     def configure_optimizers(self) -> Optimizer:
-        optimizer = self.make_optimizer(parameter_groups(self, self.learner.head))
+        trained = self.learner if self._trains_learner_only else self
+        optimizer = self.make_optimizer(parameter_groups(trained, self.learner.head))
         if self._trainer and self.trainer.gradient_clip_val and optimizer.defaults.get("fused"):
             # A fused optimiser unscales gradients itself, too late for them to be clipped.
-            groups = parameter_groups(self, self.learner.head)
+            groups = parameter_groups(trained, self.learner.head)
             optimizer = self.make_optimizer(groups, fused=False)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] = group["lr"] * group.get("lr_scale", 1)
@@ -304,6 +306,7 @@ class ContrastiveModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.task.describe()
         checkpoint["format_version"] = FORMAT_VERSION
+        checkpoint["trains_learner_only"] = self._trains_learner_only
         encoders = encoders_in(self).items()
         checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
         checkpoint["pretrained"] = [name for name, encoder in encoders if encoder.pretrained]
@@ -314,6 +317,7 @@ class ContrastiveModule(LightningModule):
         migrate_checkpoint(checkpoint)
         self._suit("towers" in checkpoint)
         if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
+            self._trains_learner_only = checkpoint.get("trains_learner_only", False)
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)
