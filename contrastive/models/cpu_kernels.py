@@ -1,4 +1,4 @@
-"""Faster dropout and attention for training a transformer on the CPU.
+"""Faster dropout and attention for a transformer on the CPU.
 
 torch draws one random number for each value that dropout may drop, and the backward pass of its
 fused attention is slow in bfloat16. Together they can take half of a step.
@@ -56,6 +56,24 @@ def attention(
             attn_mask = torch.where(attn_mask, 0, scores.new_tensor(torch.finfo(scores.dtype).min))
         scores += attn_mask.to(scores.dtype)
     return dropout(scores.softmax(-1), dropout_p) @ value
+
+
+def lay_out_attention(model: nn.Module) -> None:
+    """Have each `nn.MultiheadAttention` read its tokens in the order that it works in.
+
+    Otherwise, where its weights take no gradient, torch copies them once for each token. For
+    SigLIP's pooling layer that takes longer than the rest of the network.
+    """
+    for layer in model.modules():
+        if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+            layer.register_forward_pre_hook(_tokens_first)
+
+
+def _tokens_first(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    batches = [x for x in inputs[:3] if x.is_cpu and x.ndim == 3 and not x.is_nested]
+    # torch tells self-attention by the identity of its inputs.
+    laid_out = {id(x): x.transpose(0, 1).contiguous().transpose(0, 1) for x in batches}
+    return tuple(laid_out.get(id(x), x) for x in inputs)
 
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -30,3 +30,21 @@ def test_attention_equals_torchs_in_value_and_gradient(mask, causal):
     assert causal or type(found.grad_fn) is not type(expected.grad_fn)
     results = [[y, *torch.autograd.grad(y.sin().sum(), inputs)] for y in (found, expected)]
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("queries", [None, 1])
+def test_frozen_attention_gives_the_same_result_without_a_product_for_each_token(queries):
+    layer = torch.nn.MultiheadAttention(8, 2, batch_first=True).requires_grad_(False)
+    x = torch.randn(3, 5, 8)
+    asked = x if queries is None else torch.randn(3, queries, 8)
+
+    def run():
+        with torch.profiler.profile() as profile:
+            result = layer(asked, x, x, need_weights=False)[0]
+        return result, sum(event.name == "aten::bmm" for event in profile.events())
+
+    expected, _ = run()
+    cpu_kernels.lay_out_attention(layer)
+    result, batched_products = run()
+    torch.testing.assert_close(result, expected)
+    assert batched_products == 0

@@ -27,6 +27,7 @@ from contrastive.modalities.image.pixel_format import (
 from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size, scale_size
 from contrastive.modalities.views import Augmented, View
 from contrastive.models.base import BaseEncoder
+from contrastive.models.cpu_kernels import lay_out_attention
 from contrastive.models.statistics import evaluating
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -64,6 +65,8 @@ class Encoder(BaseEncoder):
         self.image_size: Size = as_size(image_size)
         self.pixel_format = AUTO
         self._set_statistics(mean, std)
+        if architecture is not None:  # a user's own backbone is left as it is
+            lay_out_attention(backbone)
 
     @classmethod
     def from_description(cls, backbone: nn.Module, saved: Mapping[str, Any]) -> "Encoder":
