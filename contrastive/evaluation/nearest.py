@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
+from contrastive.runtime.products import product
 from contrastive.runtime.terminal import track
 
 Vectors = Tensor | np.ndarray  # (N, D), of any real type
@@ -110,7 +111,7 @@ def _tiles(
             rows = _unit_block(queries, first, left).to(device)
         columns = _unit_block(vectors, start, right).to(device)
         tile = cosines[: len(rows) * len(columns)].view(len(rows), len(columns))
-        yield first, start, torch.mm(rows, columns.T, out=tile)
+        yield first, start, product(rows, columns.T, tile)
 
 
 def _unit_block(vectors: Vectors, start: int, buffer: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from contrastive.errors import UserError
 from contrastive.evaluation.ranking import ranking_metrics
 from contrastive.runtime.precision import without_autocast
+from contrastive.runtime.products import product
 from contrastive.runtime.terminal import track
 from contrastive.seeds import derive_generator
 
@@ -110,7 +111,7 @@ def _cosines(queries: Tensor, candidates: Tensor, device: torch.device | None) -
     distinct, copies = candidates.cpu().to(dtype).unique(dim=0, return_inverse=True)
     distinct = distinct.div_(distinct.norm(dim=1, keepdim=True).clamp(min=1e-12))
     distinct, copies = (part.to(device or candidates.device) for part in (distinct, copies))
-    return lambda rows: (queries[rows].to(distinct) @ distinct.T).gather(
+    return lambda rows: product(queries[rows].to(distinct), distinct.T).gather(
         1, copies.expand(len(rows), -1)
     )
 

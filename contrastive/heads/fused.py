@@ -91,14 +91,16 @@ class Scores:
         logs = torch.where(self.has_negative, sums, 1).log()
         return logs if least is None else logs - least
 
-    def mean_softplus(self, offset: Tensor, weights: Tensor | None = None) -> Tensor:
+    def mean_softplus(
+        self, offset: Tensor, weights: Tensor | None = None, alike: bool = True
+    ) -> Tensor:
         """The sum of softplus(score + offset) over an anchor's negatives, for the average anchor.
 
-        Anchors without negatives are left out. `offset` (N,) and the `weights` (N,) of the
-        anchors' sums may depend on the anchor only through its k.
+        Anchors without negatives are left out. `alike` promises that `offset` (N,) and the
+        `weights` (N,) of the anchors' sums depend on the anchor only through its k.
         """
         inputs = *self._sides, self.scale, offset, self._log_q, weights
-        total = SumSoftplus.apply(*inputs, self._tiles, torch.is_grad_enabled())
+        total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
         return total / self.has_negative.sum().clamp(1)
 
 

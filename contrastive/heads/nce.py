@@ -18,7 +18,8 @@ from contrastive.heads.tiled import map_rows
 from contrastive.runtime import distributed
 from contrastive.runtime.precision import full_precision
 
-BISECTIONS, RATIO_FOR_BATCH = 20, 1024
+BISECTIONS, LARGE_RATIO = 20, 1024
+RUNNING, FROM_BATCH = ("learned", "moving_average"), ("batch", "anchor")  # the rules for Z
 
 
 class NCE(BinaryHead):
@@ -33,13 +34,14 @@ class NCE(BinaryHead):
     By default an anchor's noise is its k negatives, and the ratio is k.
 
     Args:
-        log_z: "learned", "moving_average", "batch" or a fixed number. A batch's estimate of Z is
-            the mean of exp(cosine / T - log_q) over the noise. The first two start from the first
-            training batch that has negatives, and "batch" uses each batch's, without gradient.
+        log_z: "learned", "moving_average", "batch", "anchor" or a fixed number. An anchor's
+            estimate of Z is the mean of exp(cosine / T - log_q) over its noise, and a batch's is
+            the mean of those. "anchor" and "batch" use these as they are, without gradient. The
+            first two start from the first training batch that has negatives.
         z_momentum: the decay of the moving average of log Z.
         noise_ratio: the ratio, however many negatives there are. The noise then includes the
             positives. As it grows, the gradient becomes the likelihood's. "auto" is 1024 with
-            log_z="batch", and otherwise None.
+            log_z="batch" or "anchor", and otherwise None.
         z_start: where a learned log Z starts: at the first batch's "estimate", or at the "best"
             value, where that batch's loss is least.
         z_rate: a learned log Z's own learning rate, up to 1. It then takes plain gradient steps
@@ -67,14 +69,14 @@ class NCE(BinaryHead):
     ) -> None:
         super().__init__(temperature, **engine)
         fixed = _is_number(log_z)
-        if not fixed and log_z not in ("learned", "moving_average", "batch"):
+        if not fixed and log_z not in (*RUNNING, *FROM_BATCH):
             raise UserError(
-                f"log_z must be learned, moving_average, batch or a number, not {log_z!r}."
+                f"log_z must be learned, moving_average, batch, anchor or a number, not {log_z!r}."
             )
         if not 0 <= z_momentum < 1:
             raise UserError(f"z_momentum must be at least 0 and below 1, not {z_momentum}.")
         if noise_ratio == "auto":
-            noise_ratio = RATIO_FOR_BATCH if log_z == "batch" else None
+            noise_ratio = LARGE_RATIO if log_z in FROM_BATCH else None
         if noise_ratio is not None and not (_is_number(noise_ratio) and noise_ratio > 0):
             raise UserError(f"noise_ratio must be above 0, such as 1024, not {noise_ratio!r}.")
         if z_start not in ("estimate", "best"):
@@ -87,7 +89,7 @@ class NCE(BinaryHead):
         # A Python float is exact in float64 too.
         self._fixed: Tensor | float | None = float(log_z) if fixed else None
         self._latest: Tensor | None = None  # the last training batch's own log Z
-        self._started = fixed
+        self._started = log_z not in RUNNING
         if log_z == "learned" and z_rate is None:
             self.log_z = nn.Parameter(torch.zeros(()))
         else:
@@ -98,18 +100,29 @@ class NCE(BinaryHead):
         return -ratio.log() - (self.log_z if self._fixed is None else self._fixed)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        h = self._logits(scores, negative)
+        h = self._normalised(scores, positive, negative)._logits(scores, negative)
         data = masked_mean(data_loss(h), positive)
         return data + self._over_noise(noise_loss(h), positive, negative)
 
-    def _fused_loss(self, scores: Scores) -> Tensor:
-        if self.noise_ratio is None:
-            return super()._fused_loss(scores)
-        offset = self.offset(scores.k)
-        h = scores.positives() + offset[:, None]
-        weights = self.noise_ratio / (scores.k + h.shape[1])
-        of_positives = data_loss(h).mean(1) + weights * noise_loss(h).sum(1)
-        return of_positives + scores.mean_softplus(offset, weights)
+    def _fused_loss(self, scores: Scores) -> Tensor | None:  # type: ignore[override]
+        head, positives, weights = self, scores.positives(), None
+        if self._rule == "anchor":
+            if not self._exp_is_safe():
+                return None
+            head = self._at(self._fused_log_z(scores, positives))
+        offset = head.offset(scores.k)
+        h = positives + offset[:, None]
+        losses = data_loss(h).mean(1)
+        if self.noise_ratio is not None:
+            weights = self.noise_ratio / (scores.k + h.shape[1])
+            losses = losses + weights * noise_loss(h).sum(1)
+        return losses + scores.mean_softplus(offset, weights, alike=self._rule != "anchor")
+
+    def _normalised(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Self:
+        """The head itself or, with log_z="anchor", a copy that has these anchors' Z."""
+        if self._rule != "anchor":
+            return self
+        return self._at(self._log_z(scores.detach(), positive, negative))
 
     def _over_noise(self, values: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """(B,) the ratio times the mean of (B, M) values over the noise."""
@@ -132,7 +145,7 @@ class NCE(BinaryHead):
 
     @torch.no_grad()
     def prepare(self, problems: Sequence[Problem]) -> None:
-        if self._started or self._rule == "batch":
+        if self._started:
             return
         if (start := self._estimate(problems)).isfinite():
             if self._rule == "learned" and self.z_start == "best":
@@ -157,8 +170,9 @@ class NCE(BinaryHead):
 
     def diagnose(self, scores: Tensor, positive: Tensor, negative: Tensor) -> dict[str, Tensor]:
         estimate = self._log_z(scores, positive, negative).logsumexp(0) - math.log(len(scores))
-        log_z = estimate if self._rule == "batch" else self.log_z
-        h = (self._at(log_z) if self._rule == "batch" else self)._logits(scores, negative)
+        log_z = estimate if self._rule in FROM_BATCH else self.log_z
+        head = self._at(log_z) if self._rule == "batch" else self
+        h = head._normalised(scores, positive, negative)._logits(scores, negative)
         return {
             "log_z": log_z,
             "log_z_estimate": estimate,
@@ -189,11 +203,15 @@ class NCE(BinaryHead):
             fused = self.fused and self._exp_is_safe()
             if not (fused and (scores := Scores.of([problem], scale, self.tile_size))):
                 return map_rows(self._log_z, problem, scale, self.tile_size)
-            log_sum, count = scores.logsumexp(), scores.k
-            if self.noise_ratio is not None:
-                own = scores.positives()
-                log_sum, count = log_sum.logaddexp(own.logsumexp(1)), count + own.shape[1]
-            return log_sum - count.log(), scores.has_negative
+            return self._fused_log_z(scores, scores.positives()), scores.has_negative
+
+    @torch.no_grad()
+    def _fused_log_z(self, scores: Scores, positives: Tensor) -> Tensor:
+        """(N,) as `_log_z`."""
+        log_sum, count = scores.logsumexp(), scores.k
+        if self.noise_ratio is not None:
+            log_sum, count = log_sum.logaddexp(positives.logsumexp(1)), count + positives.shape[1]
+        return log_sum - count.log()
 
     def _log_z(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         noise = negative if self.noise_ratio is None else positive | negative

@@ -69,7 +69,7 @@ class SumSoftplus(torch.autograd.Function):
 
     No term's slope depends on another term, so one pass gives both the value and the gradient.
     Anchors are ordered as in `SumExp`, and `log_q` as its weights. Here `weights` multiply each
-    anchor's terms. Symmetric tiles need equal offsets and equal weights.
+    anchor's terms. If the anchors are `alike` in both, symmetric tiles take half the work.
     """
 
     @staticmethod
@@ -82,38 +82,44 @@ class SumSoftplus(torch.autograd.Function):
         log_q: Tensor | None,
         weights: Tensor | None,
         tiles: Tiles,
+        alike: bool,
         differentiate: bool,
     ) -> Tensor:
-        n = len(left)
+        n, is_doubled = len(left), tiles.symmetric and alike
+        has_back = tiles.mirrored or (tiles.symmetric and not alike)  # a term for the right row
+        of_right = slice(n if tiles.mirrored else 0, None)
 
         def one_pass(kernel: Kernel) -> Tensor:
             gradient = Gradient(tiles, left, right, differentiate and ctx.needs_input_grad[1])
             totals, slopes = [], torch.zeros_like(offsets)
-            for i, j, tile, spare in tiles.visit(left, right, scale, 1 + tiles.mirrored):
-                if tiles.mirrored:
-                    back = torch.add(tile, offsets[n:][j], alpha=LOG2_E, out=spare[1])
+            for i, j, tile, spare in tiles.visit(left, right, scale, 1 + has_back):
+                if has_back and tiles.both_ways(i, j):
+                    back = torch.add(tile, offsets[of_right][j], alpha=LOG2_E, out=spare[1])
                     if log_q is not None:
                         back.sub_(log_q[:n][i, None], alpha=LOG2_E)
                     if weights is None:
                         totals.append(kernel(back, spare[0], None))
                     else:
-                        totals.append(kernel(back.T, spare[0].T, weights[n:][j]))
-                    slopes[n:][j].add_(back.sum(0))
+                        totals.append(kernel(back.T, spare[0].T, weights[of_right][j]))
+                    slopes[of_right][j].add_(back.sum(0))
                 tile.add_(offsets[:n][i, None], alpha=LOG2_E)
                 if log_q is not None:
                     tile.sub_(log_q[n:][j], alpha=LOG2_E)
                 totals.append(kernel(tile, spare[0], None if weights is None else weights[:n][i]))
                 slopes[:n][i].add_(tile.sum(1))
-                if tiles.symmetric and i != j:
+                if is_doubled and i != j:
                     totals.append(totals[-1])
                     slopes[j].add_(tile.sum(0))
-                if differentiate:
-                    gradient.add(i, j, tile.add_(back) if tiles.mirrored else tile)
+                if differentiate and has_back:
+                    other = back if tiles.both_ways(i, j) else tile.T
+                    gradient.add(i, j, torch.add(tile, other, out=spare[0]))
+                elif differentiate:
+                    gradient.add(i, j, tile)
             if differentiate:
                 ctx.gradients = *gradient.finish(scale), slopes
             return torch.stack(totals).sum()
 
-        ctx.times = 2 if tiles.symmetric else 1  # the transposed tile has the same slopes
+        ctx.times = 2 if is_doubled else 1  # the transposed tile has the same slopes
         if left.is_cpu and (total := one_pass(_folded_softplus)).isfinite():
             return total
         return one_pass(_softplus)
@@ -124,7 +130,7 @@ class SumSoftplus(torch.autograd.Function):
         *of_scores, slopes = ctx.gradients
         factor = d_total * ctx.times
         scaled = (None if part is None else part * factor for part in of_scores)
-        return *scaled, slopes * d_total, None, None, None, None
+        return *scaled, slopes * d_total, None, None, None, None, None
 
 
 def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from contrastive.heads.matches import Links
+from contrastive.runtime.products import add_product, product
 
 TILE_SIDE = {"cpu": 512, "accelerator": 4096}
 LOG2_E = math.log2(math.e)  # tiles are in bits, since exp2 costs a third of exp
@@ -55,7 +56,7 @@ class Tiles:
                 j = slice(first, first + self.side)
                 shape = len(strip), min(self.side, len(right) - first)
                 tiles = buffers[:, : math.prod(shape)].unflatten(1, shape)
-                tile = torch.mm(strip, right[j].T, out=tiles[0])
+                tile = product(strip, right[j].T, tiles[0])
                 for (a, b), matched in zip(self._tags, self._matched, strict=True):
                     if matched is None or matched[top // self.side][first // self.side]:
                         tile.add_(torch.eq(a[i, None], b[j], out=tiles[1]), alpha=MASKED)
@@ -89,9 +90,9 @@ class Gradient:
 
     def add(self, i: slice, j: slice, d_scores: Tensor) -> None:
         """Where the tiles are symmetric, `d_scores` includes the transposed tile's share."""
-        self.d_left[i].addmm_(d_scores, self.right[j])
+        add_product(self.d_left[i], d_scores, self.right[j])
         if self.d_right is not None and not (self.tiles.symmetric and i == j):
-            self.d_right[j].addmm_(d_scores.T, self.left[i])
+            add_product(self.d_right[j], d_scores.T, self.left[i])
 
     def finish(self, scale: Tensor | float) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The gradients in left, right and scale."""

@@ -1,6 +1,7 @@
 """NCE's noise ratio, each batch's own Z, and a learned Z that follows, against float64 loops."""
 
 import copy
+import math
 from functools import partial
 
 import pytest
@@ -24,8 +25,11 @@ RULES = {
     "both": {"noise_ratio": 50, "log_z": "batch"},
     "ratio": {"noise_ratio": 0.5, "log_z": "learned"},
     "batch": {"log_z": "batch"},
+    "anchor": {"log_z": "anchor", "noise_ratio": 50},
+    "anchor_without_ratio": {"log_z": "anchor"},
 }
 every_rule = pytest.mark.parametrize("rule", RULES)
+either_estimate = pytest.mark.parametrize("rule", ["both", "anchor"])
 
 
 def make(rule, engine):
@@ -40,11 +44,18 @@ def by_loops(head, loops):
         each.append(mean(s.exp().item() for s in negatives + (positives if ratio else [])))
         return 0
 
+    def with_its_own_z(positives, negatives, **given):
+        record(positives, negatives)
+        return objective(positives, negatives, log_z=math.log(each[-1]), **given)
+
+    objective = reference.nce_with_ratio if ratio else reference.nce
     settings = {"temperature": head.temperature, "noise_ratio": ratio}
+    if head._rule == "anchor":
+        return loops(with_its_own_z, settings)
     loops(record, settings)
     learned = isinstance(head.log_z, torch.nn.Parameter)
     log_z = head.log_z if learned else torch.tensor(mean(each), dtype=torch.float64).log()
-    return loops(reference.nce_with_ratio if ratio else reference.nce, settings | {"log_z": log_z})
+    return loops(objective, settings | {"log_z": log_z})
 
 
 @every_rule
@@ -70,15 +81,17 @@ def test_pairs_with_ids_log_q_and_hard_negatives(rule, engine, case):
 
 
 @every_engine
-def test_one_tower_whose_directions_have_other_numbers_of_negatives(engine):
-    head, z = make("both", engine), [rows(8), rows(8)]
+@either_estimate
+def test_one_tower_whose_directions_have_other_numbers_of_negatives(rule, engine):
+    head, z = make(rule, engine), [rows(8), rows(8)]
     ids = test_identity.QUERIES, test_identity.KEYS, []
     expected = by_loops(head, partial(test_identity.loops, z=z, ids=ids, shared=True))
     assert_same_value_and_gradient(test_identity.paired(head, z, ids, shared_ids=True), expected, z)
 
 
-def test_spans():
-    head, z = make("both", "fused"), rows(7)
+@either_estimate
+def test_spans(rule):
+    head, z = make(rule, "fused"), rows(7)
     problem, cases = test_identity.frames(z, rows(7).detach())
     expected = by_loops(head, lambda f, s: mean(reference.one_anchor(f, *c, **s) for c in cases))
     assert_same_value_and_gradient(head.solve(problem), expected, [z])
@@ -87,8 +100,9 @@ def test_spans():
 @pytest.mark.parametrize("engine", ["plain", "fused_tiled"])
 @pytest.mark.parametrize("with_batch", [False, True])
 @pytest.mark.parametrize("kind", [Queue, Bank])
-def test_stored_noise(engine, with_batch, kind):
-    head = make("both", engine)
+@either_estimate
+def test_stored_noise(rule, engine, with_batch, kind):
+    head = make(rule, engine)
     learner = make_learner(head, kind(20, with_batch=with_batch))
     for _ in range(3):
         learner.fill(*inputs(learner, range(8)))
@@ -112,11 +126,12 @@ def test_stored_noise(engine, with_batch, kind):
 
 
 @pytest.mark.parametrize("temperature", [0.1, 0.005])  # at the second, exp(score) overflows
-def test_float32_keeps_its_digits_over_several_tiles(temperature):
+@pytest.mark.parametrize("log_z", ["batch", "anchor"])
+def test_float32_keeps_its_digits_over_several_tiles(log_z, temperature):
     z, ids = torch.randn(2, 601, 8), torch.arange(601)
     results = []
     for dtype, fused in ((torch.float32, True), (torch.float64, False)):
-        head, x = NCE(temperature, "batch", noise_ratio=1024, fused=fused), z.to(dtype).clone()
+        head, x = NCE(temperature, log_z, noise_ratio=1024, fused=fused), z.to(dtype).clone()
         loss = head.paired(*x.requires_grad_(), query_ids=ids % 500, key_ids=ids // 3)
         results.append([loss, *torch.autograd.grad(loss, x)])
     for got, expected in zip(*results, strict=True):
@@ -124,14 +139,17 @@ def test_float32_keeps_its_digits_over_several_tiles(temperature):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_the_gradient_approaches_the_likelihoods_as_the_ratio_grows(fused):
+@pytest.mark.parametrize("log_z", ["batch", "anchor"])
+def test_the_gradient_approaches_the_likelihoods_as_the_ratio_grows(log_z, fused):
     z = [rows(9), rows(9)]
     scores = normalize(z[0]) @ normalize(z[1]).T / 0.3
     likelihood = scores.flatten().log_softmax(0).view(9, 9).diagonal().mean()  # over all pairs
+    if log_z == "anchor":  # of the key given the query, and the other way round
+        likelihood = (scores.log_softmax(0) + scores.log_softmax(1)).diagonal().mean() / 2
     target = torch.cat(torch.autograd.grad(-likelihood, z))
 
     def distance(ratio):
-        loss = NCE(0.3, "batch", noise_ratio=ratio, fused=fused).paired(*z)
+        loss = NCE(0.3, log_z, noise_ratio=ratio, fused=fused).paired(*z)
         return ((torch.cat(torch.autograd.grad(loss, z)) - target).norm() / target.norm()).item()
 
     distances = [distance(10**power) for power in range(7)]
@@ -154,7 +172,7 @@ def test_a_batchs_z_is_recorded_in_training_and_never_read(fused):
     assert head.paired(*z) == before
 
 
-@pytest.mark.parametrize("settings", [RULES["both"], {"z_rate": 0.5}])
+@pytest.mark.parametrize("settings", [RULES["both"], RULES["anchor"], {"z_rate": 0.5}])
 def test_a_step_reads_no_value_on_the_host(settings):
     head = NCE(**settings)
     head.paired(*torch.randn(2, 5, 4))
