@@ -63,9 +63,10 @@ nav:
       - retrieval.md
       - density.md
   - Reference:
-      - reference/python.md
+      - reference/commands.md
       - reference/config.md
       - reference/recipe.md
+      - reference/python.md
   - Background:
       - theory.md
       - benchmarks.md

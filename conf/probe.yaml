@@ -1,7 +1,7 @@
 defaults: [train, _self_]
 
-checkpoint: null # a run folder, checkpoint or export; if null, choose a pretrained encoder=
+checkpoint: null # a run folder, checkpoint or export
 tower: null # for a run on pairs: query or key; null is the one that reads the data
 
 evaluation:
-  suspect_labels: true # for `probe`: list the labels that cross-validated probes dispute
+  suspect_labels: true # list the labels that cross-validated probes dispute

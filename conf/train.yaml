@@ -15,24 +15,24 @@ defaults:
   - modality: null # the defaults of a table's kind of item, chosen from the data
   - experiment: null
 
-epochs: ${oc.select:recipe.epochs,100}
+epochs: ${oc.select:recipe.epochs,100} # the length of the run and of its schedules
 batch_size: ${oc.select:recipe.batch_size,256} # per device
 samples_per_class: auto # class-balanced batches; auto is for supcon with many classes, null is off
-# Gradient caching: encode this many items at a time, and still get the whole batch's gradient.
-# null turns it off, and auto turns it on only if the batch would not fit in memory.
+# Encode this many items at a time. Training still gets the whole batch's gradient; there, null
+# never splits a batch, and auto does only if it would not fit in memory.
 micro_batch_size: auto
 compile: false # run the backbone through torch.compile
 tf32: true # on CUDA, use TensorFloat-32 for float32 matrix products in training steps
-seed: 0
+seed: 0 # seeds new weights, and all sampling but that of the splits
 run_dir: null # null is a new folder under runs/
 resume: false # continue the run in run_dir
 init_from: null # a run folder, checkpoint or export to load the encoder from
-model: null # a published model to start from, exactly as its own library runs it
+model: null # a published model by name or folder, exactly as its own library runs it
 prompts: {query: auto, key: auto} # put before each text; auto is the model's own, null is none
-widths: null # Matryoshka training, as in [384,128,32]: so many leading columns are an embedding too
+widths: null # Matryoshka widths, as in [384,128,32]: so many leading columns are an embedding too
 recorded_splits: true # on the same data, reuse the splits of the run in init_from or checkpoint
 objective: auto # the metric that each job of a sweep returns
-checkpoint_minutes: 10
+checkpoint_minutes: 10 # minutes between checkpoints
 plugins: [] # modules to import, such as one that defines a kind of item
 
 projector:
@@ -48,20 +48,20 @@ schedule:
   warmup: ${oc.select:recipe.warmup,0.1} # a fraction of the run
   final: 0.0 # the final learning rate, as a fraction of optimizer.lr
 
-trainer: # arguments of Lightning's Trainer; add others as in +trainer.gradient_clip_val=1
-  accelerator: auto
-  devices: 1
+trainer: # arguments of Lightning's Trainer
+  accelerator: auto # or cpu, cuda or mps
+  devices: 1 # one process for each
   num_nodes: 1
   # auto is bf16-mixed if the hardware supports it, else 16-mixed on CUDA, else 32-true
   precision: ${oc.select:recipe.precision,auto}
   max_steps: -1 # stop early; the learning rate schedule still spans epochs
-  log_every_n_steps: 10
+  log_every_n_steps: 10 # add Lightning's other flags as in +trainer.gradient_clip_val=1
 
 callbacks: {} # extra Lightning callbacks by name, each with a _target_
 
 monitor:
   every_n_steps: null # steps between validations; null is every few epochs, and 0 is never
-  pictures: true
+  pictures: true # draw the figures of the report
 
 evaluation:
   baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw inputs

@@ -12,6 +12,8 @@ from typing import Any
 
 import yaml
 
+from contrastive.cli.help import COMMANDS, RECIPE, groups_of, settings_of
+
 ROOT = Path(__file__).parents[1]
 CONF, PACKAGE = ROOT / "conf", ROOT / "contrastive"
 
@@ -49,16 +51,28 @@ def python_page() -> Iterator[str]:
         yield from (f"::: {module}.{name}" for name in names)
 
 
+def commands_page() -> Iterator[str]:
+    yield "# Commands\n\nThe config groups and keys that each command reads, as in its `--help`."
+    yield f"The [config reference](config.md) has the keys of each option. {RECIPE}"
+    for name, command in COMMANDS.items():
+        yield f"## {name}\n\n{command.purpose}: `contrastive {name} {command.example}`"
+        groups = groups_of(name).items()
+        rows = [f"| `{group}` | | One of {', '.join(options)} |" for group, options in groups]
+        rows += [f"| `{key}` | `{value}` | {meaning} |" for key, value, meaning in settings_of(name)]
+        if rows:
+            yield "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *rows])
+
+
 def config_page() -> Iterator[str]:
-    yield "# Config reference\n\nEvery built-in config, with its keys and their defaults."
+    yield "# Config reference\n\nThe options of each config group, with their keys and defaults."
     yield "`${oc.select:recipe.KEY,DEFAULT}` is the [recipe's](recipe.md) value, or else DEFAULT."
     groups = defaultdict(list)
-    for path in sorted(CONF.rglob("*.yaml"), key=lambda path: (path.stem != "train", path)):
-        groups[path.parent.relative_to(CONF).as_posix()].append(path)
+    for path in sorted(CONF.glob("*/*.yaml")):
+        groups[path.parent.name].append(path)
     for group, paths in sorted(groups.items()):
-        yield f"## {'Commands' if group == '.' else group}"
+        yield f"## {group}"
         for path in paths:
-            is_option = group != "." and not path.stem.startswith("_")
+            is_option = not path.stem.startswith("_")
             yield f"### `{group}={path.stem}`" if is_option else f"### `{path.name}`"
             yield f"```yaml\n{path.read_text()}```"
 
@@ -82,6 +96,7 @@ def on_files(files: Any, config: Any) -> Any:
 
     pages = {
         "reference/python.md": "\n\n".join(python_page()),
+        "reference/commands.md": "\n\n".join(commands_page()),
         "reference/config.md": "\n\n".join(config_page()),
         "reference/recipe.md": "\n\n".join(recipe_page()),
     }

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from docs.reference import config_page, public_names, recipe_keys
+from docs.reference import commands_page, config_page, public_names, recipe_keys
 
 
 def test_every_recipe_key_that_is_set_is_read():
@@ -20,4 +20,11 @@ def test_every_public_name_exists_and_has_a_docstring():
 
 
 def test_the_config_page_has_each_option():
-    assert {"### `head=nce`", "### `train.yaml`"} <= set(config_page())
+    assert {"### `head=nce`", "### `_common.yaml`"} <= set(config_page())
+
+
+def test_each_command_has_its_own_keys_on_the_page():
+    sections = {text.split()[0]: text for text in "\n".join(commands_page()).split("\n## ")}
+    assert "| `output` | `features.npz` |" in sections["embed"]
+    assert "`epochs`" in sections["train"]
+    assert "`epochs`" not in sections["embed"]

@@ -1,49 +1,103 @@
 """What `--help` prints, and where the built-in configs are."""
 
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from contrastive.cli.config.comments import Setting, settings_in
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+
+class Command(NamedTuple):
+    purpose: str
+    example: str
+    # Config groups, keys, and sections of keys. A command's config builds on that of `train` and so
+    # accepts all its keys, which programs written against a release may pass.
+    reads: str = ""
+
+
+_MODEL = "checkpoint model tower prompts encoder"
+_DEVICE = "trainer.accelerator micro_batch_size"
+_SPLITS = "data recorded_splits"
+_TOWERS = "query_encoder key_encoder share_towers"
+_RUN = "run_dir logger objective seed"
+_PROBES = "augment evaluation.baselines evaluation.suspect_labels monitor.pictures"
+_FITTING = (
+    "augment optimizer schedule epochs batch_size samples_per_class micro_batch_size compile tf32 "
+    f"trainer callbacks monitor {_RUN} resume checkpoint_minutes plugins"
+)
 COMMANDS = {
-    "train": (
+    "train": Command(
         "Train an encoder and evaluate it",
         "data=folder data.root=~/photos encoder=resnet18",
+        f"experiment modality method head noise {_SPLITS} init_from model prompts encoder "
+        f"{_TOWERS} projector widths {_FITTING} evaluation",
     ),
-    "resume": ("Continue a run, with its own settings", "RUN epochs=200"),
-    "probe": (
+    "resume": Command("Continue a run, with its own settings", "RUN epochs=200"),
+    "probe": Command(
         "Evaluate an encoder with linear and kNN probes",
         "checkpoint=RUN data=folder data.root=DIR",
+        f"{_MODEL} {_SPLITS} {_PROBES} {_RUN} {_DEVICE} plugins",
     ),
-    "evaluate": (
+    "evaluate": Command(
         "Score a model on pairs or labels, without training",
         "model=NAME data=beir data.root=DIR",
+        f"{_MODEL} {_TOWERS} {_SPLITS} all_rows widths evaluation.answers_removed {_PROBES} "
+        f"{_RUN} {_DEVICE} plugins",
     ),
-    "mine": ("Find hard negatives for pairs", "checkpoint=RUN negatives=5 output=mined.jsonl"),
-    "finetune": (
+    "mine": Command(
+        "Find hard negatives for pairs",
+        "checkpoint=RUN negatives=5 output=mined.jsonl",
+        f"checkpoint model prompts {_TOWERS} {_SPLITS} negatives margin output {_DEVICE} plugins",
+    ),
+    "finetune": Command(
         "Train an encoder and a classifier on labels",
         "checkpoint=RUN data=folder data.root=DIR labels_per_class=0.1",
+        f"{_MODEL} {_SPLITS} labels_per_class {_FITTING}",
     ),
-    "views": ("Preview the augmentations", "data=folder data.root=DIR output=views.png"),
-    "embed": ("Save embeddings", "checkpoint=RUN data=folder data.root=DIR output=features.npz"),
-    "predict": (
+    "views": Command(
+        "Preview the augmentations",
+        "data=folder data.root=DIR output=views.png",
+        "experiment data encoder augment output seed plugins",
+    ),
+    "embed": Command(
+        "Save embeddings",
+        "checkpoint=RUN data=folder data.root=DIR output=features.npz",
+        f"{_MODEL} data output width seed {_DEVICE} plugins",
+    ),
+    "predict": Command(
         "Label new items",
         "checkpoint=PROBED data=folder data.root=DIR output=labels.csv",
+        f"{_MODEL} data classes template output {_DEVICE} plugins",
     ),
-    "search": (
+    "search": Command(
         "Find similar items or, without a query, duplicates",
         "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
+        f"input query top min_similarity min_probability nearest_only output {_MODEL} seed "
+        f"data.image_size data.channels data.range {_DEVICE} plugins",
     ),
-    "recommend": (
+    "recommend": Command(
         "List each user's best unseen items",
         "checkpoint=RUN top=10 output=recommendations.csv",
+        "checkpoint data top output trainer.accelerator plugins",
     ),
-    "export": (
+    "export": Command(
         "Save weights as .safetensors or .onnx",
         "checkpoint=RUN output=encoder.safetensors",
+        f"{_MODEL} data.image_size output width int8 plugins",
     ),
-    "density": ("Find outliers by density estimation", "input=features.npz"),
-    "report": ("Report on a run, or compare all the runs in a folder", "DIR"),
+    "density": Command(
+        "Find outliers by density estimation",
+        "input=features.npz",
+        "input model run_dir logger seed energy density_noise k whiten dimensions polar held_out "
+        "batch_size lr max_steps patience accelerator",
+    ),
+    "report": Command("Report on a run, or compare all the runs in a folder", "DIR"),
 }
 GROUPS = (
     "method",
@@ -57,13 +111,16 @@ GROUPS = (
     "callbacks",
     "experiment",
 )
+RECIPE = "RECIPE depends on the data, the encoder and the experiment."
 FLAGS = """Flags:
   -m, --multirun      sweep over values with commas: -m head=nce,infonce
   --config-dir DIR    look for configs in DIR first
   --config-path DIR --config-name NAME
                       start from DIR/NAME.yaml, such as a run's config.yaml
-  --cfg job           print every setting, and stop"""
-RESUME_FLAGS = """Flags:
+  --cfg job           print the whole config, with the keys of each chosen option, and stop"""
+RESUME_FLAGS = """KEY=VALUE changes a key of `train`: epochs, or one that does not affect learning.
+
+Flags:
   --trust             let the run import the classes that it names, such as your own
   --config-dir DIR    allow the classes that the configs in DIR name"""
 
@@ -72,22 +129,53 @@ def options_of(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
 
 
+def groups_of(command: str) -> dict[str, list[str]]:
+    """The config groups that a command reads, each with its options."""
+    folders = {"query_encoder": "encoder", "key_encoder": "encoder"}
+    found = {name: options_of(folders.get(name, name)) for name in COMMANDS[command].reads.split()}
+    return {group: options for group, options in found.items() if options}
+
+
+def settings_of(command: str) -> Iterator[Setting]:
+    """The other keys that it reads."""
+    if not (names := COMMANDS[command].reads.split()):
+        return
+    known: dict[str, Setting] = {}
+    of_data = [*settings_in(CONF / "data/_common.yaml", "data."), *settings_in(CONF / "data/pairs.yaml")]
+    for key, default, meaning in (*of_data, *_inherited(command)):
+        inherited = known[key].meaning if key in known else ""
+        known[key] = Setting(key, "RECIPE" if "recipe." in default else default, meaning or inherited)
+    groups = groups_of(command)
+    for name in (name for name in names if name not in groups):
+        yield from (own for key, own in known.items() if f"{key}.".startswith(f"{name}."))
+
+
+def _inherited(config: str) -> Iterator[Setting]:
+    """The settings of the configs that this one builds on, and then its own."""
+    path = CONF / f"{config}.yaml"
+    for parent in yaml.safe_load(path.read_text())["defaults"]:
+        if isinstance(parent, str) and parent != "_self_":
+            yield from _inherited(parent)
+    yield from settings_in(path)
+
+
 def help_text(command: str | None) -> str:
     lines = [f"usage: contrastive {command or 'COMMAND'} [KEY=VALUE ...]", ""]
-    for name, (purpose, example) in COMMANDS.items():
+    for name, (purpose, example, _) in COMMANDS.items():
         if command in (None, name):
             lines += [f"  {name:<9} {purpose}", f"            contrastive {name} {example}"]
-    if command in (None, "train"):
-        lines += [
-            "",
-            "Config groups. Choose as in head=nce, and adjust as in head.temperature=0.1:",
-        ]
-        for group in GROUPS:
-            lines.append(f"  {group:<11} {', '.join(options_of(group))}")
-        lines += [
-            "",
-            "Also: epochs, batch_size, micro_batch_size, seed, run_dir, resume, init_from,",
-        ]
-        lines += ["objective, and Lightning's flags as in trainer.devices=2."]
+    if command is None:
+        lines += ["", "`contrastive COMMAND --help` lists the keys that a command reads."]
+    elif groups := groups_of(command):
+        lines += ["", "Config groups. Choose with GROUP=OPTION, and adjust with GROUP.KEY=VALUE:"]
+        lines += [_entry(group, ", ".join(options)) for group, options in groups.items()]
+        settings = list(settings_of(command))
+        note = f" {RECIPE}" * any(setting.default == "RECIPE" for setting in settings)
+        lines += ["", f"Keys, with their defaults.{note}"]
+        lines += [_entry(f"{key}={default}", meaning) for key, default, meaning in settings]
     flags = RESUME_FLAGS if command == "resume" else FLAGS
     return "\n".join(lines if command == "report" else [*lines, "", flags])
+
+
+def _entry(name: str, text: str) -> str:
+    return textwrap.fill(f"{name:<29} {text}", 100, initial_indent="  ", subsequent_indent=" " * 32)
