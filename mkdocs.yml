@@ -52,15 +52,15 @@ nav:
       - gpu.md
   - Data:
       - kinds.md
-      - tables.md
       - data.md
+      - tables.md
       - images.md
-      - pairs.md
       - shards.md
   - Using an encoder:
       - evaluation.md
-      - search.md
       - retrieval.md
+      - export.md
+      - search.md
       - density.md
   - Reference:
       - reference/commands.md
