@@ -38,7 +38,7 @@ plugins: [] # modules to import, such as one that defines a kind of item
 projector:
   _target_: contrastive.encoders.MLP
   _partial_: true
-  hidden: ${oc.select:recipe.projector_hidden,[256]} # null is no projector
+  hidden: ${oc.select:recipe.projector_hidden,[256]} # hidden widths; null is no projector
   out_width: ${oc.select:recipe.projector_width,64}
   batch_norm: true
   final_batch_norm: false

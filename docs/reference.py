@@ -16,6 +16,7 @@ from contrastive.cli.help import COMMANDS, RECIPE, groups_of, settings_of
 
 ROOT = Path(__file__).parents[1]
 CONF, PACKAGE = ROOT / "conf", ROOT / "contrastive"
+RECIPE_READ = re.compile(r'(?:"recipe"\]\["|recipe\.)(\w++)(?! =)')
 
 
 def public_names() -> dict[str, list[str]]:
@@ -39,7 +40,7 @@ def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         for key in (yaml.safe_load(text) or {}).get("recipe", {}):
             setters[key].append(name)
     for path in sorted(PACKAGE.rglob("*.py")):
-        for key in set(re.findall(r'"recipe"\]\["(\w+)', path.read_text())) & setters.keys():
+        for key in set(RECIPE_READ.findall(path.read_text())) & setters.keys():
             readers[key].append(path.relative_to(PACKAGE).as_posix())
     return readers, setters
 
@@ -58,7 +59,9 @@ def commands_page() -> Iterator[str]:
         yield f"## {name}\n\n{command.purpose}: `contrastive {name} {command.example}`"
         groups = groups_of(name).items()
         rows = [f"| `{group}` | | One of {', '.join(options)} |" for group, options in groups]
-        rows += [f"| `{key}` | `{value}` | {meaning} |" for key, value, meaning in settings_of(name)]
+        rows += [
+            f"| `{key}` | `{value}` | {meaning} |" for key, value, meaning in settings_of(name)
+        ]
         if rows:
             yield "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *rows])
 

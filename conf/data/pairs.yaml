@@ -48,8 +48,8 @@ share_towers: auto
 projector:
   hidden: ${oc.select:recipe.projector_hidden,auto} # [] is one linear layer; null is no projector
   out_width: ${oc.select:recipe.projector_width,auto}
-  dropout: ${oc.select:recipe.projector_dropout,0.0}
-  standardize: ${oc.select:recipe.projector_standardize,false}
+  dropout: ${oc.select:recipe.projector_dropout,0.0} # only for pairs
+  standardize: ${oc.select:recipe.projector_standardize,false} # only for pairs
 
 recipe:
   epochs: 10

@@ -112,8 +112,8 @@ GROUPS = (
     "experiment",
 )
 RECIPE = "RECIPE depends on the data, the encoder and the experiment."
+SWEEP_FLAG = "  -m, --multirun      sweep over values with commas: -m seed=0,1,2"
 FLAGS = """Flags:
-  -m, --multirun      sweep over values with commas: -m head=nce,infonce
   --config-dir DIR    look for configs in DIR first
   --config-path DIR --config-name NAME
                       start from DIR/NAME.yaml, such as a run's config.yaml
@@ -141,10 +141,15 @@ def settings_of(command: str) -> Iterator[Setting]:
     if not (names := COMMANDS[command].reads.split()):
         return
     known: dict[str, Setting] = {}
-    of_data = [*settings_in(CONF / "data/_common.yaml", "data."), *settings_in(CONF / "data/pairs.yaml")]
+    of_data = [
+        *settings_in(CONF / "data/_common.yaml", "data."),
+        *settings_in(CONF / "data/pairs.yaml"),
+    ]
     for key, default, meaning in (*of_data, *_inherited(command)):
         inherited = known[key].meaning if key in known else ""
-        known[key] = Setting(key, "RECIPE" if "recipe." in default else default, meaning or inherited)
+        known[key] = Setting(
+            key, "RECIPE" if "recipe." in default else default, meaning or inherited
+        )
     groups = groups_of(command)
     for name in (name for name in names if name not in groups):
         yield from (own for key, own in known.items() if f"{key}.".startswith(f"{name}."))
@@ -174,6 +179,8 @@ def help_text(command: str | None) -> str:
         lines += ["", f"Keys, with their defaults.{note}"]
         lines += [_entry(f"{key}={default}", meaning) for key, default, meaning in settings]
     flags = RESUME_FLAGS if command == "resume" else FLAGS
+    if command is None or "run_dir" in COMMANDS[command].reads:  # each job needs a folder
+        flags += f"\n{SWEEP_FLAG}"
     return "\n".join(lines if command == "report" else [*lines, "", flags])
 
 

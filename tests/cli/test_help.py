@@ -17,20 +17,21 @@ from tests.runs import QUIET, photo_folder, train
 from tests.tiny_models import WORDS, tiny_model
 
 CONFIGURED = [name for name, command in COMMANDS.items() if command.reads]
-STEP = f"trainer.max_steps=1 batch_size=4 {' '.join(QUIET)}"
+SILENT = " ".join(QUIET)
+STEP = f"trainer.max_steps=1 batch_size=4 {SILENT}"
 PHOTOS = "data=folder data.root=photos data.image_size=8"
-LOG = "experiment=next_item data.root=log.csv data.query=user data.key=item"
-FAQ = "data=pairs data.root=faq.csv data.query=question data.key=answer"
-TEXTS = "data=table data.root=faq.csv data.input=answer"
+LOG = "experiment=next_item data.root=log.jsonl data.query=user data.key=item"
+FAQ = "data=pairs data.root=faq.jsonl data.query=question data.key=answer"
+TEXTS = "data=table data.root=faq.jsonl data.input=answer"
 USES = {
-    "train": [f"{PHOTOS} {STEP}", f"{LOG} {STEP} init_from=films"],
-    "probe": [f"checkpoint=run {' '.join(QUIET)}"],
-    "evaluate": [f"checkpoint=run {' '.join(QUIET)}", f"model=bert {FAQ} {' '.join(QUIET)}"],
+    "train": [f"{PHOTOS} {STEP}", f"{LOG} {STEP} projector.hidden=[]"],
+    "probe": [f"checkpoint=run {SILENT}"],
+    "evaluate": [f"checkpoint=run {SILENT}", f"model=bert {FAQ} {SILENT}"],
     "mine": ["checkpoint=films", f"model=bert {FAQ}"],
-    "finetune": [f"checkpoint=run {STEP}"],
+    "finetune": [f"checkpoint=run {STEP}", f"model=bert {TEXTS} data.columns.label=topic {STEP}"],
     "views": [PHOTOS],
     "embed": ["checkpoint=run", f"model=bert {TEXTS} output=texts.npz"],
-    "predict": ["checkpoint=run", f"model=bert {TEXTS} classes=[red,blue]"],
+    "predict": ["checkpoint=run", f"model=bert {FAQ} classes=[red,blue]"],
     "search": ["input=features.npz encoder=small_cnn data.image_size=8 query=photos/cat"],
     "recommend": ["checkpoint=films"],
     "export": ["checkpoint=run", "model=bert data.image_size=8 output=bert.safetensors"],
@@ -39,7 +40,9 @@ USES = {
 # Shared code looks at these, but they cannot change the command's result.
 IDLE = {
     "finetune": "head noise method projector widths init_from evaluation",
-    "mine": "seed widths",
+    "evaluate": "init_from",
+    "mine": "init_from seed widths",
+    "density": "plugins",
 }
 
 
@@ -48,9 +51,13 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     photo_folder(home / "photos", each=12)
     log = [{"user": f"u{user}", "item": user + n} for user in range(6) for n in range(8)]
-    write_rows(home / "log.csv", log)
-    faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
-    write_rows(home / "faq.csv", faq)
+    write_rows(home / "log.jsonl", log)
+    faq = [
+        {"question": f"{a} {b}", "answer": f"the {b} {a}", "topic": b}
+        for a in WORDS
+        for b in WORDS[:3]
+    ]
+    write_rows(home / "faq.jsonl", faq)
     tiny_model("bert", home)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
@@ -82,8 +89,6 @@ def keys_read(command, monkeypatch):
             return run(job)
 
     monkeypatch.setattr(Job, "run", watched_run)
-    dumpers = yaml.SafeDumper.yaml_representers
-    monkeypatch.setitem(dumpers, Watched, dumpers[dict])
     for words in USES[command]:
         assert main([command, *words.split()]) == 0
     return read
@@ -94,12 +99,12 @@ def test_a_command_lists_the_keys_that_it_reads(command, home, monkeypatch):
     monkeypatch.chdir(home)
     groups, keys = set(groups_of(command)), {setting.key for setting in settings_of(command)}
     read = keys_read(command, monkeypatch)
-    assert not (keys | groups) - read - {"experiment", "modality"}  # those only set other keys
+    assert (keys | groups) - read <= {"experiment", "modality"}  # those only set other keys
 
     config = OmegaConf.to_container(Configurator(command, []).job([]).config)
     covered = {*groups, "recipe", "data", *IDLE.get(command, "").split()}
     others = {key for key, _ in leaves(config) if key.partition(".")[0] not in covered}
-    assert not {key for key in others & read if "._" not in key} - keys
+    assert {key for key in others & read if "._" not in key} <= keys
 
 
 @pytest.mark.parametrize("command", CONFIGURED)
@@ -122,6 +127,7 @@ def test_embed_does_not_list_training_keys_but_accepts_them(capsys):
     text = capsys.readouterr().out
     assert "output=features.npz" in text.partition("Keys")[2]
     assert not [word for word in training if f"  {word.partition('=')[0]}" in text]
+    assert "--multirun" not in text
     assert Configurator("embed", []).job(training).config.epochs == 3
 
 

@@ -24,7 +24,9 @@ def settings_in(path: Path, prefix: str = "") -> Iterator[Setting]:
                 yield from under(node, f"{prefix}{name.value}.")
             elif not name.value.startswith("_"):
                 default = text[node.start_mark.index : node.end_mark.index]
-                yield Setting(f"{prefix}{name.value}", default, _comment(lines, name.start_mark.line))
+                yield Setting(
+                    f"{prefix}{name.value}", default, _comment(lines, name.start_mark.line)
+                )
 
     return under(yaml.compose(text), prefix)
 
