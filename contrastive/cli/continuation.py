@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from contrastive.cli.config.configure import Configurator
 from contrastive.cli.config.hydra_run import run_once
 from contrastive.cli.config.overrides import key_of, leaves, quote
-from contrastive.cli.help import CONF, GROUPS
+from contrastive.cli.help import CONF
 from contrastive.cli.job import NOT_REPEATED, Job, escaped
 from contrastive.compat.migrations import RETIRED, migrate_settings
 from contrastive.errors import UserError
@@ -25,6 +25,7 @@ from contrastive.runs.outputs import kind_of_run
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say
 
+FIXED_GROUPS = ("method", "head", "noise", "data", "encoder", "augment", "optimizer", "experiment")
 FREE_GROUPS = ("logger", "callbacks")
 # The last parts of the keys that name an input, and of those that name an input or a hub's model.
 PLACES = ("root", "image_dir", "cache_dir", "corpus", "init_from", "weights")
@@ -122,7 +123,7 @@ def _check(overrides: Sequence[str]) -> None:
     for key in map(key_of, overrides):
         if key in NOT_REPEATED:
             raise UserError(f"A run resumes in its own folder. Drop {key}=, or copy the folder.")
-        if key in GROUPS and key not in FREE_GROUPS:
+        if key in FIXED_GROUPS:
             raise UserError(
                 f"A run resumes with its own {key}. Drop {key}=, or start a new run from this one "
                 "with `contrastive train init_from=RUN`."

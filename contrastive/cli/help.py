@@ -99,18 +99,6 @@ COMMANDS = {
     ),
     "report": Command("Report on a run, or compare all the runs in a folder", "DIR"),
 }
-GROUPS = (
-    "method",
-    "head",
-    "noise",
-    "data",
-    "encoder",
-    "augment",
-    "optimizer",
-    "logger",
-    "callbacks",
-    "experiment",
-)
 RECIPE = "RECIPE depends on the data, the encoder and the experiment."
 SWEEP_FLAG = "  -m, --multirun      sweep over values with commas: -m seed=0,1,2"
 FLAGS = """Flags:

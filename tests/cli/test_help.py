@@ -24,7 +24,7 @@ LOG = "experiment=next_item data.root=log.jsonl data.query=user data.key=item"
 FAQ = "data=pairs data.root=faq.jsonl data.query=question data.key=answer"
 TEXTS = "data=table data.root=faq.jsonl data.input=answer"
 USES = {
-    "train": [f"{PHOTOS} {STEP}", f"{LOG} {STEP} projector.hidden=[]"],
+    "train": [f"{PHOTOS} {STEP} init_from=run", f"{LOG} {STEP} projector.hidden=[]"],
     "probe": [f"checkpoint=run {SILENT}"],
     "evaluate": [f"checkpoint=run {SILENT}", f"model=bert {FAQ} {SILENT}"],
     "mine": ["checkpoint=films", f"model=bert {FAQ}"],
