@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import yaml
 
@@ -28,7 +28,7 @@ def settings_in(path: Path, prefix: str = "") -> Iterator[Setting]:
                     f"{prefix}{name.value}", default, _comment(lines, name.start_mark.line)
                 )
 
-    return under(yaml.compose(text), prefix)
+    return under(cast(yaml.MappingNode, yaml.compose(text)), prefix)
 
 
 def _comment(lines: list[str], number: int) -> str:
