@@ -2,26 +2,23 @@
 
 python benchmarks/nce.py WORK [FOLDER] [--seeds 0 1 2] [--heads NAME ...] [--set OVERRIDE ...]
 
-WORK is medquad, banking77 or movielens, each with its FOLDER, or fashion_mnist.
+WORK is medquad, banking77, ucm or movielens, each with its FOLDER, or fashion_mnist.
 """
 
 import argparse
 import csv
 import json
 import random
-import time
 from pathlib import Path
 from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 
-from measuring import UNWATCHED, train
+from measuring import UNWATCHED, print_table, train
 
-NCE = "head=nce head.log_z={} head.noise_ratio={} head.z_start={} head.z_rate={}"
-HEADS = {
-    "infonce": "head=infonce",
-    "learned": NCE.format("learned", "null", "estimate", "null"),
-    "following": NCE.format("learned", "null", "best", 0.5),
-    "batch": NCE.format("batch", 1024, "estimate", "null"),
+HEADS = {  # a title, and overrides
+    "infonce": ("InfoNCE", "head=infonce"),
+    "nce": ("`head=nce`", "head=nce"),
+    "batch": ("With `log_z=batch`", "head=nce head.log_z=batch"),
 }
 Pair = tuple[str, str]
 
@@ -55,7 +52,15 @@ def banking77(folder: Path, scratch: Path) -> tuple[str, str]:
     orders = [chance.sample(texts, len(texts)) for texts in intents.values()]
     held = [(query, key) for texts in orders for query in texts[:5] for key in texts[5:10]]
     pairs = [pair for texts in orders for pair in zip(texts[10::2], texts[11::2], strict=False)]
-    return text_run(scratch, chance.sample(pairs, 1024), held, 64), "mrr"
+    return text_run(scratch, chance.sample(pairs, 1024), held, 64), "map"
+
+
+def ucm(folder: Path, scratch: Path) -> tuple[str, str]:
+    """A fifth of the training images is held out. The frozen towers' features are cached."""
+    (scratch / "train.csv").write_bytes((folder / "train.csv").read_bytes())
+    data = f"data.root={scratch} data.image_dir={folder} data.query=image data.key=caption"
+    held = "data.columns.group=image data.test_fraction=0 data.validation_fraction=0.2"
+    return f"experiment=image_text {data} {held} data.cache=disk", "ndcg_at_10"
 
 
 def movielens(folder: Path, scratch: Path) -> tuple[str, str]:
@@ -71,7 +76,13 @@ def fashion_mnist(folder: Path, scratch: Path) -> tuple[str, str]:
     return f"data=fashion_mnist epochs=1 augment.shrink=0.7 {encoder}", "knn_top1"
 
 
-WORKS = {work.__name__: work for work in (medquad, banking77, movielens, fashion_mnist)}
+WORKS = {
+    "medquad": ("MedQuAD, nDCG@10", medquad),
+    "banking77": ("Banking77, mAP", banking77),
+    "ucm": ("UCM captions, nDCG@10", ucm),
+    "movielens": ("MovieLens, nDCG@10", movielens),
+    "fashion_mnist": ("Fashion-MNIST, kNN", fashion_mnist),
+}
 
 
 def main() -> None:
@@ -82,18 +93,18 @@ def main() -> None:
     parser.add_argument("--heads", nargs="+", choices=HEADS, default=list(HEADS))
     parser.add_argument("--set", nargs="+", default=[])
     given = parser.parse_args()
+    (title, work), cells = WORKS[given.work], {}
     with TemporaryDirectory() as scratch:
-        settings, measure = WORKS[given.work](given.folder, Path(scratch))
+        settings, measure = work(given.folder, Path(scratch))
         common = [*settings.split(), "evaluation.baselines=false", *UNWATCHED, *given.set]
         common.append("+callbacks.best_checkpoint=null")  # which would validate twice more
-        for name in given.heads:
-            began = time.process_time()
-            runs = [train(*common, *HEADS[name].split(), f"seed={seed}") for seed in given.seeds]
+        for name, head in map(HEADS.__getitem__, given.heads):
+            runs = [train(*common, *head.split(), f"seed={seed}") for seed in given.seeds]
             scores = [100 * run["validation"][measure] for run in runs]
-            spread = f" ± {stdev(scores):.2f}" if len(scores) > 1 else ""
-            each = " ".join(f"{score:.2f}" for score in scores)
-            cost = f"{(time.process_time() - began) / len(runs):.0f} CPU s a run"
-            print(f"{name:12} {measure} {fmean(scores):.2f}{spread} ({each}), {cost}", flush=True)
+            print(name, *(f"{score:.2f}" for score in scores), flush=True)
+            spread = f" ± {stdev(scores):.1f}" if len(scores) > 1 else ""
+            cells[name] = f"{fmean(scores):.1f}{spread}"
+    print_table(["Validation, %", *cells], [[title, *cells.values()]])
 
 
 if __name__ == "__main__":

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from contrastive.evaluation.discriminant import fit_discriminant
+from contrastive.evaluation.principal import leading_axes
+from contrastive.runtime.products import add_product, product
 from contrastive.seeds import derive_generator
 
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
 ROWS_FOR_STATISTICS = 8192
+WIDE, AXES = 2048, 512  # of wider features, only so many principal axes are found
 ROWS_FOR_TUNING = 8192  # or more, for wide features or many classes
 PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
 STRONGEST = 1000  # penalty * rows, which is 1 / C in scikit-learn
@@ -34,7 +37,7 @@ class Linear(NamedTuple):
         """(N, top) classes, likeliest first."""
         top = min(top, len(self.bias))
         parts = x.split(_rows_in_a_batch(self))
-        logits = (torch.addmm(self.bias, part.to(self.bias.device), self.weight) for part in parts)
+        logits = (product(part.to(self.bias.device), self.weight) + self.bias for part in parts)
         return torch.cat([part.topk(top).indices.cpu() for part in logits])
 
     def accuracy(self, data: Labelled) -> float:
@@ -45,24 +48,28 @@ class Regression:
     """Minimises mean cross-entropy + penalty / 2 * |W|^2 on standardised features.
 
     L-BFGS works in the features' principal axes, each scaled by its curvature, and so needs tens of
-    passes rather than thousands. The features are read in batches and never copied. Each fit starts
-    from the last one's solution.
+    passes rather than thousands. Wide features get only their leading axes, and one scale for all
+    that is orthogonal to those; the optimum is the same. The features are read in batches and never
+    copied. Each fit starts from the last one's solution.
     """
 
     def __init__(self, x: Tensor, classes: int, device: torch.device) -> None:
         sample = x[:: -(-len(x) // ROWS_FOR_STATISTICS)].to(device)
         self.mean, variance = sample.mean(0), sample.var(0, correction=0)
         # The floor keeps a nearly dead feature from being blown up into noise.
-        scale = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)
-        sample = (sample - self.mean) / scale
-        if len(x) < min(x.shape[1], ROWS_FOR_STATISTICS):  # the solution lies in the rows' span
+        self.scale = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)[:, None]
+        sample = (sample - self.mean).div_(self.scale.T)
+        if min(sample.shape) > WIDE:
+            spread, axes = leading_axes(sample, AXES)
+            spread = torch.cat([spread, spread[:1].expand(x.shape[1])])
+        elif len(sample) < x.shape[1]:  # the solution lies in the rows' span
             _, singular, axes = torch.linalg.svd(sample.cpu(), full_matrices=False)
             spread, axes = singular**2 / len(sample), axes.T
         else:
             spread, axes = torch.linalg.eigh((sample.T @ sample / len(sample)).cpu())
-        self.spread = spread.clamp(min=0).to(device)
-        self.axes = axes.to(device) / scale[:, None]
-        self.solution = self.mean.new_zeros(len(spread) + 1, classes)  # the last row is the bias
+        self.spread, self.axes = spread.clamp(min=0).to(device), axes.to(device)
+        # A row for each axis, then any for the rest, and last the bias.
+        self.solution = self.mean.new_zeros(len(spread) + 1, classes)
 
     def fit(self, data: Labelled, penalty: float, tolerance: float = 1e-4) -> Linear:
         absent = torch.bincount(data.y, minlength=self.solution.shape[1]).to(self.mean.device) == 0
@@ -75,10 +82,8 @@ class Regression:
         def objective() -> Tensor:
             solution = point * stretch
             loss, d_weight, d_bias = _cross_entropy(self._linear(solution, absent), data)
-            d_axes = (
-                self.axes.T @ (d_weight - self.mean[:, None] * d_bias) + penalty * solution[:-1]
-            )
-            point.grad = torch.cat([d_axes, d_bias[None]]) * stretch
+            d_rows = self._rows((d_weight - self.mean[:, None] * d_bias) / self.scale)
+            point.grad = torch.cat([d_rows + penalty * solution[:-1], d_bias[None]]) * stretch
             return loss + penalty / 2 * solution[:-1].square().sum()
 
         torch.optim.LBFGS(
@@ -92,8 +97,16 @@ class Regression:
         self.solution = point.detach() * stretch
         return self._linear(self.solution, absent)
 
+    def _rows(self, weight: Tensor) -> Tensor:
+        """Weights (D, C) of the standardised features, as the rows of a solution."""
+        along = product(weight.T, self.axes).T
+        if len(along) == len(self.spread):
+            return along
+        return torch.cat([along, weight - product(self.axes, along)])
+
     def _linear(self, solution: Tensor, absent: Tensor) -> Linear:
-        weight = self.axes @ solution[:-1]
+        along, rest = solution[:-1].tensor_split([self.axes.shape[1]])
+        weight = (product(self.axes, along) + (rest if len(rest) else 0)) / self.scale
         return Linear(weight, (solution[-1] - self.mean @ weight).masked_fill(absent, -torch.inf))
 
 
@@ -191,16 +204,16 @@ def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tenso
     size = _rows_in_a_batch(model)
     for rows, y in zip(data.x.split(size), data.y.to(device).split(size), strict=True):
         x = rows.to(device)
-        log_p = torch.addmm(model.bias[:, None], weight, x.T).log_softmax(0)
+        log_p = product(weight, x.T).add_(model.bias[:, None]).log_softmax(0)
         images = torch.arange(len(y), device=device)
         loss -= log_p[y, images].clamp(min=-1e4).sum()
         error = log_p.clamp_(min=-30).exp_()  # denormal numbers would slow the product below
         error[y, images] -= 1
-        d_weight.addmm_(error, x)
+        add_product(d_weight, error, x)
         d_bias += error.sum(1)
     return loss / len(data.y), d_weight.T / len(data.y), d_bias / len(data.y)
 
 
 def _rows_in_a_batch(model: Linear) -> int:
     budget = VALUES_IN_A_BATCH["cpu" if model.bias.is_cpu else "accelerator"]
-    return max(256, budget // max(model.weight.shape))
+    return max(1024, budget // max(model.weight.shape))

@@ -83,7 +83,7 @@ def score_features(
     def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float]:
         queries = sample_rows(asked, most) if device.type == "cpu" else asked
         return {
-            "knn_top1": knn_accuracy(known, queries, len(classes), device),
+            "knn_top1": knn_accuracy(known, queries, len(classes), device, exact=False),
             "five_shot_top1": fmean(probe.accuracy(asked) for probe in few),
         }
 

@@ -115,3 +115,39 @@ def test_effective_rank():
     assert geometry.effective_rank(torch.eye(7)[:5]) == pytest.approx(5)
     assert geometry.effective_rank(torch.ones(9, 4)) == pytest.approx(1, abs=1e-5)
     assert geometry.effective_rank(torch.tensor([2.0, 1, 1]).diag()) == pytest.approx(2**1.5)
+
+
+def wide_rows(count, width=300):
+    """Overlapping classes in a few dimensions, seen through a ReLU layer, with noise in all."""
+    y = torch.arange(count) % 4
+    hidden = torch.randn(4, 12)[y] + 2 * torch.randn(count, 12)
+    return Labelled((hidden @ torch.randn(12, width)).relu() + torch.randn(count, width), y)
+
+
+def test_wide_features_reach_the_optimum_from_their_leading_axes_alone(monkeypatch):
+    monkeypatch.setattr(linear, "WIDE", 100)
+    monkeypatch.setattr(linear, "AXES", 20)
+    data = wide_rows(500)
+    regression = Regression(data.x, 4, CPU)
+    assert regression.axes.shape == (300, 20)
+    ours = regression.fit(data, penalty=0.05, tolerance=1e-6)
+    variance = data.x.var(0, correction=0)
+    x = ((data.x - data.x.mean(0)) / (variance + 0.01 * variance.mean()).sqrt()).double()
+    theirs = LogisticRegression(C=1 / (0.05 * 500), tol=1e-9, max_iter=2000).fit(x, data.y)
+    torch.testing.assert_close(
+        (data.x @ ours.weight + ours.bias).softmax(1).double(),
+        torch.from_numpy(theirs.predict_proba(x)),
+        atol=3e-3,
+        rtol=0,
+    )
+
+
+def test_a_shortlist_has_exact_cosines_and_nearly_all_the_true_neighbours(monkeypatch):
+    monkeypatch.setattr(neighbours, "AXES", 32)
+    queries, vectors = wide_rows(2100).x.split([100, 2000])
+    cosines, rows = neighbours.shortlisted(queries, vectors, 20)
+    everything = torch.cosine_similarity(queries[:, None], vectors, dim=2)
+    torch.testing.assert_close(cosines, everything.gather(1, rows))
+    assert (cosines.diff(dim=1) <= 0).all()
+    found = (rows[:, :, None] == everything.topk(20).indices[:, None]).any(1)
+    assert found.float().mean() > 0.99
