@@ -1,4 +1,4 @@
-"""What the benchmarks share: fair timing, peak memory, quiet runs and made-up photos."""
+"""What the benchmarks share: fair timing, peak memory, quiet runs, tables and made-up photos."""
 
 import json
 import os
@@ -78,6 +78,13 @@ def train_side_by_side(runs: Iterable[Sequence[str]]) -> Iterator[dict[str, Any]
     with ProcessPoolExecutor(processes, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
         futures = [pool.submit(train, *overrides) for overrides in runs]
         yield from (future.result() for future in futures)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints Markdown, for the table of docs/benchmarks.md that has the same header."""
+    # The rows are gathered first, so that nothing which they print can land inside the table.
+    table = [header, ["---"] * len(header), *rows]
+    print("", *(f"| {' | '.join(map(str, row))} |" for row in table), "", sep="\n", flush=True)
 
 
 def write_photo(path: Path, width: int, height: int, seed: int) -> None:
