@@ -7,9 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measuring import UNWATCHED, in_new_process, train
+from measuring import UNWATCHED, in_new_process, print_table, train
 
-CASES = ("batch_size=256", "batch_size=8192 micro_batch_size=256", "batch_size=8192")
+CASES = {
+    "256": ["batch_size=256"],
+    "8,192 with `micro_batch_size=256`": ["batch_size=8192", "micro_batch_size=256"],
+    "8,192 at once": ["batch_size=8192"],
+}
 
 
 def main() -> None:
@@ -19,9 +23,14 @@ def main() -> None:
             file, images=np.random.default_rng(0).integers(0, 256, (8192, 32, 32, 3), np.uint8)
         )
         common = "data=npz", f"data.root={file}", "trainer.max_steps=2", *UNWATCHED
-        peaks = [in_new_process(train, *common, *case.split())["peak_megabytes"] for case in CASES]
-    for case, peak in zip(CASES, peaks, strict=True):
-        print(f"{case:38} {peak:6,.0f} MB  {peak / peaks[0]:.2f}x")
+        peaks = {
+            name: in_new_process(train, *common, *case)["peak_megabytes"]
+            for name, case in CASES.items()
+        }
+    print_table(
+        ["Batch", "Peak memory", "Against 256"],
+        ([name, f"{peak:,.0f} MB", f"{peak / peaks['256']:.2f}x"] for name, peak in peaks.items()),
+    )
 
 
 if __name__ == "__main__":

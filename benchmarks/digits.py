@@ -3,20 +3,20 @@
 python benchmarks/digits.py
 """
 
-from measuring import UNWATCHED, train_side_by_side
+from measuring import HEADS, UNWATCHED, print_table, train_side_by_side
 
-from contrastive.cli.help import CONF
+METHODS = ("moco", "moco_v3", "instance_discrimination", "nnclr", "supcon")
 
 
 def main() -> None:
-    files = [*sorted((CONF / "method").iterdir()), *sorted((CONF / "head").iterdir())]
-    parts = [f"{path.parent.name}={path.stem}" for path in files]
-    parts.remove("head=infonce")  # the same run as method=simclr
-    parts.remove("method=pairs")  # which needs a table of pairs
-    runs = train_side_by_side([part, *UNWATCHED] for part in parts)
-    for part, run in zip(parts, runs, strict=True):
-        trained, untrained = (r["five_shot_top1"] for r in (run, run["baselines"]["untrained"]))
-        print(f"{part:32} 5 labels a class {trained:.1%}, untrained {untrained:.1%}", flush=True)
+    parts = [[f"method={name}"] for name in METHODS]
+    parts += [head for name, head in HEADS.items() if name != "infonce"]  # accuracy.py has that
+    runs = train_side_by_side([*part, *UNWATCHED] for part in parts)
+    rows = (
+        [f"`{' '.join(part)}`", f"{100 * run['five_shot_top1']:.1f}"]
+        for part, run in zip(parts, runs, strict=True)
+    )
+    print_table(["On the digits", "5 labels a class"], rows)
 
 
 if __name__ == "__main__":

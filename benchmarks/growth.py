@@ -11,13 +11,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from measuring import in_new_process, peak_megabytes
+from measuring import in_new_process, peak_megabytes, print_table
 
 from contrastive.cli.main import main as command
 from contrastive.evaluation.scores import FeatureSplits, score_features
@@ -85,16 +86,23 @@ def density(rows: int, folder: Path) -> Work:
     return work
 
 
+class Case(NamedTuple):
+    title: str
+    prepare: Callable[[int, Path], Work]
+    sizes: list[int]
+    bytes_each: float  # of the input
+
+
 CASES = {
-    "probe": (probe, [5_000, 50_000]),
-    "large-probe": (probe, [50_000, 500_000]),
-    "classes": (classes, [1_000, 2_000, 4_000, 20_000]),
-    "report": (report, [100_000, 1_000_000]),
-    "density": (density, [20_000, 200_000]),
+    "probe": Case("Probes, by training images", probe, [5_000, 50_000], 1.2 * 4 * WIDTH),
+    "large-probe": Case("Probes, by training images", probe, [500_000], 1.2 * 4 * WIDTH),
+    "classes": Case("Probes, by classes", classes, [1_000, 4_000, 20_000], 3 * 4 * WIDTH),
+    "report": Case("The report, by rows", report, [100_000, 1_000_000], 270),
+    "density": Case("`contrastive density`, by rows", density, [20_000, 200_000], 4 * 2048),
 }
 
 
-def measure(case: str, size: int) -> tuple[float, float, float]:
+def measure(prepare: Callable[[int, Path], Work], size: int) -> tuple[float, float]:
     import contrastive.cli.commands.density  # noqa: F401 (so that no import is timed)
 
     torch.set_num_threads(1)
@@ -102,23 +110,22 @@ def measure(case: str, size: int) -> tuple[float, float, float]:
     torch.optim.LBFGS([torch.zeros(1)])
     libraries = peak_megabytes()
     with TemporaryDirectory() as folder, Path(os.devnull).open("w") as void, redirect_stdout(void):
-        work = CASES[case][0](size, Path(folder))
+        work = prepare(size, Path(folder))
         start = time.process_time()
         work()
-        return time.process_time() - start, peak_megabytes() - libraries, libraries
+        return time.process_time() - start, peak_megabytes() - libraries
 
 
-def main(cases: list[str]) -> None:
-    for case in cases or CASES:
-        first = None
-        for size in CASES[case][1]:
-            seconds, megabytes, libraries = in_new_process(measure, case, size)
-            first = first or seconds
-            print(
-                f"{case:12} {size:9,} {seconds:7.1f} s {seconds / first:5.1f}x "
-                f"{megabytes:6,.0f} MB above {libraries:.0f}",
-                flush=True,
-            )
+def main(names: list[str]) -> None:
+    measured, rows = cache(partial(in_new_process, measure)), []
+    for case in (CASES[name] for name in names or CASES):
+        for size in case.sizes:
+            seconds, megabytes = measured(case.prepare, size)
+            is_largest = size == case.sizes[-1]
+            ratio = f"{seconds / measured(case.prepare, size // 10)[0]:.1f}x" if is_largest else ""
+            memory = (f"{each:,.0f} MB" for each in (megabytes, size * case.bytes_each / 1e6))
+            rows.append([case.title, f"{size:,}", f"{seconds:.1f} s", ratio, *memory])
+    print_table(["Work", "Size", "Time", "Against a tenth of the size", "Memory", "Input"], rows)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from measuring import print_table
 
 from contrastive.runs.checkpoints import read_checkpoint
 from contrastive.runs.run_folder import RunFolder
@@ -54,8 +55,11 @@ def main(scratch: Path) -> None:
         [(row["step"], row["train/loss"]) for row in run.read_metrics()] for run in (whole, broken)
     ]
     torch.testing.assert_close(*losses, rtol=0, atol=0)
-    print(f"Killed after steps {steps} of {len(losses[0])}; {inside_a_write} times inside a write.")
-    print("Every checkpoint loaded. The weights and the losses equal the unbroken run's.")
+    print(f"Killed after steps {steps} of {len(losses[0])}.")
+    print_table(
+        ["Kills", "Inside a checkpoint's write", "Weights and losses"],
+        [[KILLS, inside_a_write, "bit-identical"]],
+    )
 
 
 if __name__ == "__main__":

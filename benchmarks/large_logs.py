@@ -1,6 +1,6 @@
 """How a recommender's cost grows with the log: CPU time of a whole run, and of one step.
 
-python benchmarks/large_logs.py [OVERRIDE ...]
+OMP_NUM_THREADS=1 python benchmarks/large_logs.py [OVERRIDE ...]
 
 The logs are made up. They have a user for every 50 rows and an item for every 20, so both tables
 grow tenfold. Items are drawn by a long-tailed popularity, within one of 20 tastes.
@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from measuring import train
+from measuring import print_table, train
 from pytorch_lightning import Callback
 
 SIZES, TASTES = (100_000, 1_000_000), 20
@@ -48,9 +48,14 @@ def main() -> None:
         for rows, log in logs.items():
             write_log(log, rows)
         _, small, large = (measure(log, *overrides) for log in logs.values())  # the first imports
-    for rows, (run, step) in zip(SIZES, (small, large), strict=True):
-        print(f"{rows:>9,} rows: {run:6.1f} s a run, {1000 * step:5.2f} ms a step")
-    print(f"{'ratio':>14}: {large[0] / small[0]:6.1f}x,        {large[1] / small[1]:5.2f}x")
+    times = [[f"{run:.1f} s", f"{1000 * step:.1f} ms"] for run, step in (small, large)]
+    times[1][0] += f" ({large[0] / small[0]:.1f}x)"
+    times[1][1] += f" ({large[1] / small[1]:.2f}x)"
+    sizes = ([f"{rows // each:,}" for each in (1, 50, 20)] for rows in SIZES)
+    print_table(
+        ["Rows", "Users", "Items", "A run", "The median step"],
+        ([*size, *own] for size, own in zip(sizes, times, strict=True)),
+    )
 
 
 if __name__ == "__main__":

@@ -23,6 +23,12 @@ os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its mak
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 UNWATCHED = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
+PROBES = {"Linear probe": "linear_top1", "kNN": "knn_top1", "5 labels a class": "five_shot_top1"}
+HEADS = {
+    name: [f"head={name}"]
+    for name in ("infonce", "nce", "decoupled", "debiased", "sigmoid", "negative_sampling")
+}
+HEADS["nce"].append("head.log_z=learned")  # which is `NCE()`; nce.py compares the other settings
 
 
 def now() -> float:

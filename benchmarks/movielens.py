@@ -14,7 +14,7 @@ from statistics import fmean
 
 import torch
 from implicit.cpu.als import AlternatingLeastSquares
-from measuring import UNWATCHED, train_side_by_side
+from measuring import UNWATCHED, print_table, train_side_by_side
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
@@ -45,7 +45,10 @@ def als(x: Tensor, factors: int, penalty: float, alpha: float) -> Tensor:
     return torch.from_numpy(model.user_factors @ model.item_factors.T)
 
 
-PEERS = {ridge: [(30,), (100,), (300,), (1000,)], als: [*product((32, 128), (10, 50), (1, 5))]}
+PEERS = {
+    "ALS": (als, [*product((32, 128), (10, 50), (1, 5))]),
+    "Item-to-item ridge": (ridge, [(30,), (100,), (300,), (1000,)]),
+}
 
 
 def ndcg(
@@ -74,11 +77,13 @@ def load(folder: str, validation_fraction: float) -> PairData:
 def main() -> None:
     folder = sys.argv[1]
     held, whole = load(folder, 0.2), load(folder, 0)
-    for peer, grid in PEERS.items():
+    rows = []
+    for name, (peer, grid) in PEERS.items():
         best = max(grid, key=partial(ndcg, held, "validation", peer))
-        print(f"{peer.__name__:40} {ndcg(whole, 'test', peer, best):.4f} {best}", flush=True)
+        print(f"{name} is best with {best}", flush=True)
+        rows.append([name, f"{ndcg(whole, 'test', peer, best):.3f}"])
     popular = Ranking.of(whole.splits, "test", "query_to_key").most_popular()
-    print(f"{'most popular':40} {popular['ndcg_at_10']:.4f}")
+    rows.append(["Most popular", f"{popular['ndcg_at_10']:.3f}"])
 
     data = [f"data.root={folder}", "data.query=user", "data.key=item"]
     data += ["data.validation_fraction=0", "evaluation.baselines=false", *UNWATCHED, *sys.argv[2:]]
@@ -86,10 +91,10 @@ def main() -> None:
         [*data, *case.split(), f"seed={seed}"] for case, seeds in CASES.items() for seed in seeds
     )
     for case, seeds in CASES.items():
-        own = [next(runs) for _ in seeds]
-        scores = [run["retrieval"]["query_to_key"]["ndcg_at_10"] for run in own]
-        spread = f"{min(scores):.4f} to {max(scores):.4f}, {own[-1]['wall_seconds']:.0f} s a run"
-        print(f"{case:40} {fmean(scores):.4f} ({spread})", flush=True)
+        scores = [next(runs)["retrieval"]["query_to_key"]["ndcg_at_10"] for _ in seeds]
+        spread = f" ({min(scores):.3f} to {max(scores):.3f})" if len(seeds) > 1 else ""
+        rows.append([f"`{case}`", f"{fmean(scores):.3f}{spread}"])
+    print_table(["MovieLens, test split", "nDCG@10"], rows)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """How well NCE's density finds odd images, beside Mahalanobis and kNN distance.
 
-    python benchmarks/outliers.py RUN --foreign DIR
+    python benchmarks/outliers.py [RUN] --foreign DIR
 
-RUN was trained on Fashion-MNIST, and DIR holds other pictures, such as CIFAR-10's.
+DIR holds CIFAR-10. RUN was trained on Fashion-MNIST; without it, the script trains a run.
 """
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from measuring import UNWATCHED, print_table, train_in
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
@@ -61,15 +63,15 @@ METHODS: dict[str, Oddness] = {
 }
 
 
-def compare(task: str, known: Tensor, rows: Tensor, is_odd: Tensor) -> list[float]:
-    """Print and return every method's AUROC."""
-    aurocs = [roc_auc_score(is_odd, method(known, rows)) for method in METHODS.values()]
-    print_row(task, *(f"{auroc:.4f}" for auroc in aurocs))
-    return aurocs
+def aurocs(known: Tensor, rows: Tensor, is_odd: Tensor) -> list[float]:
+    return [roc_auc_score(is_odd, method(known, rows)) for method in METHODS.values()]
 
 
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
+def trained(root: str) -> torch.nn.Module:
+    with TemporaryDirectory() as folder:
+        data = "data=fashion_mnist", f"data.root={root}"
+        train_in(Path(folder), *data, "epochs=3", "evaluation.baselines=false", *UNWATCHED)
+        return load_encoder(folder)
 
 
 def like_fashion(image: Tensor) -> Tensor:
@@ -82,15 +84,15 @@ def like_fashion(image: Tensor) -> Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", type=Path)
-    parser.add_argument("--foreign", type=Path, required=True, help="a folder of other pictures")
+    parser.add_argument("run", type=Path, nargs="?")
+    parser.add_argument("--foreign", type=Path, required=True, help="CIFAR-10's folder")
     parser.add_argument("--root", default="datasets", help="where Fashion-MNIST is, or will be")
     parser.add_argument("--classes", type=int, nargs="+", default=range(10), help="to hold out")
     parser.add_argument("--train-only", action="store_true", help="leave the test split unseen")
     arguments = parser.parse_args()
 
+    encoder = load_encoder(arguments.run) if arguments.run else trained(arguments.root)
     torch.manual_seed(0)
-    encoder = load_encoder(arguments.run)
 
     @torch.no_grad()
     def embed(images: Tensor) -> Tensor:
@@ -101,31 +103,25 @@ def main() -> None:
     train, test = train[:ROWS], (train if arguments.train_only else test)[-ROWS:]
     known, new = embed(fashion.pixels[train]), embed(fashion.pixels[test])
 
-    print_row("AUROC", *METHODS)
-    print_row(*["---"] * (len(METHODS) + 1))
+    results = {}
     is_foreign = torch.arange(ROWS + FOREIGN) >= ROWS
-    sources = {"Digits": Digits(), "Grey pictures": Folder(arguments.foreign, labels="none")}
+    sources = {"Digits": Digits(), "CIFAR-10": Folder(arguments.foreign, labels="none")}
     for name, source in sources.items():
         if len(source) < FOREIGN:
             parser.error(f"--foreign needs at least {FOREIGN} images")
         chosen = torch.randperm(len(source))[:FOREIGN].tolist()
         mix = torch.cat([new, embed(torch.stack([like_fashion(source.read(i)) for i in chosen]))])
-        compare(f"{name} at 1%, fitted to the mix", mix, mix, is_foreign)
-        compare(f"{name} at 1%, fitted to clean images", known, mix, is_foreign)
+        results[name, "the mix"] = aurocs(mix, mix, is_foreign)
+        results[name, "clean images"] = aurocs(known, mix, is_foreign)
 
-    results = [
-        compare(
-            f"Held out: {fashion.classes[label]}",
-            known[fashion.labels[train] != label],
-            new,
-            fashion.labels[test] == label,
-        )
+    held_out = [
+        aurocs(known[fashion.labels[train] != label], new, fashion.labels[test] == label)
         for label in arguments.classes
     ]
-    print_row("Held-out class, mean", *(f"{mean:.4f}" for mean in np.mean(results, 0)))
-    print(
-        "\nA class is held out of the scorers' fit only. An encoder trained on all of "
-        "Fashion-MNIST saw its training images."
+    results["A held-out class", "the other nine"] = np.mean(held_out, 0)
+    print_table(
+        ["Outliers", "Fitted to", *METHODS],
+        ([*task, *(f"{auroc:.3f}" for auroc in each)] for task, each in results.items()),
     )
 
 

@@ -1,6 +1,6 @@
 """Forward + backward of `head.paired` against open_clip's ClipLoss and SigLipLoss: time and memory.
 
-python benchmarks/paired_loss.py [time | memory] [WIDTH]
+python benchmarks/paired_loss.py [WIDTH]
 
 All learn their temperature. open_clip normalises in its model, so that is added to its loss here.
 """
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 
 import torch
-from measuring import DEVICE, in_new_process, peak_megabytes, race
+from measuring import DEVICE, in_new_process, peak_megabytes, print_table, race
 from torch.nn.functional import normalize
 
 from contrastive.heads import NCE, InfoNCE, Sigmoid
@@ -41,19 +41,21 @@ def extra_megabytes(name: str, width: int) -> float:
     return peak_megabytes() - before
 
 
-def main(part: str = "both", width: str = "128") -> None:
-    if part != "memory":
-        names = dict.fromkeys([*PEERS.values(), *HEADS])
-        seconds = race({name: step(name, PAIRS_FOR_TIME, int(width)) for name in names}, rounds=7)
-        for name, own in seconds.items():
-            peer = PEERS.get(name)
-            ratio = f"{seconds[peer] / own:5.1f}x {peer}" if peer else ""
-            print(f"{PAIRS_FOR_TIME:6,} pairs {name:10} {1e3 * own:6.0f} ms {ratio}")
-    if part != "time":
-        for name in HEADS:
-            megabytes = in_new_process(extra_megabytes, name, int(width))
-            print(f"{PAIRS_FOR_MEMORY:6,} pairs {name:10} {megabytes:6.0f} MB")
+def main(width: int = 128) -> None:
+    names = dict.fromkeys([*PEERS.values(), *HEADS])
+    seconds = race({name: step(name, PAIRS_FOR_TIME, width) for name in names}, rounds=7)
+    header = ["Loss", f"Ours, {PAIRS_FOR_TIME:,} pairs", "open_clip", "Speed"]
+    rows = (
+        [
+            f"`{name}` against `{peer}`",
+            *(f"{1e3 * seconds[each]:.0f} ms" for each in (name, peer)),
+            f"{seconds[peer] / seconds[name]:.1f}x",
+            f"{in_new_process(extra_megabytes, name, width):.0f} MB",
+        ]
+        for name, peer in PEERS.items()
+    )
+    print_table([*header, f"Our extra memory at {PAIRS_FOR_MEMORY:,} pairs"], rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(int, sys.argv[1:]))

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measuring import UNWATCHED, in_new_process, train, write_photo
+from measuring import UNWATCHED, in_new_process, print_table, train, write_photo
 
 COUNTS, DISTINCT = (2_000, 20_000), 20
 SETTINGS = [
@@ -21,6 +21,7 @@ SETTINGS = [
 
 
 def main() -> None:
+    rows = []
     with TemporaryDirectory() as scratch:
         originals = [Path(scratch, f"{number}.jpg") for number in range(DISTINCT)]
         for number, path in enumerate(originals):
@@ -32,7 +33,8 @@ def main() -> None:
             data = "data=folder", f"data.root={folder}", f"data.cache_dir={scratch}/cache"
             run = in_new_process(train, *data, *SETTINGS, *UNWATCHED, "epochs=1")
             seconds, peak = run["wall_seconds"], run["peak_megabytes"]
-            print(f"{count:6,} photos {seconds:5.0f} s {peak:6,.0f} MB")
+            rows.append([f"{count:,}", f"{seconds:.0f} s", f"{peak:,.0f} MB"])
+    print_table(["Files", "Time", "Peak memory"], rows)
 
 
 if __name__ == "__main__":

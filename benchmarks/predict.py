@@ -1,9 +1,9 @@
 """The accuracy and calibration of `predict`, and how `search` ranks planted copies.
 
-python benchmarks/predict.py DIR OUT [OVERRIDE ...]
+python benchmarks/predict.py cifar10 FOLDER [OVERRIDE ...]
+python benchmarks/predict.py eurosat FOLDER [OVERRIDE ...]
 
-DIR has train/ and test/ class folders. The overrides name the encoder, as for `contrastive probe`.
-OUT receives the run, the tables and the pages.
+FOLDER has train/ and test/ class folders. The encoder is a pretrained ResNet-18 at 64 px.
 """
 
 import csv
@@ -11,13 +11,18 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+from measuring import print_table
 from PIL import Image
 
 from contrastive.cli.main import main as contrastive
 
 COPIES, BINS = 50, 10
+SETS = {"cifar10": ("CIFAR-10", 100), "eurosat": ("EuroSAT", None)}  # with the images of a class
+ENCODER = ["encoder=timm", "encoder.name=resnet18.a1_in1k", "encoder.pretrained=true"]
+QUIET = ["logger=none", "evaluation.baselines=false", "monitor.pictures=false"]
 
 
 def run(*words: str) -> None:
@@ -30,7 +35,7 @@ def rows_of(file: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(opened))
 
 
-def labels(data: Path, out: Path) -> None:
+def labels(data: Path, out: Path) -> dict[str, str]:
     images = ["data=folder", f"data.root={data}/test"]
     run("predict", f"checkpoint={out}/probed", *images, f"output={out}/labels.csv")
     rows = rows_of(out / "labels.csv")
@@ -39,11 +44,16 @@ def labels(data: Path, out: Path) -> None:
     bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
     error = np.abs(np.bincount(bins, confidence - right)).sum() / len(rows)
     probed = json.loads((out / "probed" / "summary.json").read_text())["linear_top1"]
-    print(f"Accuracy: predict {right.mean():.2%}, the probe {probed:.2%}")
-    print(f"Mean confidence {confidence.mean():.1%}, expected calibration error {error:.1%}")
+    figures = {
+        "Accuracy of the probe": probed,
+        "Of `predict`": right.mean(),
+        "Mean confidence": confidence.mean(),
+        "Calibration error": error,
+    }
+    return {name: f"{figure:.1%}" for name, figure in figures.items()}
 
 
-def duplicates(data: Path, out: Path) -> None:
+def duplicates(data: Path, out: Path) -> dict[str, object]:
     """Copies are at 0.75 to 2 times the size, as JPEG of quality 70 to 95."""
     photos = shutil.copytree(data / "test", out / "photos", dirs_exist_ok=True)
     files = sorted(path.relative_to(data / "test") for path in data.glob("test/*/*"))
@@ -56,19 +66,33 @@ def duplicates(data: Path, out: Path) -> None:
         planted.add((file.as_posix(), copy))
     encoder, features = f"checkpoint={out}/probed", f"{out}/features.npz"
     run("embed", encoder, "data=folder", f"data.root={photos}", f"output={features}")
-    for setting in ("nearest_only=false", "nearest_only=true"):
-        run("search", f"input={features}", setting, f"output={out}/pairs.csv")
-        pairs = [(row["query"], row["match"]) for row in rows_of(out / "pairs.csv")]
-        found = {top: len(planted & set(pairs[:top])) for top in (COPIES, 4 * COPIES)}
-        print(f"{setting}: copies among the first so many pairs: {found}")
     run("search", f"input={features}", f"query={features}", "top=2", f"output={out}/hits.csv")
     hits = {(row["match"], row["query"]) for row in rows_of(out / "hits.csv")}
-    print(f"{len(planted & hits)} of {COPIES} copies have their original as the nearest image")
+    found: dict[str, object] = {"Nearest to their original": len(planted & hits)}
+    lists = {
+        f"In the {COPIES} and the {4 * COPIES} closest pairs": "nearest_only=false",
+        "The same with `nearest_only=true`": "nearest_only=true",
+    }
+    for name, setting in lists.items():
+        run("search", f"input={features}", setting, f"output={out}/pairs.csv")
+        pairs = [(row["query"], row["match"]) for row in rows_of(out / "pairs.csv")]
+        found[name] = ", ".join(str(len(planted & set(pairs[:n]))) for n in (COPIES, 4 * COPIES))
+    return found
+
+
+def main(work: str, folder: str, *overrides: str) -> None:
+    name, count = SETS[work]
+    with TemporaryDirectory() as scratch:
+        out, data = Path(scratch), Path(scratch, "data")
+        for source in (path for path in Path(folder).glob("*/*") if path.is_dir()):
+            (copy := data / source.relative_to(folder)).mkdir(parents=True)
+            for file in sorted(source.iterdir())[:count]:
+                shutil.copy(file, copy)
+        images = "data=folder", f"data.root={data}", "data.image_size=64"
+        run("probe", *images, *ENCODER, *QUIET, *overrides, f"run_dir={out}/probed")
+        for title, row in (("Labels", labels(data, out)), ("Copies", duplicates(data, out))):
+            print_table([title, *row], [[name, *row.values()]])
 
 
 if __name__ == "__main__":
-    data, out = map(Path, sys.argv[1:3])
-    quiet = ["logger=none", "evaluation.baselines=false", "monitor.pictures=false"]
-    run("probe", "data=folder", f"data.root={data}", *sys.argv[3:], *quiet, f"run_dir={out}/probed")
-    labels(data, out)
-    duplicates(data, out)
+    main(*sys.argv[1:])

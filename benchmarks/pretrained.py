@@ -1,6 +1,7 @@
 """What training without labels does to a pretrained encoder, with the default settings.
 
 python benchmarks/pretrained.py eurosat EUROSAT_FOLDER [OVERRIDE ...]
+python benchmarks/pretrained.py dinov2 EUROSAT_FOLDER [OVERRIDE ...]
 python benchmarks/pretrained.py photos CIFAR10_FOLDER [OVERRIDE ...]
 
 Each folder holds train/CLASS/ and test/CLASS/. `eurosat` is a new domain, where there is much to
@@ -13,14 +14,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from measuring import train
+from measuring import PROBES, print_table, train
 from PIL import Image
 
-from contrastive.evaluation.scores import ACCURACIES
-
 RESNET = ["encoder=timm", "encoder.name=resnet18.a1_in1k", "encoder.pretrained=true"]
+DINOV2 = ["encoder=transformers", "encoder.name=facebook/dinov2-small", "epochs=1"]
 COMMON = ["data=folder", "epochs=10", "logger=none", "monitor.pictures=false"]
 CLASSES, PHOTO_SIZE, IMAGES = ("automobile", "frog", "horse"), 96, {"train": 100, "test": 200}
+WORKS = {  # the rows' name, the encoder, the image size and the seeds
+    "eurosat": ("EuroSAT", RESNET, 64, [0]),
+    "dinov2": ("EuroSAT, DINOv2", DINOV2, 64, [0]),
+    "photos": ("Photos", RESNET, PHOTO_SIZE, [0, 1, 2]),
+}
 
 
 def enlarge_some(cifar: Path, folder: Path) -> None:
@@ -32,27 +37,31 @@ def enlarge_some(cifar: Path, folder: Path) -> None:
                 image.save(folder / split / name / f"{file.stem}.png")
 
 
-def show(seed: int, summary: dict[str, Any]) -> None:
-    start, best = summary["baselines"]["untrained"], summary["best"]
-    for name in ACCURACIES:
-        before, after = 100 * start[name], 100 * summary[name]
-        print(f"seed {seed}  {name:15} {before:5.1f} -> {after:5.1f}  {after - before:+5.1f}")
-    print(
-        f"seed {seed}  best by validation: step {best['step']} of {summary['steps']}; "
-        f"{summary['wall_seconds']:.0f} s in all"
-    )
+def adapted(runs: list[dict[str, Any]], probe: str) -> str:
+    """Each seed's accuracy or, if there is only one, its gain too."""
+    gain = runs[0][probe] - runs[0]["baselines"]["untrained"][probe]
+    accuracies = ", ".join(f"{100 * run[probe]:.1f}" for run in runs)
+    return accuracies if len(runs) > 1 else f"{accuracies} ({100 * gain:+.1f})"
 
 
 def main(work: str, root: str, *overrides: str) -> None:
-    encoder = [] if any(text.startswith("encoder=") for text in overrides) else RESNET
+    name, encoder, size, seeds = WORKS[work]
+    if any(text.startswith("encoder=") for text in overrides):
+        encoder = []
     with TemporaryDirectory() as folder:
-        seeds, size = {"eurosat": ([0], 64), "photos": ([0, 1, 2], PHOTO_SIZE)}[work]
         if work == "photos":
             enlarge_some(Path(root), Path(folder))
             root = folder
         settings = [*COMMON, *encoder, f"data.root={root}", f"data.image_size={size}"]
-        for seed in seeds:
-            show(seed, train(*settings, f"seed={seed}", *overrides))
+        runs = [train(*settings, f"seed={seed}", *overrides) for seed in seeds]
+    for run in runs:
+        print(f"Best by validation: step {run['best']['step']} of {run['steps']}")
+    start = runs[0]["baselines"]["untrained"]
+    rows = [
+        [f"{name}, pretrained", *(f"{100 * start[probe]:.1f}" for probe in PROBES.values())],
+        [f"{name}, adapted", *(adapted(runs, probe) for probe in PROBES.values())],
+    ]
+    print_table(["Test accuracy, %", *PROBES], rows)
 
 
 if __name__ == "__main__":

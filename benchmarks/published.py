@@ -16,6 +16,7 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
+from measuring import print_table
 from PIL import Image
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
@@ -31,7 +32,12 @@ from contrastive.modalities.published import published_scale
 from contrastive.models.export import export_tower
 from contrastive.models.layers import Adapter
 
-Rows = Iterator[tuple[str, Tensor, Tensor]]  # what is compared, our vectors, and the others
+STAGES = PUBLISHED, EXPORTED, ONNX = (
+    "As published",
+    "Exported, in its own library",
+    "Exported to ONNX",
+)
+Rows = Iterator[tuple[str, str, Tensor, Tensor]]  # inputs, stage, our vectors, and the others
 
 TEXTS = [
     "A photo of two cats.",
@@ -50,11 +56,11 @@ def sentence_model(name: str, folder: Path) -> Rows:
         return SentenceTransformer(str(path), device="cpu").encode(TEXTS, convert_to_tensor=True)
 
     tower = Tower(text_encoder(name), nn.Identity()).eval()
-    yield "as published", tower(TEXTS), theirs(name)
+    yield "texts", PUBLISHED, tower(TEXTS), theirs(name)
     train(tower, TEXTS[:2])
     export_tower(tower, folder / "model")
-    yield "exported folder", tower(TEXTS), theirs(folder / "model")
-    yield "exported ONNX", tower(TEXTS), through_onnx(tower, folder)
+    yield "texts", EXPORTED, tower(TEXTS), theirs(folder / "model")
+    yield "texts", ONNX, tower(TEXTS), through_onnx(tower, folder)
 
 
 def two_tower_model(name: str, folder: Path) -> Rows:
@@ -67,14 +73,14 @@ def two_tower_model(name: str, folder: Path) -> Rows:
     texts = Tower(encoder := text_encoder(name, freeze="all"), Adapter(encoder.width)).eval()
     images = Tower(from_transformers("auto", name), nn.Identity()).eval()
     photos, output = list(map(pil_to_tensor, PHOTOS)), theirs(name)
-    yield "texts as published", texts(TEXTS), output.text_embeds
-    yield "images as published", images(photos), output.image_embeds
+    yield "texts", PUBLISHED, texts(TEXTS), output.text_embeds
+    yield "images", PUBLISHED, images(photos), output.image_embeds
     train(texts, TEXTS[:2])
     train(images, photos[:1])
     export_towers([images, texts], published_scale(name), folder / "model")
     output = theirs(folder / "model")
-    yield "texts, exported folder", texts(TEXTS), output.text_embeds
-    yield "images, exported folder", images(photos), output.image_embeds
+    yield "texts", EXPORTED, texts(TEXTS), output.text_embeds
+    yield "images", EXPORTED, images(photos), output.image_embeds
 
 
 def image_model(name: str, folder: Path) -> Rows:
@@ -87,13 +93,13 @@ def image_model(name: str, folder: Path) -> Rows:
         return output.last_hidden_state[:, 0] if is_vit else output.pooler_output
 
     encoder, images = from_transformers("auto", name).eval(), list(map(pil_to_tensor, PHOTOS))
-    yield "images as published", encoder(images), theirs()
+    yield "images", PUBLISHED, encoder(images), theirs()
     train(encoder, images[:1])
     export_tower(encoder, folder / "encoder.safetensors")
     weights = load_file(folder / "encoder.safetensors")
     weights = {key.removeprefix("model."): value for key, value in weights.items()}
     assert not model.load_state_dict(weights, strict=False).unexpected_keys
-    yield "images, exported weights", encoder(images), theirs()
+    yield "images", EXPORTED, encoder(images), theirs()
 
 
 @torch.enable_grad()
@@ -130,18 +136,22 @@ def main(names: list[str]) -> int:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     failures = 0
-    print("| Model | Compared | Largest difference | Lowest cosine | Agrees |")
+    table: dict[tuple[str, str], dict[str, str]] = {}
     for name in names:
         compare, model = MODELS[name]
         with TemporaryDirectory() as folder:
-            for stage, *vectors in compare(model, Path(folder)):
+            for inputs, stage, *vectors in compare(model, Path(folder)):
                 ours, theirs = (normalize(each.double()) for each in vectors)
                 difference, cosine = (ours - theirs).abs().max(), (ours * theirs).sum(1).min()
-                agrees = bool(cosine >= 0.999 if "images" in stage else difference <= 1e-4)
-                failures += not agrees
-                print(
-                    f"| {name} | {stage} | {difference:.0e} | {cosine:.6f} | {agrees} |", flush=True
-                )
+                if not (cosine >= 0.999 if inputs == "images" else difference <= 1e-4):
+                    print(f"{name} differs on {inputs}: {stage}, cosine {cosine:.6f}")
+                    failures += 1
+                row = table.setdefault((f"`{model.partition('/')[2]}`", inputs), {})
+                row[stage] = f"{difference:.0e}".replace("e-0", "e-")
+    print_table(
+        ["Model", "Inputs", *STAGES],
+        ([*key, *(row.get(stage, "not run") for stage in STAGES)] for key, row in table.items()),
+    )
     return min(failures, 1)
 
 

@@ -11,17 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measuring import in_new_process, peak_megabytes
+from measuring import in_new_process, peak_megabytes, print_table
 
 from contrastive.search import nearest, read_embeddings
 
 WIDTH, QUERIES, TOP = 512, 1000, 10
-Result = tuple[np.ndarray, np.ndarray, np.ndarray, float]  # rows, loading, searching, peak MB
-
-
-def clocks() -> np.ndarray:
-    """Wall and processor seconds. On a busy machine only the second means anything."""
-    return np.array([time.perf_counter(), time.process_time()])
+Result = tuple[np.ndarray, float, float, float]  # rows, loading, searching, peak MB
 
 
 def write_vectors(file: Path, count: int) -> None:
@@ -31,24 +26,24 @@ def write_vectors(file: Path, count: int) -> None:
 
 
 def ours(file: Path, queries: np.ndarray) -> Result:
-    start = clocks()
+    start = time.perf_counter()
     vectors = read_embeddings(file).vectors
-    loaded = clocks()
+    loaded = time.perf_counter()
     rows = nearest(queries, vectors, TOP)[1].numpy()
-    return rows, loaded - start, clocks() - loaded, peak_megabytes()
+    return rows, loaded - start, time.perf_counter() - loaded, peak_megabytes()
 
 
 def faiss_flat(file: Path, queries: np.ndarray) -> Result:
     import faiss
 
-    start = clocks()
+    start = time.perf_counter()
     vectors, index = np.load(file)["embeddings"], faiss.IndexFlatIP(WIDTH)
     faiss.normalize_L2(vectors)
     faiss.normalize_L2(queries)
     index.add(vectors)
-    loaded = clocks()
+    loaded = time.perf_counter()
     rows = index.search(queries, TOP)[1]
-    return rows, loaded - start, clocks() - loaded, peak_megabytes()
+    return rows, loaded - start, time.perf_counter() - loaded, peak_megabytes()
 
 
 def main(count: int) -> None:
@@ -57,16 +52,16 @@ def main(count: int) -> None:
         file = Path(folder, "vectors.npz")
         in_new_process(write_vectors, file, count)
         size = file.stat().st_size / 1e6
-        found = []
-        for contender in (ours, faiss_flat):
-            rows, loading, searching, peak = in_new_process(contender, file, queries)
-            found.append(rows)
-            print(
-                f"{contender.__name__:10} load {loading[0]:.1f} s ({loading[1]:.1f} CPU), "
-                f"search {searching[0]:.1f} s ({searching[1]:.1f} CPU), "
-                f"peak {peak:,.0f} MB with a file of {size:,.0f} MB"
-            )
-    print(f"The same row at {np.mean(found[0] == found[1]):.2%} of the ranks.")
+        own, peer = (in_new_process(each, file, queries) for each in (ours, faiss_flat))
+    print(f"The same row at {np.mean(own[0] == peer[0]):.2%} of the ranks.")
+    rows = (
+        [name, load, f"{searching:.1f} s", f"{peak:,.0f} MB", f"{peak - size:,.0f} MB"]
+        for name, load, (_, _, searching, peak) in (
+            ("`contrastive.search.nearest`", "memory-mapped", own),
+            ("FAISS `IndexFlatIP`", f"{peer[1]:.1f} s", peer),
+        )
+    )
+    print_table(["Index", "Load", "Search", "Peak memory", "Beyond the file's size"], rows)
 
 
 if __name__ == "__main__":

@@ -14,18 +14,18 @@ from statistics import median
 from typing import Any
 
 import torch
-from measuring import DEVICE, race
+from measuring import DEVICE, print_table, race
 
 from contrastive.encoders import small_cnn
 from contrastive.runtime.allocator import tune_allocator
 
 ROUNDS = 8
 SETTINGS: dict[str, dict[str, Any]] = {
-    "as shipped": {},
-    "channels first": {"layout": torch.contiguous_format},
-    "the allocator left alone": {"allocator": False},
-    "one thread": {"threads": 1},
-    "torch.compile": {"compiled": True},
+    "As shipped": {},
+    "Channels first": {"layout": torch.contiguous_format},
+    "The memory allocator left alone": {"allocator": False},
+    "One thread": {"threads": 1},
+    "`torch.compile`": {"compiled": True},
     "bfloat16": {"bfloat16": True},
 }
 work: dict[str, Callable[[], None]] = {}  # of this process
@@ -70,9 +70,9 @@ def main() -> None:
             [pool.submit(turn, name).result() for name, pool in zip(SETTINGS, pools, strict=True)]
             for _ in range(ROUNDS)
         ]
-    seconds = list(map(median, zip(*rounds, strict=True)))
-    for name, each in zip(SETTINGS, seconds, strict=True):
-        print(f"{name:26} {1e3 * each:6.0f} ms  {each / seconds[0]:.2f}x the time")
+    seconds = dict(zip(SETTINGS, map(median, zip(*rounds, strict=True)), strict=True))
+    shipped = seconds.pop("As shipped")
+    print_table(["Change", "Time"], ([name, f"{s / shipped:.2f}x"] for name, s in seconds.items()))
 
 
 if __name__ == "__main__":

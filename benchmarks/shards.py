@@ -1,6 +1,7 @@
 """Shards: reading speed beside `webdataset`, and memory and start-up time as they grow.
 
-python benchmarks/shards.py speed [WORKERS]   # 2 by default; with 0, a quarter of the samples
+python benchmarks/shards.py speed [WORKERS]   # 2 by default
+python benchmarks/shards.py cost              # the CPU time of a sample, without workers
 python benchmarks/shards.py scale [FOLDER]    # FOLDER keeps the 3 GB of shards and their index
 """
 
@@ -21,7 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 import webdataset
-from measuring import in_new_process, peak_megabytes, write_photo
+from measuring import in_new_process, peak_megabytes, print_table, write_photo
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import functional
@@ -31,6 +32,7 @@ from contrastive.runtime.allocator import tune_allocator
 
 BATCH, ROUNDS = 64, 3
 DISTINCT_PHOTOS, PER_SHARD = 16, 10_000
+COUNTS = 100_000, 1_000_000
 PHOTOS = [  # width, height, data.image_size, samples
     (32, 32, 32, 4096),
     (256, 256, 224, 1024),  # as img2dataset writes them
@@ -40,9 +42,9 @@ PHOTOS = [  # width, height, data.image_size, samples
 
 
 def speed(folder: Path, workers: int) -> None:
-    print("JPEG | KB | Batch of | Clock | Ours | Ours, Parquet | webdataset | with torch's resize")
+    rows = []
     for number, (width, height, size, count) in enumerate(PHOTOS):
-        root, count = folder / str(number), count if workers else count // 4
+        root = folder / str(number)
         kilobytes = write_photos(root, width, height, count) / 1000
         tar, parquet = (loaded(root / form, size, workers) for form in ("tar", "parquet"))
         side = tar.train_set[[0]].pixels.shape[-1]
@@ -52,9 +54,23 @@ def speed(folder: Path, workers: int) -> None:
             partial(their_epoch, root, workers, partial(by_pillow, side)),
             partial(their_epoch, root, workers, partial(by_torch, side)),
         )
-        for clock, times in zip(("wall", "CPU"), seconds.T, strict=True):
-            rates = " | ".join(f"{count / each:,.0f}" for each in times)
-            print(f"{width} x {height} | {kilobytes:.0f} | {side} px | {clock} | {rates}")
+        rates = count / seconds[:, 0]
+        photos = f"{width} x {height}", f"{side} px", f"{kilobytes:.0f} KB"
+        rows.append([*photos, *(f"{r:,.0f}" for r in rates), f"{rates[0] / max(rates[2:]):.2f}x"])
+    readers = "Tar", "Parquet", "webdataset, Pillow", "webdataset, torch"
+    print_table(["Photos", "Batched at", "File", *readers, "Tar against the faster"], rows)
+
+
+def cost(folder: Path) -> None:
+    """Of the photos for training at 224 px."""
+    rows = []
+    for width, height, size, count in (photos for photos in PHOTOS if photos[2] == 224):
+        write_photos(root := folder / str(width), width, height, count // 4)
+        tar = loaded(root / "tar", size, workers=0)
+        side = tar.train_set[[0]].pixels.shape[-1]
+        seconds = take_turns(partial(our_epoch, tar))[0, 1] / (count // 4)
+        rows.append([f"{width} x {height}", f"{side} px", f"{1e3 * seconds:.1f} ms"])
+    print_table(["Photos", "Batched at", "CPU time for a sample"], rows)
 
 
 def take_turns(*contenders: Callable[[], None]) -> np.ndarray:
@@ -122,20 +138,18 @@ def write_photos(root: Path, width: int, height: int, count: int) -> float:
 
 
 def scale(folder: Path) -> None:
-    print("Data | Samples | Start | CPU seconds | Peak MB")
-    for shard in range(1_000_000 // PER_SHARD):
+    for shard in range(COUNTS[1] // PER_SHARD):
         if not (path := folder / f"{shard:03}.tar").exists():
             write_tiny(path, shard)
+    roots, rows = [folder / f"{{000..{n // PER_SHARD - 1:03}}}.tar" for n in COUNTS], []
     for kind in ("images", "pairs"):
-        peaks: dict[str, list[float]] = {"first": [], "second": []}
-        for count in (100_000, 1_000_000):
-            pattern = f"{{000..{count // PER_SHARD - 1:03}}}.tar"
-            for which, found in peaks.items():
-                seconds, peak = in_new_process(start, kind, folder / pattern)
-                found.append(peak)
-                print(f"{kind} | {count:,} | {which} | {seconds:.1f} | {peak:.0f}")
-        for which, (small, large) in peaks.items():
-            print(f"{kind}, {which} start: {(large - small) / 0.9:.0f} bytes a sample")
+        starts = [[in_new_process(start, kind, root) for _ in range(2)] for root in roots]
+        for which, small, large in zip(("first", "second"), *starts, strict=True):
+            if (kind, which) != ("pairs", "first"):
+                cells = (f"{seconds:.1f} s, {peak:.0f} MB" for seconds, peak in (small, large))
+                growth = 1e6 * (large[1] - small[1]) / (COUNTS[1] - COUNTS[0])
+                rows.append([f"{kind.title()}, {which} start", *cells, f"{growth:.0f} bytes"])
+    print_table(["Start", *(f"{n:,} samples" for n in COUNTS), "Growth for each sample"], rows)
 
 
 def start(kind: str, root: Path) -> tuple[float, float]:
@@ -193,6 +207,8 @@ if __name__ == "__main__":
         match sys.argv[1:]:
             case ["speed", *workers]:
                 speed(Path(scratch), int(workers[0]) if workers else 2)
+            case ["cost"]:
+                cost(Path(scratch))
             case ["scale", *folder]:
                 Path(place := folder[0] if folder else scratch).mkdir(parents=True, exist_ok=True)
                 scale(Path(place))

@@ -1,14 +1,16 @@
 """The default recipes for series and for sounds, beside their baselines.
 
-python benchmarks/signals.py series DIR   # a folder of NAME/NAME_{TRAIN,TEST}.ts; needs aeon
-python benchmarks/signals.py audio DIR    # `recordings` of the Free Spoken Digit Dataset
+python benchmarks/signals.py series DIR       # a folder of NAME/NAME_{TRAIN,TEST}.ts
+python benchmarks/signals.py minirocket DIR   # the same; needs aeon
+python benchmarks/signals.py audio DIR        # `recordings` of the Free Spoken Digit Dataset
 
-Further arguments are overrides, such as seed=1. `minirocket DIR` runs only that baseline.
+Further arguments are overrides. Times are CPU seconds, so run it on one thread.
 """
 
 import csv
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 import soundfile
 import torch
-from measuring import UNWATCHED, train, train_in
+from measuring import PROBES, UNWATCHED, print_table, train, train_in
 from scipy.signal import resample_poly
 from torch.nn.functional import cosine_similarity
 
@@ -24,6 +26,7 @@ from contrastive import load_encoder
 from contrastive.data import SeriesItems
 from contrastive.evaluation import linear_probe
 
+SERIES_SEEDS, AUDIO_SEEDS = range(3), range(2)
 TEST_SPEAKERS = ("theo", "yweweler")
 FORMATS = (("wav", "PCM_16"), ("wav", "FLOAT"), ("flac", "PCM_16"))
 
@@ -33,19 +36,32 @@ def scores(run: dict[str, Any], key: str) -> list[float]:
     return [100 * own[key] for own in (run["baselines"]["raw"], run["baselines"]["untrained"], run)]
 
 
-def show(name: str, values: Any) -> None:
-    print(f"{name:24}" + "".join(f"{value:8.1f}" for value in values), flush=True)
+def sets(root: Path) -> list[Path]:
+    return sorted(filter(Path.is_dir, root.iterdir()))
+
+
+def with_mean(name: str, accuracies: Any) -> list[str]:
+    return [name, *(f"{each:.1f}" for each in (*accuracies, np.mean(accuracies)))]
+
+
+def print_by_set(root: Path, rows: list[list[str]]) -> None:
+    print_table(["Test accuracy, %", *(folder.name for folder in sets(root)), "Mean"], rows)
 
 
 def series(root: Path, *overrides: str) -> None:
-    print("raw, untrained, trained; CPU seconds")
-    rows = []
-    for folder in sorted(filter(Path.is_dir, root.iterdir())):
+    results = np.empty((len(sets(root)), len(SERIES_SEEDS), 4))
+    for (place, folder), seed in product(enumerate(sets(root)), SERIES_SEEDS):
         start = time.process_time()
-        run = train("data=series", f"data.root={folder}", *UNWATCHED, *overrides)
-        rows.append([*scores(run, "linear_top1"), time.process_time() - start])
-        show(folder.name, rows[-1])
-    show("mean", np.mean(rows, 0))
+        run = train("data=series", f"data.root={folder}", f"seed={seed}", *UNWATCHED, *overrides)
+        results[place, seed] = *scores(run, "linear_top1"), time.process_time() - start
+    *accuracies, seconds = results.mean(1).T
+    rows = list(map(with_mean, ("Raw values", "Untrained", "Trained"), accuracies))
+    print_by_set(root, [*rows, ["Seconds for a run", *(f"{each:.0f}" for each in seconds), ""]])
+    by_seed = zip(("Untrained", "Trained"), results.mean(0).T[1:3], strict=True)
+    print_table(
+        ["Mean of the sets", *(f"Seed {seed}" for seed in SERIES_SEEDS)],
+        ([name, *(f"{mean:.1f}" for mean in means)] for name, means in by_seed),
+    )
 
 
 def minirocket(root: Path) -> None:
@@ -56,9 +72,8 @@ def minirocket(root: Path) -> None:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    print("MiniRocket with its own ridge classifier, and with the linear probe")
     rows = []
-    for folder in sorted(filter(Path.is_dir, root.iterdir())):
+    for folder in sets(root):
         files = (folder / f"{folder.name}_{split}.ts" for split in ("TRAIN", "TEST"))
         (x, y), (test_x, test_y) = (load_from_ts_file(str(file)) for file in files)
         ours, cases, count = SeriesItems(folder), [*x, *test_x], len(y)
@@ -73,8 +88,8 @@ def minirocket(root: Path) -> None:
         accuracy = ridge.fit(features[:count], y).score(features[count:], test_y)
         split = features[:count], ours.labels[:count], features[count:], ours.labels[count:]
         rows.append([100 * accuracy, 100 * linear_probe(*split)])
-        show(folder.name, rows[-1])
-    show("mean", np.mean(rows, 0))
+    names = "MiniRocket", "MiniRocket with our linear probe"
+    print_by_set(root, list(map(with_mean, names, np.transpose(rows))))
 
 
 def audio(root: Path, *overrides: str) -> None:
@@ -88,16 +103,27 @@ def audio(root: Path, *overrides: str) -> None:
                 split = "test" if speaker in TEST_SPEAKERS else "train"
                 writer.writerow([file, digit, speaker, split])
         words = "data=table", f"data.root={table}", "data.input=path", "data.columns.group=speaker"
-        start = time.process_time()
-        run = train_in(Path(name, "run"), *words, *UNWATCHED, *overrides)
-        print(f"raw, untrained, trained; {time.process_time() - start:.0f} CPU seconds")
-        for key in ("linear_top1", "five_shot_top1", "knn_top1"):
-            show(key, scores(run, key))
-        formats(load_encoder(Path(name, "run")), files[::50], Path(name))
+        start, words = time.process_time(), [*words, *UNWATCHED, *overrides]
+        runs = [train_in(Path(name, str(seed)), *words, f"seed={seed}") for seed in AUDIO_SEEDS]
+        seconds = (time.process_time() - start) / len(runs)
+        least, others = formats(load_encoder(Path(name, "0")), files[::50], Path(name))
+    results = np.array([[scores(run, key) for key in PROBES.values()] for run in runs]).T
+    spectrogram, untrained, trained = results  # each (probes, seeds)
+    rows = {"Log-mel spectrogram": spectrogram[:, :1], "Untrained": untrained, "Trained": trained}
+    print_table(
+        ["Test accuracy, %", *PROBES],
+        ([k, *(", ".join(f"{x:.1f}" for x in seeds) for seeds in row)] for k, row in rows.items()),
+    )
+    figures = {
+        "CPU time of a run": f"{seconds:.0f} s",
+        "Least cosine of a clip and its copy": f"{least:.4f}",
+        "Mean cosine of two different clips": f"{others:.2f}",
+    }
+    print_table(["Trained encoder", "Result"], figures.items())
 
 
 @torch.no_grad()
-def formats(encoder: Any, files: list[Path], folder: Path) -> None:
+def formats(encoder: Any, files: list[Path], folder: Path) -> tuple[float, float]:
     """How alike a clip's vectors are in three formats at two rates, each encoded alone."""
     vectors, cosines = encoder(files), []
     for file, vector in zip(files, vectors, strict=True):
@@ -107,8 +133,7 @@ def formats(encoder: Any, files: list[Path], folder: Path) -> None:
                 path = folder / f"copy.{ending}"
                 soundfile.write(path, resample_poly(samples / 1.25, rate, own), rate, subtype)
                 cosines.append(cosine_similarity(encoder([path]), vector[None]).item())
-    others = cosine_similarity(vectors, vectors.roll(7, 0)).mean()
-    print(f"least cosine with a copy {min(cosines):.4f}; mean with another clip {others:.2f}")
+    return min(cosines), cosine_similarity(vectors, vectors.roll(7, 0)).mean().item()
 
 
 if __name__ == "__main__":

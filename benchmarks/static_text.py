@@ -1,9 +1,9 @@
 """Static text towers: retrieval after training, and speed beside MiniLM and sentence-transformers.
 
-python benchmarks/static_text.py FOLDER [retrieval] [encoding] [training]
+python benchmarks/static_text.py BANKING77 MEDQUAD [retrieval] [encoding] [training]
 
-FOLDER holds medquad/{train,val,test}.jsonl and banking77/{train,test}.csv. Times are CPU seconds,
-so run it on one thread.
+The folders hold {train,test}.csv and {train,val,test}.jsonl. Times are CPU seconds, so
+run it on one thread.
 """
 
 import csv
@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+import text_pairs
 import torch
-from measuring import UNWATCHED, train
+from measuring import UNWATCHED, print_table, train
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sentence_transformers.sentence_transformer.modules import StaticEmbedding
-from text_pairs import medquad
 
 from contrastive import ContrastiveModule, InfoNCE, PairDataModule
 from contrastive.encoders import static_encoder, text_encoder
@@ -45,10 +45,10 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.process_time() - start
 
 
-def retrieval(folder: Path) -> None:
-    pairs = ["experiment=static_text", f"data.root={folder / 'medquad'}"]
+def retrieval(banking77: Path, medquad: Path) -> None:
+    pairs = ["experiment=static_text", f"data.root={medquad}"]
     pairs += ["data.query=question", "data.key=answer"]
-    labels = ["data=table", "encoder=static", f"data.root={folder / 'banking77'}"]
+    labels = ["data=table", "encoder=static", f"data.root={banking77}"]
     labels += ["data.input=text", "data.positives=category"]
     first_tokens = ["query_encoder.max_length=20", "epochs=3", "optimizer.lr=0.05"]
     runs = {
@@ -56,24 +56,28 @@ def retrieval(folder: Path) -> None:
         "MedQuAD, 20 tokens": ([*pairs, *first_tokens, "query_encoder.dropout=0"], "query_to_key"),
         "Banking77": (labels, "item_to_item"),
     }
+    rows = []
     for name, (overrides, way) in runs.items():
         run, seconds = timed(partial(train, *overrides, *UNWATCHED))
         start, end = (
             r["retrieval"][way]["ndcg_at_10"] for r in (run["baselines"]["untrained"], run)
         )
-        print(f"{name:20} nDCG@10 {start:.1%} -> {end:.1%}, {seconds:.0f} s", flush=True)
+        rows.append([name, f"{100 * start:.1f}", f"{100 * end:.1f}", f"{seconds:.0f} s"])
+    print_table(["Test split", "nDCG@10 at the start", "Trained", "The whole run"], rows)
 
 
 @torch.no_grad()
-def encoding(folder: Path) -> None:
+def encoding(banking77: Path, medquad: Path) -> None:
     """The test texts, of which MiniLM gets every eighth. No word has been tokenized before."""
-    with (folder / "medquad/test.jsonl").open() as rows:
+    with (medquad / "test.jsonl").open() as rows:
         answers = list(dict.fromkeys(json.loads(row)["answer"] for row in rows))
-    with (folder / "banking77/test.csv").open() as rows:
+    with (banking77 / "test.csv").open() as rows:
         queries = [row["text"] for row in csv.DictReader(rows)]
-    for name, texts in (("MedQuAD answers", answers), ("Banking77 queries", queries)):
+    table = []
+    for name, texts in (("MedQuAD's answers", answers), ("Banking77's queries", queries)):
         slow, fast = _speed(text_encoder(), texts[::8]), _speed(static_encoder(), texts)
-        print(f"{name:18} MiniLM {slow:,.0f}, static {fast:,.0f} a second: {fast / slow:.0f}x")
+        table.append([name, f"{slow:,.0f}", f"{fast:,.0f}", f"{fast / slow:.0f}x"])
+    print_table(["Test texts a second", "MiniLM", "Static", "Ratio"], table)
 
 
 def _speed(encoder: Any, texts: list[str]) -> float:
@@ -129,10 +133,10 @@ def train_peer(model: Any, batches: list[Batch], optimizer_name: str, caches: bo
         rates.step()
 
 
-def training(folder: Path) -> None:
+def training(_: Path, medquad: Path) -> None:
     """The same table, batches, loss and schedule. Neither side drops tokens."""
-    score = medquad(folder / "medquad")[1]
-    data = PairDataModule(folder / "medquad", "question", "answer", batch_size=BATCH_SIZE, seed=0)
+    score = text_pairs.medquad(medquad)[1]
+    data = PairDataModule(medquad, "question", "answer", batch_size=BATCH_SIZE, seed=0)
     data.setup()
     rows = islice(data.order.batches(0, 0), EPOCHS * data.order.per_epoch)
     batches = [(batch.query, batch.key) for batch in map(data.train_set.__getitem__, rows)]
@@ -146,16 +150,24 @@ def training(folder: Path) -> None:
     own = timed(partial(train_ours, ours, data))[1]
     with torch.no_grad():
         scores = score(ours.eval()), score(partial(peer.encode, convert_to_tensor=True))
-    print(f"ours                {own:5.1f} s, nDCG@10 {scores[0]['ndcg_at_10']:.1%}")
-    print(f"peer, tokens cached {theirs:5.1f} s, nDCG@10 {scores[1]['ndcg_at_10']:.1%}, {best}")
-    for name, step in trials.items():
-        print(f"peer as it comes    {step * len(batches):5.1f} s by its first 4 steps, {name}")
-    print(f"{theirs / own:.1f}x", flush=True)
+    print(f"The peer is fastest with {best}.")
+    ndcg = [f"{100 * each['ndcg_at_10']:.1f}" for each in scores]
+    uncached, cached = (
+        f"{s:.1f} s ({s / own:.1f}x)" for s in (trials[best] * len(batches), theirs)
+    )
+    table = [
+        ["This package", f"{own:.1f} s", ndcg[0]],
+        ["`StaticEmbedding`, projected from its first four steps", uncached, ""],
+        ["`StaticEmbedding`, with a cache of tokens that the script adds", cached, ndcg[1]],
+    ]
+    print_table(
+        [f"{EPOCHS} epochs of MedQuAD, {BATCH_SIZE:,} pairs a step", "Time", "nDCG@10"], table
+    )
 
 
 if __name__ == "__main__":
     tune_allocator(for_training=True)
     for part in (retrieval, encoding, training):
-        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+        if part.__name__ in sys.argv[3:] or not sys.argv[3:]:
             with quiet_lightning():
-                part(Path(sys.argv[1]))
+                part(*map(Path, sys.argv[1:3]))

@@ -6,24 +6,22 @@ Gives the 5-label probe on the digits. `noise.with_batch=false` shows what stale
 """
 
 import sys
-from itertools import product
 
-from measuring import UNWATCHED, train_side_by_side
+from measuring import HEADS, UNWATCHED, print_table, train_side_by_side
 
-from contrastive.cli.help import CONF
+NOISES = ("noise=queue", "noise=bank")
 
 
-def main(overrides: list[str]) -> None:
-    heads = sorted(path.stem for path in (CONF / "head").iterdir())
-    chosen = [part for part in overrides if part.startswith("head=")]
-    overrides = [part for part in overrides if part not in chosen]
-    cases = list(product(chosen or [f"head={h}" for h in heads], ["noise=queue", "noise=bank"]))
-    runs = train_side_by_side([*case, *UNWATCHED, *overrides] for case in cases)
-    print(f"{'':36}validation   test   untrained, test")
-    for case, run in zip(cases, runs, strict=True):
-        results = run["validation"], run, run["baselines"]["untrained"]
-        cells = "".join(f"{result['five_shot_top1']:9.1%}" for result in results)
-        print(f"{' '.join(case):36}{cells}", flush=True)
+def main(words: list[str]) -> None:
+    heads = [word.removeprefix("head=") for word in words if word.startswith("head=")] or HEADS
+    overrides = [word for word in words if not word.startswith("head=")]
+    runs = train_side_by_side(
+        [*HEADS[head], noise, *UNWATCHED, *overrides] for head in heads for noise in NOISES
+    )
+    print_table(
+        ["Head", *(f"`{noise}`" for noise in NOISES)],
+        ([f"`{h}`", *(f"{100 * next(runs)['five_shot_top1']:.1f}" for _ in NOISES)] for h in heads),
+    )
 
 
 if __name__ == "__main__":

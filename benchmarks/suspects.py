@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from measuring import print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
@@ -41,11 +42,15 @@ def main(folder: str) -> None:
         for c in PENALTIES:
             model = LogisticRegression(C=c, max_iter=300)
             p = cross_val_predict(model, scale(x), y, cv=5, method="predict_proba")
-            lists[f"five-fold logistic regression, C={c}"] = p[np.arange(len(y)), y].argsort()
+            lists[f"C={c}"] = p[np.arange(len(y)), y].argsort()
         for name, rows in lists.items():
             found.setdefault(name, []).append(int(np.isin(rows[:FLIPS], flipped).sum()))
-    for name, counts in found.items():
-        print(f"{name:42} {fmean(counts):.1f} {counts}")
+    ours, peer = found.pop("ours"), max(found.values(), key=fmean)
+    rows = {"`suspect_labels.csv`": ours, "scikit-learn's logistic regression": peer}
+    print_table(
+        ["List", "Found"],
+        ([name, f"{fmean(n):.1f} ({min(n)} to {max(n)})"] for name, n in rows.items()),
+    )
 
 
 if __name__ == "__main__":

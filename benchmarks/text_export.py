@@ -1,6 +1,6 @@
 """Encoding texts with MiniLM's ONNX exports, beside `SentenceTransformer.encode`.
 
-    python benchmarks/text_export.py FOLDER    # banking77/test.csv and medquad/test.jsonl
+    python benchmarks/text_export.py BANKING77 MEDQUAD    # with test.csv, and test.jsonl
 
 Every contender runs on one thread, sorts the texts by length, and is timed with its tokenizer, by
 CPU time. Each takes the faster of two batch sizes.
@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnxruntime
 import torch
+from measuring import print_table
 from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer
 from torch import nn
@@ -26,6 +27,7 @@ from contrastive.encoders import Tower, text_encoder
 from contrastive.models.export import export_tower
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PEER = "sentence-transformers"
 Encode = Callable[..., np.ndarray]  # texts and a batch_size -> unit vectors
 
 
@@ -58,26 +60,30 @@ def fastest(encode: Encode, texts: list[str], sizes: tuple[int, int]) -> tuple[f
     return len(texts) / min(seconds), vectors
 
 
-def main(folder: Path) -> None:
+def main(banking77: Path, medquad: Path) -> None:
     torch.set_num_threads(1)
-    queries = [row["text"] for row in csv.DictReader((folder / "banking77/test.csv").open())]
-    answers = [json.loads(line)["answer"] for line in (folder / "medquad/test.jsonl").open()]
-    contenders = {"peer": partial(SentenceTransformer(MODEL, device="cpu").encode)}
+    queries = [row["text"] for row in csv.DictReader((banking77 / "test.csv").open())]
+    answers = [json.loads(line)["answer"] for line in (medquad / "test.jsonl").open()]
+    contenders = {PEER: partial(SentenceTransformer(MODEL, device="cpu").encode)}
     with TemporaryDirectory() as scratch:
-        for name in ("float", "int8"):
-            path = Path(scratch, f"{name}.onnx")
-            export_tower(Tower(text_encoder(MODEL), nn.Identity()), path, int8=name == "int8")
+        for name, int8 in (("ONNX", False), ("ONNX with `int8=true`", True)):
+            path = Path(scratch, f"{int8}.onnx")
+            export_tower(Tower(text_encoder(MODEL), nn.Identity()), path, int8=int8)
             contenders[name] = onnx_encoder(path)
-    for texts, sizes in ((queries[::8], (8, 32)), (answers[::24], (1, 8))):
+    works = {"Banking77": (queries[::8], (8, 32)), "MedQuAD": (answers[::24], (1, 8))}
+    rows = []
+    for work, (texts, sizes) in works.items():
         results = {name: fastest(encode, texts, sizes) for name, encode in contenders.items()}
+        peer_speed, peer_vectors = results.pop(PEER)
+        rows.append([work, PEER, f"{peer_speed:.1f}", "", ""])
         for name, (speed, vectors) in results.items():
-            cosines = (vectors * results["peer"][1]).sum(1)
-            print(
-                f"{len(texts)} texts, {name:5} {speed:6.1f} a second "
-                f"({speed / results['peer'][0]:.2f}x), cosine {cosines.mean():.4f}, "
-                f"lowest {cosines.min():.4f}"
+            cosines, rate = (
+                (vectors * peer_vectors).sum(1),
+                f"{speed:.1f} ({speed / peer_speed:.1f}x)",
             )
+            rows.append([work, name, rate, f"{cosines.mean():.3f}", f"{cosines.min():.3f}"])
+    print_table(["Texts", "Encoder", "Texts a second", "Mean cosine", "Lowest"], rows)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

@@ -21,7 +21,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from measuring import DEVICE, now
+from measuring import DEVICE, now, print_table
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses
 from sentence_transformers.util import batch_to_device
@@ -38,6 +38,8 @@ from contrastive.training.quiet import quiet_lightning
 
 MODEL, RATE, TEMPERATURE = "sentence-transformers/all-MiniLM-L6-v2", 5e-5, 0.05
 BATCH_SIZE_AND_STEPS = {"banking77": (64, 30), "medquad": (32, 16)}
+TITLES = {"banking77": "Banking77", "medquad": "MedQuAD"}
+METRICS = ("hit_at_1", "ndcg_at_10", "map")
 ADAMW = partial(torch.optim.AdamW, lr=RATE, weight_decay=0.01, fused=True)
 IS_MIXED = auto_precision(DEVICE) == "bf16-mixed"
 PEER_SETTINGS = [  # bfloat16, attention, and the mini-batch size of the cached loss
@@ -121,7 +123,7 @@ def train_ours(batches: list[Batch], head: Any) -> tuple[Any, dict[str, float]]:
     return encoder.backbone.model, seconds
 
 
-def measure(model: nn.Module | None, score: Score) -> str:
+def measure(model: nn.Module | None, score: Score) -> list[str]:
     """Every model's weights go through the same encoder."""
     encoder = text_encoder(MODEL).to(DEVICE).eval()
     if model is not None:
@@ -135,7 +137,7 @@ def measure(model: nn.Module | None, score: Score) -> str:
             return torch.cat([encoder.features(part) for part in parts]).cpu()[order.argsort()]
 
     scores = score(encode)
-    return "  ".join(f"{k} {100 * scores[k]:.1f}" for k in ("hit_at_1", "ndcg_at_10", "map"))
+    return [f"{100 * scores[metric]:.1f}" for metric in METRICS]
 
 
 def main(name: str, folder: str, steps: str | None = None) -> None:
@@ -146,7 +148,7 @@ def main(name: str, folder: str, steps: str | None = None) -> None:
     pairs = random.sample(pairs, size * int(steps or default_steps))
     groups = [pairs[start : start + size] for start in range(0, len(pairs), size)]
     batches = [([query for query, _ in group], [key for _, key in group]) for group in groups]
-    print(f"{len(batches)} steps of {size} pairs; the start: {measure(None, score)}")
+    rows = [["The pretrained start", "", *measure(None, score)]]
 
     train_peer([(["warm"] * 8, ["up"] * 8)], PEER_SETTINGS[-1])
     trials = {settings: train_peer(batches[:1], settings)[1]["cpu"] for settings in PEER_SETTINGS}
@@ -156,12 +158,15 @@ def main(name: str, folder: str, steps: str | None = None) -> None:
         "InfoNCE": partial(train_ours, head=InfoNCE(temperature=TEMPERATURE)),
         "NCE": partial(train_ours, head=NCE(temperature=TEMPERATURE)),
     }
-    peer: dict[str, float] = {}
+    peer = None
     for contender, train in contenders.items():
         model, seconds = train(batches)
-        peer = peer or seconds
-        speeds = (f"{len(pairs) / s:.1f} ({peer[k] / s:.2f}x) {k}" for k, s in seconds.items())
-        print(f"{contender:22} pairs a second: {', '.join(speeds)}; {measure(model, score)}")
+        speed = len(pairs) / seconds["wall"]
+        ratio = f" ({speed / peer:.1f}x)" if peer else ""
+        peer = peer or speed
+        rows.append([contender, f"{speed:.1f}{ratio}", *measure(model, score)])
+    title = f"{TITLES[name]}, {len(batches)} steps of {size} pairs"
+    print_table([title, "Pairs a second", *(f"`{metric}`" for metric in METRICS)], rows)
 
 
 if __name__ == "__main__":

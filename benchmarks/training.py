@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 import torch
-from measuring import DEVICE, now, train
+from measuring import DEVICE, now, print_table, train
 from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -95,13 +95,20 @@ def lightly(folder: str, workers: int, threads: int) -> float:
 def main(folder: str) -> None:
     tune_allocator()  # as in a run; the others gain from it too
     rate, bare, monitoring = ours(folder)
-    print(f"bare network {bare:7,.0f} images/s")
-    print(f"ours         {rate:7,.0f} images/s, {rate / bare:.0%} of that")
-    print(f"  of which logging and validation took {monitoring:.1%}")
+    rows = [
+        ["Ours, images a second", f"{rate:,.0f}"],
+        ["As a share of the bare network's rate", f"{rate / bare:.0%}"],
+        ["Of our time, logging and validation", f"{monitoring:.1%}"],
+    ]
     cores = torch.get_num_threads()
-    for workers, threads in (0, cores), (cores, cores), (cores, 1):
-        peer = lightly(folder, workers, threads)
-        print(f"lightly      {peer:7,.0f} with {workers=}, {threads=}: ours is {rate / peer:.1f}x")
+    peers = {
+        "without workers": (0, cores),
+        "with a worker and a thread for each core": (cores, cores),
+        "with a worker for each core, and one thread": (cores, 1),
+    }
+    for name, (workers, threads) in peers.items():
+        rows.append([f"Against lightly {name}", f"{rate / lightly(folder, workers, threads):.1f}x"])
+    print_table(["Training", "One run"], rows)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,12 @@ FOLDER holds train.csv, val.csv and test.csv, with the columns image and caption
 
 import csv
 import sys
-import time
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import torch
-from measuring import UNWATCHED, train_in
+from measuring import HEADS, UNWATCHED, print_table, train_in
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -50,7 +49,7 @@ def score(run: Path, folder: Path, features: dict[str, Tensor]) -> float:
 
 
 def main() -> None:
-    folder, began, features = Path(sys.argv[1]), time.perf_counter(), {}
+    folder, features, rows, seconds = Path(sys.argv[1]), {}, [], []
     data = ["experiment=image_text", f"data.root={folder}", "data.query=image", "data.key=caption"]
     with TemporaryDirectory() as scratch:  # the first run encodes, and the others read its cache
         data += [f"data.cache_dir={scratch}", *UNWATCHED, *sys.argv[2:]]
@@ -58,14 +57,13 @@ def main() -> None:
             recalls = []
             for seed in SEEDS:
                 run = Path(scratch, f"{head}{seed}")
-                seconds = train_in(run, *data, f"head={head}", f"seed={seed}")["wall_seconds"]
+                seconds.append(train_in(run, *data, *HEADS[head], f"seed={seed}")["wall_seconds"])
                 recalls.append(score(run, folder, features))
-                print(
-                    f"{head:8} seed {seed}: mean recall {recalls[-1]:.1f}, {seconds:.0f} s",
-                    flush=True,
-                )
-            print(f"{head:8} mean of {len(SEEDS)}: {fmean(recalls):.1f}")
-    print(f"{time.perf_counter() - began:.0f} s in all")
+            each = " and ".join(f"{recall:.1f}" for recall in recalls)
+            rows.append([f"`{' '.join(HEADS[head])}`", f"{fmean(recalls):.1f} ({each})"])
+    print_table(["UCM captions, test split", "Mean recall, two seeds"], rows)
+    runs = {"The first, which encodes": seconds[0], "With the features cached": fmean(seconds[1:])}
+    print_table(["Run", "Minutes"], ([name, f"{each / 60:.1f}"] for name, each in runs.items()))
 
 
 if __name__ == "__main__":

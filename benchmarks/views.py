@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from measuring import DEVICE, race, write_photo
+from measuring import DEVICE, print_table, race, write_photo
 from PIL import Image
 from torch import nn
 
@@ -46,13 +46,12 @@ def kornia_pipeline(size: int) -> nn.Module:
     ).to(DEVICE)
 
 
-def show(title: str, seconds: dict[str, float], images: int) -> None:
-    print(title)
-    for name, time in seconds.items():
-        print(f"  {name:22} {images / time:8,.0f} images/s   ours is {time / seconds['ours']:.1f}x")
+def row(title: str, images: int, ours: float, *peers: float | None) -> list[str]:
+    ratios = (f"{peer / ours:.1f}x" if peer else "not run" for peer in peers)
+    return [title, f"{images / ours:,.0f}", *ratios]
 
 
-def small_images() -> None:
+def small_images() -> list[str]:
     from lightly.transforms import SimCLRTransform
 
     pixels, ids = torch.randint(256, (SMALL_IMAGES, 3, 32, 32)).byte(), torch.arange(SMALL_IMAGES)
@@ -63,10 +62,10 @@ def small_images() -> None:
         "lightly": lambda: [lightly(picture) for picture in pictures],
         "kornia": lambda: [kornia(pixels.to(DEVICE) / 255) for _ in range(2)],
     }
-    show("32 px, already decoded", race(contenders, rounds=15), SMALL_IMAGES)
+    return row("32 px, already decoded", SMALL_IMAGES, *race(contenders, rounds=15).values())
 
 
-def photos(folder: Path) -> None:
+def photos(folder: Path) -> list[list[str]]:
     from lightly.transforms import SimCLRTransform
 
     paths = [folder / f"{number}.jpg" for number in range(PHOTOS)]
@@ -82,12 +81,16 @@ def photos(folder: Path) -> None:
         "ours, once cached": lambda: ours(cached[ids]),
         "lightly": lambda: [lightly(Image.open(path).convert("RGB")) for path in paths],
     }
-    show("224 px, from a 500 x 375 JPEG file", race(contenders, rounds=7), PHOTOS)
+    from_file, from_cache, peer = race(contenders, rounds=7).values()
+    return [
+        row("A 500 x 375 JPEG file, to 224 px", PHOTOS, from_file, peer, None),
+        row("The same file, once it is in the cache", PHOTOS, from_cache, peer, None),
+    ]
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     tune_allocator()  # as in a run; the peers gain from it too
-    small_images()
     with TemporaryDirectory() as scratch:
-        photos(Path(scratch))
+        header = ["From", "Ours, images a second", "Against lightly", "Against kornia"]
+        print_table(header, [small_images(), *photos(Path(scratch))])
