@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test test-quick test-gpu lint docs
+.PHONY: train test test-quick test-gpu lint docs benchmarks
 
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
@@ -23,6 +23,9 @@ lint: .venv/installed-lint
 
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict
+
+benchmarks: .venv/installed-bench
+	$(BIN)/python benchmarks/renew.py "$(DATA)" $(SECTIONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
