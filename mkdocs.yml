@@ -52,20 +52,21 @@ nav:
       - gpu.md
   - Data:
       - kinds.md
-      - tables.md
       - data.md
+      - tables.md
       - images.md
-      - pairs.md
       - shards.md
   - Using an encoder:
       - evaluation.md
-      - search.md
       - retrieval.md
+      - export.md
+      - search.md
       - density.md
   - Reference:
-      - reference/python.md
+      - reference/commands.md
       - reference/config.md
       - reference/recipe.md
+      - reference/python.md
   - Background:
       - theory.md
       - benchmarks.md
