@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from measuring import UNWATCHED, print_table
 from torch import nn
 from ucm import mean_recall
 
@@ -21,7 +22,6 @@ from contrastive.cli.main import main as command
 from contrastive.data import read_image
 
 RATES = (3e-5, 3e-4)
-QUIET = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
 
 
 def read(file: Path, every: int = 1) -> list[dict[str, str]]:
@@ -41,9 +41,13 @@ def report(run: Path, folder: Path) -> None:
     captions = torch.cat([key.encoder(texts[i : i + 16]) for i in range(0, len(texts), 16)])
     captions = captions[[texts.index(row["caption"]) for row in rows]]
     owners = torch.tensor([paths.index(row["image"]) for row in rows])
-    starts = {"zero-shot": [nn.Identity()] * 2, "adapted": [query.projector, key.projector]}
-    for name, (left, right) in starts.items():
-        print(f"{name}: mean recall {mean_recall(left(images), right(captions), owners):.1f}")
+    maps = {
+        "SigLIP, zero-shot": [nn.Identity()] * 2,
+        "`experiment=clip`": [query.projector, key.projector],
+    }
+    recalls = (mean_recall(left(images), right(captions), owners) for left, right in maps.values())
+    rows = [[name, f"{recall:.1f}"] for name, recall in zip(maps, recalls, strict=True)]
+    print_table(["UCM captions, test split", "Mean recall"], rows)
 
 
 def main(given: str, every: str = "1", *more: str) -> None:
@@ -55,7 +59,7 @@ def main(given: str, every: str = "1", *more: str) -> None:
             rows = read(folder / f"{file}.csv", int(every))
             (scratch / f"{split}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
         data = [f"data.root={scratch}", f"data.image_dir={folder}", "data.cache=disk"]
-        data += ["experiment=clip", "data.query=image", "data.key=caption", *QUIET, *more]
+        data += ["experiment=clip", "data.query=image", "data.key=caption", *UNWATCHED, *more]
         for rate in RATES:
             run = scratch / f"run{rate}"
             assert command(["train", *data, f"optimizer.lr={rate}", f"run_dir={run}"]) == 0

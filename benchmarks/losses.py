@@ -5,24 +5,26 @@ python benchmarks/losses.py [PLOT.png]
 
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from matplotlib.figure import Figure
-from measuring import DEVICE, in_new_process, peak_megabytes, race
+from measuring import DEVICE, in_new_process, peak_megabytes, print_table, race
 
 from contrastive import NCE, InfoNCE
 
 WIDTH, TEMPERATURE = 128, 0.2
 PAIRS = (256, 1024, 4096, 16384)
 MOST_FOR_LIGHTLY = 4096  # at 16,384 it would need about 17 GB
-NAMES = ("lightly", "InfoNCE", "NCE")
+NAMES = ("lightly", "InfoNCE", "NCE", "head=nce")
 
 
 def step(name: str, pairs: int) -> Callable[[], object]:
     if name == "lightly":
         from lightly.loss import NTXentLoss as kind
     else:
-        kind = {"InfoNCE": InfoNCE, "NCE": NCE}[name]
+        with_own_z = partial(NCE, log_z="anchor", noise_ratio="auto")
+        kind = {"InfoNCE": InfoNCE, "NCE": NCE, "head=nce": with_own_z}[name]
     loss = kind(temperature=TEMPERATURE).to(DEVICE)
     views = [torch.randn(pairs, WIDTH, device=DEVICE, requires_grad=True) for _ in range(2)]
     return lambda: torch.autograd.grad(loss(*views), [*views, *loss.parameters()])
@@ -53,17 +55,21 @@ def plot(results: dict[str, list[tuple[int, float, float]]], path: str) -> None:
 
 def main() -> None:
     results: dict[str, list[tuple[int, float, float]]] = {name: [] for name in NAMES}
+    rows = []
     for pairs in PAIRS:
         names = [name for name in NAMES if name != "lightly" or pairs <= MOST_FOR_LIGHTLY]
         seconds = race({name: step(name, pairs) for name in names}, rounds=max(1, 24_000 // pairs))
+        cells = dict.fromkeys(NAMES, "not run")
         for name in names:
-            milliseconds, megabytes = (
-                1e3 * seconds[name],
-                in_new_process(extra_megabytes, name, pairs),
-            )
+            milliseconds = 1e3 * seconds[name]
+            megabytes = in_new_process(extra_megabytes, name, pairs)
             results[name].append((pairs, milliseconds, megabytes))
-            ratio = f"{seconds['lightly'] / seconds[name]:5.1f}x" if "lightly" in names else ""
-            print(f"{pairs:6,} pairs {name:8} {milliseconds:8.1f} ms {megabytes:6.0f} MB {ratio}")
+            speed = f"{milliseconds:,.1f} ms"
+            if "lightly" in names and name != "lightly":
+                speed = f"{seconds['lightly'] / seconds[name]:.1f}x"
+            cells[name] = f"{speed}, {megabytes:,.0f} MB"
+        rows.append([f"{pairs:,}", *cells.values()])
+    print_table(["Pairs", "lightly", "`InfoNCE()`", "`NCE()`", "`head=nce`"], rows)
     if len(sys.argv) > 1:
         plot(results, sys.argv[1])
 

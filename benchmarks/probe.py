@@ -7,7 +7,7 @@ Both choose the penalty on the same validation images, and then fit all the trai
 
 import sys
 
-from measuring import DEVICE, now
+from measuring import DEVICE, now, print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -43,9 +43,11 @@ def main(run: str) -> None:
     test = Labelled(x[len(data.train) :], data.test.labels)
     held_out = train.y.new_zeros(len(train.y), dtype=bool).index_fill(0, data.validation_ids, True)
     fit, validation = (Labelled(train.x[rows], train.y[rows]) for rows in (~held_out, held_out))
-    for probe in (ours, scikit_learn):
+    rows = []
+    for name, probe in (("Ours", ours), ("scikit-learn's logistic regression", scikit_learn)):
         start, accuracy = now(), probe(fit, validation, train, test)
-        print(f"{probe.__name__:13} {accuracy:.2%} in {now() - start:.0f} s, {x.shape[1]} features")
+        rows.append([name, f"{accuracy:.2%}", f"{now() - start:.0f} s"])
+    print_table([f"{x.shape[1]:,} features", "Test accuracy", "Time"], rows)
 
 
 if __name__ == "__main__":

@@ -58,4 +58,7 @@ if __name__ == "__main__":
         print(f"other {theirs[0]:.2f} s ({theirs[1]:.2f} CPU), this {ours[0]:.2f} ({ours[1]:.2f})")
         ratios.append([a / b for a, b in zip(ours, theirs, strict=True)])
     wall, cpu = map(median, zip(*ratios, strict=True))
-    print(f"This checkout takes {wall:.3f} of the other's time, and {cpu:.3f} of its CPU time.")
+    from measuring import print_table  # late, as the other checkout imports `Stopwatch` from here
+
+    header = ["Training time, as a multiple of", "Wall clock", "CPU time"]
+    print_table(header, [[options.other.name, f"{wall:.2f}", f"{cpu:.2f}"]])

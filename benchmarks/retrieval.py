@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from measuring import UNWATCHED, print_table
 from scipy.stats import spearmanr
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses
@@ -24,7 +25,6 @@ from contrastive.cli.main import main as command
 from contrastive.training.optimizers import WarmupCosine
 
 MODEL, BATCH_SIZE, RATE = "sentence-transformers/all-MiniLM-L6-v2", 32, 5e-5
-QUIET = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
 RECIPE = ["experiment=text_pairs", f"batch_size={BATCH_SIZE}", "evaluation.baselines=false"]
 TEMPERATURES = (0.05, 0.3)  # of CoSENT
 NEIGHBOURS = 16  # rows that are drawn together, so that a disease comes with its other questions
@@ -40,7 +40,7 @@ def write_splits(folder: Path, **splits: Sequence[Row]) -> str:
 
 
 def scores(name: str, run: Path, *overrides: str) -> Any:
-    assert command([name, *RECIPE, *QUIET, *overrides, f"run_dir={run}"]) == 0
+    assert command([name, *RECIPE, *UNWATCHED, *overrides, f"run_dir={run}"]) == 0
     return json.loads((run / "summary.json").read_text())
 
 
@@ -63,12 +63,12 @@ def medquad(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row
     start = scores("evaluate", scratch / "start", f"model={MODEL}", root, *data, "widths=[64]")
     narrow = scores("train", scratch / "widths", root, *data, "widths=[384,64]")
     return {
-        "the start": tested(start),
-        "the start at width 64": tested(start["widths"]["64"]),
-        "without negatives": tested(scores("train", scratch / "plain", root, *data)),
-        "with a mined negative": tested(scores("train", scratch / "hard", *mined, *data)),
-        "with widths": tested(narrow),
-        "with widths, at width 64": tested(narrow["widths"]["64"]),
+        "The published model": tested(start),
+        "The published model, at width 64": tested(start["widths"]["64"]),
+        "Trained on the pairs alone": tested(scores("train", scratch / "plain", root, *data)),
+        "Trained with one mined negative": tested(scores("train", scratch / "hard", *mined, *data)),
+        "Trained with `widths=[384,64]`": tested(narrow),
+        "The same, at width 64": tested(narrow["widths"]["64"]),
     }
 
 
@@ -84,14 +84,17 @@ def stsb(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row:
     for temperature in TEMPERATURES:
         own = [f"head.temperature={temperature}", f"optimizer.lr={RATE}"]
         summary = scores("train", scratch / str(temperature), held, *data, *own)
-        tried[temperature] = found[f"validation, at {temperature}"] = tested(summary, "spearman")
-        print(found, flush=True)
+        tried[temperature] = tested(summary, "spearman")
+    print("Validation, by temperature:", tried, flush=True)
     best = max(tried, key=tried.__getitem__)
     data += [f"data.root={folder / 'test.csv'}", "all_rows=true"]
-    starts = {"the start": f"model={MODEL}", "head=cosent": f"checkpoint={scratch / str(best)}"}
+    starts = {
+        "The published model": f"model={MODEL}",
+        "`head=cosent`": f"checkpoint={scratch / str(best)}",
+    }
     for name, start in starts.items():
         found[name] = tested(scores("evaluate", scratch / "tested", start, *data), "spearman")
-    return found | {"sentence-transformers' CoSENTLoss": peer_on_stsb(train, test, best)}
+    return found | {"sentence-transformers' `CoSENTLoss`": peer_on_stsb(train, test, best)}
 
 
 def peer_on_stsb(train: Sequence[Row], test: Sequence[Row], temperature: float) -> float:
@@ -114,10 +117,13 @@ def peer_on_stsb(train: Sequence[Row], test: Sequence[Row], temperature: float) 
 def main(name: str, folder: str, count: str | None = None, *more: str) -> None:
     random.seed(0)
     torch.manual_seed(0)
-    measure, usual = {"medquad": (medquad, 512), "stsb": (stsb, 1024)}[name]
+    measure, usual, header = {
+        "medquad": (medquad, 512, ["MedQuAD, test split", "nDCG@10, %"]),
+        "stsb": (stsb, 1024, ["STS-B, test split", "Spearman, %"]),
+    }[name]
     with TemporaryDirectory() as scratch:
         results = measure(Path(folder), Path(scratch), int(count or usual), more)
-    print("\n".join(f"{title:36} {value}" for title, value in results.items()))
+    print_table(header, results.items())
 
 
 if __name__ == "__main__":

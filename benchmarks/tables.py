@@ -7,29 +7,34 @@ The labels only score. To train on them, add data.positives=category or data.pos
 """
 
 import sys
-import time
 
-from measuring import UNWATCHED, train
+from measuring import PROBES, UNWATCHED, print_table, train
 
 CENSUS = (
     "age,workclass,education,education_num,marital,occupation,relationship,race,sex,gain,loss,"
     "hours,country"
 )
 SETS = {
-    "banking77": ["data.input=text"],
-    "adult": [f"data.input=[{CENSUS}]", "data.columns.label=income"],
+    "banking77": ("Banking77", ["data.input=text"]),
+    "adult": ("Adult", [f"data.input=[{CENSUS}]", "data.columns.label=income"]),
 }
+BASELINES = {"untrained": "Before training", "raw": "Raw inputs"}
 
 if __name__ == "__main__":
     name, folder, *overrides = sys.argv[1:]
-    began = time.process_time()
-    run = train("data=table", f"data.root={folder}", *SETS[name], *UNWATCHED, *overrides)
-    for title, results in {"trained": run, **run["baselines"]}.items():
-        for split, scores in (("validation", results.get("validation")), ("test", results)):
-            if scores and scores.get("linear_top1") is not None:
-                found = scores | scores.get("retrieval", {}).get("item_to_item", {})
-                names = "linear_top1", "knn_top1", "five_shot_top1", "ndcg_at_10"
-                print(title, split, *(f"{n} {found[n]:.1%}" for n in names if n in found), sep=", ")
-    cpu = time.process_time() - began
-    print(f"{run['seconds']:.0f} s of training, {run['wall_seconds']:.0f} in all, {cpu:.0f} of CPU")
-    print(*run["warnings"], sep="\n")
+    title, settings = SETS[name]
+    run = train("data=table", f"data.root={folder}", *settings, *UNWATCHED, *overrides)
+    print("Validation:", run["validation"], *run["warnings"], sep="\n")
+    found = {"Views alone": run} | {BASELINES[key]: row for key, row in run["baselines"].items()}
+    if any(override.startswith("data.positives=") for override in overrides):
+        found = {"Labels as positives": run}
+    rows = []
+    for features, scores in found.items():
+        if scores.get("linear_top1") is not None:
+            values = (
+                *map(scores.get, PROBES.values()),
+                scores["retrieval"]["item_to_item"]["ndcg_at_10"],
+            )
+            seconds = f"{run['wall_seconds']:.0f} s" if scores is run else ""
+            rows.append([title, features, *(f"{100 * value:.1f}" for value in values), seconds])
+    print_table(["Test split, %", "Features", *PROBES, "nDCG@10", "The whole run"], rows)
