@@ -1,149 +1,144 @@
-"""Training time against linear-probe accuracy: today's recipes, the first release's, and lightly's.
+"""Training time against linear-probe accuracy, and lightly with the same network and work.
 
-python benchmarks/time_to_accuracy.py [LEG ...] --cifar DIR --fashion DIR [--threads N]
+python benchmarks/time_to_accuracy.py recipes CIFAR_FOLDER [NAME ...]
+python benchmarks/time_to_accuracy.py lightly CIFAR_FOLDER
 
-Each leg runs in a process of its own and adds its result to --results, so legs can be run one at a
-time. Times are of training alone, except the last, which is the wall time of the whole command.
-The table holds all results for the given number of threads.
+Each run has a process of its own. Times are of training alone, from the first step to the last.
 """
 
-import argparse
-import json
-import math
-import time
-from itertools import chain, repeat
+import sys
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from measuring import DEVICE, UNWATCHED, in_new_process, now, train
-from pytorch_lightning import Callback
+from measuring import DEVICE, UNWATCHED, in_new_process, now, print_table, train_in
+from PIL import Image
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
+from torchvision.datasets import ImageFolder
 
+from contrastive import load_encoder
+from contrastive.encoders import MLP, small_cnn
 from contrastive.evaluation import linear_probe
 from contrastive.runtime.allocator import tune_allocator
+from contrastive.runtime.precision import has_native_bfloat16
+from contrastive.training.muon import Muon
+from contrastive.training.optimizers import WarmupCosine
+from contrastive.training.parameter_groups import parameter_groups
 
-FIRST_RELEASE = (
-    "encoder=small_cnn optimizer=adamw optimizer.weight_decay=0.05 head.temperature=0.2 "
-    "batch_size=256 encoder.grid=4 trainer.precision=32-true"
-)
-CIFAR = "data=folder data.root={cifar}"
-FASHION = "data=fashion_mnist data.root={fashion}"
 RECIPES = {
-    "cifar_v1": f"{CIFAR} {FIRST_RELEASE} data.image_size=32 augment.shrink=0.75 epochs=24",
-    "cifar_quick": f"{CIFAR} experiment=cifar10_cpu epochs=3",
-    "cifar_short": f"{CIFAR} experiment=cifar10_cpu_short",
-    "cifar": f"{CIFAR} experiment=cifar10_cpu",
-    "fashion_v1": f"{FASHION} {FIRST_RELEASE} augment.shrink=0.86 epochs=18 "
-    "encoder.channels=[32,64,128] encoder.strides=[2,2,2]",
-    "fashion": f"{FASHION} experiment=fashion_mnist",
+    "narrow": "experiment=cifar10_cpu_512",
+    "quick": "experiment=cifar10_cpu epochs=3",
+    "cifar": "experiment=cifar10_cpu",
+    "fashion": "experiment=fashion_mnist",
 }
-LEGS = [*RECIPES, "lightly"]
+EPOCHS = 2  # the fewest with which `cifar10_cpu_512` passes 65% on validation
+BATCH, TRIAL_STEPS = 256, 25
 
 
-class Stopwatch(Callback):
-    """Wall and CPU seconds from the first step to the last."""
-
-    seconds: dict[str, float] = {}  # noqa: RUF012
-
-    def on_train_start(self, *_: Any) -> None:
-        self.start = now(), time.process_time()
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        wall, cpu = self.start
-        Stopwatch.seconds = {"wall": now() - wall, "cpu": time.process_time() - cpu}
+def ours(recipe: str, folder: str) -> tuple[int, float, float]:
+    """The number of features, the seconds, and the test accuracy."""
+    data = ["data=folder", f"data.root={folder}"] * ("cifar" in recipe)
+    with TemporaryDirectory() as name:
+        run = train_in(Path(name), *recipe.split(), *data, *UNWATCHED, "evaluation.baselines=false")
+        encoder = load_encoder(name)
+    return encoder.features(encoder.blank(2)).shape[1], run["seconds"], run["linear_top1"]
 
 
-def ours(overrides: list[str], threads: int) -> dict[str, float]:
-    torch.set_num_threads(threads)
-    stopwatch = f"+trainer.callbacks=[{{_target_:{__name__}.Stopwatch}}]"
-    run = train(*overrides, *UNWATCHED, "evaluation.baselines=false", stopwatch)
-    scores = {"test": run["linear_top1"], "validation": run["validation"]["linear_top1"]}
-    return Stopwatch.seconds | scores | {"whole_command": run["wall_seconds"]}
+class Decoded(Dataset):
+    """The images in memory, as ours are, so that lightly's time holds no decoding."""
+
+    def __init__(self, folder: str, transform: Any) -> None:
+        samples = ImageFolder(folder).samples
+        self.images = [Image.open(path).convert("RGB") for path, _ in samples]
+        self.labels, self.transform = [label for _, label in samples], transform
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, row: int) -> tuple[Any, int]:
+        return self.transform(self.images[row]), self.labels[row]
 
 
-def lightly(folder: str, threads: int, budget: dict[str, float]) -> dict[str, float]:
-    """lightly's SimCLR recipe for CIFAR-10, with a cosine schedule that ends with the budget.
-
-    On one thread the budget is in CPU seconds. On more it is in wall seconds, since they go to the
-    loader's workers too, and those are missing from the CPU seconds given.
-    """
-    from lightly.data import LightlyDataset
+def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tuple[nn.Module, float]:
+    """`cifar10_cpu_512` with lightly's views and loss, in a bare loop: the backbone, and seconds."""
     from lightly.loss import NTXentLoss
-    from lightly.models.modules import SimCLRProjectionHead
-    from lightly.transforms import SimCLRTransform
-    from lightly.transforms.utils import IMAGENET_NORMALIZE
-    from torchvision import models, transforms
 
-    tune_allocator()  # as in our runs
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    backbone = nn.Sequential(*list(models.resnet18().children())[:-1], nn.Flatten())
-    network = nn.Sequential(backbone, SimCLRProjectionHead(512, 512, 128)).to(DEVICE)
-    optimizer = torch.optim.SGD(network.parameters(), 0.06, momentum=0.9, weight_decay=5e-4)
-    views = SimCLRTransform(32, cj_strength=0.5, gaussian_blur=0.0)
-    workers, clock = (threads, "wall") if threads > 1 else (0, "cpu")
-    images = LightlyDataset(f"{folder}/train", views)
-    loader = DataLoader(images, 256, shuffle=True, drop_last=True, num_workers=workers)
-    loss, watch = NTXentLoss(0.5), Stopwatch()
-    watch.on_train_start()
-    for pair, *_ in chain.from_iterable(repeat(loader)):
-        watch.on_train_batch_end()
-        if (progress := watch.seconds[clock] / budget[clock]) >= 1:
-            break
-        optimizer.param_groups[0]["lr"] = 0.03 * (1 + math.cos(math.pi * progress))
+    backbone = small_cnn(
+        32, [48, 96, 144, 224], grid=1, whiten=True, feature_layers=4, pool_for_projector=True
+    ).backbone
+    network = nn.Sequential(backbone, backbone.projector_input(), MLP(224, [256], 64))
+    network.to(DEVICE, memory_format=torch.channels_last)
+    loss, schedule = NTXentLoss(0.2), WarmupCosine()
+    optimizer = Muon(parameter_groups(network, loss))
+    rates = [group["lr"] for group in optimizer.param_groups]
+    loader = DataLoader(
+        images, BATCH, True, drop_last=True, num_workers=workers, persistent_workers=workers > 0
+    )
+    for step, (views, _) in enumerate(islice(chain.from_iterable(repeat(loader)), steps)):
+        if step == 0:
+            began = now()
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate * schedule((step + 0.5) / steps)
         optimizer.zero_grad()
-        loss(*(network(view.to(DEVICE)) for view in pair)).backward()
+        with torch.autocast(DEVICE.type, torch.bfloat16, has_native_bfloat16(DEVICE)):
+            z = [network(view.to(DEVICE, memory_format=torch.channels_last)) for view in views]
+        loss(*(each.float() for each in z)).backward()
         optimizer.step()
+    return backbone.eval(), now() - began
+
+
+def lightly(folder: str) -> tuple[int, float, float]:
+    """As `ours`, with the numbers of workers and threads that are fastest in a trial."""
+    from lightly.transforms import SimCLRTransform
+    from lightly.transforms.utils import IMAGENET_NORMALIZE
+    from torchvision.transforms import Compose, Normalize, ToTensor
+
+    tune_allocator()  # as in our runs
+    views = SimCLRTransform(24, cj_strength=0.5, min_scale=0.3, gaussian_blur=0.0)
+    images, cores = Decoded(f"{folder}/train", views), torch.get_num_threads()
+    layouts = [(0, cores), (1, 1), (cores, 1), (cores, cores)]
+    trials = {layout: lightly_run(images, *layout, TRIAL_STEPS)[1] for layout in layouts}
+    print("Seconds for a trial, by workers and threads:", trials, flush=True)
+    best = min(trials, key=trials.__getitem__)
+    backbone, seconds = lightly_run(images, *best, EPOCHS * (len(images) // BATCH))
+
+    torch.set_num_threads(cores)
+    images.transform = Compose([ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
 
     @torch.no_grad()
-    def features(split: str) -> tuple[Tensor, Tensor]:
-        whole = transforms.Compose(
-            [transforms.ToTensor(), transforms.Normalize(**IMAGENET_NORMALIZE)]
-        )
-        batches = DataLoader(LightlyDataset(f"{folder}/{split}", whole), 512)
-        x, y = zip(*((backbone(x.to(DEVICE)).cpu(), y) for x, y, _ in batches), strict=True)
-        return torch.cat(x), torch.cat(y)
+    def encoded(split: Decoded) -> Iterator[Tensor]:
+        batches = ((backbone(x.to(DEVICE)).cpu(), y) for x, y in DataLoader(split, 512))
+        return map(torch.cat, zip(*batches, strict=True))
 
-    backbone.eval()
-    return watch.seconds | {"test": linear_probe(*features("train"), *features("test"))}
+    train, test = (list(encoded(s)) for s in (images, Decoded(f"{folder}/test", images.transform)))
+    return train[0].shape[1], seconds, linear_probe(*train, *test)
 
 
-def read(path: Path, threads: int) -> dict[str, dict[str, float]]:
-    """The latest result of each leg."""
-    rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    return {row["leg"]: row for row in rows if row["threads"] == threads}
+def cells(width: int, seconds: float, accuracy: float) -> list[str]:
+    return [f"{width:,}", f"{seconds:.0f} s", f"{accuracy:.1%}"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("legs", nargs="*", default=LEGS, help=f"{', '.join(LEGS)}; or none")
-    parser.add_argument("--cifar", help="CIFAR-10 as train/ and test/ class folders")
-    parser.add_argument("--fashion", default="datasets", help="Fashion-MNIST's data.root")
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--times", type=float, default=4, help="lightly's time / cifar_short's")
-    parser.add_argument("--results", type=Path, default=Path("runs/time_to_accuracy.jsonl"))
-    options = parser.parse_args()
-    options.results.parent.mkdir(parents=True, exist_ok=True)
-
-    for leg in [leg for leg in options.legs if leg != "none"]:
-        if leg == "lightly":
-            if not (short := read(options.results, options.threads).get("cifar_short")):
-                parser.error("lightly's time follows from cifar_short's: run that leg first.")
-            budget = {clock: options.times * short[clock] for clock in ("wall", "cpu")}
-            result = in_new_process(lightly, options.cifar, options.threads, budget)
-        else:
-            overrides = [part.format(**vars(options)) for part in RECIPES[leg].split()]
-            result = in_new_process(ours, overrides, options.threads)
-        with options.results.open("a") as file:
-            print(json.dumps({"leg": leg, "threads": options.threads} | result), file=file)
-
-    print(f"{'':14}{'wall s':>8}{'CPU s':>8}{'with probes':>13}  linear probe, test")
-    for leg, row in read(options.results, options.threads).items():
-        whole = f"{row['whole_command']:.0f}" if "whole_command" in row else ""
-        print(f"{leg:14}{row['wall']:8.0f}{row['cpu']:8.0f}{whole:>13}  {row['test']:.1%}")
+def main(work: str, folder: str, *names: str) -> None:
+    header = ["Features", "Training", "Linear probe"]
+    if work == "recipes":
+        recipes = [RECIPES[name] for name in names or RECIPES]
+        rows = [[f"`{one}`", *cells(*in_new_process(ours, one, folder))] for one in recipes]
+        print_table(["Recipe", *header], rows)
+    else:
+        own = in_new_process(ours, f"{RECIPES['narrow']} epochs={EPOCHS}", folder)
+        peer = in_new_process(lightly, folder)
+        rows = [
+            ["This package", *cells(*own), f"{peer[1] / own[1]:.1f}x"],
+            ["lightly", *cells(*peer), "1.0x"],
+        ]
+        print_table(["Library", *header, "Speed"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -10,7 +10,7 @@ evaluation: {baselines: false} # the linear probe of the start is always scored
 
 recipe:
   views: 1
-  adamw_lr: 3e-3
+  adamw_lr: 1e-3 # chosen on held-out training images of EuroSAT
   mild_crop: [0.7, 1.0] # a label holds for the whole image, and may depend on its colours
   mild_jitter: 0.0
   mild_grayscale: 0.0
