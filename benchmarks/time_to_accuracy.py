@@ -64,7 +64,7 @@ class Decoded(Dataset):
 
 
 def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tuple[nn.Module, float]:
-    """`cifar10_cpu_512` with lightly's views and loss, in a bare loop: the backbone, and seconds."""
+    """`cifar10_cpu_512` with lightly's views and loss, in a bare loop: its backbone and time."""
     from lightly.loss import NTXentLoss
 
     torch.set_num_threads(threads)

@@ -7,7 +7,7 @@ from contrastive.modalities.image.augment.damage import Erase, GaussianBlur, Gau
 from contrastive.modalities.image.augment.operation import Operation
 from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.views import Views
-from contrastive.modalities.image.augment.warp import Affine, Flip
+from contrastive.modalities.image.augment.warp import Affine, Flip, QuarterTurn
 from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.views import ItemViews
@@ -29,6 +29,7 @@ __all__ = [
     "Jitter",
     "Operation",
     "PerImage",
+    "QuarterTurn",
     "ResizedCrop",
     "Solarize",
     "TimeCrop",

@@ -10,7 +10,8 @@ from torch import Tensor
 from contrastive.data.item_set import ItemSet
 from contrastive.data.items import Data
 from contrastive.evaluation import geometry
-from contrastive.evaluation.features import map_items, pass_size
+from contrastive.evaluation.features import encode, map_items, pass_size
+from contrastive.models.base import device_of
 from contrastive.models.statistics import evaluating
 from contrastive.models.tower import Model, encoder_of
 from contrastive.seeds import derive_generator
@@ -56,16 +57,20 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     )
 
     def features(batch: Any) -> Tensor:
-        found = [plain := model.encode_batch(batch.items)]
-        generator = derive_generator("sample views", int(places[batch.ids[0]]))
-        for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=False):
-            view = pipeline.plan(encoder.inputs_of(rows.items, plain.device), generator)
-            found.append(model.features(view(slice(None))))
+        generator, found = derive_generator("sample views", int(places[batch.ids[0]])), []
+        for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=True):
+            view = pipeline.plan(encoder.inputs_of(rows.items, device_of(model)), generator)
+            parts = (slice(first, first + size) for first in range(0, len(batch.ids), size))
+            found.append(torch.cat([model.features(view(part)) for part in parts]))
         return torch.stack(found, dim=1)
 
-    with evaluating(model):
-        rows = map_items(features, [(split, chosen)], pass_size(model), "Measuring")
-    return Sample(split.subset(chosen), *rows.unbind(1)) if len(rows) else None
+    # Views are drawn for whole batches, so that the micro-batch size does not change them.
+    size, whole_batch, viewed = pass_size(model), encoder.items_at_once(), torch.empty(0)
+    plain = encode(model, [items := split.subset(chosen)])
+    if pair:
+        with evaluating(model):
+            viewed = map_items(features, [(split, chosen)], whole_batch, "Measuring")
+    return Sample(items, plain, *(viewed.unbind(1) if pair else ())) if len(plain) else None
 
 
 def _some(total: int, count: int) -> Tensor:

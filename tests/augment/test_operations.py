@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torchvision.transforms.v2.functional as tv
@@ -141,3 +142,13 @@ def test_erase():
         return tv.erase(image, *box, torch.tensor(0.25))
 
     compare(erase, theirs)
+
+
+@pytest.mark.parametrize(("width", "turns"), [(4, [0, 1, 2, 3]), (6, [0, 2])])
+def test_quarter_turns_are_equally_likely_and_keep_the_shape(width, turns):
+    image = torch.rand(3, 4, width)
+    turned = augment.QuarterTurn()(image.repeat(2000, 1, 1, 1), torch.rand(2000, 3))
+    expected = (torch.from_numpy(np.rot90(image.numpy(), k, (1, 2)).copy()) for k in turns)
+    counts = [int((turned == each).flatten(1).all(1).sum()) for each in expected]
+    assert sum(counts) == 2000
+    assert counts == pytest.approx([2000 / len(turns)] * len(turns), rel=0.15)

@@ -13,7 +13,16 @@ from tests.learners import compose
 from tests.runs import ROOT
 
 HEADS = sorted(path.stem for path in ROOT.glob("conf/head/*.yaml"))
-STEPS = ["ResizedCrop", "CenterCrop", "Flip", "Affine", "ColorJitter", "Grayscale", "Solarize"]
+STEPS = [
+    "ResizedCrop",
+    "CenterCrop",
+    "Flip",
+    "QuarterTurn",
+    "Affine",
+    "ColorJitter",
+    "Grayscale",
+    "Solarize",
+]
 STEPS += ["GaussianBlur", "GaussianNoise", "Erase"]
 CALLS = {
     "views": lambda head, a, b, ids: head(a, b),

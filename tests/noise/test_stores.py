@@ -130,7 +130,7 @@ def test_a_weighted_bank_draws_in_proportion_and_still_estimates_the_true_z():
         (lambda: Bank(momentum=1), "momentum"),
         (lambda: Bank(weights=[1, 0]), "above 0"),
         (lambda: Bank(weights="missing.npy"), "missing.npy"),
-        (lambda: Bank(weights=[1, 2]).allocate(4, 3), "3 training images"),
+        (lambda: Bank(weights=[1, 2]).allocate(4, 3), "3 training items"),
     ],
 )
 def test_bad_settings(call, message):

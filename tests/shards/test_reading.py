@@ -112,7 +112,7 @@ def test_archives_from_tar_itself(tmp_path, form):
     [
         (["a.jpg", "b.jpg", "a.cls", "b.cls"], "sample a are not next to each other.*--sort=name"),
         (["img.1.jpg", "img.2.jpg"], "has the images 1.jpg, 2.jpg.*ends at its first dot"),
-        (["a.txt", "a.wav"], "no 'image'. Their members are txt, wav"),
+        (["a.txt", "a.xyz"], "no 'image'. Their members are txt, xyz"),
     ],
 )
 def test_archives_that_would_be_misread_are_refused(tmp_path, names, message):

@@ -29,9 +29,9 @@ def test_lars_against_its_formula():
     np.testing.assert_allclose(bias.detach(), b, rtol=1e-5)
 
 
-@pytest.mark.parametrize("head", ["nce", "sigmoid"])
+@pytest.mark.parametrize("head", ["head=nce head.log_z=learned", "head=sigmoid"])
 def test_the_heads_parameters_neither_decay_nor_adapt(head):
-    learner = make_learner(f"head={head}", "head.learn_temperature=true")
+    learner = make_learner(*head.split(), "head.learn_temperature=true")
     weights, spared = parameter_groups(learner, learner.head)
     assert len(set(learner.head.parameters()) & set(spared["params"])) == 2
     assert (spared["weight_decay"], spared["adapt"], len(weights["params"])) == (0, False, 2)

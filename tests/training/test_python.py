@@ -87,7 +87,12 @@ def test_fit_validate_predict_and_load(flags, own_loaders):
         ([], dict),
         (
             ["method=moco", "head=nce"],
-            lambda: {"pairing": QueryKey(), "momentum": 0.99, "noise": Queue(6), "head": NCE(0.2)},
+            lambda: {
+                "pairing": QueryKey(),
+                "momentum": 0.99,
+                "noise": Queue(6),
+                "head": NCE(0.2, "anchor", noise_ratio=1024),
+            },
         ),
     ],
 )

@@ -67,7 +67,7 @@ def add_published_recipe(config: DictConfig) -> None:
 
 def _name_of_both(config: Any) -> str | None:
     """The Hugging Face model that both towers name, where one may name it through `encoder`."""
-    if "query_encoder" not in config or config.get("init_from"):
+    if "key_encoder" not in config or config.get("init_from"):
         return None
     groups = [config[f"{role}_encoder"] for role in ("query", "key")]
     groups = [group if "_target_" in group else config.encoder for group in groups]

@@ -1,4 +1,4 @@
-"""Moving pixels: flips and small affine warps."""
+"""Moving pixels: flips, quarter turns and small affine warps."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,18 @@ class Flip(Operation):
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         return images.flip(3)
+
+
+class QuarterTurn(Operation):
+    """Rotate by 0, 90, 180 or 270 degrees. A view that is not square gets only 0 or 180."""
+
+    draws = 2
+
+    def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        half, quarter = (to_like(images, u)[:, :, None, None, None] < 0.5).unbind(1)
+        images = torch.where(half, images.flip(2, 3), images)
+        is_square = images.shape[2] == images.shape[3]
+        return torch.where(quarter, images.rot90(1, (2, 3)), images) if is_square else images
 
 
 class Affine(Operation):
