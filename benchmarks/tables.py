@@ -7,6 +7,7 @@ The labels only score. To train on them, add data.positives=category or data.pos
 """
 
 import sys
+import time
 
 from measuring import PROBES, UNWATCHED, print_table, train
 
@@ -24,7 +25,7 @@ if __name__ == "__main__":
     name, folder, *overrides = sys.argv[1:]
     title, settings = SETS[name]
     run = train("data=table", f"data.root={folder}", *settings, *UNWATCHED, *overrides)
-    print("Validation:", run["validation"], *run["warnings"], sep="\n")
+    print(f"{run['seconds']:.0f} s of training.", *run["warnings"], sep="\n")
     found = {"Views alone": run} | {BASELINES[key]: row for key, row in run["baselines"].items()}
     if any(override.startswith("data.positives=") for override in overrides):
         found = {"Labels as positives": run}
@@ -35,6 +36,6 @@ if __name__ == "__main__":
                 *map(scores.get, PROBES.values()),
                 scores["retrieval"]["item_to_item"]["ndcg_at_10"],
             )
-            seconds = f"{run['wall_seconds']:.0f} s" if scores is run else ""
+            seconds = f"{time.process_time():.0f} s" if scores is run else ""
             rows.append([title, features, *(f"{100 * value:.1f}" for value in values), seconds])
-    print_table(["Test split, %", "Features", *PROBES, "nDCG@10", "The whole run"], rows)
+    print_table(["Test split, %", "Features", *PROBES, "nDCG@10", "CPU time"], rows)
