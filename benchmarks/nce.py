@@ -30,7 +30,7 @@ def text_run(scratch: Path, pairs: list[Pair], held: list[Pair], batch_size: int
         (scratch / f"{name}.jsonl").write_text("".join(lines))
     return (
         f"experiment=text_pairs data.root={scratch} data.query=query data.key=key "
-        f"query_encoder.max_length=64 batch_size={batch_size}"
+        f"query_encoder.max_length=64 batch_size={batch_size} optimizer.lr=5e-5"
     )
 
 

@@ -26,6 +26,7 @@ from contrastive.training.optimizers import WarmupCosine
 
 MODEL, BATCH_SIZE, RATE = "sentence-transformers/all-MiniLM-L6-v2", 32, 5e-5
 RECIPE = ["experiment=text_pairs", f"batch_size={BATCH_SIZE}", "evaluation.baselines=false"]
+RECIPE.append(f"optimizer.lr={RATE}")
 TEMPERATURES = (0.05, 0.3)  # of CoSENT
 NEIGHBOURS = 16  # rows that are drawn together, so that a disease comes with its other questions
 
@@ -82,8 +83,8 @@ def stsb(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row:
     held = write_splits(scratch / "held", train=train, val=val[1::50], test=val[::2])
     found, tried = {}, {}
     for temperature in TEMPERATURES:
-        own = [f"head.temperature={temperature}", f"optimizer.lr={RATE}"]
-        summary = scores("train", scratch / str(temperature), held, *data, *own)
+        own = f"head.temperature={temperature}"
+        summary = scores("train", scratch / str(temperature), held, *data, own)
         tried[temperature] = tested(summary, "spearman")
     print("Validation, by temperature:", tried, flush=True)
     best = max(tried, key=tried.__getitem__)

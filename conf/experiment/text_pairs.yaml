@@ -16,4 +16,4 @@ recipe:
   temperature: 0.05
   epochs: 1
   batch_size: 64
-  adamw_lr: 5e-5
+  adamw_lr: 2e-4 # chosen on validation pairs of MedQuAD and Banking77

@@ -215,3 +215,12 @@ def test_jitter_has_its_spreads():
         assert bool(view.diff().any()) == bool(step.noise)
     with pytest.raises(UserError, match="TimeCrop's least"):
         TimeCrop(least=2)
+
+
+@pytest.mark.parametrize("first", ["x" * 5000, "[0.5, array(", "nowhere.csv"])
+def test_an_unreadable_first_cell_is_skipped_like_any_other(tmp_path, first):
+    rows = [{"x": first}] + [{"x": str([n, n + 0.5, 2.0])} for n in range(4)]
+    pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
+    column = TableItems(tmp_path / "t.csv", input="x", kind="series").column()
+    assert not list(column.modality.warnings(column, torch.ones(5), "data.kind"))
+    assert len(column[torch.arange(5)]) == 4

@@ -59,5 +59,7 @@ def read_sound(source: Path | bytes) -> Sound:
             return Sound.of(np.concatenate(blocks or [[]]), file.samplerate)
     except OSError as error:
         raise Unreadable((error.strerror or str(error)).lower()) from None
+    except ValueError as error:  # such as a null byte in the name
+        raise Unreadable(str(error)) from None
     except soundfile.LibsndfileError as error:
         raise Unreadable(error.error_string.rstrip(".").lower()) from None

@@ -21,9 +21,9 @@ CLOCK = re.compile(r"|unnamed\d*|index|step|t|date|datetime|time(stamp)?(ns|us|m
 
 def read_series(file: Path) -> Series:
     """A .npy file of (channels, time), or a table with a row for each step."""
-    if not file.is_file():
-        raise Unreadable("there is no such file")
     try:
+        if not file.is_file():  # which fails on a cell that is too long for a name
+            raise Unreadable("there is no such file")
         if file.suffix.lower() == ".npy":
             return Series.of(np.load(file, allow_pickle=False))
         sheet = read_sheet(file, [])

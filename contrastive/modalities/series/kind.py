@@ -20,7 +20,7 @@ from contrastive.data.tables.items import TableItems
 from contrastive.data.tables.lists import parse_list
 from contrastive.errors import UserError
 from contrastive.modalities.modality import Modality, share_of
-from contrastive.modalities.series.column import SeriesColumn, short_place
+from contrastive.modalities.series.column import SAMPLED, SeriesColumn, short_place
 from contrastive.modalities.series.encoder import SeriesEncoder
 from contrastive.modalities.series.files import TABLE_NAME, read_series
 from contrastive.modalities.series.pictures import line_pictures
@@ -122,7 +122,8 @@ class TimeSeries(OverTime):
         return SeriesColumn(cells.heading, self, names, root=root, cells=items)
 
     def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
-        channels, steps = column[counts.nonzero()[:1, 0]][0].values.shape
+        readable = column[counts.nonzero()[:SAMPLED, 0]]
+        channels, steps = readable[0].values.shape if readable else (0, 0)
         if channels > 2 * steps:
             yield (
                 f"A series has {channels:,} channels of {steps:,} steps. If it is the other way "
