@@ -21,7 +21,7 @@ from contrastive.training.tasks.pair_evaluation import PairEvaluation
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "model", "prompts", "query_encoder", "key_encoder", "widths", "data"),
-    *("recorded_splits", "all_rows", "seed", "run_dir", "logger"),
+    *("recorded_splits", "all_rows", "plugins", "seed", "run_dir", "logger"),
 ]
 
 

@@ -29,7 +29,7 @@ from contrastive.training.tasks.suspects import write_suspects
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
-    *("model", "prompts", "tower", "seed", "run_dir", "logger"),
+    *("model", "prompts", "tower", "plugins", "seed", "run_dir", "logger"),
 ]
 
 
