@@ -1,6 +1,7 @@
 """Joining the other processes of a run."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from contrastive.errors import UserError
 from contrastive.runtime.cluster import cores_for_each_process, was_launched
 
 LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")
+SECONDS_TO_SETTLE = 0.5
 
 
 @contextmanager
@@ -34,3 +36,6 @@ def process_group() -> Iterator[None]:
             ) from error
         raise
     dist.destroy_process_group()
+    # Gloo's threads outlive the group, and free the last exchange's tensors under the GIL. If the
+    # interpreter has begun to exit by then, the process aborts.
+    time.sleep(SECONDS_TO_SETTLE)
