@@ -96,9 +96,11 @@ class Scores:
     ) -> Tensor:
         """The sum of softplus(score + offset) over an anchor's negatives, for the average anchor.
 
-        Anchors without negatives are left out. `alike` promises that `offset` (N,) and the
-        `weights` (N,) of the anchors' sums depend on the anchor only through its k.
+        Anchors without negatives are left out. The `weights` (N,) of the anchors' sums may depend
+        on the anchor only through its k, and `alike` promises the same of `offset` (N,).
         """
+        if weights is not None and self._tiles.symmetric:  # where all anchors have the same k
+            return weights[0] * self.mean_softplus(offset, alike=alike)
         inputs = *self._sides, self.scale, offset, self._log_q, weights
         total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
         return total / self.has_negative.sum().clamp(1)

@@ -33,7 +33,7 @@ def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     return (
         HAS_ONEDNN
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and a.is_cpu
         and a.dtype == b.dtype == torch.float32
         and a.numel() * b.shape[1] >= SMALLEST
