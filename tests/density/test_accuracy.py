@@ -25,6 +25,7 @@ RING = MixtureSameFamily(
 )
 
 
+@pytest.mark.slow
 def test_learned_log_z_matches_the_closed_form():
     spreads = torch.tensor([0.5, 1, 2, 1, 1.5])
     correlation = 0.7 ** (torch.arange(5)[:, None] - torch.arange(5)).abs()
@@ -46,6 +47,7 @@ def test_learned_log_z_matches_the_closed_form():
     [({}, -0.01), ({"noise": gaussian_noise}, 1.5)],
     ids=["defaults", "the energy does the work"],
 )
+@pytest.mark.slow
 def test_a_ring_of_eight_modes(settings, least_gain):
     x, new = RING.sample((20_000,)), RING.sample((20_000,))
     density = NCEDensity(**settings).fit(x)

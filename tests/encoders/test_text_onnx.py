@@ -27,6 +27,7 @@ def run(path, texts):
 
 
 @pytest.mark.parametrize("kind", ["bert", "llama", "siglip"])
+@pytest.mark.slow
 def test_the_file_gives_the_towers_vectors(kind, tmp_path):
     encoder = text_encoder(tiny_model(kind, tmp_path))
     encoder.prompts = Prompts(default="the blue ", pooled=False)
