@@ -54,7 +54,7 @@ class Regression:
     """
 
     def __init__(self, x: Tensor, classes: int, device: torch.device) -> None:
-        sample = x[:: -(-len(x) // ROWS_FOR_STATISTICS)].to(device)
+        sample = spaced_rows(x).to(device)
         self.mean, variance = sample.mean(0), sample.var(0, correction=0)
         # The floor keeps a nearly dead feature from being blown up into noise.
         self.scale = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)[:, None]
@@ -166,6 +166,11 @@ def _choose_penalty(
             break
     _, penalty, model, regression.solution = tried[0]
     return penalty, model
+
+
+def spaced_rows(x: Tensor) -> Tensor:
+    """Evenly spaced rows, enough for means and covariances, without a copy."""
+    return x[:: -(-len(x) // ROWS_FOR_STATISTICS)]
 
 
 def sample_rows(data: Labelled, most: int) -> Labelled:

@@ -4,14 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from contrastive.evaluation.linear import ROWS_FOR_STATISTICS, WIDE, Labelled
+from contrastive.evaluation.linear import Labelled, spaced_rows
 from contrastive.evaluation.nearest import nearest
 from contrastive.evaluation.principal import leading_axes
 from contrastive.runtime.products import product
 
 NEIGHBOURS, TEMPERATURE = 20, 0.07
-QUERIES_AT_ONCE = 512
-MANY_PAIRS, AXES, CANDIDATES_FOR_EACH = 5 * 10**7, 256, 5  # see `shortlisted`
+QUERIES_AT_ONCE, SCORES_AT_ONCE = 512, 2**22
+GROUP = 16  # see `largest`
+MANY_PAIRS, NARROW = 5 * 10**7, 256  # beyond both, a shortlist pays
+AXES, CANDIDATES_FOR_EACH, TRUSTED = 256, 5, 0.7  # see `shortlisted`
 
 
 def knn_accuracy(
@@ -27,7 +29,7 @@ def knn_accuracy(
 
     Unless `exact`, a CPU's search among many wide rows is `shortlisted`.
     """
-    is_slow = train.x.shape[1] > WIDE and len(train.x) * len(test.x) > MANY_PAIRS
+    is_slow = train.x.shape[1] > NARROW and len(train.x) * len(test.x) > MANY_PAIRS
     if is_slow and device.type == "cpu" and not exact:
         cosines, rows = shortlisted(test.x, train.x, k)
     else:
@@ -40,13 +42,37 @@ def knn_accuracy(
 
 
 def shortlisted(queries: Tensor, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:
-    """As `nearest`, among the candidates that are nearest along the leading principal axes."""
-    sample = normalize(vectors[:: -(-len(vectors) // ROWS_FOR_STATISTICS)])
-    _, axes = leading_axes(sample, min(AXES, *sample.shape))
-    _, rows = nearest(product(queries, axes), product(vectors, axes), CANDIDATES_FOR_EACH * top)
+    """As `nearest`, among the candidates that are nearest along the leading principal axes.
+
+    A query with a neighbour near the end of its list may have more beyond it, and is searched in
+    full. So features that those axes describe badly cost time, and not accuracy.
+    """
+    sample = normalize(spaced_rows(vectors))
+    _, axes = leading_axes(sample, min(AXES, len(sample), vectors.shape[1] // 8))
+    reduced = normalize(product(vectors, axes))
+    blocks = product(queries, axes).split(max(1, SCORES_AT_ONCE // len(vectors)))
+    count = min(CANDIDATES_FOR_EACH * top, len(vectors))
+    rows = torch.cat([largest(product(block, reduced.T), count) for block in blocks])
     products = [vectors.index_select(0, own) @ x for x, own in zip(queries, rows, strict=True)]
     lengths = queries.norm(dim=1, keepdim=True) * vectors.norm(dim=1)[rows]
     cosines, places = (torch.stack(products) / lengths.clamp(min=1e-30)).topk(
         min(top, len(vectors))
     )
-    return cosines, rows.gather(1, places)
+    is_doubtful = places.amax(1) >= TRUSTED * count
+    rows = rows.gather(1, places)
+    if is_doubtful.any():
+        cosines[is_doubtful], rows[is_doubtful] = nearest(queries[is_doubtful], vectors, top)
+    return cosines, rows
+
+
+def largest(scores: Tensor, count: int) -> Tensor:
+    """(Q, N) -> (Q, count), as `topk(count).indices`, which is far slower than a maximum.
+
+    The largest scores lie in the `count` groups of columns with the largest maxima.
+    """
+    groups, columns = scores.shape[1] // GROUP, torch.arange(scores.shape[1])
+    grouped, rest = columns[: GROUP * groups].view(GROUP, groups), columns[GROUP * groups :]
+    maxima = scores[:, : GROUP * groups].unflatten(1, grouped.shape).amax(1)
+    best = maxima.topk(min(count, groups), sorted=False).indices
+    kept = torch.cat([grouped.T[best].flatten(1), rest.expand(len(scores), -1)], dim=1)
+    return kept.gather(1, scores.gather(1, kept).topk(count).indices)

@@ -151,3 +151,18 @@ def test_a_shortlist_has_exact_cosines_and_nearly_all_the_true_neighbours(monkey
     assert (cosines.diff(dim=1) <= 0).all()
     found = (rows[:, :, None] == everything.topk(20).indices[:, None]).any(1)
     assert found.float().mean() > 0.99
+
+
+@pytest.mark.parametrize("columns", [10, 16, 100, 1000, 1007])
+def test_the_largest_scores_are_those_that_a_sort_finds(columns):
+    scores = torch.randn(50, columns, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(neighbours.largest(scores, 10), scores.argsort(1, descending=True)[:, :10])
+
+
+def test_a_shortlist_gives_way_where_the_leading_axes_say_little():
+    x = torch.randn(3100, 512, generator=torch.Generator().manual_seed(0))
+    queries, vectors = x.split([100, 3000])
+    _, rows = neighbours.shortlisted(queries, vectors, 20)
+    everything = queries @ (vectors / vectors.norm(dim=1, keepdim=True)).T
+    found = (rows[:, :, None] == everything.topk(20).indices[:, None]).any(1)
+    assert found.float().mean() > 0.99
