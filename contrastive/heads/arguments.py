@@ -19,14 +19,15 @@ def make_problem(
 ) -> Problem:
     """Check the arguments of `Head.forward`, and tag them."""
     _check(views, labels, noise, log_q)
-    image = torch.arange(len(views[0]), device=views[0].device)
-    group = image if labels is None else labels.to(image.device, torch.long)
+    size, count = len(views[0]), len(views) if noise is None else 1
+    rows = torch.arange(count * size, device=views[0].device)
+    image = rows % size
+    group = image if labels is None else labels.to(image.device, torch.long)[image]
     positives = len(views) - 1 if labels is None else None
     if noise is None:
-        count = len(views)
-        view = torch.arange(count * len(image), device=image.device) // len(image)
-        anchors = Rows.tag(torch.cat(list(views)), group.repeat(count), image.repeat(count), view)
-        return Problem(anchors, anchors, anchors, positives)
+        anchors = Rows.tag(torch.cat(list(views)), group, image, rows // size)
+        in_order = anchors if labels is None and size > 1 else None
+        return Problem(anchors, anchors, anchors, positives, in_order=in_order)
 
     if _holds_keys(noise, views[1]):
         warnings.warn(

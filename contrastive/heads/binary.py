@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, softplus
 
 from contrastive.errors import UserError
 from contrastive.heads.fused import Scores
@@ -20,7 +20,7 @@ def data_loss(h: Tensor) -> Tensor:
 
 def noise_loss(h: Tensor) -> Tensor:
     """-log P(noise | x) = softplus(h)."""
-    return -logsigmoid(-h)
+    return softplus(h, threshold=40)  # beyond which it is h, even in float64
 
 
 def nce_loss(data_log_ratio: Tensor, noise_log_ratio: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ their own noise, or two problems are each other's mirror image, each score is co
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal, Self
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from contrastive.heads.matches import Matches, count_any
 from contrastive.heads.rows import Problem, Rows
 from contrastive.heads.sums import SumExp, SumSoftplus
-from contrastive.heads.tiles import Tiles
+from contrastive.heads.tiles import Tags, Tiles
 
 MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float32's range
 
@@ -43,17 +44,10 @@ class Scores:
         self.problems, self.scale = problems, scale
         first = problems[0]
         anchors, noise = first.anchors, first.noise
-        matches, tags, own = _match(first)
-        if len(problems) == 2:  # the two sides of a pair have as many negatives, unless they mix
-            own = torch.cat([own, _match(problems[1])[2] if first.shared_ids else own])
+        self._in_order = anchors is first.targets is noise is first.in_order
+        self._index, tags, own = _read_order(first) if self._in_order else _read_tags(problems)
         self.has_negative = own < len(noise)
         self.k = (len(noise) - own).clamp(1).to(anchors.z.dtype)  # (N,) negatives of each anchor
-
-        self._index: Tensor | None
-        if anchors.partner is not None:
-            self._index = anchors.partner[:, None]
-        else:
-            self._index = _find_positives(first, matches[0] if noise is first.targets else None)
 
         kind: Literal["one_way", "mirrored", "symmetric"] = "one_way"
         self._log_q = None  # of the anchors, where they are noise too, and then of the noise
@@ -66,30 +60,41 @@ class Scores:
         elif noise is anchors and self._log_q is None:
             kind = "symmetric"
         linked = None if first.links is None else (first.links, anchors.image, noise.unpaired)
-        self._tiles, self._sides = Tiles(tags, kind, tile_size, linked), (anchors.z, noise.z)
+        masked = self._index if self._in_order else None
+        self._tiles, self._sides = (
+            Tiles(tags, kind, tile_size, linked, masked),
+            (anchors.z, noise.z),
+        )
 
     def positives(self) -> Tensor:
         """(N, P) scores of each anchor's positives."""
         first, index = self.problems[0], self._index
         assert index is not None
         z = first.targets.z
-        if not self._tiles.mirrored:  # there, row i's partner is row i
+        if self._in_order and index.shape[1] == 1:  # whose backward is far quicker
+            z = z.roll(len(z) // 2, 0)
+        elif not self._tiles.mirrored:  # there, row i's partner is row i
             z = z.index_select(0, index.flatten())
         scores = (first.anchors.z[:, None] * z.unflatten(0, index.shape)).sum(2) * self.scale
         log_qs = (problem.targets.log_q for problem in self.problems)
-        return torch.cat([scores if log_q is None else scores - log_q[index] for log_q in log_qs])
+        each = [scores if log_q is None else scores - log_q[index] for log_q in log_qs]
+        return torch.cat(each) if len(each) > 1 else each[0]
 
-    def logsumexp(self) -> Tensor:
-        """(N,) log of the sum of exp(score) over each anchor's negatives."""
+    def logsumexp(self, positives: Tensor | None = None, keep: bool = False) -> Tensor:
+        """(N,) log of the sum of exp(score) over each anchor's negatives, and any `positives`.
+
+        With `keep`, it has no gradient, and scores that fit in one tile serve the next sum too.
+        """
         weights, least = None, None
         if self._log_q is not None:  # each side's weights are at most 1, so that no sum overflows
             sides = self._log_q.split([len(z) for z in self._sides])
             weights = torch.cat([(side.min() - side).exp() for side in sides])
             of_noise = sides[::-1][: len(self.problems)]
             least = torch.cat([side.min().expand(len(sides[0])) for side in of_noise])
-        sums = SumExp.apply(*self._sides, self.scale, weights, self._tiles)
-        logs = torch.where(self.has_negative, sums, 1).log()
-        return logs if least is None else logs - least
+        sums = SumExp.apply(*self._sides, self.scale, weights, self._tiles, keep)
+        logs = (sums if self._in_order else torch.where(self.has_negative, sums, 1)).log()
+        logs = logs if least is None else logs - least
+        return logs if positives is None else reduce(torch.logaddexp, positives.unbind(1), logs)
 
     def mean_softplus(
         self, offset: Tensor, weights: Tensor | None = None, alike: bool = True
@@ -103,10 +108,34 @@ class Scores:
             return weights[0] * self.mean_softplus(offset, alike=alike)
         inputs = *self._sides, self.scale, offset, self._log_q, weights
         total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
-        return total / self.has_negative.sum().clamp(1)
+        return total / (len(offset) if self._in_order else self.has_negative.sum().clamp(1))
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of (N,) values over the anchors that have a negative."""
+        return values.mean() if self._in_order else self.problems[0].mean(values, self.has_negative)
 
 
-def _match(problem: Problem) -> tuple[list[Matches], list[tuple[Tensor, Tensor]], Tensor]:
+def _read_tags(problems: Sequence[Problem]) -> tuple[Tensor | None, Tags, Tensor]:
+    """(N, P) where the positives stand, the tags of `Tiles`, and (N,) the counts of `_match`."""
+    first = problems[0]
+    matches, tags, own = _match(first)
+    if len(problems) == 2:  # the two sides of a pair have as many negatives, unless they mix
+        own = torch.cat([own, _match(problems[1])[2] if first.shared_ids else own])
+    if first.anchors.partner is not None:
+        return first.anchors.partner[:, None], tags, own
+    return _find_positives(first, matches[0] if first.noise is first.targets else None), tags, own
+
+
+def _read_order(problem: Problem) -> tuple[Tensor | None, Tags, Tensor]:
+    """As `_read_tags` with no sorting, which is a sixth of the time of a small batch."""
+    assert problem.positives is not None
+    group, views = problem.anchors.group, problem.positives + 1
+    rows = torch.arange(len(group), device=group.device)
+    index = (rows[:, None] + rows.view(views, -1)[1:, 0]) % len(group)
+    return index, [(group, group)], torch.full_like(group, views)
+
+
+def _match(problem: Problem) -> tuple[list[Matches], Tags, Tensor]:
     """The matches of each tag, their numbers, and (N,) how many noise rows are no negatives."""
     matches = [Matches(*pair) for pair in problem.tags(problem.anchors, problem.noise)]
     numbers = [match.renumbered() for match in matches]

@@ -205,7 +205,7 @@ class Head(Recorded, nn.Module):
             scores = Scores.of(problems, 1 / self.temperature, self.tile_size)
             if scores is None or (losses := self._fused_loss(scores)) is None:
                 return None
-            return problems[0].mean(losses, scores.has_negative)
+            return scores.mean(losses)
 
     def _exp_is_safe(self) -> bool:
         """Whether a sum of exp(score) stays within float32's range, as the fast engine needs."""

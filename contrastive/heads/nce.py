@@ -208,10 +208,10 @@ class NCE(BinaryHead):
     @torch.no_grad()
     def _fused_log_z(self, scores: Scores, positives: Tensor) -> Tensor:
         """(N,) as `_log_z`."""
-        log_sum, count = scores.logsumexp(), scores.k
-        if self.noise_ratio is not None:
-            log_sum, count = log_sum.logaddexp(positives.logsumexp(1)), count + positives.shape[1]
-        return log_sum - count.log()
+        keep = self._rule == "anchor"
+        if self.noise_ratio is None:
+            return scores.logsumexp(keep=keep) - scores.k.log()
+        return scores.logsumexp(positives, keep) - (scores.k + positives.shape[1]).log()
 
     def _log_z(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         noise = negative if self.noise_ratio is None else positive | negative

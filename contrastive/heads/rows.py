@@ -130,6 +130,7 @@ class Problem:
     shared_ids: bool = False
     links: Links | None = None  # (anchor's item, hard negative's item) that are no negatives
     grades: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
+    in_order: Rows | None = None  # rows known to be the views of several items, view after view
 
     def with_negatives(self, rows: Rows) -> Self:
         """The problem with more noise rows."""

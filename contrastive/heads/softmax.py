@@ -30,7 +30,7 @@ class InfoNCE(Head):
         if not self._exp_is_safe():
             return None
         positives = scores.positives()
-        return torch.logaddexp(positives.logsumexp(1), scores.logsumexp()) - positives.mean(1)
+        return scores.logsumexp(positives) - positives.mean(1)
 
 
 class Decoupled(Head):

@@ -1,5 +1,6 @@
 """Sums of exp and of softplus over tiles of scores, with their gradients written by hand."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,18 +31,24 @@ class SumExp(torch.autograd.Function):
         scale: Tensor | float,
         weights: Tensor | None,
         tiles: Tiles,
+        keep: bool,
     ) -> Tensor:
         n = len(left)
         sums = left.new_zeros(n + len(right) * tiles.mirrored)
         of_right = sums[n:] if tiles.mirrored else sums
         for i, j, tile, scratch in tiles.visit(left, right, scale):
-            tile.exp2_()
+            if keep and tiles.single:
+                tiles.kept, tile = tile, torch.exp2(tile, out=scratch[0])
+            else:
+                tile.exp2_()
             sums[:n][i].add_(tile.sum(1) if weights is None else tile @ weights[n:][j])
             if tiles.both_ways(i, j):
                 of_right[j].add_(tile.sum(0) if weights is None else weights[:n][i] @ tile)
             ctx.kept = [(i, j, tile, scratch)] if tiles.single else None
         ctx.save_for_backward(left, right, weights)
         ctx.scale, ctx.tiles = scale, tiles
+        if keep:
+            ctx.mark_non_differentiable(sums)
         return sums
 
     @staticmethod
@@ -61,7 +68,7 @@ class SumExp(torch.autograd.Function):
             else:
                 factor.copy_(d_left[i])
             gradient.add(i, j, factor.mul_(tile if ctx.kept else tile.exp2_()))
-        return *gradient.finish(ctx.scale), None, None
+        return *gradient.finish(ctx.scale), None, None, None
 
 
 class SumSoftplus(torch.autograd.Function):
@@ -69,7 +76,7 @@ class SumSoftplus(torch.autograd.Function):
 
     No term's slope depends on another term, so one pass gives both the value and the gradient.
     Anchors are ordered as in `SumExp`, and `log_q` as its weights. Here `weights` multiply each
-    anchor's terms. If the anchors are `alike` in both, symmetric tiles take half the work.
+    anchor's terms. If the anchors' offsets are `alike`, symmetric tiles take half the work.
     """
 
     @staticmethod
@@ -91,7 +98,7 @@ class SumSoftplus(torch.autograd.Function):
 
         def one_pass(kernel: Kernel) -> Tensor:
             gradient = Gradient(tiles, left, right, differentiate and ctx.needs_input_grad[1])
-            totals, slopes = [], torch.zeros_like(offsets)
+            totals, slopes = [], torch.zeros_like(offsets) if ctx.needs_input_grad[3] else None
             for i, j, tile, spare in tiles.visit(left, right, scale, 1 + has_back):
                 if has_back and tiles.both_ways(i, j):
                     back = torch.add(tile, offsets[of_right][j], alpha=LOG2_E, out=spare[1])
@@ -100,27 +107,30 @@ class SumSoftplus(torch.autograd.Function):
                     if weights is None:
                         totals.append(kernel(back, spare[0], None))
                     else:
-                        totals.append(kernel(back.T, spare[0].T, weights[of_right][j]))
-                    slopes[of_right][j].add_(back.sum(0))
+                        totals.append(kernel(back.T, spare[0].T, weights[n:][j]))
+                    if slopes is not None:
+                        slopes[of_right][j].add_(back.sum(0))
+                elif has_back and differentiate:  # sigmoid anew, quicker than a transpose
+                    back = torch.sub(offsets[j] * -LOG2_E, tile, out=spare[1])
+                    back.exp2_().add_(1).reciprocal_()
                 tile.add_(offsets[:n][i, None], alpha=LOG2_E)
                 if log_q is not None:
                     tile.sub_(log_q[n:][j], alpha=LOG2_E)
                 totals.append(kernel(tile, spare[0], None if weights is None else weights[:n][i]))
-                slopes[:n][i].add_(tile.sum(1))
                 if is_doubled and i != j:
                     totals.append(totals[-1])
-                    slopes[j].add_(tile.sum(0))
-                if differentiate and has_back:
-                    other = back if tiles.both_ways(i, j) else tile.T
-                    gradient.add(i, j, torch.add(tile, other, out=spare[0]))
-                elif differentiate:
-                    gradient.add(i, j, tile)
+                if slopes is not None:
+                    slopes[:n][i].add_(tile.sum(1))
+                    if is_doubled and i != j:
+                        slopes[j].add_(tile.sum(0))
+                if differentiate:
+                    gradient.add(i, j, tile.add_(back) if has_back else tile)
             if differentiate:
                 ctx.gradients = *gradient.finish(scale), slopes
-            return torch.stack(totals).sum()
+            return torch.stack(totals).sum() if len(totals) > 1 else totals[0]
 
         ctx.times = 2 if is_doubled else 1  # the transposed tile has the same slopes
-        if left.is_cpu and (total := one_pass(_folded_softplus)).isfinite():
+        if left.is_cpu and math.isfinite(total := one_pass(_folded_softplus)):
             return total
         return one_pass(_softplus)
 
@@ -130,7 +140,8 @@ class SumSoftplus(torch.autograd.Function):
         *of_scores, slopes = ctx.gradients
         factor = d_total * ctx.times
         scaled = (None if part is None else part * factor for part in of_scores)
-        return *scaled, slopes * d_total, None, None, None, None, None
+        d_offsets = None if slopes is None else slopes * d_total
+        return *scaled, d_offsets, None, None, None, None, None
 
 
 def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
@@ -144,7 +155,7 @@ def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def _folded_softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
-    """`_softplus` with few calls of log1p, which on a CPU would cost more than all the rest.
+    """`_softplus` with few logarithms, which on a CPU would cost more than all the rest.
 
     log1p(a) + log1p(b) = log1p(a + b + ab), which loses no digits, since every term is positive.
     It overflows where scores are very high, and the result is then not finite.
@@ -157,7 +168,8 @@ def _folded_softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> T
     for _ in range(FOLDS):
         a, b = folded.tensor_split(2, dim=-1)
         folded = torch.addcmul(a, a, b, out=room[..., : a.shape[-1]]).add_(b)
-    total = folded.log1p_().sum(-1)
+    rounded = folded + 1  # log1p is log of this, plus what the rounding lost
+    total = folded.sub_(rounded - 1).div_(rounded).add_(rounded.log_()).sum(-1)
     if rest.numel():
         total += rest.log1p().sum(-1)
     bits.div_(torch.add(bits, 1, out=scratch))

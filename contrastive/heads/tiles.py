@@ -14,6 +14,8 @@ TILE_SIDE = {"cpu": 512, "accelerator": 4096}
 LOG2_E = math.log2(math.e)  # tiles are in bits, since exp2 costs a third of exp
 MASKED = -1e30
 
+Tags = Sequence[tuple[Tensor, Tensor]]
+
 
 class Tiles:
     """The scores of N left rows against M right rows.
@@ -24,22 +26,26 @@ class Tiles:
             "mirrored": the right rows are anchors too, with the left rows as their noise.
             "symmetric": both are the same rows, and only the upper triangle is visited.
         linked: links, and the ids of the left and the right rows. Linked rows are masked too.
+        masked: (N, P) the columns off the diagonal that the tags mask, where those are known.
     """
 
     def __init__(
         self,
-        tags: Sequence[tuple[Tensor, Tensor]],
+        tags: Tags,
         kind: Literal["one_way", "mirrored", "symmetric"],
         side: int | None,
         linked: tuple[Links, Tensor, Tensor] | None = None,
+        masked: Tensor | None = None,
     ) -> None:
         left, right = tags[0]
         self.side = side or TILE_SIDE["cpu" if left.is_cpu else "accelerator"]
         self.symmetric, self.mirrored = kind == "symmetric", kind == "mirrored"
         self.single = max(len(left), len(right)) <= self.side
         self._size = min(self.side, len(left)) * min(self.side, len(right))
+        self._linked, self._masked = linked, masked if self.single else None
+        tags = tags if self._masked is None else []
         self._tags = [(a.float(), b.float()) for a, b in tags]  # floats compare much faster
-        self._linked = linked
+        self.kept: Tensor | None = None  # a single tile that one visit left intact for the next
         # Most tiles need no mask. On an accelerator, finding out which would wait for the device.
         look = left.is_cpu and not self.single and self.side >= TILE_SIDE["cpu"]
         self._matched = [self._tiles_with_a_match(*pair) if look else None for pair in tags]
@@ -48,7 +54,11 @@ class Tiles:
         self, left: Tensor, right: Tensor, scale: Tensor | float, spare: int = 1
     ) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
         """Yield rows, columns, their masked scores in bits, and `spare` tiles of scratch space."""
-        buffers = left.new_empty(1 + spare, self._size)
+        if self.kept is not None:
+            tile, self.kept = self.kept, None
+            yield slice(0, self.side), slice(0, self.side), tile, tile.new_empty(spare, *tile.shape)
+            return
+        buffers = left.new_empty(spare + (not self.single), self._size)
         for top in range(0, len(left), self.side):
             i = slice(top, top + self.side)
             strip = left[i] * (scale * LOG2_E)
@@ -56,14 +66,19 @@ class Tiles:
                 j = slice(first, first + self.side)
                 shape = len(strip), min(self.side, len(right) - first)
                 tiles = buffers[:, : math.prod(shape)].unflatten(1, shape)
-                tile = product(strip, right[j].T, tiles[0])
-                for (a, b), matched in zip(self._tags, self._matched, strict=True):
-                    if matched is None or matched[top // self.side][first // self.side]:
-                        tile.add_(torch.eq(a[i, None], b[j], out=tiles[1]), alpha=MASKED)
-                if self._linked is not None:
-                    links, rows, columns = self._linked
-                    tile.masked_fill_(links.mask(rows[i], columns[j]), MASKED)
-                yield i, j, tile, tiles[1:]
+                tile = product(strip, right[j].T, None if self.single else tiles[spare])
+                yield i, j, self._mask(tile, i, j, tiles[0]), tiles[:spare]
+
+    def _mask(self, tile: Tensor, i: slice, j: slice, scratch: Tensor) -> Tensor:
+        if self._masked is not None:
+            tile.scatter_(1, self._masked, MASKED).fill_diagonal_(MASKED)
+        for (a, b), matched in zip(self._tags, self._matched, strict=True):
+            if matched is None or matched[i.start // self.side][j.start // self.side]:
+                tile.add_(torch.eq(a[i, None], b[j], out=scratch), alpha=MASKED)
+        if self._linked is not None:
+            links, rows, columns = self._linked
+            tile.masked_fill_(links.mask(rows[i], columns[j]), MASKED)
+        return tile
 
     def both_ways(self, i: slice, j: slice) -> bool:
         """Whether this tile also stands for its transpose."""

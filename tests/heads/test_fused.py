@@ -1,9 +1,13 @@
 """The fast engine's short cuts, in float32 and at sizes where they apply, against the plain one."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 
-from contrastive.heads import NCE, InfoNCE, NegativeSampling, Sigmoid
+from contrastive.heads import NCE, InfoNCE, NegativeSampling, Sigmoid, tiles
+from contrastive.heads.arguments import make_problem
 
 ROWS = 701  # more than one tile, and tiles of odd size
 
@@ -56,3 +60,24 @@ def test_a_learned_temperature_is_fused_until_it_is_too_low(monkeypatch, tempera
     monkeypatch.setattr(InfoNCE, "loss", lambda *inputs: calls.append(1) or loss(*inputs))
     assert InfoNCE(temperature, learn_temperature=True).paired(*torch.randn(2, 5, 4)) > 0
     assert bool(calls) != fused
+
+
+@pytest.mark.parametrize("views", [2, 3])
+@pytest.mark.parametrize("temperature", [0.2, 0.02])
+@pytest.mark.parametrize("paired", [False, True])
+def test_one_tile_serves_both_passes_of_an_anchor_s_z(monkeypatch, views, temperature, paired):
+    z = torch.randn(2 if paired else views, 150, 8)
+    head = partial(NCE, temperature, "anchor", noise_ratio="auto")
+    exact = value_and_gradients(head(fused=False), z.double(), paired)
+    calls, product = [], tiles.product
+    monkeypatch.setattr(tiles, "product", lambda *inputs: calls.append(1) or product(*inputs))
+    for got, expected in zip(value_and_gradients(head(), z, paired), exact, strict=True):
+        assert (got - expected).norm() <= 1e-5 * expected.norm()
+    assert len(calls) == 1
+
+
+def test_rows_that_were_changed_are_no_longer_taken_to_be_in_order():
+    problem = make_problem(torch.randn(2, 6, 4), None, None, None)
+    rows = problem.anchors[torch.randperm(12)]
+    shuffled = replace(problem, anchors=rows, targets=rows, noise=rows)
+    torch.testing.assert_close(InfoNCE().solve(shuffled), InfoNCE().solve(problem))
