@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from hypothesis import settings
 
 from contrastive.reports import figures
 from contrastive.runs.run_folder import RunFolder
+from tests.config_cache import remember_parsing
 
 collect_ignore = ["gpu"]  # `make test-gpu` names that folder
 
@@ -27,6 +29,13 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["CONTRASTIVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_configs():
+    with pytest.MonkeyPatch.context() as patch:
+        remember_parsing(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +55,18 @@ def png():
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip what starts a command or a process")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the imported modules, which take it a second each time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
