@@ -18,7 +18,8 @@ from measuring import PROBES, print_table
 NAMES = {"trained": "Trained", "untrained": "Untrained", "pixels": "Pixels"}
 
 
-def row(name: str, checkout: Path, run: Path, *overrides: str) -> list[str]:
+def probe(checkout: Path, run: Path, *overrides: str) -> tuple[float, list[str]]:
+    """The seconds, and a cell of accuracies for each of NAMES."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     with TemporaryDirectory() as folder:
         words = [f"checkpoint={run}", "logger=none", "monitor.pictures=false", f"run_dir={folder}"]
@@ -32,15 +33,19 @@ def row(name: str, checkout: Path, run: Path, *overrides: str) -> list[str]:
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     found = {"trained": summary} | summary["baselines"]
     cells = (" / ".join(f"{100 * found[n][key]:.2f}" for key in PROBES.values()) for n in NAMES)
-    return [name, f"{seconds:.0f} s", *cells]
+    return seconds, list(cells)
 
 
 if __name__ == "__main__":
     other, run = map(Path, sys.argv[1:])
     here = Path(__file__).resolve().parents[1]
-    rows = [
+    results = {
         # The list of suspect labels is no part of a run's final probes.
-        row("This code", here, run.resolve(), "evaluation.suspect_labels=false"),
-        row(other.name, other.resolve(), run.resolve()),
+        "This code": probe(here, run.resolve(), "evaluation.suspect_labels=false"),
+        other.name: probe(other.resolve(), run.resolve()),
+    }
+    rows = [
+        [name, f"{seconds:.0f} s", f"{results[other.name][0] / seconds:.1f}x", *cells]
+        for name, (seconds, cells) in results.items()
     ]
-    print_table(["Code", "CPU time", *NAMES.values()], rows)
+    print_table(["Code", "CPU time", "Speed", *NAMES.values()], rows)
