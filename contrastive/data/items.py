@@ -239,7 +239,7 @@ def split_rule(listing: Listing, given: Tensor, copies: Tensor | None) -> Rule:
 
 
 def _warnings(listing: Listing, column: Column, splits: Splits) -> Iterator[str]:
-    kind, noun = column.kind, column.modality.plural
+    noun = column.modality.plural
     share = f"{{count}} of the {{total}} {{split}} {noun}"
     ids, confirm = column.copies() if len(splits.test) else (column.identities, None)
     if listing.numbers is not None and not _has_copies(listing, column):
@@ -248,11 +248,11 @@ def _warnings(listing: Listing, column: Column, splits: Splits) -> Iterator[str]
         ids = _of_rows(listing, ids)
     copies = Overlap(
         ids,
-        f"{share} have the same content as a training {kind}, such as {{one}} and {{other}}, so "
+        f"{share} have the same content as training {noun}, such as {{one}} and {{other}}, so "
         "scores on them are too high. Remove the copies.",
         confirm=confirm and (lambda *rows: confirm(listing.item_numbers(torch.tensor(rows)))),
     )
-    others = shared_groups(listing, kind)
+    others = shared_groups(listing, noun)
     if (
         listing.positives is not None
         and listing.positives is not listing.labels
@@ -270,8 +270,8 @@ def _warnings(listing: Listing, column: Column, splits: Splits) -> Iterator[str]
             names = [listing.classes[label] for label in unseen.unique().tolist()]
             yield (
                 f"{len(unseen):,} of the {len(rows):,} {name} {noun} have classes that no training "
-                f"{kind} has: {some(names, 5)}. They are evaluated by retrieval, and left out of "
-                "the accuracies."
+                f"{column.kind} has: {some(names, 5)}. They are evaluated by retrieval, and left "
+                "out of the accuracies."
             )
 
 

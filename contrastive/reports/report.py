@@ -25,8 +25,8 @@ from contrastive.runtime.terminal import say
 PICTURES = {
     "embedding_map": ("Map of the features", "t-SNE: only nearness has meaning, not size or gaps"),
     "confusion": ("Confusion", "Which classes are taken for which, on the test split"),
-    "views": ("Views", "An image, then its views, which should still show the same thing"),
-    "neighbours": ("Nearest neighbours", "An image, then those that the encoder puts closest"),
+    "views": ("Views", "An item, then its views, which should still show the same thing"),
+    "neighbours": ("Nearest neighbours", "An item, then those that the encoder puts closest"),
     "similarities": ("Similarities", "The less the two overlap, the better pairs are told apart"),
     "singular_values": ("Singular values", "A cliff means that some directions have collapsed"),
 }

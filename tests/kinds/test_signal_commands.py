@@ -11,6 +11,7 @@ from PIL import Image
 from contrastive import load_encoder
 from contrastive.cli.building.build import build
 from contrastive.cli.main import main
+from contrastive.data import TableItems, load_data
 from contrastive.modalities.modality import modality_of
 from contrastive.modalities.series.series import padded
 from tests.kinds.signals import write_recording, write_signals, write_ts_folder
@@ -34,6 +35,12 @@ def column(table, kind):
     return "data=table", f"data.root={table}", f"data.input={kind}", *TINY
 
 
+@pytest.mark.parametrize(("kind", "plural"), [("series", "series"), ("audio", "sounds")])
+def test_a_leak_is_told_in_the_kind_s_own_plural(table, kind, plural):
+    (warning,) = load_data(TableItems(table, kind, columns={"label": "colour"})).warnings
+    assert f"test {plural} share their patient with training {plural}. If such {plural} " in warning
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_run_is_reported_embedded_exported_and_searched(table, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,6 +50,8 @@ def test_a_run_is_reported_embedded_exported_and_searched(table, kind, tmp_path,
     assert results["item_kind"] == kind and results["linear_top1"] > 0.6
     assert results["baselines"]["raw"]["linear_top1"] is not None
     assert {"views", "neighbours"} <= {path.stem for path in tmp_path.rglob("*.png")}
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "training items" in page and f" {kind}s" not in page and "An image" not in page
 
     assert main(["embed", "checkpoint=run", "output=all.npz"]) == 0
     assert main(["export", "checkpoint=run", "output=e.safetensors"]) == 0

@@ -82,7 +82,7 @@ def leaks(rows: PairRows, splits: Splits, same_items: bool) -> Iterator[str]:
             "That is a leak, which inflates the results. Put both directions in the same split."
         )
         others.append(Overlap(forward, message, torch.from_numpy(paired(keys, queries))))
-    others += shared_groups(rows.listing, "pair")
+    others += shared_groups(rows.listing, "pairs")
     return leak_warnings(splits, copies, others, rows.listing.name)
 
 

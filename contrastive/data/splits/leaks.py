@@ -64,16 +64,16 @@ def leak_warnings(
 
 
 def shared_groups(listing: Listing, noun: str) -> list[Overlap]:
-    """For `data.columns.group`, or else for the columns that look like groups."""
+    """For `data.columns.group`, or else for the columns that look like groups. `noun` is plural."""
 
     def sharing(what: str, groups: Tensor, rest: str) -> Overlap:
-        start = f"{{count}} of the {{total}} {{split}} {noun}s share their "
-        return Overlap(groups, start + literal(f"{what} with a training {noun}{rest}"))
+        start = f"{{count}} of the {{total}} {{split}} {noun} share their "
+        return Overlap(groups, start + literal(f"{what} with training {noun}{rest}"))
 
     if listing.groups is not None:
         remedy = "Keep each group in one split, or set data.columns.split=none."
         return [sharing("group", listing.groups, f", so scores on them may be too high. {remedy}")]
-    doubt = f". If such {noun}s are alike, scores on them are too high: set data.columns.group="
+    doubt = f". If such {noun} are alike, scores on them are too high: set data.columns.group="
     return [sharing(name, ids, f"{doubt}{name}.") for name, ids in listing.likely_groups.items()]
 
 
