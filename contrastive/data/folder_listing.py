@@ -91,7 +91,7 @@ class FolderListing(Listing):
                 f"Put each class's {noun} in a folder of its own, or set data.labels=none."
             )
         if use_labels and has_classes:
-            self.notes.append("If these folders are not classes, set data.labels=none.")
+            self.notes.append("Subfolders count as classes. If they are not, set data.labels=none.")
         else:
             names = [None] * len(names)
         self.labels, self.classes = number_classes(names, splits)

@@ -28,6 +28,7 @@ def test_splits_are_described_and_recorded(make_images, capsys):
     assert not torch.isin(data.fit.rows, data.validation.rows).any()
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("held out", "a (8), b (8)", "data.labels=none"))
+    assert "Subfolders count as classes" in printed  # embed prints this note without the classes
     record = json.loads(json.dumps(data.record()))
     assert [path[0] for path in record["splits"]["test"]["members"]] == [*"aabb"]
 
