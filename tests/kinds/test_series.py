@@ -133,6 +133,12 @@ def test_a_recording_s_doubtful_columns_and_times_are_named(tmp_path):
     assert "look like ids or labels: subject." in listing.warnings[1]
 
 
+@pytest.mark.parametrize(("columns", "unit"), [({}, "steps"), ({"time": "time"}, "their own unit")])
+def test_a_recording_says_what_within_counts(tmp_path, columns, unit):
+    listing = SeriesItems(write_recording(tmp_path / "t.csv"), window=8, within=9, columns=columns)
+    assert any(note.endswith(f"data.within=9 counts in {unit}.") for note in listing.notes)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -110,6 +110,10 @@ class TableItems(TableListing):
             raise UserError("data.within needs each row's time. Name it in data.columns.time.")
         if self.positives is None:  # one long recording, or one for each group
             self.positives = torch.zeros_like(self.labels) if self.groups is None else self.groups
-        self.within, first = within, table.texts("time")[0]
+        self.within = within
+        self.notes.append(self._within_note(table))
+
+    def _within_note(self, table: TableReader) -> str:
+        first = table.texts("time")[0]
         unit = "seconds" if as_numbers([first.replace(",", "")]) == [None] else "their own unit"
-        self.notes.append(f"With times such as {first}, data.within={within} counts in {unit}.")
+        return f"With times such as {first}, data.within={self.within} counts in {unit}."

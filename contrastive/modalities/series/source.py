@@ -72,3 +72,8 @@ class SeriesItems(TableItems):
 
     def name(self, index: int) -> str:
         return self._names[index]
+
+    def _within_note(self, table: TableReader) -> str:
+        if isinstance(table, Windows) and table.counts_steps:
+            return f"data.within={self.within} counts in steps."
+        return super()._within_note(table)

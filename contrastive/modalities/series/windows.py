@@ -45,6 +45,7 @@ class Windows(TableReader):
         series = [_series(values[:, start : start + window], [*channels]) for start in starts]
         columns = {role: self._cells(role) for role in table.columns if role != "input"}
         # Without times the steps count, so that the latest windows are held out.
+        self.counts_steps = not columns["time"]
         columns["time"] = columns["time"] or {"step": starts}
         super().__init__(table.title, columns | {"input": {"window": series}})
         self.root, self.warnings = table.root, list(table.warnings)
