@@ -118,6 +118,18 @@ def test_the_verdict_tells_no_gain_from_an_uncertain_one(start, end, verdict):
     assert [warning.partition(":")[0] for warning in warnings] == ([verdict] if verdict else [])
 
 
+@pytest.mark.parametrize(
+    ("start", "words"),
+    [(0.11, "went from 0.110 to 0.120"), (0, "is 0.120 against 0.100 by chance")],
+)
+def test_the_verdict_does_not_give_chance_as_the_start(start, words):
+    values = {"untrained": start, "chance": 0.1}
+    baselines = {name: {"validation": {"ndcg_at_10": value}} for name, value in values.items()}
+    results = {"validation": {"ndcg_at_10": 0.12}, "baselines": baselines}
+    evaluation = SimpleNamespace(data=SimpleNamespace(warnings=[]), validation_size=lambda: 25)
+    assert words in next(PairEvaluation.warnings(evaluation, results))
+
+
 def test_a_run_that_learns_nothing_is_told_so(tmp_path):
     assert train(tmp_path / "run", *vector_table(tmp_path), "optimizer.lr=1e-12") == 0
     assert any("Nothing was learned" in w for w in summary(tmp_path / "run")["warnings"])

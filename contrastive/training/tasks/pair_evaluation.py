@@ -153,23 +153,25 @@ class PairEvaluation(Evaluation):
             return  # the best checkpoint tells whether that rose
         queries = self.validation_size()
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
-        start = max(baselines[name]["validation"]["ndcg_at_10"] for name in ("untrained", "chance"))
+        before, chance = (baselines[n]["validation"]["ndcg_at_10"] for n in ("untrained", "chance"))
+        start = max(before, chance)
         if start == 1:
             yield (
                 "The validation pairs cannot show a gain: their retrieval was perfect before "
                 "training. Use more validation pairs, or harder ones."
             )
-        elif ours == baselines["untrained"]["validation"]["ndcg_at_10"] <= start or is_clear_gain(
-            start, ours, queries
-        ):
+        elif ours == before or is_clear_gain(start, ours, queries):
             yield (
                 "Nothing was learned: on the validation pairs retrieval is no better than chance "
                 f"or than before training. {ADVICE}"
             )
         elif not is_clear_gain(ours, start, queries):
             change = "The gain may be luck" if ours > start else "There is no clear gain"
+            values = f"went from {before:.3f} to {ours:.3f}"
+            if chance > before:
+                values = f"is {ours:.3f} against {chance:.3f} by chance"
             yield (
-                f"{change}: nDCG@10 went from {start:.3f} to {ours:.3f}, which is within the "
+                f"{change}: nDCG@10 {values}, which is within the "
                 f"sampling error of {queries:,} validation queries. More of them would tell "
                 "(data.validation_fraction)."
             )
