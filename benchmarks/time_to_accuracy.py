@@ -35,7 +35,7 @@ RECIPES = {
     "cifar": "experiment=cifar10_cpu",
     "fashion": "experiment=fashion_mnist",
 }
-EPOCHS = 2  # the fewest with which `cifar10_cpu_512` passes 65% on validation
+RACE = "experiment=cifar10_cpu_512_quick"
 BATCH, TRIAL_STEPS = 256, 25
 
 
@@ -64,18 +64,19 @@ class Decoded(Dataset):
 
 
 def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tuple[nn.Module, float]:
-    """`cifar10_cpu_512` with lightly's views and loss, in a bare loop: its backbone and time."""
+    """RACE with lightly's views and loss, in a bare loop: its backbone and time."""
     from lightly.loss import NTXentLoss
 
     torch.set_num_threads(threads)
     torch.manual_seed(0)
+    options = dict.fromkeys(("whiten", "pool_for_projector", "average_flips"), True)
     backbone = small_cnn(
-        32, [48, 96, 144, 224], grid=1, whiten=True, feature_layers=4, pool_for_projector=True
+        40, [24, 48, 128, 312], grid=1, kernels=[3, 3, 3, 1], feature_layers=4, **options
     ).backbone
-    network = nn.Sequential(backbone, backbone.projector_input(), MLP(224, [256], 64))
+    network = nn.Sequential(backbone, backbone.projector_input(), MLP(312, [], 128))
     network.to(DEVICE, memory_format=torch.channels_last)
-    loss, schedule = NTXentLoss(0.2), WarmupCosine()
-    optimizer = Muon(parameter_groups(network, loss))
+    loss, schedule = NTXentLoss(0.15), WarmupCosine()
+    optimizer = Muon(parameter_groups(network, loss), lr=0.1)
     rates = [group["lr"] for group in optimizer.param_groups]
     loader = DataLoader(
         images, BATCH, True, drop_last=True, num_workers=workers, persistent_workers=workers > 0
@@ -97,19 +98,21 @@ def lightly(folder: str) -> tuple[int, float, float]:
     """As `ours`, with the numbers of workers and threads that are fastest in a trial."""
     from lightly.transforms import SimCLRTransform
     from lightly.transforms.utils import IMAGENET_NORMALIZE
-    from torchvision.transforms import Compose, Normalize, ToTensor
+    from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
     tune_allocator()  # as in our runs
-    views = SimCLRTransform(24, cj_strength=0.5, min_scale=0.3, gaussian_blur=0.0)
+    views = SimCLRTransform(
+        24, cj_strength=0.75, min_scale=0.3, random_gray_scale=0.3, gaussian_blur=0.0, hf_prob=0.0
+    )
     images, cores = Decoded(f"{folder}/train", views), torch.get_num_threads()
     layouts = [(0, cores), (1, 1), (cores, 1), (cores, cores)]
     trials = {layout: lightly_run(images, *layout, TRIAL_STEPS)[1] for layout in layouts}
     print("Seconds for a trial, by workers and threads:", trials, flush=True)
     best = min(trials, key=trials.__getitem__)
-    backbone, seconds = lightly_run(images, *best, EPOCHS * (len(images) // BATCH))
+    backbone, seconds = lightly_run(images, *best, len(images) // BATCH)
 
     torch.set_num_threads(cores)
-    images.transform = Compose([ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
+    images.transform = Compose([Resize(40), ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
 
     @torch.no_grad()
     def encoded(split: Decoded) -> Iterator[Tensor]:
@@ -131,7 +134,7 @@ def main(work: str, folder: str, *names: str) -> None:
         rows = [[f"`{one}`", *cells(*in_new_process(ours, one, folder))] for one in recipes]
         print_table(["Recipe", *header], rows)
     else:
-        own = in_new_process(ours, f"{RECIPES['narrow']} epochs={EPOCHS}", folder)
+        own = in_new_process(ours, RACE, folder)
         peer = in_new_process(lightly, folder)
         rows = [
             ["This package", *cells(*own), f"{peer[1] / own[1]:.1f}x"],

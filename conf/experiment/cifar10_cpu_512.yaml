@@ -1,7 +1,16 @@
 # @package _global_
-# cifar10_cpu with 512 features in place of 4,752: the mean of each channel of each layer.
+# 512 features in the time of cifar10_cpu: the mean of each channel of each layer.
 defaults: [cifar10_cpu, _self_]
 
 recipe:
-  channels: [48, 96, 144, 224]
+  image_size: 40 # more positions to average over
+  shrink: 0.6 # 24 px views
+  channels: [32, 96, 160, 224]
   grid: 1
+  average_flips: true
+  mild_flip: 0.0
+  mild_strength: 0.6
+  mild_hue: 0.15
+  mild_grayscale: 0.3
+  temperature: 0.15
+  muon_lr: 0.1

@@ -40,6 +40,7 @@ TOWER_CNN = {
     "whiten": False,
     "feature_layers": 1,
     "pool_for_projector": False,
+    "average_flips": False,
 }
 ENCODERS = ("small_cnn", "from_torchvision", "from_timm")
 GROUPS = ("encoder", "query_encoder", "key_encoder")
@@ -55,6 +56,7 @@ ADDED = [
     Added("encoder.whiten", False, ("small_cnn",)),
     Added("encoder.feature_layers", 1, ("small_cnn",)),
     Added("encoder.pool_for_projector", False, ("small_cnn",)),
+    Added("encoder.average_flips", False, ("small_cnn",)),
     Added("evaluation.answers_removed", 0.5),
     Added("head.noise_ratio", None, ("NCE",)),
     Added("head.z_start", "estimate", ("NCE",)),

@@ -35,8 +35,20 @@ def test_the_first_layer_acts_on_whitened_patches(bands, kernel):
     torch.testing.assert_close(layer(images).flatten(2), expected, rtol=1e-4, atol=1e-4)
 
 
-def test_an_encoder_with_options_is_rebuilt_from_its_description():
-    encoder = small_cnn(8, [4, 4], [2, 2], whiten=True, feature_layers=2).eval()
+@pytest.mark.parametrize("layers", [1, 2])
+def test_flips_are_averaged_except_in_training(layers):
+    plain = small_cnn(8, [4, 4], [2, 2], feature_layers=layers).backbone
+    averaged = small_cnn(8, [4, 4], [2, 2], feature_layers=layers, average_flips=True).backbone
+    averaged.load_state_dict(plain.state_dict())
+    images = torch.randn(5, 3, 8, 8)
+    assert torch.equal(averaged(images), plain(images))
+    both = plain.eval()(torch.cat([images, images[..., torch.arange(7, -1, -1)]]))
+    torch.testing.assert_close(averaged.eval()(images), both.unflatten(0, (2, 5)).mean(0))
+
+
+@pytest.mark.parametrize("options", [{"whiten": True, "feature_layers": 2}, {"average_flips": True}])
+def test_an_encoder_with_options_is_rebuilt_from_its_description(options):
+    encoder = small_cnn(8, [4, 4], [2, 2], **options).eval()
     twin = rebuild(encoder.description()["architecture"], 8).eval()
     twin.load_state_dict(encoder.state_dict())
     images = torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8)

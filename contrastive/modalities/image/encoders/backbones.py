@@ -22,7 +22,7 @@ from contrastive.models.freezing import Freeze
 from contrastive.models.weights import File
 
 SMALL_STEM_BELOW = 64
-OPTIONS = ("whiten", "feature_layers", "pool_for_projector")  # of small_cnn
+OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips")  # of small_cnn
 
 
 def small_cnn(
@@ -37,19 +37,22 @@ def small_cnn(
     whiten: bool = False,
     feature_layers: int = 1,
     pool_for_projector: bool = False,
+    average_flips: bool = False,
 ) -> Encoder:
     """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
-    backbone = SmallCNN(
-        channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector
-    )
+    options = whiten, feature_layers, pool_for_projector, average_flips
+    backbone = SmallCNN(channels, strides, grid, kernels, *options)
     settings = {
         "channels": list(channels),
         "strides": list(strides),
         "grid": grid,
         "kernels": kernels and list(kernels),
     }
-    if whiten or feature_layers > 1 or pool_for_projector:  # else the first release can read it
-        settings |= dict(zip(OPTIONS, (whiten, feature_layers, pool_for_projector), strict=True))
+    # Options that are not in use stay out, as in the descriptions of the releases before them.
+    if whiten or feature_layers > 1 or pool_for_projector:
+        settings |= dict(zip(OPTIONS[:3], options[:3], strict=True))
+    if average_flips:
+        settings["average_flips"] = True
     encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
     return _started(encoder, weights, freeze, lr_scale)
 

@@ -25,6 +25,8 @@ class SmallCNN(nn.Sequential):
             layers keep colour and texture, which training teaches the last one to ignore.
         pool_for_projector: in training, give the projector only the mean of each of the last
             layer's channels. That is cheaper, and the features stay whole.
+        average_flips: in eval mode, average the features of an image and of its mirror image,
+            which doubles the cost. Training then needs no flips, and spends no filters on them.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class SmallCNN(nn.Sequential):
         whiten: bool = False,
         feature_layers: int = 1,
         pool_for_projector: bool = False,
+        average_flips: bool = False,
     ) -> None:
         kernels = kernels or [3] * len(channels)
         if not len(channels) == len(strides) == len(kernels):
@@ -56,10 +59,15 @@ class SmallCNN(nn.Sequential):
             convolution = WhitenedConv2d(*shape) if whitened else nn.Conv2d(*shape, bias=False)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, GridPool(grid), nn.Flatten())
-        self.grid, self.feature_layers = grid, feature_layers
+        self.grid, self.feature_layers, self.average_flips = grid, feature_layers, average_flips
         self._pooled = (grid**2, channels[-1]) if pool_for_projector else None
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.average_flips and not self.training:
+            return (self._features(images) + self._features(images.flip(3))) / 2
+        return self._features(images)
+
+    def _features(self, images: Tensor) -> Tensor:
         if self.feature_layers == 1:
             return super().forward(images)
         maps = []
