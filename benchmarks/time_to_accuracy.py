@@ -71,9 +71,9 @@ def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tupl
     torch.manual_seed(0)
     options = dict.fromkeys(("whiten", "pool_for_projector", "average_flips"), True)
     backbone = small_cnn(
-        40, [24, 48, 128, 312], grid=1, kernels=[3, 3, 3, 1], feature_layers=4, **options
+        40, [32, 32, 96, 352], grid=1, kernels=[3, 3, 3, 1], feature_layers=4, **options
     ).backbone
-    network = nn.Sequential(backbone, backbone.projector_input(), MLP(312, [], 128))
+    network = nn.Sequential(backbone, backbone.projector_input(), MLP(352, [], 128))
     network.to(DEVICE, memory_format=torch.channels_last)
     loss, schedule = NTXentLoss(0.15), WarmupCosine()
     optimizer = Muon(parameter_groups(network, loss), lr=0.1)
@@ -102,7 +102,7 @@ def lightly(folder: str) -> tuple[int, float, float]:
 
     tune_allocator()  # as in our runs
     views = SimCLRTransform(
-        24, cj_strength=0.75, min_scale=0.3, random_gray_scale=0.3, gaussian_blur=0.0, hf_prob=0.0
+        16, cj_strength=0.75, min_scale=0.2, random_gray_scale=0.3, gaussian_blur=0.0, hf_prob=0.0
     )
     images, cores = Decoded(f"{folder}/train", views), torch.get_num_threads()
     layouts = [(0, cores), (1, 1), (cores, 1), (cores, cores)]

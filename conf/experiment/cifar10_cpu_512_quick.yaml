@@ -1,9 +1,11 @@
 # @package _global_
-# The soonest to 65% with 512 features: a cheaper network, for one epoch.
+# The soonest to 65% with 512 features: smaller views and a cheaper network, for one epoch.
 defaults: [cifar10_cpu_512, _self_]
 
 recipe:
-  channels: [24, 48, 128, 312]
+  shrink: 0.4 # 16 px views
+  mild_crop: [0.2, 1.0]
+  channels: [32, 32, 96, 352]
   kernels: [3, 3, 3, 1]
   projector_hidden: []
   projector_width: 128
