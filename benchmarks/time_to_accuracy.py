@@ -3,13 +3,14 @@
 python benchmarks/time_to_accuracy.py recipes CIFAR_FOLDER [NAME ...]
 python benchmarks/time_to_accuracy.py lightly CIFAR_FOLDER
 
-Each run has a process of its own. Times are of training alone, from the first step to the last.
+Times are of training alone, from the first step to the last.
 """
 
 import sys
 from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -36,7 +37,7 @@ RECIPES = {
     "fashion": "experiment=fashion_mnist",
 }
 RACE = "experiment=cifar10_cpu_512_quick"
-BATCH, TRIAL_STEPS = 256, 25
+BATCH, TRIAL_STEPS, ROUNDS = 256, 25, 3
 
 
 def ours(recipe: str, folder: str) -> tuple[int, float, float]:
@@ -94,8 +95,11 @@ def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tupl
     return backbone.eval(), now() - began
 
 
-def lightly(folder: str) -> tuple[int, float, float]:
-    """As `ours`, with the numbers of workers and threads that are fastest in a trial."""
+def race(folder: str) -> tuple[tuple[int, float, float], tuple[int, float, float]]:
+    """`ours` and the same for lightly, with the workers and threads that are fastest in a trial.
+
+    The two take turns, and each time is a median.
+    """
     from lightly.transforms import SimCLRTransform
     from lightly.transforms.utils import IMAGENET_NORMALIZE
     from torchvision.transforms import Compose, Normalize, Resize, ToTensor
@@ -109,9 +113,14 @@ def lightly(folder: str) -> tuple[int, float, float]:
     trials = {layout: lightly_run(images, *layout, TRIAL_STEPS)[1] for layout in layouts}
     print("Seconds for a trial, by workers and threads:", trials, flush=True)
     best = min(trials, key=trials.__getitem__)
-    backbone, seconds = lightly_run(images, *best, len(images) // BATCH)
+    own, times = [], []
+    for _ in range(ROUNDS):
+        backbone, seconds = lightly_run(images, *best, len(images) // BATCH)
+        times.append(seconds)
+        torch.set_num_threads(cores)
+        own.append(ours(RACE, folder))
+        print(f"Seconds: ours {own[-1][1]:.1f}, lightly {seconds:.1f}", flush=True)
 
-    torch.set_num_threads(cores)
     images.transform = Compose([Resize(40), ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
 
     @torch.no_grad()
@@ -120,11 +129,11 @@ def lightly(folder: str) -> tuple[int, float, float]:
         return map(torch.cat, zip(*batches, strict=True))
 
     train, test = (list(encoded(s)) for s in (images, Decoded(f"{folder}/test", images.transform)))
-    return train[0].shape[1], seconds, linear_probe(*train, *test)
+    return sorted(own)[ROUNDS // 2], (train[0].shape[1], median(times), linear_probe(*train, *test))
 
 
 def cells(width: int, seconds: float, accuracy: float) -> list[str]:
-    return [f"{width:,}", f"{seconds:.0f} s", f"{accuracy:.1%}"]
+    return [f"{width:,}", f"{seconds:.{int(seconds < 100)}f} s", f"{accuracy:.1%}"]
 
 
 def main(work: str, folder: str, *names: str) -> None:
@@ -134,8 +143,7 @@ def main(work: str, folder: str, *names: str) -> None:
         rows = [[f"`{one}`", *cells(*in_new_process(ours, one, folder))] for one in recipes]
         print_table(["Recipe", *header], rows)
     else:
-        own = in_new_process(ours, RACE, folder)
-        peer = in_new_process(lightly, folder)
+        own, peer = race(folder)
         rows = [
             ["This package", *cells(*own), f"{peer[1] / own[1]:.1f}x"],
             ["lightly", *cells(*peer), "1.0x"],

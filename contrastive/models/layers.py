@@ -53,7 +53,8 @@ class MeanOfCells(nn.Module):
         self.cells, self.channels = cells, channels
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (-1, self.cells))[:, -self.channels :].mean(2)
+        last = x[:, -self.channels * self.cells :]
+        return last if self.cells == 1 else last.unflatten(1, (-1, self.cells)).mean(2)
 
 
 ACTIVATIONS = (nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)

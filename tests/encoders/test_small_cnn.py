@@ -46,7 +46,9 @@ def test_flips_are_averaged_except_in_training(layers):
     torch.testing.assert_close(averaged.eval()(images), both.unflatten(0, (2, 5)).mean(0))
 
 
-@pytest.mark.parametrize("options", [{"whiten": True, "feature_layers": 2}, {"average_flips": True}])
+@pytest.mark.parametrize(
+    "options", [{"whiten": True, "feature_layers": 2}, {"average_flips": True}]
+)
 def test_an_encoder_with_options_is_rebuilt_from_its_description(options):
     encoder = small_cnn(8, [4, 4], [2, 2], **options).eval()
     twin = rebuild(encoder.description()["architecture"], 8).eval()

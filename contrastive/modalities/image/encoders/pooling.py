@@ -25,6 +25,8 @@ class GridPool(nn.AdaptiveAvgPool2d):
 
 def pool_cells(maps: Tensor, grid: int) -> Tensor:
     """(N, C, H, W) -> (N, C, grid^2): `GridPool` as a product, with a far faster backward."""
+    if grid == 1:  # unlike a mean's, the gradient of a sum needs no memory
+        return maps.movedim(1, 3).sum((1, 2))[..., None] / (maps.shape[2] * maps.shape[3])
 
     def shares(side: int) -> Tensor:  # (grid, side)
         cell, pixel = (torch.arange(count, device=maps.device) for count in (grid, side))
