@@ -1,5 +1,5 @@
 # @package _global_
-# 512 features in the time of cifar10_cpu: the mean of each channel of each layer.
+# 512 features in less than the time of cifar10_cpu: the mean of each channel of each layer.
 defaults: [cifar10_cpu, _self_]
 
 recipe:
@@ -14,3 +14,4 @@ recipe:
   mild_grayscale: 0.3
   temperature: 0.15
   muon_lr: 0.1
+  epochs: 12
