@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 os.environ.update(
     WANDB_MODE="offline",
@@ -19,6 +20,7 @@ from hypothesis import settings
 from contrastive.reports import figures
 from contrastive.runs.run_folder import RunFolder
 from tests.config_cache import remember_parsing
+from tests.warm_python import FRESH_PYTHON, warm_python
 
 collect_ignore = ["gpu"]  # `make test-gpu` names that folder
 
@@ -32,9 +34,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_configs():
-    with pytest.MonkeyPatch.context() as patch:
+def quick_starts():
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         remember_parsing(patch)
+        if sys.platform == "linux" and not torch.cuda.is_available():  # where forking is safe
+            patch.setattr(sys, "executable", stack.enter_context(warm_python()))
         yield
 
 
@@ -80,7 +84,8 @@ def pytest_runtest_protocol(item):
         pytest.skip("starts a command or a process")
 
     def skip_python(process, words, *more, **options):
-        (skip if sys.executable in words else popen)(process, words, *more, **options)
+        is_python = sys.executable in words or FRESH_PYTHON in words
+        (skip if is_python else popen)(process, words, *more, **options)
 
     if item.get_closest_marker("slow"):
         item.add_marker(pytest.mark.skip("slow"))

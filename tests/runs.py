@@ -14,6 +14,7 @@ from PIL import Image
 from pytorch_lightning import Callback
 
 from contrastive.cli.main import main
+from tests.warm_python import FRESH_PYTHON
 
 ROOT = Path(__file__).parents[1]
 TINY = [
@@ -66,10 +67,13 @@ def train(run, *overrides):
     return main(arguments(run, *overrides))
 
 
-def spawn(*words, launcher=(), **options):
-    """The command in a process of its own, which can import the tests' modules."""
+def spawn(*words, launcher=(), fresh=False, **options):
+    """The command in a process of its own, which can import the tests' modules.
+
+    If `fresh`, it and its ranks start with nothing imported, as a user's do.
+    """
     return subprocess.Popen(
-        [sys.executable, *launcher, "-m", "contrastive", *words],
+        [FRESH_PYTHON if fresh else sys.executable, *launcher, "-m", "contrastive", *words],
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -134,7 +134,7 @@ def test_micro_batches_give_the_whole_batch_s_weights(table, tmp_path):
 
 def test_two_processes(table, tmp_path):
     words = *SMALL, *overrides(table, "row"), *POSITIVES["label"], "trainer.devices=2", "epochs=5"
-    status, output = finish(spawn("train", *words, f"run_dir={tmp_path}"))
+    status, output = finish(spawn("train", *words, f"run_dir={tmp_path}", fresh=True))
     assert status == 0, output
     assert summary(tmp_path)["linear_top1"] > 0.8
 

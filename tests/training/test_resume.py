@@ -71,7 +71,7 @@ def test_the_printed_command_resumes_in_a_new_process(tmp_path, capsys):
     assert train(broken, *settings, fault("Signal", 6, number=int(SIGINT))) == 130
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert checkpoint(broken)["global_step"] == 6
-    assert finish(spawn(*command[1:]))[0] == 0
+    assert finish(spawn(*command[1:], fresh=True))[0] == 0
     assert_same_state(whole, broken)
     assert curves(broken) == curves(whole)
     assert [row["step"] for row in curves(broken)] == [str(step) for step in range(1, 13)]
