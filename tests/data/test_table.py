@@ -140,6 +140,12 @@ def test_unused_columns_are_named_with_their_key(table, heading, cells, key):
     assert key in table(with_column(heading, cells)).warnings[0]
 
 
+def test_a_column_whose_cells_all_differ_is_not_offered_as_labels(table, make_images):
+    make_images(*(f"{number}.png" for number in range(10)))
+    rows = "".join(f"{number}.png,masks/{number}.png\n" for number in range(10))
+    assert "mask (data.columns.id=mask)" in table(f"path,mask\n{rows}").warnings[0]
+
+
 def test_one_hot_labels(table):
     columns = {"label": ["oak", "elm"]}
     source = table(with_column("oak,elm", ["1,0", "0.0,1.0", "0,0", "TRUE,"]), columns=columns)

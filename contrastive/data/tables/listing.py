@@ -29,6 +29,7 @@ GROUP_HEADING = re.compile(
     "patient|subject|participant|person|individual|donor|animal|case|study|series|lesion|slide"
     "|specimen|session|video|sequence|scene|group|.id$"
 )
+FEWEST_IDS = 10  # in fewer rows, each may well be of its own class
 WORDS_IN_A_CAPTION = 4
 
 
@@ -164,6 +165,8 @@ def _advice(unused: Mapping[str, list[str]], groups: Collection[str], items: str
             uses[name] = " ".join(["data=pairs", *sides])
         elif set(map(str.lower, cells)) <= {"", *SPLIT_NAMES}:
             uses[name] = _override("data.columns.split", [name])
+        elif len(set(cells) - {""}) == len(cells) >= FEWEST_IDS:  # such as paths, and no classes
+            uses[name] = _override("data.columns.id", [name])
         else:
             uses[name] = _override(f"data.columns.{'group' if name in groups else 'label'}", [name])
     listing = some([f"{name} ({key})" for name, key in uses.items()])
