@@ -13,7 +13,7 @@ encoder:
   feature_layers: ${oc.select:recipe.feature_layers,1}
   # give the projector only the last layer's global average pool
   pool_for_projector: ${oc.select:recipe.pool_for_projector,false}
-  # outside training, average the features of an image and of its mirror image
+  # in eval mode, average the features of an image and of its mirror image
   average_flips: ${oc.select:recipe.average_flips,false}
 
 recipe:

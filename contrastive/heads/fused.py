@@ -127,7 +127,7 @@ def _read_tags(problems: Sequence[Problem]) -> tuple[Tensor | None, Tags, Tensor
 
 
 def _read_order(problem: Problem) -> tuple[Tensor | None, Tags, Tensor]:
-    """As `_read_tags` with no sorting, which is a sixth of the time of a small batch."""
+    """As `_read_tags`, but with no sorting, which is slow beside the rest of a small batch."""
     assert problem.positives is not None
     group, views = problem.anchors.group, problem.positives + 1
     rows = torch.arange(len(group), device=group.device)

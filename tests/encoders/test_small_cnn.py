@@ -75,6 +75,10 @@ def test_pooling_by_a_product_is_adaptive_pooling(grid):
     torch.testing.assert_close(pool_cells(maps, grid), adaptive_avg_pool2d(maps, grid).flatten(2))
 
 
+def test_pooling_a_large_map_in_float16_does_not_overflow():
+    assert pool_cells(torch.full((1, 2, 64, 64), 20.0).half(), 1).tolist() == [[[20], [20]]]
+
+
 def test_features_need_a_layer():
     with pytest.raises(UserError, match="feature_layers must be 1 or more"):
         small_cnn(8, feature_layers=0)

@@ -40,8 +40,9 @@ def small_cnn(
     average_flips: bool = False,
 ) -> Encoder:
     """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
-    options = whiten, feature_layers, pool_for_projector, average_flips
-    backbone = SmallCNN(channels, strides, grid, kernels, *options)
+    backbone = SmallCNN(
+        channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector, average_flips
+    )
     settings = {
         "channels": list(channels),
         "strides": list(strides),
@@ -50,7 +51,8 @@ def small_cnn(
     }
     # Options that are not in use stay out, as in the descriptions of the releases before them.
     if whiten or feature_layers > 1 or pool_for_projector:
-        settings |= dict(zip(OPTIONS[:3], options[:3], strict=True))
+        settings |= {"whiten": whiten, "feature_layers": feature_layers}
+        settings["pool_for_projector"] = pool_for_projector
     if average_flips:
         settings["average_flips"] = True
     encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})

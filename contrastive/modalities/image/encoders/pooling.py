@@ -24,8 +24,9 @@ class GridPool(nn.AdaptiveAvgPool2d):
 
 
 def pool_cells(maps: Tensor, grid: int) -> Tensor:
-    """(N, C, H, W) -> (N, C, grid^2): `GridPool` as a product, with a far faster backward."""
-    if grid == 1:  # unlike a mean's, the gradient of a sum needs no memory
+    """(N, C, H, W) -> (N, C, grid^2): the values of `GridPool`, with a far faster backward."""
+    # Unlike a mean's, the gradient of a sum needs no memory. In float16 a sum could overflow.
+    if grid == 1 and maps.dtype != torch.float16:
         return maps.movedim(1, 3).sum((1, 2))[..., None] / (maps.shape[2] * maps.shape[3])
 
     def shares(side: int) -> Tensor:  # (grid, side)
