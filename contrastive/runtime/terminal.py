@@ -26,6 +26,11 @@ def warn(message: str) -> None:
     say(f"Warning: {message}", style="yellow")
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 pair" or "1,200 pairs"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 class Bar:
     """A progress bar on a terminal, and an occasional line in a log file."""
 

@@ -12,7 +12,7 @@ from contrastive.models.base import ItemEncoder
 from contrastive.models.loading import saved_digests
 from contrastive.models.tower import Tower, check_width, encoder_of
 from contrastive.runtime.files import atomic_write
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import counted, say, warn
 
 LONGEST_NAME = 2_000  # characters; NumPy pads every name to the longest
 
@@ -22,7 +22,7 @@ def run(job: Job) -> None:
     with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
         write_embeddings(file, arrays := _embed(job))
     count, width = arrays["embeddings"].shape
-    say(f"Wrote {count:,} embeddings of width {width} to {output}")
+    say(f"Wrote {counted(count, 'embedding')} of width {width} to {output}")
 
 
 def _embed(job: Job) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.mining import check_mining, mine_pairs
 from contrastive.runs.outputs import MINED, exported_folder
 from contrastive.runtime.files import atomic_write
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import counted, say, warn
 
 FILES = {"train": "train.jsonl", "validation": "val.jsonl", "test": "test.jsonl"}
 
@@ -45,7 +45,8 @@ def run(job: Job) -> None:
             f"{short:,} pairs have fewer than {config.negatives} negatives. For more, lower margin "
             "or add data.corpus."
         )
-    say(f"Wrote {count:,} negatives for {len(negatives):,} training pairs to {output}")
+    pairs = counted(len(negatives), "training pair")
+    say(f"Wrote {counted(count, 'negative')} for {pairs} to {output}")
     more = [f"data.image_dir={data.root}"] * any(c.root is not None for c in data.train.columns)
     say(f"To train on them: {' '.join([f'data.root={output}', 'data.negatives=negatives', *more])}")
 

@@ -13,7 +13,7 @@ from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import find_probe, read_classifier
 from contrastive.predict.zero_shot import check_classes, zero_shot_classifier
 from contrastive.runtime.files import write_csv, write_text
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import counted, say, warn
 
 
 def run(job: Job) -> None:
@@ -32,7 +32,7 @@ def run(job: Job) -> None:
     noun = source.column().modality.plural
     for split, (share, count) in results.agreement(found, classifier.classes).items():
         say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
-    say(f"Wrote {len(found.rows):,} labels to {table}\nPage: {page}")
+    say(f"Wrote {counted(len(found.rows), 'label')} to {table}\nPage: {page}")
 
 
 def _probe(job: Job) -> tuple[Classifier, Listing]:

@@ -26,7 +26,7 @@ from contrastive.models.tower import Tower
 from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
 from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search.recommend import HEADER, WasSeen, recommend
 
 
@@ -62,7 +62,8 @@ def run(job: Job) -> None:
         )
     if short := int((counts < config.top).sum()):
         say(f"{short:,} users have fewer than {config.top} unseen items left.")
-    say(f"Wrote {counts.sum():,} recommendations for {len(users):,} users to {output}")
+    written = counted(int(counts.sum()), "recommendation")
+    say(f"Wrote {written} for {counted(len(users), 'user')} to {output}")
 
 
 def _towers(job: Job) -> tuple[Tower, Tower]:

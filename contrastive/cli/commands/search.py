@@ -17,7 +17,7 @@ from contrastive.models.tower import Tower, encoder_of, narrowed
 from contrastive.runs.outputs import is_own_file
 from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search import Embeddings, read_embeddings
 from contrastive.search.matches import HEADER, WITH_PROBABILITY, find_matches
 from contrastive.search.page import search_page
@@ -57,8 +57,8 @@ def run(job: Job) -> None:
     write_text(page, search_page(found, Path(config.input).name, table.name, warnings, encoder))
     if queries and (found.unanswered or config.min_probability is not None):
         say(f"No answer for {found.unanswered:,} of {len(queries.names):,} queries.")
-    what = "pairs" if queries is None else "matches"
-    say(f"Wrote {len(found.pairs):,} {what} to {table}\nPage: {page}")
+    noun = ("pair", "pairs") if queries is None else ("match", "matches")
+    say(f"Wrote {counted(len(found.pairs), *noun)} to {table}\nPage: {page}")
 
 
 def _are_of_run(job: Job, *sides: Embeddings) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from contrastive.runtime.terminal import Bar, say
+from contrastive.runtime.terminal import Bar, counted, say
 from contrastive.training.progress import steps_in_all
 
 
@@ -18,7 +18,7 @@ class StepBar(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         limits = steps_in_all(trainer, module.epochs_done) or -1, trainer.max_steps
         steps = min(limit for limit in limits if limit > 0)
-        say(f"Training for {steps:,} step{'s' * (steps != 1)} in {trainer.default_root_dir}")
+        say(f"Training for {counted(steps, 'step')} in {trainer.default_root_dir}")
         self._bar = Bar("Training", steps, trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
