@@ -1,4 +1,4 @@
-"""Short runs of MiniLM: mined negatives and Matryoshka widths on MedQuAD, and CoSENT on STS-B.
+"""Short runs of MiniLM: mined negatives, widths and PCA on MedQuAD, and CoSENT on STS-B.
 
 python benchmarks/retrieval.py medquad FOLDER [PAIRS [OVERRIDE ...]]    # {train,val,test}.jsonl
 python benchmarks/retrieval.py stsb FOLDER [PAIRS [OVERRIDE ...]]       # {train,val,test}.csv
@@ -62,10 +62,12 @@ def medquad(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row
     assert command(["mine", *RECIPE, root, *data, *mining]) == 0
     mined = [f"data.root={scratch / 'mined'}", "data.negatives=negatives"]
     start = scores("evaluate", scratch / "start", f"model={MODEL}", root, *data, "widths=[64]")
+    reduced = scores("evaluate", scratch / "pca", f"model={MODEL}", root, *data, "pca=64")
     narrow = scores("train", scratch / "widths", root, *data, "widths=[384,64]")
     return {
         "The published model": tested(start),
         "The published model, at width 64": tested(start["widths"]["64"]),
+        "The published model, with `pca=64`": tested(reduced),
         "Trained on the pairs alone": tested(scores("train", scratch / "plain", root, *data)),
         "Trained with one mined negative": tested(scores("train", scratch / "hard", *mined, *data)),
         "Trained with `widths=[384,64]`": tested(narrow),

@@ -1,4 +1,4 @@
-defaults: [probe, _self_]
+defaults: [_saved, _self_]
 
 output: features.npz
 width: null # keep only so many leading columns, as after training with widths

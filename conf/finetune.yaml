@@ -1,5 +1,5 @@
 # contrastive finetune checkpoint=RUN data=folder data.root=DIR
-defaults: [probe, _self_]
+defaults: [_saved, _self_]
 
 labels_per_class: null # a number such as 5, or a share such as 0.1; null uses every label
 

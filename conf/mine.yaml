@@ -1,5 +1,5 @@
 # contrastive mine checkpoint=RUN output=mined.jsonl
-defaults: [probe, _self_]
+defaults: [_saved, _self_]
 
 negatives: 5 # for each training pair
 margin: 0.05 # a negative's cosine is at least this far below the positive's; null keeps any

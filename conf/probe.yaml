@@ -1,7 +1,3 @@
-defaults: [train, _self_]
+defaults: [_saved, _self_]
 
-checkpoint: null # a run folder, checkpoint or export
-tower: null # for a run on pairs: query or key; null is the one that reads the data
-
-evaluation:
-  suspect_labels: true # list the labels that cross-validated probes dispute
+pca: null # first reduce the embeddings to so many principal components of the training split

@@ -1,5 +1,5 @@
 # contrastive recommend checkpoint=RUN [data.root=NEWER_LOG]
-defaults: [probe, _self_]
+defaults: [_saved, _self_]
 
 top: 10 # items for each user
 output: recommendations.csv

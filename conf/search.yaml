@@ -1,5 +1,5 @@
 # contrastive search input=features.npz [checkpoint=RUN query=IMAGE_OR_TEXT]
-defaults: [probe, _self_]
+defaults: [_saved, _self_]
 
 input: null # the output of `contrastive embed`, or a .npy matrix
 # a file, folder, text or id, or a .txt, .npz, .npy or table file; null finds the closest pairs

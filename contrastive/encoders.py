@@ -1,5 +1,6 @@
 """Encoders of every kind of item; projectors; the momentum encoder; saved encoders."""
 
+from contrastive.evaluation.principal import with_pca
 from contrastive.modalities.audio.encoder import AudioEncoder
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import hybrid_encoder
@@ -47,4 +48,5 @@ __all__ = [
     "static_encoder",
     "text_encoder",
     "transformers_encoder",
+    "with_pca",
 ]

@@ -42,13 +42,13 @@ COMMANDS = {
     "probe": Command(
         "Evaluate an encoder with linear and kNN probes",
         "checkpoint=RUN data=folder data.root=DIR",
-        f"{_MODEL} {_SPLITS} {_PROBES} {_RUN} {_DEVICE} plugins",
+        f"{_MODEL} pca {_SPLITS} {_PROBES} {_RUN} {_DEVICE} plugins",
     ),
     "evaluate": Command(
         "Score a model on pairs or labels, without training",
         "model=NAME data=beir data.root=DIR",
-        f"{_MODEL} {_TOWERS} {_SPLITS} all_rows widths evaluation.answers_removed {_PROBES} "
-        f"{_RUN} {_DEVICE} plugins",
+        f"{_MODEL} {_TOWERS} {_SPLITS} all_rows pca widths evaluation.answers_removed "
+        f"{_PROBES} {_RUN} {_DEVICE} plugins",
     ),
     "mine": Command(
         "Find hard negatives for pairs",
@@ -89,7 +89,7 @@ COMMANDS = {
     "export": Command(
         "Save weights as .safetensors or .onnx",
         "checkpoint=RUN output=encoder.safetensors",
-        f"{_MODEL} data.image_size output width int8 plugins",
+        f"{_MODEL} output width int8 pca {_SPLITS} {_TOWERS} {_DEVICE} plugins",
     ),
     "density": Command(
         "Find outliers by density estimation",

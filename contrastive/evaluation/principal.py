@@ -1,10 +1,42 @@
 """The directions in which rows vary most, at a cost that is linear in their width."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import normalize
 
+from contrastive.errors import UserError
+from contrastive.models.base import device_of
+from contrastive.models.tower import Model, Tower, check_width, followed_by
 from contrastive.runtime.products import product
 from contrastive.seeds import derive_generator
+
+
+@torch.no_grad()
+def with_pca(model: Model, embeddings: Tensor, width: int) -> Tower:
+    """The encoder or tower, followed by a projection onto `width` principal axes, largest first.
+
+    Args:
+        embeddings: (N, D), what the model gives for a sample of the training items.
+
+    The axes are the leading right singular vectors of the embeddings at length 1. No mean is
+    subtracted, so that cosines are kept: exactly, if the axes span the embeddings.
+    """
+    x = torch.as_tensor(embeddings).float()
+    if x.ndim != 2 or not len(x) or not x.isfinite().all():
+        raise UserError("PCA needs finite embeddings (N, D) of some training items.")
+    check_width(width or 0, x.shape[1], "pca")
+    if len(x) < width:
+        raise UserError(
+            f"pca={width} needs at least as many training items, and there are {len(x):,}. "
+            "Give it more data, or lower pca."
+        )
+    # Only the leading ones of an iteration's axes are accurate.
+    axes = leading_axes(normalize(x, dim=1), min(2 * width, *x.shape))[1].T.flip(0)[:width]
+    # A sign is arbitrary, and must not differ between two towers that are reduced apart.
+    signs = axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
+    layer = nn.utils.skip_init(nn.Linear, x.shape[1], width, bias=False, device=device_of(model))
+    layer.weight.copy_(axes * signs)
+    return followed_by(model, layer)
 
 
 def leading_axes(x: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,7 @@ class Sample:
 
 def some_of(items: ItemSet, count: int) -> ItemSet:
     """The same random few at every call."""
-    return items.subset(_some(len(items), count))
+    return items.subset(some_rows(len(items), count))
 
 
 def sampled_split(data: Data) -> ItemSet:
@@ -49,7 +49,7 @@ def sampled_split(data: Data) -> ItemSet:
 def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     """Every process must call this, and only the first receives the sample."""
     encoder, split = encoder_of(model), copy.copy(sampled_split(data))
-    chosen, split.draws_partners = _some(len(split), SAMPLE_SIZE), data.has_positives
+    chosen, split.draws_partners = some_rows(len(split), SAMPLE_SIZE), data.has_positives
     pair = [views.pipelines[0], views.pipelines[min(1, views.full - 1)]]
     pair *= data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
     places = torch.empty(len(split), dtype=torch.int64).index_put_(
@@ -73,5 +73,5 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     return Sample(items, plain, *(viewed.unbind(1) if pair else ())) if len(plain) else None
 
 
-def _some(total: int, count: int) -> Tensor:
+def some_rows(total: int, count: int) -> Tensor:
     return torch.randperm(total, generator=derive_generator("sample"))[:count]

@@ -72,8 +72,13 @@ def narrowed(model: Model, width: int | None) -> Model:
     if width is None:
         return model
     check_width(width)
+    return followed_by(model, Truncate(width))
+
+
+def followed_by(model: Model, layer: nn.Module) -> Tower:
+    """A tower that shares the model's weights, and ends in this layer."""
     projector = model.projector if isinstance(model, Tower) else nn.Identity()
-    layers = nn.Sequential(*flatten_layers(projector), Truncate(width))
+    layers = nn.Sequential(*flatten_layers(projector), layer)
     return Tower(encoder_of(model), layers).train(model.training)
 
 

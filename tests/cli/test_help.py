@@ -34,7 +34,12 @@ USES = {
     "predict": ["checkpoint=run", f"model=bert {FAQ} classes=[red,blue]"],
     "search": ["input=features.npz encoder=small_cnn data.image_size=8 query=photos/cat"],
     "recommend": ["checkpoint=films"],
-    "export": ["checkpoint=run", "model=bert data.image_size=8 output=bert.safetensors"],
+    "export": [
+        "checkpoint=run",
+        "model=bert data.image_size=8 output=bert.safetensors",
+        "checkpoint=run pca=2",
+        f"model=bert {FAQ} pca=2",
+    ],
     "density": ["input=features.npz max_steps=1 density_noise=gaussian logger=none"],
 }
 # Shared code looks at these, but they cannot change the command's result.
@@ -42,6 +47,7 @@ IDLE = {
     "finetune": "head noise method projector widths init_from evaluation",
     "evaluate": "init_from",
     "mine": "init_from seed widths",
+    "export": "init_from seed widths",
     "density": "plugins",
 }
 

@@ -83,6 +83,27 @@ def test_embed_export_search_and_density(run, table, tmp_path, monkeypatch, caps
     assert {row["path"] for row in read_csv(tmp_path / "density/scores.csv")} == set(saved["ids"])
 
 
+def test_pca_is_probed_exported_and_searched(run, table, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    kind, rows = summary(run)["item_kind"], read_csv(table)
+    assert main(["export", f"checkpoint={run}", "pca=3", "output=e.safetensors"]) == 0
+    assert main(["probe", f"checkpoint={run}", "pca=3", *QUIET, "run_dir=probed"]) == 0
+    assert summary(tmp_path / "probed")["baselines"]["untrained"]["linear_top1"] is not None
+    vectors = load_encoder("e.safetensors")(items := items_of(table, kind, rows))
+    assert vectors.shape == (len(rows), 3)
+    torch.testing.assert_close(load_encoder("probed/probe.safetensors")(items), vectors)
+
+    data = overrides(table, kind)[:3]
+    assert main(["predict", "checkpoint=probed", *data, "output=labels.csv"]) == 0
+    assert main(["embed", "checkpoint=e.safetensors", *data, "output=all.npz"]) == 0
+    one = write_csv(tmp_path / "one.csv", rows[5:6])
+    query = {"row": one, "image": table.parent / "5.png"}.get(kind) or rows[5][kind]
+    capsys.readouterr()
+    assert main(["search", "input=all.npz", "checkpoint=e.safetensors", f"query={query}"]) == 0
+    assert float(read_csv(tmp_path / "hits.csv")[0]["similarity"]) == pytest.approx(1, abs=1e-4)
+    assert "Warning" not in capsys.readouterr().out
+
+
 def test_probe_repeats_the_run_and_predict_needs_only_the_input(run, table, tmp_path):
     kind, rows, probed = summary(run)["item_kind"], read_csv(table), tmp_path / "probed"
     assert main(["probe", f"checkpoint={run}", *QUIET, f"run_dir={probed}"]) == 0

@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 
 from contrastive.cli.building.items import is_pairs
 from contrastive.cli.building.pairs import named_towers
+from contrastive.cli.building.pca import reduced
 from contrastive.cli.commands import probe
 from contrastive.cli.job import Job, escaped
 from contrastive.data.splits.recorded import FILE_NAME
@@ -21,7 +22,7 @@ from contrastive.training.tasks.pair_evaluation import PairEvaluation
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "model", "prompts", "query_encoder", "key_encoder", "widths", "data"),
-    *("recorded_splits", "all_rows", "plugins", "seed", "run_dir", "logger"),
+    *("recorded_splits", "all_rows", "pca", "plugins", "seed", "run_dir", "logger"),
 ]
 
 
@@ -34,7 +35,7 @@ def run(job: Job) -> float:
         return probe.run(replace(job, name="probe"))
     data, towers = named_towers(job, trains=False, all_test=config.all_rows)
     settings = job.settings()
-    evaluation = PairEvaluation(towers, data, settings["widths"] or ())
+    evaluation = PairEvaluation(reduced(job, towers, data), data, settings["widths"] or ())
     evaluation.answers_removed = check_answers_removed(config.evaluation.answers_removed)
     if not evaluation.rankings:
         raise UserError(f"{data.title} has no held-out pairs. To score all, set all_rows=true.")

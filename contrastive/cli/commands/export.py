@@ -3,6 +3,9 @@
 from pathlib import Path
 
 from contrastive.cli.building.encoders import prompted
+from contrastive.cli.building.items import data_and_model, is_pairs, named_items, placed
+from contrastive.cli.building.pairs import named_towers
+from contrastive.cli.building.pca import reduced
 from contrastive.cli.building.published import both_towers, require_model, scale_of
 from contrastive.cli.building.saved import saved_model
 from contrastive.cli.job import Job
@@ -30,11 +33,13 @@ def run(job: Job) -> None:
     kinds = (
         published_kinds(config.model) if config.model else saved_kinds(config.checkpoint).values()
     )
-    if len(set(kinds)) == 2 and not (is_file or config.tower or config.width or config.int8):
+    is_changed = config.width or config.int8 or config.pca is not None
+    if len(set(kinds)) == 2 and not (is_file or config.tower or is_changed):
         towers = both_towers(job)
         export_towers(list(towers.values()), scale_of(job, towers), output)
     else:
-        export_tower(narrowed(_model(job), config.width), output, config.int8)
+        model = _model(job) if config.pca is None else _reduced_model(job)
+        export_tower(narrowed(model, config.width), output, config.int8)
     say(f"Wrote {output}")
     if (
         config.checkpoint
@@ -46,6 +51,23 @@ def run(job: Job) -> None:
                 "These are the run's last weights, and earlier ones validated better. To export "
                 f"those, set checkpoint={file.with_name(BEST)}."
             )
+
+
+def _reduced_model(job: Job) -> Model:
+    config = job.config
+    if not (job.sets("data") or job.sets("experiment") or config.data.root):
+        raise UserError("pca= is fitted on data. Add some, such as data=folder data.root=DIR.")
+    if not is_pairs(config):
+        data, model = data_and_model(job, *named_items(job))
+        return reduced(job, [placed(job, model)], data)[0].cpu()
+    pairs, towers = named_towers(job, trains=False)
+    query, key = (
+        tower.for_side(side).cpu()
+        for side, tower in zip(TOWERS, reduced(job, towers, pairs), strict=True)
+    )
+    if config.tower not in (*TOWERS, *[None] * (query is key)):
+        raise UserError("Choose tower=query or tower=key. Both get the same principal axes.")
+    return key if config.tower == "key" else query
 
 
 def _model(job: Job) -> Model:

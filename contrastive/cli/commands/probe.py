@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from contrastive.cli.building.encoders import EncoderMaker, make_views
 from contrastive.cli.building.items import data_and_model, named_items, placed
+from contrastive.cli.building.pca import reduced
 from contrastive.cli.job import Job, escaped
 from contrastive.data.items import Data
 from contrastive.data.splits.recorded import FILE_NAME
@@ -29,7 +30,7 @@ from contrastive.training.tasks.suspects import write_suspects
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
     *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
-    *("model", "prompts", "tower", "plugins", "seed", "run_dir", "logger"),
+    *("model", "prompts", "tower", "pca", "plugins", "seed", "run_dir", "logger"),
 ]
 
 
@@ -38,12 +39,12 @@ def run(job: Job) -> float:
     config = job.config
     listing, maker = named_items(job)
     data, model = data_and_model(job, listing, maker)
-    placed(job, model)
+    (model,) = reduced(job, [placed(job, model)], data)
     encoder_of(model).fit_views(views := make_views(config, data.column.modality, maker.encoder))
     evaluation = ItemEvaluation(model, views, data)
     objective = evaluation.objective(config.objective)
     twins = _untrained_twins(maker, data) if config.evaluation.baselines else []
-    untrained = [placed(job, twin) for twin in twins]
+    untrained = [reduced(job, [placed(job, twin)], data)[0] for twin in twins]
 
     settings = job.settings()
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))

@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from contrastive.cli.config.config_errors import plain_errors, unknown_key, warn_of_near_misses
 from contrastive.cli.config.defaults import add_pretrained_recipe, modality_options, register_towers
-from contrastive.cli.config.overrides import for_hydra, key_of, leaves
+from contrastive.cli.config.overrides import fits_pca, for_hydra, key_of, leaves
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
 from contrastive.compat.migrations import migrate_settings
@@ -86,7 +86,7 @@ class Configurator:
         """The overrides, with those that a saved run and the kind of the data imply."""
         if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
             overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in ON_A_RUNS_DATA:
+        if self.command in ON_A_RUNS_DATA or fits_pca(overrides):
             from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
 
             overrides = with_data_of_run(overrides, sweeping)

@@ -41,6 +41,11 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def fits_pca(overrides: Sequence[str]) -> bool:
+    """With `pca=`, even `export` reads data."""
+    return any(key_of(text) == "pca" and not text.endswith("=null") for text in overrides)
+
+
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each dotted key, with its value."""
     for key, value in settings.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.cli.config.overrides import key_of
+from contrastive.cli.config.overrides import fits_pca, key_of
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_kinds, published_scale
 from contrastive.runtime.devices import choose_device
@@ -22,7 +22,7 @@ def model_overrides(
     """Those that make `model` the encoder, or both towers. `config` is composed of its groups."""
     keys, choices = set(map(key_of, given)), config.hydra.runtime.choices
     name = name if Path(name).exists() else name.partition(",")[0]  # a sweep's first
-    has_towers = command in ON_PAIRS and "query" in config.data
+    has_towers = (command in ON_PAIRS or fits_pca(given)) and "query" in config.data
     groups = ["query_encoder" if has_towers else "encoder"]
     if groups[0] not in choices:  # a run's own config.yaml, in which all is settled
         return
