@@ -220,3 +220,18 @@ def test_export_of_weights_that_are_worse_than_the_start_names_the_best(
         capsys.readouterr()
         assert main(["export", f"checkpoint={saved}", f"output={tmp_path}/e.safetensors"]) == 0
         assert ("best.ckpt" in capsys.readouterr().out) == warns
+
+
+def test_a_probe_that_loses_to_new_weights_does_not_call_them_pretrained(
+    table, tmp_path, monkeypatch
+):
+    def results(self, *_):
+        start = {"validation": {"linear_top1": 1.0}}
+        scores = {"validation": {"linear_top1": 0.0}, "baselines": {"untrained": start}}
+        return real(self, *_) | scores
+
+    real, probed = ItemEvaluation.results, tmp_path / "probed"
+    assert train(tmp_path / "run", *overrides(table, "row"), LABEL) == 0
+    monkeypatch.setattr(ItemEvaluation, "results", results)
+    assert main(["probe", f"checkpoint={tmp_path / 'run'}", *QUIET, f"run_dir={probed}"]) == 0
+    assert summary(probed)["warnings"][-1].startswith("Nothing was learned")

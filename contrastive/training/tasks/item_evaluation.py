@@ -167,7 +167,7 @@ class ItemEvaluation(Evaluation):
                 "from the starting encoder's, which is within their sampling error. More of them "
                 "would tell (data.validation_fraction)."
             )
-        elif encoder_of(self.model).pretrained:
+        elif results.get("pretrained"):  # of the baseline, which for `probe` has new weights
             yield (
                 "The last weights are no better than the pretrained start on the validation "
                 f"probes. To gain, try more {noun}, more epochs or another encoder.lr_scale."
