@@ -6,6 +6,7 @@ python benchmarks/time_to_accuracy.py lightly CIFAR_FOLDER
 Times are of training alone, from the first step to the last.
 """
 
+import json
 import sys
 from collections.abc import Iterator
 from itertools import chain, islice, repeat
@@ -22,6 +23,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.datasets import ImageFolder
 
 from contrastive import load_encoder
+from contrastive.cli.main import main as command
 from contrastive.encoders import MLP, small_cnn
 from contrastive.evaluation import linear_probe
 from contrastive.runtime.allocator import tune_allocator
@@ -30,8 +32,10 @@ from contrastive.training.muon import Muon
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.parameter_groups import parameter_groups
 
+REDUCED = "experiment=cifar10_cpu_512 encoder.grid=3"
 RECIPES = {
     "narrow": "experiment=cifar10_cpu_512",
+    "pca": REDUCED,
     "quick": "experiment=cifar10_cpu epochs=3",
     "cifar": "experiment=cifar10_cpu",
     "fashion": "experiment=fashion_mnist",
@@ -39,14 +43,46 @@ RECIPES = {
 RACE = "experiment=cifar10_cpu_512_quick"
 BATCH, TRIAL_STEPS, ROUNDS = 256, 25, 3
 
+Summary = dict[str, Any]
 
-def ours(recipe: str, folder: str) -> tuple[int, float, float]:
-    """The number of features, the seconds, and the test accuracy."""
+
+def trained(run: Path, recipe: str, folder: str, *more: str) -> Summary:
     data = ["data=folder", f"data.root={folder}"] * ("cifar" in recipe)
+    return train_in(run, *recipe.split(), *data, *UNWATCHED, *more)
+
+
+def width_of(path: Path) -> int:
+    model = load_encoder(path)
+    return model([torch.zeros(3, 32, 32, dtype=torch.uint8)]).shape[1]
+
+
+def recipe_rows(recipe: str, folder: str) -> list[list[str]]:
+    """One row or, for REDUCED, a second. Its time includes the whole `export` command."""
+
+    def row(title: str, path: Path, seconds: float, summary: Summary) -> list[str]:
+        untrained = summary["baselines"]["untrained"]["linear_top1"]
+        return [title, *cells(width_of(path), seconds, summary["linear_top1"]), f"{untrained:.1%}"]
+
+    with TemporaryDirectory() as scratch:
+        run, export, probed = (Path(scratch, name) for name in ("run", "e.safetensors", "probed"))
+        summary = trained(run, recipe, folder)
+        rows = [row(f"`{recipe}`", run, summary["seconds"], summary)]
+        if recipe == REDUCED:
+            start, reducing = now(), [f"checkpoint={run}", "pca=512"]
+            assert command(["export", *reducing, f"output={export}"]) == 0
+            seconds = summary["seconds"] + now() - start
+            quiet = [*UNWATCHED, "evaluation.suspect_labels=false", f"run_dir={probed}"]
+            assert command(["probe", *reducing, *quiet]) == 0
+            summary = json.loads((probed / "summary.json").read_text())
+            rows.append(row("The same, exported with `pca=512`", export, seconds, summary))
+    return rows
+
+
+def ours(folder: str) -> tuple[int, float, float]:
+    """RACE: the number of features, the seconds, and the test accuracy."""
     with TemporaryDirectory() as name:
-        run = train_in(Path(name), *recipe.split(), *data, *UNWATCHED, "evaluation.baselines=false")
-        encoder = load_encoder(name)
-    return encoder.features(encoder.blank(2)).shape[1], run["seconds"], run["linear_top1"]
+        run = trained(Path(name), RACE, folder, "evaluation.baselines=false")
+        return width_of(Path(name)), run["seconds"], run["linear_top1"]
 
 
 class Decoded(Dataset):
@@ -118,7 +154,7 @@ def race(folder: str) -> tuple[tuple[int, float, float], tuple[int, float, float
         backbone, seconds = lightly_run(images, *best, len(images) // BATCH)
         times.append(seconds)
         torch.set_num_threads(cores)
-        own.append(ours(RACE, folder))
+        own.append(ours(folder))
         print(f"Seconds: ours {own[-1][1]:.1f}, lightly {seconds:.1f}", flush=True)
 
     images.transform = Compose([Resize(40), ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
@@ -140,8 +176,8 @@ def main(work: str, folder: str, *names: str) -> None:
     header = ["Features", "Training", "Linear probe"]
     if work == "recipes":
         recipes = [RECIPES[name] for name in names or RECIPES]
-        rows = [[f"`{one}`", *cells(*in_new_process(ours, one, folder))] for one in recipes]
-        print_table(["Recipe", *header], rows)
+        rows = [row for one in recipes for row in in_new_process(recipe_rows, one, folder)]
+        print_table(["Recipe", *header, "Untrained"], rows)
     else:
         own, peer = race(folder)
         rows = [
