@@ -12,3 +12,4 @@ recipe:
   mild_flip: 0.0
   mild_crop: [0.25, 1.0]
   muon_lr: 0.04
+  epochs: 18
