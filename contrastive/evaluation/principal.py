@@ -13,13 +13,15 @@ from contrastive.seeds import derive_generator
 
 @torch.no_grad()
 def with_pca(model: Model, embeddings: Tensor, width: int) -> Tower:
-    """The encoder or tower, followed by a projection onto `width` principal axes, largest first.
+    """The encoder or tower, followed by a projection onto the span of `width` principal axes.
 
     Args:
         embeddings: (N, D), what the model gives for a sample of the training items.
 
     The axes are the leading right singular vectors of the embeddings at length 1. No mean is
-    subtracted, so that cosines are kept: exactly, if the axes span the embeddings.
+    subtracted, so that cosines are kept: exactly, if the axes span the embeddings. A fixed
+    rotation then shares the variance among the columns. Without it, a classifier that standardises
+    them would blow up the weakest components, and fail with few labels.
     """
     x = torch.as_tensor(embeddings).float()
     if x.ndim != 2 or not len(x) or not x.isfinite().all():
@@ -31,11 +33,12 @@ def with_pca(model: Model, embeddings: Tensor, width: int) -> Tower:
             "Give it more data, or lower pca."
         )
     # Only the leading ones of an iteration's axes are accurate.
-    axes = leading_axes(normalize(x, dim=1), min(2 * width, *x.shape))[1].T.flip(0)[:width]
+    axes = leading_axes(normalize(x, dim=1), min(2 * width, *x.shape))[1].T[-width:]
     # A sign is arbitrary, and must not differ between two towers that are reduced apart.
     signs = axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()
+    rotation = _orthonormal(torch.randn(width, width, generator=derive_generator("rotation")))
     layer = nn.utils.skip_init(nn.Linear, x.shape[1], width, bias=False, device=device_of(model))
-    layer.weight.copy_(axes * signs)
+    layer.weight.copy_(rotation.to(axes) @ (axes * signs))
     return followed_by(model, layer)
 
 

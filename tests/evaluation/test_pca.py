@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 from contrastive.encoders import small_cnn, with_pca
 from contrastive.errors import UserError
+from contrastive.evaluation import few_shot_probe
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +20,21 @@ def encoded():
         return encoder, images, encoder(images)
 
 
-def test_the_vectors_are_those_of_a_truncated_svd(encoded):
+def test_the_cosines_are_those_of_a_truncated_svd(encoded):
     encoder, images, x = encoded
     unit = normalize(x.double().numpy())
     expected = normalize(TruncatedSVD(20, algorithm="arpack").fit(unit[:150]).transform(unit))
     found = with_pca(encoder, x[:150], 20)(images).detach()
-    np.testing.assert_allclose(found, expected, atol=2e-3)  # the order and the signs too
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
+
+
+def test_a_few_labels_do_as_well_as_before(encoded):
+    """Five directions hold the classes, and the weak others only noise."""
+    generator = torch.Generator().manual_seed(0)
+    y, centres = torch.arange(1000) % 5, torch.randn(5, 200, generator=generator)
+    x = centres[y] + torch.randn(1000, 200, generator=generator)
+    reduced = with_pca(encoded[0], x, 100).projector(x).detach()
+    assert few_shot_probe(reduced[:500], y[:500], reduced[500:], y[500:], shots=1) > 0.95
 
 
 def test_few_axes_of_many_keep_nearly_all_that_the_best_do(encoded):

@@ -55,7 +55,7 @@ def test_an_onnx_graph_holds_the_projection(tmp_path):
         "train", *data, "encoder=small_cnn", "encoder.average_flips=true", "epochs=1", "run_dir=run"
     )
     for output in ("narrow.onnx", "narrow.safetensors"):
-        run("export", "checkpoint=run", "pca=6", "width=4", f"output={output}")
+        run("export", "checkpoint=run", "pca=4", f"output={output}")
     images = torch.stack([read_image(f"{n}.png")[:, :8, :8] for n in range(3)])
     (found,) = onnxruntime.InferenceSession("narrow.onnx").run(None, {"images": images.numpy()})
     assert found.shape == (3, 4)
