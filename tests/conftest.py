@@ -9,7 +9,7 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     LIGHTLY_DID_VERSION_CHECK="True",  # or importing lightly asks its makers' server
     MLFLOW_DISABLE_TELEMETRY="true",
-    OMP_NUM_THREADS="1",  # the tests run in parallel, one to a core
+    OMP_NUM_THREADS="1",  # the tests run in parallel
 )
 
 import numpy as np
@@ -59,6 +59,12 @@ def png():
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip what starts a command or a process")
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for the processes that they start."""
+    return (yield) + 1
 
 
 @pytest.hookimpl(wrapper=True)
