@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrastive.data.tables import limits
 from contrastive.data.tables.formats import is_table, read_sheet, table_stem
 from contrastive.errors import UserError
 
@@ -204,17 +203,21 @@ def test_mistakes(read, content, message):
 @pytest.mark.parametrize(
     ("limit", "content", "message"),
     [
-        ("MAX_ROWS", "id\n" + "1\n" * 11, "11 rows, and a table may have 10"),
-        ("MAX_COLUMNS", "id" + ",a" * 10, "11 columns, and a table may have 10"),
-        ("MAX_CELL_LENGTH", "id,text\n1," + "a" * 11, "line 2 .* more than 10 characters"),
-        ("MAX_CELL_LENGTH", "id\ttext\n1\t" + "a" * 11, "line 2 .* more than 10 characters"),
-        ("MAX_BYTES", "id,text\n1,abc", "limit"),
-        ("ALWAYS_UNPACKED", gzip.compress(b"1\n" * 500_000, mtime=0), "limit"),
+        ("sheet.MAX_ROWS", "id\n" + "1\n" * 11, "11 rows, and a table may have 10"),
+        ("sheet.MAX_COLUMNS", "id" + ",a" * 10, "11 columns, and a table may have 10"),
+        ("csv_file.MAX_CELL_LENGTH", "id,text\n1," + "a" * 11, "line 2 .* more than 10 characters"),
+        (
+            "csv_file.MAX_CELL_LENGTH",
+            "id\ttext\n1\t" + "a" * 11,
+            "line 2 .* more than 10 characters",
+        ),
+        ("text_file.MAX_BYTES", "id,text\n1,abc", "limit"),
+        ("text_file.ALWAYS_UNPACKED", gzip.compress(b"1\n" * 500_000, mtime=0), "limit"),
     ],
     ids=lambda value: value[:16] if isinstance(value, str) else "",
 )
 def test_limits(read, monkeypatch, limit, content, message):
-    monkeypatch.setattr(limits, limit, 10)
+    monkeypatch.setattr(f"contrastive.data.tables.{limit}", 10)
     before = csv.field_size_limit()
     with pytest.raises(UserError, match=message):
         read(content)

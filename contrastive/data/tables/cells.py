@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from contrastive.data.listing import SPLIT_NAMES, Split
-from contrastive.data.tables.csv_file import heading_key
+from contrastive.data.tables.sheet import heading_key
 from contrastive.errors import UserError
 
 # Letter case matters: NA is missing, and Na is sodium.

@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from contrastive.data.tables import limits
-from contrastive.data.tables.header import LINES_SEARCHED, find_layout, heading_key
+from contrastive.data.tables.header import LINES_SEARCHED, find_layout
+from contrastive.data.tables.sheet import check_shape, heading_key
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 
-__all__ = ["CsvFile", "Row", "heading_key", "read_text"]
+MAX_CELL_LENGTH = 100_000_000  # characters
 
 
 class Row(NamedTuple):
@@ -40,10 +40,10 @@ class CsvFile:
         self.path = path
         self.warnings: list[str] = []
         text = read_text(path, encoding, self.warnings.append)
-        limits.check_shape(path, rows=text.count("\n") - 1)
+        check_shape(path, rows=text.count("\n") - 1)
         lines = io.StringIO(text).readlines()
         del text
-        csv.field_size_limit(limits.MAX_CELL_LENGTH)
+        csv.field_size_limit(MAX_CELL_LENGTH)
         layout = find_layout(path, lines[:LINES_SEARCHED], wanted, usual)
         self.headings, self.delimiter, self._start = layout.headings, layout.delimiter, layout.start
         self._has_header = layout.has_header
@@ -51,26 +51,12 @@ class CsvFile:
         # Spaces around a delimiter belong to the cells, unless the header has them too.
         header = lines[self._start - 1] if layout.has_header else ""
         self._is_padded = strip or f"{self.delimiter} " in header
-        self.rows = list(self._tidied(self._records(lines)))
-
-    def column(self, heading: str) -> int | None:
-        """The position of `heading`: as it is spelled, or else in any case and spacing."""
-        for key in (str, heading_key):
-            found = [i for i, other in enumerate(self.headings) if key(other) == key(heading)]
-            if len(found) > 1:
-                raise UserError(f"{self.path} has {len(found)} columns {heading!r}. Rename one.")
-            if found:
-                return found[0]
-        return None
-
-    def __iter__(self) -> Iterator[Row]:
-        width = len(self.headings)
-        return (Row(line, (cells + [""] * width)[:width]) for line, cells in self.rows)
+        self.rows = list(self._data_rows(self._records(lines)))
 
     def cells(self, position: int) -> list[str]:
         return [cells[position] if position < len(cells) else "" for _, cells in self.rows]
 
-    def _tidied(self, records: Iterable[Row]) -> Iterator[Row]:
+    def _data_rows(self, records: Iterable[Row]) -> Iterator[Row]:
         width = len(self.headings)
         header = list(map(heading_key, self.headings))
         while header and not header[-1]:
@@ -102,7 +88,7 @@ class CsvFile:
                     f"{cut} lacks cells. If a quoted cell spans lines there, mend the quotes."
                 )
             return rows
-        if not (span := self._swallowed(lines, rows)):
+        if not (span := self._stray_quote_span(lines, rows)):
             return rows
         quote = f"A quote opens on line {span[0]} of {self.path} and closes on line {span[1]}"
         width = len(self.headings)
@@ -117,7 +103,7 @@ class CsvFile:
         )
         return rows
 
-    def _swallowed(self, lines: list[str], rows: list[Row]) -> tuple[int, int] | None:
+    def _stray_quote_span(self, lines: list[str], rows: list[Row]) -> tuple[int, int] | None:
         """The first and last line of a cell that two stray quotes seem to have made of rows.
 
         A program that quotes cells of several lines leaves no stray quotes, so most must seem so.
@@ -134,9 +120,9 @@ class CsvFile:
     def _split(self, lines: list[str]) -> list[Row]:
         numbered = islice(enumerate(lines, 1), self._start, None)
         rows = [Row(n, line.removesuffix("\n").split(self.delimiter)) for n, line in numbered]
-        if max(map(len, lines), default=0) > limits.MAX_CELL_LENGTH:
+        if max(map(len, lines), default=0) > MAX_CELL_LENGTH:
             for row in rows:
-                if max(map(len, row.cells)) > limits.MAX_CELL_LENGTH:
+                if max(map(len, row.cells)) > MAX_CELL_LENGTH:
                     raise self._too_long(row.line)
         return rows
 
@@ -175,7 +161,7 @@ class CsvFile:
 
     def _too_long(self, line: int) -> UserError:
         return UserError(
-            f"A cell on line {line} of {self.path} has more than {limits.MAX_CELL_LENGTH:,} "
+            f"A cell on line {line} of {self.path} has more than {MAX_CELL_LENGTH:,} "
             "characters, which is the limit. Shorten it, or close a quote that was left open."
         )
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.tables import limits
 from contrastive.data.tables.csv_file import CsvFile
 from contrastive.data.tables.json_file import read_json
-from contrastive.data.tables.sheet import Sheet
+from contrastive.data.tables.sheet import Sheet, check_shape
 from contrastive.errors import UserError, import_extra
 
 DELIMITED = (".csv", ".tsv", ".txt")
@@ -68,5 +67,5 @@ def _read_parquet(path: Path) -> Sheet:
         return list(read(lambda file: file.read([headings[at]]).column(0).to_pylist()))
 
     headings, count = read(lambda file: (file.schema_arrow.names, file.metadata.num_rows))
-    limits.check_shape(path, count, len(headings))
+    check_shape(path, count, len(headings))
     return Sheet(path, headings, "row", range(1, count + 1), column)

@@ -2,14 +2,13 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
-from contrastive.data.tables import limits
+from contrastive.data.tables.sheet import check_shape, heading_key, position_of
 
 DELIMITERS = (",", ";", "\t", "|", "::")
 RAREST_FIRST = ("\t", "::", ";", "|", ",")  # inside a cell
@@ -26,16 +25,6 @@ class Layout(NamedTuple):
     has_header: bool
     start: int  # how many lines come before the first row
     warnings: list[str]
-
-
-def heading_key(heading: str) -> str:
-    """What is left of a heading without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold()) or heading
-
-
-def position_of(name: str, width: int) -> int | None:
-    """The column, from 0, that a name such as "2" stands for in a table that wide."""
-    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) and int(name) < width else None
 
 
 def find_layout(
@@ -62,7 +51,7 @@ def find_layout(
         return Layout(delimiter, [], False, 0, [])
     cells = [cell.strip("\ufeff").strip() for cell in _cells(lines[at], delimiter)]
     width = len(cells) if has_header else max(width, len(cells))
-    limits.check_shape(path, columns=width)
+    check_shape(path, columns=width)
     shown = ", ".join(f"{i} is {cell[:30]!r}" for i, cell in enumerate(cells[:6]))
     if not has_header:
         start = next(i for i, line in enumerate(lines) if i == at or not _is_comment(line))

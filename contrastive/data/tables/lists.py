@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from contrastive.data.tables.limits import MAX_NESTING, is_too_deep
+from contrastive.data.tables.sheet import MAX_NESTING, is_too_deep
 
 # Every repeat is possessive, so that no cell makes the pattern go back over what it has read.
 TOKEN = re.compile(

@@ -1,13 +1,19 @@
-"""One file's table, whatever its format."""
+"""One file's table, whatever its format, and how large it may be."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.tables.header import heading_key, position_of
 from contrastive.errors import UserError
+
+# A table is read into memory, so past these limits a refusal is better than running out of it.
+MAX_ROWS = 500_000_000
+MAX_COLUMNS = 100_000
+MAX_NESTING = 100  # of lists and objects
 
 
 @dataclass
@@ -47,3 +53,37 @@ class Sheet:
     @cached_property
     def _first(self) -> dict[str, int]:
         return {heading: at for at, heading in reversed(list(enumerate(self.headings)))}
+
+
+def heading_key(heading: str) -> str:
+    """What is left of a heading without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold()) or heading
+
+
+def position_of(name: str, width: int) -> int | None:
+    """The column, from 0, that a name such as "2" stands for in a table that wide."""
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) and int(name) < width else None
+
+
+def check_shape(path: Path, rows: int = 0, columns: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise UserError(
+            f"{path} has {rows:,} rows, and a table may have {MAX_ROWS:,}. Use a part of it, or "
+            "cut it into shards."
+        )
+    if columns > MAX_COLUMNS:
+        raise UserError(
+            f"{path} has {columns:,} columns, and a table may have {MAX_COLUMNS:,}. Give each "
+            "row a line of its own, and put a long vector in one cell."
+        )
+
+
+def is_too_deep(value: object, spelling: str) -> bool:
+    """Whether a value, parsed from `spelling`, nests more than `MAX_NESTING` levels."""
+    if spelling.count("[") + spelling.count("{") <= MAX_NESTING:
+        return False
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(MAX_NESTING):
+        inner = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [item for items in inner for item in items if isinstance(item, (list, dict))]
+    return bool(level)

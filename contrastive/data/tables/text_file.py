@@ -9,10 +9,12 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from contrastive.data.tables import limits
 from contrastive.errors import UserError
 from contrastive.runtime import terminal
 
+MAX_BYTES = 16 << 30  # once unpacked
+# Text compresses about five to one. A gzip file may unpack to the larger of these.
+MAX_PACKING, ALWAYS_UNPACKED = 200, 256 << 20
 # Each encoding's rank: in a short table, UTF-8 can also pass for Windows-1252, and that for UTF-16.
 ENCODINGS = {"utf_8": 0, "cp1252": 1, "utf_16": 2, "utf_16_le": 2, "utf_16_be": 2, "utf_32": 2}
 # Zip (as in .xlsx), .xls, bzip2, xz, Zstandard, Parquet, Arrow and tar.
@@ -61,12 +63,12 @@ def read_text(
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        if (size := path.stat().st_size) > limits.MAX_BYTES:
-            raise _too_large(path, limits.MAX_BYTES)
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise _too_large(path, MAX_BYTES)
         data = path.read_bytes()
         if not data.startswith(b"\x1f\x8b"):
             return data
-        most = min(limits.MAX_BYTES, max(limits.ALWAYS_UNPACKED, limits.MAX_PACKING * size))
+        most = min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_PACKING * size))
         unpacked = io.BytesIO()
         with gzip.open(io.BytesIO(data)) as file:
             while block := file.read(1 << 24):

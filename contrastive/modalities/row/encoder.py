@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from contrastive.data.notices import some
 from contrastive.data.tables.cells import NO_VALUE, as_text
-from contrastive.data.tables.csv_file import heading_key
+from contrastive.data.tables.sheet import heading_key
 from contrastive.errors import UserError
 from contrastive.models.base import ItemEncoder
 from contrastive.models.freezing import Freeze
