@@ -24,8 +24,7 @@ from contrastive.cli.main import main as command
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
-from contrastive.runs.metrics_file import write_rows
-from contrastive.runs.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder, write_rows
 
 Work = Callable[[], object]
 

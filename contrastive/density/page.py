@@ -6,10 +6,10 @@ import numpy as np
 
 from contrastive.data.embeddings import Embeddings
 from contrastive.density.estimator import NCEDensity
-from contrastive.reports.canvas import canvas, png
+from contrastive.reports.figures import canvas, png
 from contrastive.reports.gallery import file_thumbnail
 from contrastive.reports.page import data_uri, render_page
-from contrastive.reports.palette import BLUE
+from contrastive.reports.style import BLUE
 
 TEMPLATE = Path(__file__).with_name("density.html")
 SHOWN = 24  # at each end

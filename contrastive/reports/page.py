@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
-from contrastive.reports import formats
+from contrastive.reports import style
 from contrastive.reports.uncertainty import is_clear_gain, margin
 from contrastive.runs.outputs import MARK
 
@@ -33,7 +33,5 @@ def _environment(folder: Path) -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(MARK=MARK, margin=margin, is_clear_gain=is_clear_gain)
-    environment.filters.update(
-        number=formats.number, percent=formats.percent, duration=formats.duration
-    )
+    environment.filters.update(number=style.number, percent=style.percent, duration=style.duration)
     return environment

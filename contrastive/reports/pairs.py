@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from rich import box
 from rich.table import Table
 
-from contrastive.reports.formats import percent
 from contrastive.reports.results import (
     ERROR_TITLE,
     PAIR_RETRIEVAL,
@@ -18,6 +17,7 @@ from contrastive.reports.results import (
     sampling_error,
     section,
 )
+from contrastive.reports.style import percent
 from contrastive.runs.run_folder import RunFolder
 
 HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10", "spearman")

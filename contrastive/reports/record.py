@@ -7,7 +7,7 @@ from typing import Any
 
 from contrastive.compat.summaries import with_todays_keys
 from contrastive.reports import pairs
-from contrastive.reports.chart import thin
+from contrastive.reports.charts import thin
 from contrastive.reports.results import (
     ACCURACIES,
     BASELINES,
@@ -17,8 +17,7 @@ from contrastive.reports.results import (
     section,
     start_name,
 )
-from contrastive.runs.metrics_file import iterate_rows
-from contrastive.runs.run_folder import RunFolder
+from contrastive.runs.run_folder import RunFolder, iterate_rows
 
 ROWS_AT_ONCE = 10_000
 LARGEST = 1e100  # beyond this a curve has diverged, and arithmetic on it may overflow

@@ -10,12 +10,11 @@ from typing import Any
 from urllib.parse import quote
 
 from contrastive.errors import UserError
-from contrastive.reports import comparison, pairs, results, seeds
-from contrastive.reports.curves import overlaid_charts, run_charts
-from contrastive.reports.formats import is_number
+from contrastive.reports import comparison, pairs, results
+from contrastive.reports.charts import overlaid_charts, run_charts
 from contrastive.reports.page import TEMPLATES, data_uri, render_page
-from contrastive.reports.palette import COLOURS, GREY
 from contrastive.reports.record import Record
+from contrastive.reports.style import COLOURS, GREY, is_number
 from contrastive.reports.tables import write_tables
 from contrastive.runs.outputs import is_own_file
 from contrastive.runs.run_folder import RunFolder
@@ -103,9 +102,9 @@ def _write_comparison(path: Path, print_ranking: bool) -> Path:
     runs = comparison.ranked(runs, measure)
     colours = dict(zip(runs, chain(COLOURS, repeat(GREY)), strict=False))
     shared, choices = comparison.split_choices(runs)
-    groups = seeds.group_by_setting(runs, measure)
+    groups = comparison.group_by_setting(runs, measure)
     if print_ranking and measure:
-        say(seeds.ranking_table(groups, measure))
+        say(comparison.ranking_table(groups, measure))
     page = _write(
         path / "report.html",
         "comparison.html",
@@ -117,15 +116,17 @@ def _write_comparison(path: Path, print_ranking: bool) -> Path:
         shared=shared,
         choices=choices,
         settings=comparison.differing_settings(runs),
-        over_seeds=seeds.rows_of(seeds.finished(groups)) if len(groups) < len(runs) else [],
-        leaders=seeds.leaders(groups, measure),
-        verdict=seeds.verdict(groups, measure),
+        over_seeds=comparison.rows_of(comparison.finished(groups))
+        if len(groups) < len(runs)
+        else [],
+        leaders=comparison.leaders(groups, measure),
+        verdict=comparison.verdict(groups, measure),
         columns=comparison.result_columns(runs),
         colours=colours,
         links={r: quote(os.fsencode(r.name)) for r in runs if r.folder.report.exists()},
         charts=overlaid_charts([(run.name, colours[run], run.curves) for run in runs]),
     )
-    write_tables(path, seeds.finished(groups))
+    write_tables(path, comparison.finished(groups))
     return page
 
 

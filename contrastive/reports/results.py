@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rich import box
 from rich.table import Table
 
-from contrastive.reports.formats import is_number, number, percent
+from contrastive.reports.style import is_number, number, percent
 from contrastive.reports.uncertainty import margin
 
 Rows = dict[str, dict[str, float]]  # features -> measure -> value

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from contrastive.reports.formats import DASH
+from contrastive.reports.comparison import Column, Setting, rows_of
 from contrastive.reports.results import LABEL_FREE, SHARES
-from contrastive.reports.seeds import Column, Setting, rows_of
+from contrastive.reports.style import DASH
 from contrastive.runs.outputs import MARK, is_own_file
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import warn

@@ -36,5 +36,5 @@ def differ_over_seeds(ours: Sequence[float], theirs: Sequence[float]) -> bool:
     gap, squared_error = abs(fmean(ours) - fmean(theirs)), sum(part for part, _ in parts)
     if squared_error == 0:
         return gap > 0
-    freedom = 1 / sum((part / squared_error) ** 2 / own for part, own in parts)
+    freedom = 1 / sum((part / squared_error) ** 2 / degrees for part, degrees in parts)
     return bool(gap > stdtrit(freedom, 0.975) * math.sqrt(squared_error))

@@ -46,8 +46,8 @@ def trainer_layout(devices: Any, gpus: int) -> dict[str, Any]:
     listed = devices if isinstance(devices, list) else []
     if _is_srun_rank():
         choices = listed or range(gpus)
-        own = [choices[int(os.environ["SLURM_LOCALID"]) % len(choices)]] if gpus else 1
-        return {"devices": own, "num_nodes": ranks}
+        device = [choices[int(os.environ["SLURM_LOCALID"]) % len(choices)]] if gpus else 1
+        return {"devices": device, "num_nodes": ranks}
     local = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
     return {"devices": listed or local, "num_nodes": ranks // local}
 

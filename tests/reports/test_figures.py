@@ -7,8 +7,7 @@ from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 
 from contrastive.reports import figures
-from contrastive.reports.canvas import legible
-from contrastive.reports.tsne import tsne
+from contrastive.reports.figures import legible, tsne
 
 pytestmark = pytest.mark.filterwarnings("error")
 

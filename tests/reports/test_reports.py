@@ -8,7 +8,7 @@ from contrastive.errors import UserError
 from contrastive.reports.page import render_page
 from contrastive.reports.report import write_report
 from contrastive.reports.results import results_table
-from contrastive.runs.metrics_file import write_rows
+from contrastive.runs.run_folder import write_rows
 
 UNLABELLED = {"linear_top1": None, "knn_top1": None, "five_shot_top1": None, "validation": {}}
 

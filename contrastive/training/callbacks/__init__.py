@@ -8,8 +8,7 @@ from contrastive.training.callbacks.evaluation import FinalEvaluation
 from contrastive.training.callbacks.health import HealthWarnings
 from contrastive.training.callbacks.memory import AutoMicroBatch
 from contrastive.training.callbacks.nan_guard import NaNGuard
-from contrastive.training.callbacks.recorder import RunRecorder
-from contrastive.training.callbacks.report import Report
+from contrastive.training.callbacks.recorder import Report, RunRecorder
 from contrastive.training.callbacks.signals import StopOnSignal
 from contrastive.training.callbacks.speed import SpeedMonitor
 

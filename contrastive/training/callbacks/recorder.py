@@ -1,16 +1,19 @@
-"""A run's folder and dashboards, from its first step to its summary, however it ends."""
+"""A run's folder, report and dashboards, from its first step to its summary, however it ends."""
 
 import json
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
+from contrastive.errors import UserError
 from contrastive.runs.outputs import check_run_folder
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
@@ -161,3 +164,34 @@ def _ending(trainer: Trainer, module: Any) -> tuple[str, str]:
     if trainer.should_stop:
         return "stopped", "a callback set trainer.should_stop"
     return "finished", "all epochs are done"
+
+
+class Report(Callback):
+    """Writes report.html in a `RunRecorder`'s folder, at most every `minutes` and at the end."""
+
+    def __init__(self, pictures: bool = True, minutes: float = 10) -> None:
+        self.pictures, self.minutes = pictures, minutes
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if (recorder := find_callback(trainer, RunRecorder)) is None:
+            raise UserError("Report writes into a run's folder. Add a RunRecorder callback too.")
+        self._recorder, self._written_at = recorder, time.monotonic()
+        if stage == "fit":
+            recorder.at_end.append(partial(self._write, module))
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if self.pictures and self._recorder.summary and trainer.global_step == 0:
+            self._recorder.summary.draw(module.task.evaluation.first_pictures(module.seed))
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if time.monotonic() - self._written_at > 60 * self.minutes:
+            self._write(module)
+            self._written_at = time.monotonic()
+
+    def _write(self, module: Any) -> None:
+        if summary := self._recorder.summary:
+            # A run that a signal stopped may have only seconds left.
+            was_cut_short = module.trainer.interrupted
+            if self.pictures and not was_cut_short:
+                summary.draw(module.task.evaluation.pictures(summary.content))
+            summary.write_report()
