@@ -18,9 +18,9 @@ from contrastive.cli.config.hydra_run import run_once
 from contrastive.cli.config.overrides import key_of, leaves, quote
 from contrastive.cli.help import CONF
 from contrastive.cli.job import NOT_REPEATED, Job, escaped
-from contrastive.compat.migrations import RETIRED, migrate_settings
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import read_checkpoint
+from contrastive.runs.migrate import RETIRED
 from contrastive.runs.outputs import kind_of_run
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say
@@ -107,7 +107,7 @@ def _read(folder: RunFolder) -> dict[str, Any]:
             "config.yaml and checkpoints."
         )
     record = read_checkpoint(folder.checkpoint).get("run", {}) if folder.checkpoint.exists() else {}
-    settings = folder.read_config() or record.get("settings", {})
+    settings = folder.read_settings() or record.get("settings", {})
     if not (isinstance(settings.get("data"), dict) and {"run_dir", "resume"} <= settings.keys()):
         raise UserError(
             f"{folder.path} does not hold the settings of `contrastive train`. If it was trained "
@@ -116,7 +116,7 @@ def _read(folder: RunFolder) -> dict[str, Any]:
     # Hydra's own keys could load more configs, and with them code.
     own = {key: value for key, value in settings.items() if key not in ("hydra", "defaults")}
     choices = record.get("choices") or folder.read_summary().get("choices", {})
-    return record | {"settings": migrate_settings(own), "choices": choices}
+    return record | {"settings": own, "choices": choices}
 
 
 def _check(overrides: Sequence[str]) -> None:

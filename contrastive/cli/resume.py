@@ -1,6 +1,6 @@
 """Deciding whether a checkpoint belongs to the run that a command describes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,12 @@ from contrastive.cli.config.overrides import key_of, leaves
 from contrastive.cli.continuation import foreign_code, targets_in
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job, escaped
-from contrastive.compat import old_runs
-from contrastive.compat.migrations import FINE_TUNING, migrate_settings
 from contrastive.data.listing import Listing
 from contrastive.data.notices import some
 from contrastive.data.splits.recorded import read_record
 from contrastive.errors import UserError
-from contrastive.runs.checkpoints import BEST, FORMAT_VERSION, read_checkpoint
+from contrastive.runs.checkpoints import BEST, read_checkpoint
+from contrastive.runs.migrate import FINE_TUNING, corrections, files_left_out
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say
 
@@ -57,7 +56,7 @@ class SavedRun:
         splits = read_record(job.folder().path) or {}
         if self.is_of_first_release and listing.paths:
             is_folder = self.record["choices"].get("data") == "folder"
-            self.record["left_out"] = old_runs.files_left_out(listing.paths, splits, is_folder)
+            self.record["left_out"] = files_left_out(listing.paths, splits, is_folder)
         if not (left_out := self.record.get("left_out")):
             return listing
         say(f"Notice: this run goes on without the files that it could not read: {some(left_out)}.")
@@ -108,12 +107,9 @@ def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
             f"{folder.checkpoint} was trained from Python, so its settings are not known. Resume "
             "it there with trainer.fit(..., ckpt_path=...), or start from it with init_from."
         )
-    settings = migrate_settings(record["settings"])
-    is_old = checkpoint["format_version"] < FORMAT_VERSION or settings != record["settings"]
-    is_old |= record.get("is_old", False)
-    old_runs.pin_reading(settings, checkpoint)
-    release = is_old, list(old_runs.corrections(checkpoint)), checkpoint["format_version"] == 1
-    return SavedRun(checkpoint["global_step"], record | {"settings": settings}, *release)
+    is_old = record.get("is_old", False)
+    release = is_old, list(corrections(checkpoint)), checkpoint["format_version"] == 1
+    return SavedRun(checkpoint["global_step"], record, *release)
 
 
 def with_own_settings(job: Job, saved: SavedRun) -> Job:
@@ -136,7 +132,7 @@ def with_own_settings(job: Job, saved: SavedRun) -> Job:
             or (is_free(key) and key != "trainer" and not key.endswith(("kind", "encoding")))
         )
 
-    settings, known = old_runs.merged(before, now, is_new), targets_in([CONF])
+    settings, known = merged(before, now, is_new), targets_in([CONF])
     # A checkpoint may be a stranger's, so it must not choose what code is run.
     if set(foreign_code(settings, known)) - set(foreign_code(now, known)):
         return job
@@ -151,6 +147,21 @@ def with_own_settings(job: Job, saved: SavedRun) -> Job:
     own = {group: option for group, option in choices.items() if not is_free(group)}
     config = OmegaConf.create(escaped(settings), flags={"struct": True})
     return replace(job, config=config, choices=job.choices | own)
+
+
+def merged(
+    before: Mapping[str, Any], now: Mapping[str, Any], is_new: Callable[[str], bool], at: str = ""
+) -> dict[str, Any]:
+    """The settings `before`, but for the dotted keys that are taken from `now`."""
+    settings: dict[str, Any] = {}
+    for name in {**before, **now}:
+        if is_new(key := f"{at}{name}"):
+            settings |= {name: now[name]} if name in now else {}
+        elif isinstance(before.get(name), Mapping) and isinstance(now.get(name), Mapping):
+            settings[name] = merged(before[name], now[name], is_new, f"{key}.")
+        elif name in before:
+            settings[name] = before[name]
+    return settings
 
 
 def check_same_run(saved: SavedRun, settings: Mapping[str, Any], fingerprint: str) -> None:

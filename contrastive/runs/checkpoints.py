@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from contrastive.errors import UserError
+from contrastive.runs.migrate import migrate_checkpoint
 from contrastive.runs.outputs import remove_own
 from contrastive.runtime.files import atomic_write
 
@@ -50,7 +51,7 @@ def find_checkpoint(path: Path) -> Path:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU without running any code that it names."""
+    """Load a checkpoint onto the CPU, in today's format, without running any code that it names."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
             if (member := archive.testzip()) is not None:
@@ -70,6 +71,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not isinstance(checkpoint, dict):
         checkpoint = {}
     check_version(checkpoint.get("format_version"), FORMAT_VERSION, path)
+    migrate_checkpoint(checkpoint)
     return checkpoint
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from contrastive.errors import UserError
+from contrastive.runs.migrate import migrate_settings
 from contrastive.runtime.files import atomic_write, write_csv, write_text
 
 Row = dict[str, float]
@@ -47,6 +48,10 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         return _read_mapping(self.config, yaml.safe_load)
+
+    def read_settings(self) -> dict[str, Any]:
+        """config.yaml as today's commands take it."""
+        return migrate_settings(settings) if (settings := self.read_config()) else {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         summary = {"format_version": FORMAT_VERSION, **summary}

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from contrastive import ImageDataModule
-from contrastive.compat.migrations import migrate_settings
 from contrastive.data.balanced import BalancedOrder
+from contrastive.runs.migrate import migrate_settings
 from tests.runs import assert_same_state, checkpoint, fault, noise_images, train
 
 SUPCON = ["method=supcon", "batch_size=16", "data.test_fraction=0", "monitor.every_n_steps=0"]

@@ -26,9 +26,8 @@ from contrastive.cli.config.defaults import add_pretrained_recipe, modality_opti
 from contrastive.cli.config.overrides import fits_pca, for_hydra, key_of, leaves
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job
-from contrastive.compat.migrations import migrate_settings
-from contrastive.compat.old_runs import released_choices
 from contrastive.errors import UserError
+from contrastive.runs.migrate import migrate_settings
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import tune_allocator
 
@@ -91,7 +90,7 @@ class Configurator:
 
             overrides = with_data_of_run(overrides, sweeping)
         overrides = [*self._modality(overrides, sweeping), *overrides]
-        overrides = [*_scored_head(overrides), *released_choices(overrides), *overrides]
+        overrides = [*_scored_head(overrides), *overrides]
         return [*self._model(overrides, sweeping), *overrides]
 
     def _model(self, overrides: Sequence[str], sweeping: bool) -> list[str]:

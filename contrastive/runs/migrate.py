@@ -1,0 +1,185 @@
+"""The one place that brings stored files up to date. Their readers call it.
+
+A new config key needs a line in `ADDED`, and a class that moves needs one in `MOVED`. A changed
+default needs none, because an old run resumes with its own recorded settings.
+"""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Added(NamedTuple):
+    """A config key, and the value that gives the behaviour from before it existed.
+
+    Under a node with a `_target_` it applies only to `targets`, since a user's own class would not
+    take it. A target is named by its last part, as in "small_cnn". With `source`, it applies only
+    to runs whose `data.source` has that target, or with "pairs" to runs on pairs.
+    """
+
+    key: str
+    value: Any
+    targets: tuple[str, ...] = ()
+    source: str | None = None
+
+
+TABLE_KEYS = {
+    "columns": dict.fromkeys(("path", "label", "split", "group")),
+    "image_dir": None,
+    "unknown_labels": None,
+    "encoding": None,
+}
+FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
+FIRST_KIND = "image"  # that of the files from before there were others
+LATER_ROLES = dict.fromkeys(("time", "score", "id"))
+RECOMMENDING = dict.fromkeys(("features", "catalogue", "catalogue_id", "max_queries"))
+RECOMMENDING |= {"history": False, "features_kind": "auto"}
+TOWER_CNN = {
+    "weights": None,
+    "kernels": None,
+    "whiten": False,
+    "feature_layers": 1,
+    "pool_for_projector": False,
+    "average_flips": False,
+}
+ENCODERS = ("small_cnn", "from_torchvision", "from_timm")
+GROUPS = ("encoder", "query_encoder", "key_encoder")
+OWN = ("standardizing", "IdEncoder")
+ZOOS = ("from_torchvision", "from_timm", "from_transformers", "transformers_encoder")
+ADDED = [
+    Added("encoder.weights", None, ENCODERS),
+    *(Added(f"encoder.{key}", value, ENCODERS) for key, value in FINE_TUNING.items()),
+    *(Added(f"encoder.{key}", value) for key, value in FINE_TUNING.items()),  # with init_from
+    Added("callbacks", {}),
+    Added("compile", False),
+    Added("tf32", False),
+    Added("encoder.whiten", False, ("small_cnn",)),
+    Added("encoder.feature_layers", 1, ("small_cnn",)),
+    Added("encoder.pool_for_projector", False, ("small_cnn",)),
+    Added("encoder.average_flips", False, ("small_cnn",)),
+    Added("evaluation.answers_removed", 0.5),
+    Added("head.noise_ratio", None, ("NCE",)),
+    Added("head.z_start", "estimate", ("NCE",)),
+    Added("head.z_rate", None, ("NCE",)),
+    Added("samples_per_class", None),
+    Added("recorded_splits", False),
+    Added("data.channels", "rgb"),
+    Added("data.range", "per_image"),
+    *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
+    *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
+    Added("plugins", []),
+    Added("data.kind", FIRST_KIND, source="folder_items"),
+    Added("data.source.kind", FIRST_KIND, ("folder_items",)),
+    *(Added(f"data.columns.{role}", None, source="Table") for role in LATER_ROLES),
+    *(Added(f"data.source.columns.{role}", None, source="Table") for role in LATER_ROLES),
+    Added("data.columns", dict.fromkeys(("label", "split", "group")) | LATER_ROLES, source="pairs"),
+    Added("data.unknown_labels", None, source="pairs"),
+    Added("data.encoding", None, source="pairs"),
+    Added("data.na_filter", True, source="pairs"),
+    *(Added(f"data.{key}", value, source="pairs") for key, value in RECOMMENDING.items()),
+    Added("data.match_copies", False, source="pairs"),
+    *(
+        Added(f"{side}_encoder.{key}", value, ("small_cnn",))
+        for side in ("query", "key")
+        for key, value in TOWER_CNN.items()
+    ),
+    Added("model", None),
+    Added("prompts", dict.fromkeys(("query", "key"), "auto")),
+    Added("widths", None),
+    *(Added(f"data.{key}", None, source="pairs") for key in ("min_score", "corpus")),
+    *(Added(f"{group}.lora", None, own) for group in GROUPS for own in ((), ZOOS, OWN)),
+    *(Added(f"{group}.resize", "crop", ZOOS[1:]) for group in GROUPS),
+]
+
+MOVED = {  # old `_target_` -> new
+    "contrastive.data.Folder": "contrastive.data.folder_items",
+    "contrastive.cli.towers.transformers_encoder": "contrastive.encoders.transformers_encoder",
+}
+RETIRED = {"contrastive.encoders.from_transformers"}  # which only a released config names
+HELD_OUT_FILE = re.compile(r"(val|valid|validation|dev|test|testing)\.\w+", re.IGNORECASE)
+FIRST_FORMATS = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE
+)
+
+
+def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings as today's code would spell them. Current ones come back equal."""
+    migrated = _with_moved_targets(settings)
+    data = migrated.get("data", {})
+    own_source = "pairs" if "query" in data else _target_of(data.get("source") or {})
+    for key, value, targets, source in ADDED:
+        *parents, name = key.split(".")
+        node = migrated
+        for parent in parents:
+            node = node.get(parent) if isinstance(node, dict) else None
+        has_place = isinstance(node, dict) and _target_of(node) in (targets or [""])
+        if has_place and source in (None, own_source):
+            node.setdefault(name, copy.deepcopy(value))
+    return migrated
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Add what later versions of the format hold. `format_version` still says who wrote it."""
+    if checkpoint.get("format_version") in (1, 2):
+        checkpoint["trains_learner_only"] = True
+    if checkpoint.get("format_version") == 1:
+        # Its loop counts are those of a single endless epoch, and are set anew from `epochs_done`.
+        checkpoint["epochs_done"] = checkpoint["run"]["epochs_done"]
+        settings, state = checkpoint["run"]["settings"], checkpoint["state_dict"]
+        is_bank = "learner.noise.z" in state and "learner.noise._extra_state" not in state
+        checkpoint["training_items"] = len(state["learner.noise.z"]) if is_bank else 0
+        checkpoint["hyper_parameters"] = {k: settings[k] for k in ("seed", "micro_batch_size")}
+        checkpoint["fine_tuning"] = {"learner.network.encoder": ["none", 1.0]}
+    if "settings" in (record := checkpoint.get("run", {})):
+        settings = migrate_settings(record["settings"])
+        if checkpoint.get("format_version") in (1, 2) or settings != record["settings"]:
+            record["is_old"] = True
+        record["settings"] = settings
+        _pin_reading(settings, checkpoint)
+
+
+def corrections(checkpoint: Mapping[str, Any]) -> Iterator[str]:
+    """The faults of its release that the rest of a run goes without."""
+    if checkpoint["format_version"] > 2 or "towers" not in checkpoint:
+        return
+    differs = "so the run may not end with the weights that its release would have reached."
+    if checkpoint["run"]["settings"]["data"].get("negatives"):
+        yield f"A hard negative does not count against a query whose own key it is, {differs}"
+    encoders = [tower["encoder"] or {} for tower in checkpoint["towers"].values()]
+    if len({str(own["image_size"]) for own in encoders if "image_size" in own}) > 1:
+        yield f"Each image tower trains at its own size, {differs}"
+
+
+def files_left_out(paths: Iterable[str], splits: Mapping[str, Any], is_folder: bool) -> list[str]:
+    """Those of `paths` that the first release could not read, given its run's splits.json."""
+    skipped = splits.get("skipped", {})
+    return [p for p in paths if p in skipped or (is_folder and not FIRST_FORMATS.search(p))]
+
+
+def _pin_reading(settings: dict[str, Any], checkpoint: Mapping[str, Any]) -> None:
+    """Spell out how a release read a table of pairs, where today's reader would guess otherwise."""
+    if checkpoint["format_version"] > 2 or "towers" not in checkpoint:
+        return
+    data, root = settings["data"], Path(checkpoint["run"].get("data_root") or "")
+    for role, tower in checkpoint["towers"].items():
+        if tower["kind"] == "vector":  # as any list of numbers was
+            data[f"{role}_kind"] = "vector"
+    if root.is_dir() and any(HELD_OUT_FILE.fullmatch(file.name) for file in root.iterdir()):
+        data["columns"]["split"] = "none"
+
+
+def _with_moved_targets(node: Any) -> Any:
+    if isinstance(node, list):
+        return list(map(_with_moved_targets, node))
+    if not isinstance(node, Mapping):
+        return node
+    return {
+        key: MOVED.get(value, value) if key == "_target_" else _with_moved_targets(value)
+        for key, value in node.items()
+    }
+
+
+def _target_of(node: Mapping[str, Any]) -> str:
+    return str(node.get("_target_", "")).rpartition(".")[2]
