@@ -1,21 +1,25 @@
 """Reading sounds, and their encoder and views."""
 
+import io
 import itertools
 import math
+import tracemalloc
 
+import av
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
 from PIL import Image
-from scipy.signal import resample_poly
+from scipy.signal import correlate, resample_poly
 from torch.nn.functional import cosine_similarity
 
 from contrastive.augment import BackgroundNoise, BandWarp, Equalizer
 from contrastive.data import TableItems, folder_items, load_data
 from contrastive.encoders import AudioEncoder
 from contrastive.errors import UserError
+from contrastive.modalities.audio.sound import FORMAT_NAMES, read_sound
 from tests.kinds.signals import call, write_signals
 from tests.shards.writing import write_tar
 
@@ -48,6 +52,105 @@ def test_a_sound_has_one_vector_in_any_format_at_any_rate_and_in_any_batch(tmp_p
     assert cosines[: len(files)].min() > 0.99 and cosines[len(files) :].max() < 0.9
 
 
+def encoded(samples, container, codec, **options):
+    """The bytes of a file of mono samples at 16 kHz."""
+    with av.open(file := io.BytesIO(), "w", container, container_options=options) as output:
+        stream = output.add_stream(codec, rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate = 16_000
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def variable_rate_mp3_without_a_header(samples):
+    soundfile.write(
+        file := io.BytesIO(),
+        samples,
+        16_000,
+        format="MP3",
+        bitrate_mode="VARIABLE",
+        compression_level=0,
+    )
+    content = file.getvalue()
+    return content[content.index(content[:2], content.index(b"Xing")) :]
+
+
+def flac_without_a_length(samples):
+    content = bytearray(encoded(samples, "flac", "flac"))
+    content[22:26] = bytes(4)  # STREAMINFO's count of samples
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.mp3", variable_rate_mp3_without_a_header),
+        ("a.mp3", lambda x: bytes(700) + variable_rate_mp3_without_a_header(x)),
+        ("a.mp3", lambda x: encoded(x, "mp3", "mp3") + b"TAG" + bytes(125)),
+        ("a.flac", flac_without_a_length),
+        ("a.m4a", lambda x: encoded(x, "ipod", "aac")),
+        ("a.m4a", lambda x: encoded(x, "ipod", "alac")),
+        ("a.aac", lambda x: encoded(x, "adts", "aac")),
+    ],
+)
+def test_a_file_is_read_whole(tmp_path, name, write):
+    samples = np.concatenate([np.random.default_rng(0).normal(0, 0.1, 8_000), call(0, 3, 16_000)])
+    (tmp_path / name).write_bytes(content := write(samples))
+    assert folder_items(tmp_path).paths == [name]
+    for sound in (read_sound(tmp_path / name), read_sound(content)):
+        assert sound.rate == 16_000 and 3.5 <= sound.seconds < 3.7  # a codec pads to whole frames
+        delay = correlate(sound.values, samples, "valid").argmax()
+        heard = sound.values[delay : delay + len(samples)]
+        assert np.corrcoef(heard[8_000:], samples[8_000:])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("channels", [1, 2, 6])
+@pytest.mark.parametrize(
+    "subtype",
+    [
+        *(f"wav {one}" for one in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")),
+        *("wav ULAW", "flac PCM_S8", "flac PCM_16", "flac PCM_24", "aiff PCM_16"),
+    ],
+)
+def test_lossless_files_give_the_samples_of_libsndfile(tmp_path, subtype, channels):
+    """Runs have recorded checksums of these."""
+    ending, subtype = subtype.split()
+    samples = np.random.default_rng(0).uniform(-1, 1, (9_001, channels))
+    soundfile.write(file := tmp_path / f"a.{ending}", samples, 8_000, subtype)
+    expected = soundfile.read(file, dtype="float32", always_2d=True)[0].mean(1)
+    assert read_sound(file).values.tobytes() == expected.tobytes()
+
+
+def test_an_inverted_channel_does_not_cancel_the_other(tmp_path):
+    encoder, calls = AudioEncoder(), [call(n, 0.5, 8_000) for n in range(3)]
+    for n, samples in enumerate(calls):
+        soundfile.write(tmp_path / f"{n}.wav", np.stack([samples, -samples], 1), 8_000, "FLOAT")
+    expected = encoder([(samples, 8_000) for samples in calls])
+    torch.testing.assert_close(encoder(sorted(tmp_path.iterdir())), expected)
+    torch.testing.assert_close(encoder([(np.stack([-x, x]), 8_000) for x in calls]), expected)
+
+
+def test_a_long_file_costs_what_is_heard(tmp_path):
+    samples = np.tile(call(0, 1, 8_000), 200)
+    soundfile.write(file := tmp_path / "long.wav", samples, 8_000, "FLOAT")
+    encoder = AudioEncoder(max_seconds=1)
+    expected = encoder([(samples[:8_000], 8_000)])
+    read_sound(file, 1)  # which imports
+    tracemalloc.start()
+    found = encoder([file])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < file.stat().st_size / 10
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("other.wav", call(0, 0.2, 8_000), 8_000)
+    with pytest.raises(UserError, match="or not WAV"):
+        read_sound(b"ffconcat version 1.0\nfile other.wav\n")
+
+
 def test_steady_sounds_differ_by_their_pitch():
     t = np.arange(8_000) / 8_000
     tones = [(np.sin(2 * np.pi * hertz * t), 8_000) for hertz in (440, 442, 880)]
@@ -75,7 +178,7 @@ def test_a_folder_s_bad_files_are_named_and_skipped(tmp_path, cache):
     assert data.skipped == {
         "red/empty.wav": "it has no samples",
         "red/nan.wav": "some samples are not finite",
-        "red/text.wav": "format not recognised",
+        "red/text.wav": f"it is damaged, or not {FORMAT_NAMES}",
     }
     files = [clips / data.source.paths[row] for row in data.test.rows]
     assert torch.equal(encoder(data.test[range(len(files))].items), encoder(files))

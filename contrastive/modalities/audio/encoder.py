@@ -78,7 +78,7 @@ class AudioEncoder(PaddingEncoder):
 
     def notices(self, items: Any) -> list[str]:
         most = self.log_mel.max_seconds
-        is_cut = any(as_sound(item).seconds > most for item in items)
+        is_cut = any(as_sound(item, most).seconds > most for item in items)
         return [
             f"only the first {most:g} s of a sound are heard. Raise encoder.max_seconds."
         ] * is_cut
@@ -87,14 +87,14 @@ class AudioEncoder(PaddingEncoder):
         return asdict(self.log_mel) | {"widths": self.widths, "kernel": self.kernel}
 
     def _spectrogram(self, item: Any) -> Spectrogram:
-        return self.log_mel(as_sound(item))
+        return self.log_mel(as_sound(item, self.log_mel.max_seconds))
 
 
-def as_sound(item: Any) -> Sound | Spectrogram:
+def as_sound(item: Any, max_seconds: float) -> Sound | Spectrogram:
     if isinstance(item, Sound | Spectrogram):
         return item
     if isinstance(item, str | os.PathLike | bytes):
-        return read_sound(item if isinstance(item, bytes) else Path(item))
+        return read_sound(item if isinstance(item, bytes) else Path(item), max_seconds)
     if isinstance(item, Mapping) and {"array", "sampling_rate"} <= item.keys():  # as in `datasets`
         return Sound.of(item["array"], item["sampling_rate"])
     if isinstance(item, tuple | list) and len(item) == 2:

@@ -19,7 +19,7 @@ FLOOR = -90.0  # dB
 @dataclass(frozen=True, eq=False)
 class Spectrogram:
     values: np.ndarray  # float32 (bands, frames): dB below the loudest, down to `FLOOR`
-    seconds: float  # of the whole sound
+    seconds: float  # of the sound as it was decoded
     made_by: "LogMel"
 
 
