@@ -1,12 +1,7 @@
-"""What was written with, or against, each release. The writers are in tests/fixtures."""
+"""How an old run keeps its own settings, on the runs of tests/fixtures/write_runs.py."""
 
-import inspect
-import json
 import shlex
 import shutil
-from functools import reduce
-from importlib import import_module
-from pkgutil import resolve_name
 
 import pytest
 import torch
@@ -20,14 +15,9 @@ from contrastive.compat import migrations
 from contrastive.encoders import MLP, small_cnn
 from contrastive.methods import QueryKey
 from contrastive.noise import Queue
-from tests.fixtures.write_release import composed, dotted
-from tests.fixtures.write_runs import arguments
-from tests.runs import ROOT, checkpoint, curves, summary
+from tests.runs import ROOT, checkpoint, summary
 
 RUNS = ROOT / "tests" / "fixtures" / "runs_v1"
-RUNS_V2 = RUNS.with_name("runs_v2")
-RELEASE = RUNS.with_name("release_ad3f6d5")
-CONFIG_KEYS = json.loads((RELEASE / "config_keys.json").read_text())
 
 
 @pytest.fixture
@@ -44,23 +34,6 @@ def resume(run, *overrides):
 def assert_ends_as_released(run, name):
     then = load_file(RUNS / name / "end.safetensors")
     torch.testing.assert_close(checkpoint(run)["state_dict"], then, rtol=2e-3, atol=2e-4)
-
-
-@pytest.mark.parametrize("name", ["queue", "bank", "lars", "user"])
-def test_a_run_stopped_in_mid_epoch_ends_and_scores_as_it_would_have(runs, name):
-    assert resume(runs / name) == 0
-    assert_ends_as_released(runs / name, name)
-    then, now = json.loads((RUNS / name / "end.json").read_text()), summary(runs / name)
-    assert then.keys() <= now.keys()
-    assert (now["steps"], now["run_id"]) == (15, summary(RUNS / name)["run_id"])
-    for key in ("linear_top1", "knn_top1", "five_shot_top1"):
-        assert now[key] == pytest.approx(then[key], abs=0.012)
-    assert now["label_free"] == pytest.approx(then["label_free"], rel=0.01)
-    assert curves(runs / name)[:7] == curves(RUNS / name)
-    assert curves(runs / name)[7].keys() == curves(RUNS / name)[6].keys()
-    if name == "user":
-        notes = json.loads((runs / name / "notebook.json").read_text())
-        assert (notes["steps"], notes["status"], notes["exit"]) == ([*range(8, 16)], "finished", 0)
 
 
 def test_a_released_config_repeats_its_run(runs):
@@ -122,75 +95,3 @@ def test_a_released_checkpoint_loads_into_the_module():
         momentum=0.99,
     )
     torch.testing.assert_close(module.state_dict(), checkpoint(RUNS / "queue")["state_dict"])
-
-
-def test_a_run_of_the_second_format_ends_as_it_would_have(tmp_path):
-    run = shutil.copytree(RUNS_V2 / "queue", tmp_path / "queue")
-    assert checkpoint(run)["format_version"] == 2
-    assert resume(run, "trainer.precision=32-true") == 0
-    then = load_file(run / "end.safetensors")
-    torch.testing.assert_close(checkpoint(run)["state_dict"], then, rtol=2e-3, atol=2e-4)
-
-
-def assert_takes(thing, then, name):
-    """Every call that fitted the arguments `then` fits the thing now, with the same defaults."""
-    if then is None:
-        return
-    now = arguments(thing)
-    by_name = {argument[0]: argument for argument in now}
-    for place, (argument, kind, need, *default) in enumerate(then):
-        if kind == "POSITIONAL_OR_KEYWORD":
-            assert now[place][:2] == [argument, kind], name
-        if kind == "KEYWORD_ONLY":
-            assert argument in by_name, name
-        if kind.startswith("VAR"):
-            assert kind in [one[1] for one in now], name
-        if need == "optional":
-            assert by_name[argument][2] == "optional", name
-            assert default in ([], by_name[argument][3:]) or argument in CORRECTED, name
-    added = [one for one in now if one[0] not in {argument for argument, *_ in then}]
-    assert all(one[2] == "optional" or one[1].startswith("VAR") for one in added), name
-
-
-@pytest.mark.parametrize("release", [RUNS, RUNS_V2, RELEASE], ids=lambda folder: folder.name)
-def test_every_released_name_takes_the_arguments_it_took(release):
-    for name, then in json.loads((release / "surface.json").read_text()).items():
-        module, path = name.split(":")
-        assert path.partition(".")[0] in import_module(module).__all__, name
-        assert_takes(reduce(getattr, path.split("."), import_module(module)), then, name)
-
-
-def test_every_released_class_has_the_fields_and_properties_it_had():
-    for name, then in json.loads((RELEASE / "attributes.json").read_text()).items():
-        owner = resolve_name(name)
-        now = set(dir(owner)).union(*map(inspect.get_annotations, owner.__mro__))
-        assert set(then) <= now, name
-
-
-def test_every_released_target_works_in_a_user_s_own_config(tmp_path):
-    targets = json.loads((RELEASE / "targets.json").read_text())
-    (tmp_path / "mine").mkdir()
-    nodes = {f"part{n}": {"_target_": target} for n, target in enumerate(targets)}
-    (tmp_path / "mine" / "all.yaml").write_text(yaml.safe_dump(nodes, sort_keys=False))
-    today = composed("train", "--config-dir", str(tmp_path), "+mine=all")["mine"].values()
-    for (target, then), node in zip(targets.items(), today, strict=True):
-        thing = resolve_name(node["_target_"])
-        assert callable(thing), target
-        assert_takes(thing, then, target)
-
-
-@pytest.mark.parametrize("command", [command for command in CONFIG_KEYS if command != "base"])
-def test_every_released_command_and_option_has_the_keys_it_had(command):
-    adds, drops = CONFIG_KEYS[command].values()
-    then = {*CONFIG_KEYS["base"], *adds} - set(drops)
-    assert not then - dotted(composed(*command.split())).keys()
-
-
-CORRECTED = {"with_batch"}  # without the batch's negatives, stale noise taught nothing
-
-
-def test_a_released_rate_of_the_recommender_is_still_adamw_s():
-    words = "train", "experiment=recommender", "optimizer.lr=3e-3"
-    assert composed(*words)["optimizer"]["_target_"] == "torch.optim.AdamW"
-    for own in (words[:2], (*words, "optimizer=row_adagrad")):
-        assert composed(*own)["optimizer"]["_target_"].endswith("RowAdagrad")

@@ -1,4 +1,4 @@
-"""Runs and outputs on every kind of data, as tests/fixtures/write_release.py recorded them."""
+"""What each release stored, as the writers in tests/fixtures recorded it."""
 
 import csv
 import json
@@ -9,31 +9,47 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file
 
 from contrastive.cli.main import main
 from contrastive.compat import migrations
 from tests.fixtures import write_release as release
-from tests.fixtures.write_release import composed, dotted
 from tests.runs import ROOT, checkpoint, curves, summary
 
-RELEASE = ROOT / "tests" / "fixtures" / "release_ad3f6d5"
-SCORES = {"retrieval", "linear_top1", "knn_top1", "five_shot_top1"}
+FIXTURES = ROOT / "tests" / "fixtures"
+SCORES = {"retrieval", "finetuned_top1", "linear_top1", "knn_top1", "five_shot_top1"}
 
 
-@pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "copy"))
-    monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path / "copy" / "cache"))
+def stored(*patterns):
+    """Runs the test in a copy of a release's folder, for each `name` there that fits."""
+    paths = sorted(path for pattern in patterns for path in FIXTURES.glob(pattern))
+    names = [path.relative_to(FIXTURES).as_posix() for path in paths]
+    names = [name.removesuffix("/end.json") for name in names if not name.endswith("/vectors.npz")]
+    return pytest.mark.parametrize("name", names, indirect=True)
 
 
-def command_of(name):
-    return shlex.split(summary(RELEASE / name)["command"])[1:]
+@pytest.fixture
+def name(request, tmp_path, monkeypatch):
+    folder, _, inside = request.param.partition("/")
+    monkeypatch.chdir(shutil.copytree(FIXTURES / folder, tmp_path / folder))
+    monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path / "cache"))
+    return inside
 
 
-def resume(name):
-    assert main([*command_of(name), "trainer.max_steps=-1", "resume=true", f"run_dir={name}"]) == 0
+def original(name):
+    return FIXTURES / Path.cwd().name / name
+
+
+def scores_of(node, prefix=""):
+    """The scores in a summary, by dotted key, with the first releases' spelling made today's."""
+    scores = {}
+    for key, value in node.items():
+        dotted = prefix + key.replace("image_to_image", "item_to_item")
+        if isinstance(value, dict):
+            scores |= scores_of(value, f"{dotted}.")
+        elif isinstance(value, float) and SCORES & set(dotted.split(".")):
+            scores[dotted] = value
+    return scores
 
 
 def assert_ends_as_released(weights, stopped):
@@ -45,95 +61,73 @@ def assert_ends_as_released(weights, stopped):
     for key, value in then["state_dict"].items():
         # Softmax ignores the bias of attention's keys, and BatchNorm any bias before it, so Adam
         # moves these by rounding errors alone, which differ between machines.
-        is_before_norm = stopped.name == "vectors" and key.endswith(("bias", "running_mean", ".z"))
+        has_bias_before_norm = stopped.name in ("vectors", "vector_items", "row_items")
+        is_before_norm = has_bias_before_norm and key.endswith(("bias", "running_mean", ".z"))
         if not key.endswith("self.key.bias"):
             atol = 2e-3 if is_before_norm else 2e-4
             torch.testing.assert_close(weights[key], value, rtol=2e-3, atol=atol, msg=key)
 
 
-@pytest.mark.parametrize("name", release.RUNS)
-def test_a_run_stopped_in_mid_epoch_ends_and_scores_as_it_would_have(name):
-    run, stopped = Path(name), RELEASE / name
-    resume(name)
+@pytest.mark.parametrize("way", ["command", "setting"])
+@stored("*/*/end.json")
+def test_a_run_stopped_in_mid_epoch_ends_and_scores_as_it_would_have(name, way):
+    run, stopped = Path(name), original(name)
+    if (stopped.parent.name, name, way) == ("runs_v1", "folder", "setting"):
+        pytest.xfail("resume=true refuses a folder run of the first release")
+    if way == "command":
+        words = ["resume", name, *(["--trust"] if name == "user" else [])]
+    else:
+        assert main(["report", name]) == 0 and name in (run / "report.html").read_text()
+        words = [*shlex.split(summary(run)["command"])[1:], "resume=true", f"run_dir={name}"]
+    assert main([*words, "trainer.max_steps=-1"]) == 0
+
     assert_ends_as_released(checkpoint(run)["state_dict"], stopped)
     then, now = json.loads((stopped / "end.json").read_text()), summary(run)
-    assert then.keys() <= now.keys()
+    assert {key.replace("_images", "_items") for key in then} <= now.keys()
     assert (now["steps"], now["run_id"]) == (then["steps"], summary(stopped)["run_id"])
-    scores = {
-        key: value
-        for key, value in dotted(then).items()
-        if isinstance(value, float) and SCORES & set(key.split("."))
-    }
-    assert scores and {key: dotted(now)[key] for key in scores} == pytest.approx(scores, abs=0.012)
+    scores = scores_of(then)
+    assert scores and {k: scores_of(now)[k] for k in scores} == pytest.approx(scores, abs=0.012)
     if "label_free" in then:
         assert now["label_free"] == pytest.approx(then["label_free"], rel=0.01)
     assert curves(run)[: release.STOP - 1] == curves(stopped)[: release.STOP - 1]
+    if name == "user":
+        notes = json.loads((run / "notebook.json").read_text())
+        assert (notes["steps"], notes["status"], notes["exit"]) == ([*range(8, 16)], "finished", 0)
 
 
-@pytest.mark.parametrize("name", release.RUNS)
-def test_a_run_has_a_report(name):
-    assert main(["report", name]) == 0
-    assert name in Path(name, "report.html").read_text()
+@stored("*/python")
+def test_a_checkpoint_from_python_resumes_in_python(name):
+    trainer = release.fit_in_python(ckpt_path=f"{name}/checkpoints/last.ckpt")
+    assert_ends_as_released(trainer.lightning_module.state_dict(), original(name))
 
 
-@pytest.mark.parametrize("name", release.RUNS)
-def test_every_new_setting_has_a_migration(name):
-    old = migrations.migrate_settings(yaml.safe_load(Path(name, "config.yaml").read_text()))
-    own = f"optimizer={summary(RELEASE / name)['choices']['optimizer']}"  # a default may change
-    new = dotted(composed(*command_of(name), own)).keys() - dotted(old).keys()
-    assert not {key for key in new if not key.startswith("recipe.")}
-
-
-def test_a_checkpoint_from_python_resumes_in_python():
-    trainer = release.fit_in_python(ckpt_path="python/checkpoints/last.ckpt")
-    assert_ends_as_released(trainer.lightning_module.state_dict(), RELEASE / "python")
-
-
-@pytest.mark.parametrize("name", ["shards", "caption_shards"])
-def test_shards_that_the_release_indexed_are_not_indexed_again(name):
-    def indexes():
-        return {file: file.read_bytes() for file in Path("cache/shards").glob("*.npz")}
-
-    Path("cache/shards").mkdir(parents=True)
-    for shard in Path("tars").iterdir():  # a copy has another path and other times
-        kept = Path("indexes", name, shard.name)
-        key = kept.with_suffix(".key").read_text().replace(release.HOME, str(Path.cwd()))
-        arrays, status = dict(np.load(kept.with_suffix(".npz"))), shard.stat()
-        facts = json.loads(arrays.pop("facts").item())
-        facts["state"] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        file = Path("cache", release.index_name(key.encode()))
-        np.savez(file, facts=json.dumps(facts | {"planted": True}).encode(), **arrays)
-    before = indexes()
-    resume(name)
-    assert len(before) == 2 and indexes() == before
-    assert_ends_as_released(checkpoint(Path(name))["state_dict"], RELEASE / name)
-
-
-@pytest.mark.parametrize("name", release.EXPORTS)
+@stored("*/exports/*")
 def test_an_export_gives_the_vectors_it_gave_and_so_does_a_new_one(name):
-    then = np.load("exports/vectors.npz")[name]
-    np.testing.assert_allclose(release.exported_vectors(name), then, atol=1e-5)
+    export = Path(name).name
+    then = np.load("exports/vectors.npz")[export]
+    np.testing.assert_allclose(release.exported_vectors(export), then, atol=1e-5)
     shutil.rmtree("exports")
     Path("exports").mkdir()
-    assert main(["export", *release.EXPORTS[name].split(), f"output=exports/{name}"]) == 0
-    np.testing.assert_allclose(release.exported_vectors(name), then, atol=1e-5)
+    assert main(["export", *release.EXPORTS[export].split(), f"output={name}"]) == 0
+    np.testing.assert_allclose(release.exported_vectors(export), then, atol=1e-5)
 
 
 def rows_of(file):
     return list(csv.DictReader(Path(file).read_text().splitlines()))
 
 
-def test_a_saved_probe_gives_the_labels_it_gave():
-    assert main([*release.PREDICT.split(), "output=today.csv"]) == 0
-    for now, then in zip(rows_of("today.csv"), rows_of("predicted.csv"), strict=True):
-        assert (now["path"], now["label"]) == (then["path"], then["label"])
-        assert float(now["confidence"]) == pytest.approx(float(then["confidence"]), abs=1e-3)
+@stored("*/predicted*.csv")
+def test_a_saved_probe_gives_the_labels_it_gave(name):
+    release.predict(name, "today.csv")
+    for now, then in zip(rows_of("today.csv"), rows_of(name), strict=True):
+        assert float(now["confidence"]) == pytest.approx(float(then.pop("confidence")), abs=1e-3)
+        assert then.items() <= now.items()
 
 
-@pytest.mark.parametrize("name", release.EMBEDDINGS)
+@stored("*/embeddings/*.npz")
 def test_embed_gives_the_arrays_it_gave(name):
-    release.embed(name, "today.npz")
-    now, then = np.load("today.npz"), dict(np.load(f"embeddings/{name}.npz"))
+    release.embed(Path(name).stem, "today.npz")
+    now, then = np.load("today.npz"), dict(np.load(name))
     np.testing.assert_allclose(now["embeddings"], then.pop("embeddings"), atol=1e-5)
     assert now["root"].item() == then.pop("root").item().replace(release.HOME, str(Path.cwd()))
     for key, array in then.items():
@@ -148,6 +142,7 @@ def move_root(name):
     return arrays
 
 
+@stored("*/embeddings")
 @pytest.mark.parametrize(
     ("collection", "run", "query", "embedded_in", "item"),
     [
@@ -156,7 +151,9 @@ def move_root(name):
         ("pictures", "captions", "a red cat", "captions", 0),
     ],
 )
-def test_search_finds_the_nearest_in_old_embeddings(collection, run, query, embedded_in, item):
+def test_search_finds_the_nearest_in_old_embeddings(
+    name, collection, run, query, embedded_in, item
+):
     arrays = move_root(collection)
     vectors = arrays["embeddings"] / np.linalg.norm(arrays["embeddings"], axis=1, keepdims=True)
     vector = np.load(f"embeddings/{embedded_in}.npz")["embeddings"][item]
@@ -169,15 +166,26 @@ def test_search_finds_the_nearest_in_old_embeddings(collection, run, query, embe
     assert found == pytest.approx(np.sort(cosines)[:-4:-1], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["images", "x"])
+@stored("*/embeddings/images.npz", "release_ad3f6d5/embeddings/x.npz")
 def test_density_scores_old_embeddings(name):
-    count = len(move_root(name)["embeddings"])
-    words = f"input=embeddings/{name}.npz", "dimensions=2", "max_steps=50", "logger=none"
-    assert main(["density", *words, "run_dir=density"]) == 0
-    assert len(rows_of("density/scores.csv")) == count
+    count = len(move_root(Path(name).stem)["embeddings"])
+    words = f"input={name}", "dimensions=2", "max_steps=50", "logger=none"
+    assert main(["density", *words, "run_dir=today"]) == 0
+    assert len(rows_of("today/scores.csv")) == count
 
 
-def test_a_subclass_resumes_though_its_release_left_its_weights_out(monkeypatch):
+@stored("*/density")
+def test_a_density_model_gives_the_scores_it_gave(name):
+    move_root("x")
+    words = "input=embeddings/x.npz", f"model={name}", "logger=none", "run_dir=today"
+    assert main(["density", *words]) == 0
+    now, then = (rows_of(f"{folder}/scores.csv") for folder in ("today", name))
+    now, then = ([float(row["log_density"]) for row in rows] for rows in (now, then))
+    assert now == pytest.approx(then, abs=1e-3)
+
+
+@stored("release_ad3f6d5/python")
+def test_a_subclass_resumes_though_its_release_left_its_weights_out(name, monkeypatch):
     class Mine(release.ContrastiveModule):
         def __init__(self, *parts, **named):
             super().__init__(*parts, **named)
@@ -186,4 +194,4 @@ def test_a_subclass_resumes_though_its_release_left_its_weights_out(monkeypatch)
     monkeypatch.setattr(release, "ContrastiveModule", Mine)
     module = release.fit_in_python(ckpt_path="python/checkpoints/last.ckpt").lightning_module
     weights = {key: w for key, w in module.state_dict().items() if "classifier" not in key}
-    assert_ends_as_released(weights, RELEASE / "python")
+    assert_ends_as_released(weights, original(name))

@@ -7,14 +7,12 @@ import pytest
 import torch
 import yaml
 from PIL import Image
-from safetensors.torch import load_file
 
 from contrastive.cli.main import main
 from tests import runs
 from tests.pairs import tables
 from tests.runs import assert_same_state, checkpoint, photo_folder, train
 
-FIXTURES = runs.ROOT / "tests" / "fixtures"
 ON = "trainer.max_steps=-1"
 
 
@@ -93,18 +91,6 @@ def test_what_would_make_it_another_run_is_refused(copy, capsys, word, message):
 def test_a_folder_without_a_run_is_named(tmp_path, capsys):
     assert resume(tmp_path) == 1 and "holds no run" in capsys.readouterr().err
     assert main(["resume"]) == 1 and "RUN" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [("runs_v1/lars", []), ("runs_v1/user", ["--trust"]), ("runs_v2/queue", [])],
-)
-def test_runs_of_both_releases_end_as_they_would_have(tmp_path, name, flags):
-    release, name = name.split("/")
-    run = shutil.copytree(FIXTURES / release, tmp_path / release) / name
-    assert resume(run, ON, *flags) == 0
-    then = load_file(run / "end.safetensors")
-    torch.testing.assert_close(runs.checkpoint(run)["state_dict"], then, rtol=2e-3, atol=2e-4)
 
 
 def test_a_run_chooses_no_code_unless_the_user_allows_it(copy, tmp_path, capsys):
