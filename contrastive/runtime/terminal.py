@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 T = TypeVar("T")
 
-SECONDS_BETWEEN_LINES = 15
+SECONDS_BEFORE_BAR, SECONDS_BETWEEN_UPDATES, SECONDS_BETWEEN_LINES = 1, 0.1, 15
 
 console = Console(markup=False, highlight=False, emoji=False)
 
@@ -61,14 +61,17 @@ class Bar:
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
-    """Yield `items` under a progress bar."""
-    bar = Bar(description, total)
+    """Yield `items`, under a progress bar once that has taken a second. Cheap enough for rows."""
+    bar, due = None, time.monotonic() + SECONDS_BEFORE_BAR
     try:
         for done, item in enumerate(items, 1):
             yield item
-            bar.update(done)
+            if (now := time.monotonic()) >= due:
+                bar, due = bar or Bar(description, total, done), now + SECONDS_BETWEEN_UPDATES
+                bar.update(done)
     finally:
-        bar.close()
+        if bar:
+            bar.close()
 
 
 def _is_first_process() -> bool:

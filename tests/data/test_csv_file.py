@@ -110,8 +110,62 @@ def test_a_header_is_no_row_when_columns_go_by_position(read, header):
     assert "taken for its header" in sheet.warnings[0]
 
 
-def test_rows_above_a_supposed_header_are_pointed_out(read):
-    assert "lines above it" in read("q,kind\na,b\nc,text\nd,e\n", ["text"]).warnings[0]
+def test_rows_above_a_supposed_header_are_not_dropped(read):
+    with pytest.raises(UserError, match=r"in line 3 .* below lines that look like rows"):
+        read("q,kind\na,b\nc,text\nd,e\n", ["text"])
+    assert len(read("q,kind\na,b\nc,class\nd,e\n", [], usual=["class"]).places) == 3
+
+
+CLEAN = "id,size,text\n1,2.5,a\n2,4,b\n3,1,c\n"
+
+
+@pytest.mark.parametrize("wanted", [(), ("id", "text"), (0, 2)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Report,,\nMade by,me,\n,,\n" + CLEAN,
+        "Made by,me,today\nFor,you,all\n\n" + CLEAN,
+        "Names,Values,\n" + CLEAN,
+        CLEAN.replace("text\n", "text\n,kg,\n"),
+        CLEAN + "Total,7.5,\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN + "(3 rows)\n",
+        CLEAN.replace(",", "  "),
+        CLEAN.replace(",", " ").replace("\n", " \n "),
+    ],
+)
+def test_what_surrounds_a_table_is_passed_over(read, text, wanted):
+    sheet = read(text, wanted)
+    assert [sheet.headings, *rows_of(sheet)] == [line.split(",") for line in CLEAN.split()]
+
+
+def test_a_last_row_is_kept_unless_it_is_a_total(read):
+    assert len(read("text,id\nall,1\nsome,4\ntotal,2\n").places) == 3
+    assert len(read("text,id\nall,1\nsome,4\ntotal,5\n").places) == 2
+
+
+@pytest.mark.parametrize("comment", ["|1x3 Cross validator", "#made today", "Census,,"])
+def test_a_comment_above_rows_without_a_header(read, comment):
+    sheet = read(f"{comment}\n25, Private, a.\n38, ?, b.\n", [0, 2], "adult.test", strip=True)
+    assert (rows_of(sheet), sheet.places) == ([["25", "Private", "a."], ["38", "?", "b."]], [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "rows"),
+    [
+        ("  1.0e+00  -2.5\n  3.0e+00   4.5\n", [], [["1.0e+00", "-2.5"], ["3.0e+00", "4.5"]]),
+        ("1,5 2,5\n3,5 4,5\n", [], [["1,5", "2,5"], ["3,5", "4,5"]]),
+        ("1\t\t2\t3\n4\t5\t6\n7\t8\t9\n", [], [[*"123"], [*"456"], [*"789"]]),
+        ('1  2\t"a b"\n3  4\t"c"\n', [0, 2], [["1", "2", "a b"], ["3", "4", "c"]]),
+        ("u1 p1\nu2 p2\n", [0, 1], [["u1", "p1"], ["u2", "p2"]]),
+        ("# x y\n1 2\n3 4\n", ["x", "y"], [["1", "2"], ["3", "4"]]),
+        ("0.5 1.5\n2.5 3.5\n", [0], [["0.5 1.5"], ["2.5 3.5"]]),
+        ("text\nsome text\nmore text\n", ["text"], [["some text"], ["more text"]]),
+        ("value\n1,5\n2,5\n", [], [["1,5"], ["2,5"]]),
+    ],
+)
+def test_spaces_part_columns_but_not_texts_or_vectors(read, text, wanted, rows):
+    assert rows_of(read(text, wanted, "table.txt")) == rows
 
 
 def with_stray_quotes(delimiter):
@@ -127,29 +181,42 @@ def test_two_stray_quotes_swallow_no_rows_of_a_tsv(read):
     assert (quoted.cells("text"), quoted.warnings) == (["a\nb", 'c "d"'], [])
 
 
-def test_two_stray_quotes_in_a_csv_are_named(read):
-    (warning,) = read(with_stray_quotes(",")[1]).warnings
-    assert "opens on line 2 " in warning and "closes on line 52" in warning
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        (with_stray_quotes(",")[1], 52),
+        ('id,text\n1,"a\n2,b"\n3,c\n4,"d\ne"\n5,"f\ng"\n', 3),
+        ('id,text\nab,"a\ncd,b\nef,c\ngh,d"\nij,e\nkl,f\n', 5),
+    ],
+    ids=["far apart", "among true cells", "only words"],
+)
+def test_two_stray_quotes_in_a_csv_are_refused(read, content, last):
+    with pytest.raises(UserError, match=f"opens on line 2 .* closes on line {last},"):
+        read(content)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("word", ["plain", "café", "Größe", "€5 ±1", "ñ"])
-def test_any_encoding_but_utf8_is_named_with_a_sample(read, encoding, word):
-    content = f"id,text\n1,{word}\n".encode(encoding)
-    sheet = read(content)
-    assert rows_of(sheet) == [["1", word]]
-    if encoding.startswith("utf-8") or content == b"id,text\n1,plain\n":
-        assert sheet.warnings == []
-    else:
-        assert f"read as {encoding}" in sheet.warnings[0]
-        assert word.isascii() or f"line 2: '1,{word}'" in sheet.warnings[0]
+@pytest.mark.parametrize("ids", ["123", "abc"])
+def test_a_true_cell_of_two_lines_loads(read, ids):
+    sheet = read('id,text\n{},"Dear Ann\nwell, yes"\n{},b\n{},c\n'.format(*ids))
+    assert (sheet.cells("text"), sheet.warnings) == (["Dear Ann\nwell, yes", "b", "c"], [])
 
 
-def test_the_encoding_can_be_set(read):
-    content = "id,text\n1,καλημέρα\n".encode("cp1253")
-    assert "data.encoding" in read(content).warnings[0]
-    sheet = read(content, encoding="cp1253")
-    assert (sheet.cells("text"), sheet.warnings) == (["καλημέρα"], [])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("named", [None, "cp1251"])
+def test_a_byte_order_mark_says_the_encoding(read, encoding, named):
+    sheet = read("\ufeffid,text\n1,Größe 猫\n".encode(encoding), encoding=named)
+    assert (rows_of(sheet), sheet.warnings) == ([["1", "Größe 猫"]], [])
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "line"),
+    [("кошка", "cp1251", 3), ("café", "cp1252", 3), ("猫", "shift_jis", 3), ("a", "utf-16-le", 1)],
+)
+def test_no_encoding_is_guessed(read, word, encoding, line):
+    content = f"id,text\n0,a\n1,{word}\n".encode(encoding)
+    with pytest.raises(UserError, match=rf"not UTF-8 .*[Ll]ine {line}\b.*data\.encoding"):
+        read(content)
+    assert read(content, encoding=encoding).cells("text") == ["a", word]
     with pytest.raises(UserError, match="no text encoding 'greeek'"):
         read(content, encoding="greeek")
 
@@ -158,14 +225,8 @@ def test_the_encoding_can_be_set(read):
     "last", ["2,café\n".encode("cp1252"), "2,ça 猫".encode()[:-1], b"2,\x81\n"]
 )
 def test_one_bad_byte_garbles_nothing(read, last):
-    with pytest.raises(UserError, match=r"not utf-8 text throughout. See line 3: '2,.*encoding"):
+    with pytest.raises(UserError, match=r"not UTF-8 text. See line 3: '2,.*encoding"):
         read("id,text\r\n1,Größe\r\n".encode() + last)
-
-
-@pytest.mark.parametrize("word", ["猫", "кошка", "🙂🙂🙂", "+-+?!#$%", "charset=cp1252 é"])
-def test_one_odd_cell_in_a_long_utf8_file(read, word):
-    sheet = read("id,text\n" + "0,a\n" * 3001 + f"1,{word}\n" + "0,a\n" * 999)
-    assert sheet.cells("text")[3001] == word
 
 
 def test_padding_a_long_cell_and_bare_quotes_in_tsv(read):
@@ -191,7 +252,9 @@ def test_gzip(read, name, text):
         ('id,text\n1,a\n2,"b\n3,c\n', "line 3, in a row that runs to line 4.* quote"),
         ("id,text,text\n1,a,b\n", "2 columns 'text'"),
         ("id,Text,TEXT\n1,a,b\n", "Text and TEXT"),
-        ("PK\x03\x04", "Save the table as CSV"),
+        ("PK\x03\x04", "archive"),
+        ("id text\n1 a\n2\n", "Line 3 .* 1 of 2 cells"),
+        ('id\ttext\n1\t"a" b\n2\t"c\nd"\n', "Line 4 .* pair up"),
         (gzip.compress(b"id,text\n1,a\n", mtime=0)[:-6], "damaged gzip"),
     ],
 )
@@ -205,11 +268,15 @@ def test_mistakes(read, content, message):
     [
         ("sheet.MAX_ROWS", "id\n" + "1\n" * 11, "11 rows, and a table may have 10"),
         ("sheet.MAX_COLUMNS", "id" + ",a" * 10, "11 columns, and a table may have 10"),
-        ("csv_file.MAX_CELL_LENGTH", "id,text\n1," + "a" * 11, "line 2 .* more than 10 characters"),
+        (
+            "csv_file.MAX_CELL_LENGTH",
+            "id,text\n1," + "a" * 11,
+            "line 2 .* characters, which is the limit",
+        ),
         (
             "csv_file.MAX_CELL_LENGTH",
             "id\ttext\n1\t" + "a" * 11,
-            "line 2 .* more than 10 characters",
+            "line 2 .* characters, which is the limit",
         ),
         ("text_file.MAX_BYTES", "id,text\n1,abc", "limit"),
         ("text_file.ALWAYS_UNPACKED", gzip.compress(b"1\n" * 500_000, mtime=0), "limit"),

@@ -19,6 +19,11 @@ seeded = settings(max_examples=100, derandomize=True, deadline=None, database=No
         (" [ 2 -3] ", [2, -3]),
         ("[1.e-01 2.\n .5]", [0.1, 2.0, 0.5]),
         ("[0.5; 1]", [0.5, 1]),
+        ("[0,49; -0,58;1]", [0.49, -0.58, 1]),
+        ("[0,49]", [0, 49]),
+        ("('a', 'b')", ["a", "b"]),
+        ("('a',)", ["a"]),
+        ("{3, 4}", [3, 4]),
         ("[007, 8]", ["007", 8]),
         ("[np.float32(0.5), np.int64(2), np.str_('a'), np.True_]", [0.5, 2, "a", True]),
         ("[101, 102, None]", [101, 102, None]),
@@ -37,8 +42,8 @@ def test_spellings(cell, items):
 @pytest.mark.parametrize(
     "cell",
     [
-        *("[deleted]", "[...]", "[1] and [2]", "[1] [2]", "[2020-01-02]", "[1-2]", "(1, 2)", "["),
-        *("[1, 2)", "[1,,2]", "[1.2.3]", "", None, 3),
+        *("[deleted]", "[...]", "[1] and [2]", "[1] [2]", "[2020-01-02]", "[1-2]", "(1)", "["),
+        *("[1, 2)", "[1,,2]", "[1.2.3]", "(a, b)", '{"a": 1}', "", None, 3),
         pytest.param("[" + "101, " * 50_000 + "word]", id="numbers, then a word"),
     ],
 )
@@ -52,6 +57,8 @@ def test_what_is_no_list(cell):
         (str(np.arange(2000)), "shortened"),
         ("[101, 102, ..., 124, None]", "shortened"),
         ("[0.5, 0.25, 0.1", "shortened"),
+        ("[0,49, 0,58]", "mark decimals"),
+        ("[1.234,5; 6]", "mark decimals"),
         ("[1,5 2,5]", "commas and by spaces"),
         ("['a' 'b', 'c']", "commas and by spaces"),
         ("[{'text': 'a'}]", "dicts"),
@@ -72,5 +79,12 @@ def test_lists_that_cannot_be_trusted(cell, message):
 )
 def test_every_writer_is_read_back(items):
     array = np.array(items)
-    for cell in (json.dumps(items), str(items), str(array), repr(array), str(list(array))):
+    for cell in (
+        json.dumps(items),
+        str(items),
+        str(array),
+        repr(array),
+        str(list(array)),
+        str(tuple(items)),
+    ):
         assert parse_list(cell) == items

@@ -41,7 +41,8 @@ def pairs_of(data):
 
 def test_the_encoding_can_be_set_for_every_sort_of_table(load, tmp_path, make_images):
     text = "q,k\nτι είναι,καλημέρα σας\nπού είναι,καλή νύχτα\n"  # noqa: RUF001
-    assert "data.encoding" in load(text.encode("cp1253")).warnings[0]
+    with pytest.raises(UserError, match=r"line 2.*data\.encoding"):
+        load(text.encode("cp1253"))
     data = load(text.encode("cp1253"), encoding="cp1253")
     assert (pairs_of(data)[0], data.warnings) == (("τι είναι", "καλημέρα σας"), [])
     assert TableItems(tmp_path / "t.csv", "q", encoding="cp1253").name(1) == "πού είναι"

@@ -20,7 +20,7 @@ def table(make_images):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *[(PLAIN, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252")],
+        *[(PLAIN, name) for name in ("utf-8", "utf-8-sig", "utf-16")],
         *[(PLAIN.replace(",", mark), "utf-8") for mark in (";", "\t", " , ")],
         *[(PLAIN.replace("\n", end), "utf-8") for end in ("\r\n", "\r", ",,\n", "\n\n,,\n")],
         *[(PLAIN.replace("x/", start), "utf-8") for start in ("x\\", "./x/", "ROOT/x/")],
@@ -52,7 +52,7 @@ def test_labels_are_optional(table):
 
 
 def test_classes_that_differ_in_case_are_pointed_out(table):
-    assert "Cat, cat" in table(PLAIN.replace("café", "Cat")).notes[0]
+    assert "A, a" in table(with_column("label", "aA")).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_classes_that_differ_in_case_are_pointed_out(table):
         ("path,label\nx/a,b.png,cat\n", "Line 2 .* more cells"),
         ('path,label\nx/a.png,"cat\nx/b.png,dog\n', "quote"),
         (PLAIN + "x/a.png,cat,test\n", "line 6 .*x/a.png is listed again"),
-        ("PK\x03\x04", "Save the table as CSV"),
+        ("PK\x03\x04", "archive"),
     ],
 )
 def test_mistakes(table, text, message):
@@ -161,7 +161,11 @@ def test_one_hot_labels(table):
         ("Na K Cl NA", "Cl K Na"),
         ("-1 1", "1 -1"),
         ("-1 0 +1", "0 +1 -1"),
-        ("-1 0 1", "0 1"),
+        ("-1 0 1 2", "0 1 2"),
+        ("cat Cat cat dog", "cat dog"),
+        ("AA Aa aa", "AA Aa aa"),
+        ("<=50K >50K <=50K. >50K.", "<=50K >50K"),
+        ("Inc. Ltd.", "Inc. Ltd."),
         ("cat - dog ?", "cat dog"),
         ("Nan Ann None NaN", "Ann Nan None"),
     ],
@@ -174,3 +178,12 @@ def test_marks_for_no_label_are_counted_and_can_be_chosen(table):
     text = with_column("label", ["NA", "EU", "NA", "other"])
     assert "NA (2)" in table(text).notes[0]
     assert table(text, unknown_labels=["other"]).classes == ["EU", "NA"]
+
+
+@pytest.mark.parametrize("cells", ["-1 0 1", "-1.0 0.0 1.0", "NA EU AS"])
+def test_a_label_that_could_be_a_class_or_a_gap_is_refused(table, cells):
+    text = with_column("label", cells.split())
+    with pytest.raises(UserError, match=r"could be a class.*data\.unknown_labels=\[\]"):
+        table(text)
+    assert len(table(text, unknown_labels=[]).classes) == 3
+    assert len(table(text, unknown_labels=[-1, "NA"]).classes) == 2

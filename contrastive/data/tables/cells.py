@@ -5,7 +5,8 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from contrastive.errors import UserError
 NO_VALUE = re.compile(r"|NA|na|NaN|NAN|nan|(?i:n/a|null|<na>|#n/a|#[a-z/0]+[!?])|-|\?")
 NO_ITEM = re.compile(r"#?n/?a|nan|null|<na>|\\n|#[a-z/0]+[!?]", re.IGNORECASE)
 NUMBER = re.compile(r"-?\d+([.,]0{1,2}|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)  # 3.0 or 3.0E+00
+ROUNDED = re.compile(r"\d(?:[.,]\d++)?+E\+(?:1\d|[2-9]\d)", re.IGNORECASE)  # such as 1.2E+15
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "false", "no", ""), False),
@@ -76,13 +78,14 @@ def is_empty(cell: Any, markers: bool = True) -> bool:
 
 def label_names(cells: Sequence[str], unknown: Sequence[object] | None) -> list[str | None]:
     """Each cell's class, or None. `unknown` holds the marks for no label, if not the usual ones."""
-    names = {cell: _canonical(cell) for cell in set(cells)}
+    names = {cell: _canonical(cell) for cell in dict.fromkeys(cells)}
     if unknown is None:
         marks = _usual_marks(set(names.values()))
     else:
         listed = [unknown] if isinstance(unknown, str | int) else unknown
         marks = {"", *(_canonical(str(mark)) for mark in listed)}
-    return [None if names[cell] in marks else names[cell] for cell in cells]
+    classes = _usual_spellings(Counter(names[cell] for cell in cells if names[cell] not in marks))
+    return [classes.get(names[cell]) for cell in cells]
 
 
 def one_hot_names(
@@ -112,6 +115,15 @@ def split_of(cell: str, where: str) -> Split:
     return SPLIT_NAMES[name]
 
 
+def check_ids(names: Collection[str]) -> None:
+    """Refuse ids that a spreadsheet or a column of floats has changed. `row` counts `names`."""
+    for row, name in enumerate(names):
+        if ROUNDED.fullmatch(name):
+            raise BadCell("was rounded, so that several ids may be one (export ids as text)", row)
+        if name.endswith(".0") and name[:-2].isdecimal() and name[:-2] in names:
+            raise BadCell(f"is the id {name[:-2]} in another spelling (drop the .0)", row)
+
+
 def group_numbers(cells: Sequence[str]) -> Tensor:
     """(N,) group numbers, in order of appearance. A row without a group is one by itself."""
     numbers: dict[object, int] = {}
@@ -137,6 +149,34 @@ def _usual_marks(names: set[str]) -> set[str]:
     classes = names - marks
     if any(not any(map(str.isalnum, name)) for name in classes):  # such as + or ++
         marks.discard("-")
-    if classes in ({"1"}, {"+1"}) or any(re.fullmatch(r"[+-]\d+", name) for name in classes):
+    if classes in ({"0"}, {"1"}) or any(re.fullmatch(r"[+-]\d+", name) for name in classes):
         marks.discard("-1")
+    are_codes = classes and all(re.fullmatch("[A-Z]{2}", name) for name in classes)
+    for mark, is_ambiguous in (("-1", classes == {"0", "1"}), ("NA", are_codes)):
+        if is_ambiguous and mark in marks:
+            raise UserError(
+                f"Beside {' and '.join(sorted(classes)[:2])}, the label {mark} could be a class or "
+                "mean no label. If it is a class, set data.unknown_labels=[]. If not, set "
+                f"data.unknown_labels=[{mark}]."
+            )
     return marks
+
+
+def _usual_spellings(counts: Counter[str]) -> dict[str, str]:
+    """Each class's commonest spelling, where others differ by a final full stop or by case.
+
+    Case tells classes apart where it does so for short names or inner letters, as in a, A and AaBb.
+    """
+    variants: dict[str, set[str]] = {}
+    for name in counts:
+        variants.setdefault(name.casefold(), set()).add(name)
+    twins = [name for names in variants.values() if len(names) > 1 for name in names]
+    case_matters = any(
+        len(name) < 3 or name not in (name.lower(), name.upper(), name.capitalize(), name.title())
+        for name in twins
+    )
+    keys = {name: (name if case_matters else name.casefold()).removesuffix(".") for name in counts}
+    usual: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (name.endswith("."), -counts[name])):
+        usual.setdefault(keys[name], name)
+    return {name: usual[key] for name, key in keys.items()}

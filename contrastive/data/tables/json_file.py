@@ -6,9 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from contrastive.data.tables.sheet import MAX_NESTING, Sheet, check_shape, is_too_deep
+from contrastive.data.tables.sheet import (
+    MAX_CELL_LENGTH,
+    MAX_NESTING,
+    Sheet,
+    cell_too_long,
+    check_shape,
+    is_too_deep,
+)
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
+from contrastive.runtime.terminal import track
 
 Record = dict[str, Any]
 
@@ -20,7 +28,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 def read_json(path: Path, encoding: str | None = None) -> Sheet:
     """A row is an object, or a list whose columns are "0", "1", ..."""
     warnings: list[str] = []
-    text = read_text(path, encoding, warnings.append)
+    text = read_text(path, encoding)
     unit, (places, rows) = "line", _values(text, path)
     if len(rows) == 1 and (inner := _rows_within(rows[0], path, warnings.append)):
         unit, rows = inner
@@ -51,7 +59,8 @@ def _values(text: str, path: Path) -> tuple[list[int], list[Any]]:
     decode = json.JSONDecoder().raw_decode
     lines, values = [], []
     line, start, end = 1, 0, 0
-    while found := NEXT_VALUE.search(text, end):
+    starts = iter(lambda: NEXT_VALUE.search(text, end), None)
+    for found in track(starts, f"Reading {path.name}", text.count("\n") + 1):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:
             value, end = decode(text, start)
@@ -68,9 +77,18 @@ def _values(text: str, path: Path) -> tuple[list[int], list[Any]]:
                 f"Line {line} of {path} is not JSON ({reason}). Correct it, so that each row is a "
                 "whole object."
             ) from error
+        if end - start > MAX_CELL_LENGTH and _longest_string(value) > MAX_CELL_LENGTH:
+            raise cell_too_long(path, line)
         lines.append(line)
         values.append(value)
     return lines, values
+
+
+def _longest_string(value: object) -> int:
+    if isinstance(value, list | dict):
+        inner = value.values() if isinstance(value, dict) else value
+        return max(map(_longest_string, inner), default=0)
+    return len(value) if isinstance(value, str) else 0
 
 
 def _replace_surrogates(rows: list[Any]) -> Iterator[int]:

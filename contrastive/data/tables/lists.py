@@ -15,8 +15,8 @@ TOKEN = re.compile(
         (?![\w.+-]))
     | (?P<comma>[,;])
     | (?P<string>u?+(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"))
-    | (?P<open>[\[(])
-    | (?P<close>[\])])
+    | (?P<open>[\[({])
+    | (?P<close>[\])}])
     | (?P<call>(?:(?:np|numpy)\.\w++|array|tensor|list)\()
     | (?P<keyword>(?:dtype|device|shape|grad_fn|requires_grad)=(?:\([\d, ]*+\)|[^,()]++))
     | (?P<constant>None|null|<NA>|[Tt]rue|[Ff]alse|np\.(?:True_|False_|nan))
@@ -24,7 +24,11 @@ TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-START = re.compile(r"\[|(?:(?:np|numpy)\.)?(?:array|tensor|list)\(\[")
+START = re.compile(r"[\[({]|(?:(?:np|numpy)\.)?(?:array|tensor|list)\(\[")
+CLOSING = {"[": "]", "{": "}"}
+DECIMAL_COMMA = re.compile(r"[-+]?+\d++,\d++(?:[eE][-+]?+\d++)?+")
+WHOLE_NUMBER = re.compile(r"[-+]?+\d++")
+AMBIGUOUS_COMMAS = "has commas that could part numbers or mark decimals (write [1.5, 2.5])"
 TOO_DEEP = f"holds lists nested more than {MAX_NESTING} deep"
 SHORTENED = "holds a list that was shortened when it was written (save it as JSON or Parquet)"
 
@@ -32,15 +36,21 @@ SHORTENED = "holds a list that was shortened when it was written (save it as JSO
 def parse_list(cell: Any) -> list[Any] | None:
     """The list that a cell is or spells, or None. It takes time linear in the cell's length.
 
-    `["a", "b"]`, `['a' 'b']`, `[2 3]` and `[np.float32(0.5)]` are lists. Bare words are not:
-    `[deleted]` is a text. The message of a `ValueError` completes "The cell ...".
+    `["a", "b"]`, `['a' 'b']`, `('a', 'b')`, `[2 3]`, `[0,5; 1,5]` and `[np.float32(0.5)]` are
+    lists. Bare words are not: `[deleted]` is a text.
+    The message of a `ValueError` completes "The cell ...".
     """
     if not isinstance(cell, str):
         return cell if isinstance(cell, list) else None
     if not START.match(text := cell.strip()):
         return None
+    text = _with_decimal_points(text)
+    if not text.startswith("["):
+        items = _printed_list(text)
+        is_aside = text.startswith("(") and items and len(items) == 1 and text[-2] != ","
+        return None if is_aside else items  # such as (5), or ("quoted")
     try:
-        items: list[Any] = json.loads(text)
+        items = json.loads(text)
     except (ValueError, RecursionError):
         return _printed_list(text)
     if is_too_deep(items, text):
@@ -54,6 +64,24 @@ def list_in(cell: Any) -> list[Any] | None:
         return parse_list(cell)
     except ValueError:
         return None
+
+
+def _with_decimal_points(text: str) -> str:
+    """`[0,49; 0,58]` as `[0.49;0.58]`. Where nothing but a space tells commas apart, a refusal."""
+    if not re.search(r"\d,\d", text) or not re.search(r"[; ]", text):
+        return text
+    inner = text[1:-1]
+    items = [item.strip() for item in inner.split(";" if ";" in inner else ", ")]
+    decimals = sum(bool(DECIMAL_COMMA.fullmatch(item)) for item in items)
+    if decimals + sum(bool(WHOLE_NUMBER.fullmatch(item)) for item in items) < len(items):
+        if ";" in inner and re.fullmatch(r"[-+\d\s.,;eE]++", inner):  # such as [1.234,5; 6]
+            raise ValueError(AMBIGUOUS_COMMAS)
+        return text
+    if ";" in inner:
+        return text[0] + ";".join(items).replace(",", ".") + text[-1]
+    if len(items) > 1:
+        raise ValueError(AMBIGUOUS_COMMAS)
+    return text
 
 
 def _printed_list(text: str) -> list[Any] | None:
@@ -73,7 +101,7 @@ def _printed_list(text: str) -> list[Any] | None:
                 return None
         elif kind == "close":
             opening = stack.pop()[0]
-            if (opening == "[") != (word == "]") or (len(opening) > 1 and len(items) != 1):
+            if CLOSING.get(opening, ")") != word or (len(opening) > 1 and len(items) != 1):
                 return None
             stack[-1][1].append(items[0] if len(opening) > 1 else items)
         elif kind == "gap":

@@ -6,14 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from contrastive.errors import UserError
 
 # A table is read into memory, so past these limits a refusal is better than running out of it.
 MAX_ROWS = 500_000_000
 MAX_COLUMNS = 100_000
+MAX_CELL_LENGTH = 100_000_000  # characters
 MAX_NESTING = 100  # of lists and objects
+
+# What a file's numbers show. With None they show nothing, and nothing speaks for a comma.
+DecimalMark = Literal[".", ",", "either"] | None
 
 
 @dataclass
@@ -26,6 +30,7 @@ class Sheet:
     places: Sequence[int]  # one for each row
     read_column: Callable[[int], list[Any]]
     warnings: list[str] = field(default_factory=list)
+    decimal_mark: DecimalMark = None
 
     def find(self, name: str | int) -> str | None:
         """The heading meant: as spelled, or in any case and spacing, or by position from 0."""
@@ -76,6 +81,13 @@ def check_shape(path: Path, rows: int = 0, columns: int = 0) -> None:
             f"{path} has {columns:,} columns, and a table may have {MAX_COLUMNS:,}. Give each "
             "row a line of its own, and put a long vector in one cell."
         )
+
+
+def cell_too_long(path: Path, line: int) -> UserError:
+    return UserError(
+        f"A cell on line {line} of {path} has more than {MAX_CELL_LENGTH:,} characters, which is "
+        "the limit. Shorten it, or close a quote that was left open."
+    )
 
 
 def is_too_deep(value: object, spelling: str) -> bool:
