@@ -1,8 +1,7 @@
 """NCE as a density estimator: fit exp(s(x)) / Z without ever computing Z."""
 
-from contrastive.density.check import FitCheck
-from contrastive.density.energies import GaussianEnergy, MLPEnergy
 from contrastive.density.estimator import FitWarning, NCEDensity
+from contrastive.density.model import FitCheck, GaussianEnergy, MLPEnergy
 from contrastive.density.noise import gaussian_noise, mixture_noise
 from contrastive.heads import nce_loss
 

@@ -16,13 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from contrastive.density.check import check_fit
-from contrastive.density.energies import MLPEnergy
-from contrastive.density.model import Model
+from contrastive.density.model import MLPEnergy, Model, check_fit
 from contrastive.density.noise import log_prob, mixture_noise
-from contrastive.density.rows import as_rows, as_training_rows
 from contrastive.density.saving import read_model, write_model
-from contrastive.density.space import unchanged_space, whitened_space
+from contrastive.density.space import as_rows, as_training_rows, unchanged_space, whitened_space
 from contrastive.density.training import DensityModule, Progress
 from contrastive.errors import UserError
 from contrastive.seeds import derive_seed

@@ -10,9 +10,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from contrastive.density.check import FitCheck
-from contrastive.density.energies import GaussianEnergy, MLPEnergy
-from contrastive.density.model import Model
+from contrastive.density.model import FitCheck, GaussianEnergy, MLPEnergy, Model
 from contrastive.density.noise import Mixture
 from contrastive.density.space import Space
 from contrastive.errors import UserError

@@ -1,12 +1,11 @@
 """The objectives, and the engines they share."""
 
 from contrastive.heads.binary import NegativeSampling, Sigmoid, nce_loss
-from contrastive.heads.cosent import CoSENT
 from contrastive.heads.head import Head
-from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.nce import NCE
 from contrastive.heads.rows import Problem, Rows, paired_problem
-from contrastive.heads.softmax import Debiased, Decoupled, InfoNCE
+from contrastive.heads.softmax import CoSENT, Debiased, Decoupled, InfoNCE
+from contrastive.heads.tiled import masked_logsumexp, masked_mean, masked_sum
 
 __all__ = [
     "NCE",

@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid, softplus
 from contrastive.errors import UserError
 from contrastive.heads.fused import Scores
 from contrastive.heads.head import Head
-from contrastive.heads.masked import masked_mean, masked_sum
+from contrastive.heads.tiled import masked_mean, masked_sum
 
 
 def data_loss(h: Tensor) -> Tensor:

@@ -5,10 +5,9 @@ import math
 import torch
 
 from contrastive.heads.head import Head
-from contrastive.heads.masked import masked_mean
 from contrastive.heads.rows import Problem
 from contrastive.heads.softmax import InfoNCE
-from contrastive.heads.tiled import score
+from contrastive.heads.tiled import masked_mean, score
 from contrastive.runtime.precision import full_precision
 
 SAMPLE = 256
@@ -28,16 +27,18 @@ def diagnose(head: Head, problem: Problem) -> dict[str, float]:
     with full_precision(anchors.z):
         cosine = anchors.z @ candidates.z.T
         scores = score(anchors, candidates, 1 / head.temperature)
-        own = head.diagnose(scores, positive, negative)
+        of_head = head.diagnose(scores, positive, negative)
 
     # A bound only with one positive, and noise that comes from where the positive does.
     if isinstance(head, InfoNCE) and problem.positives == 1 and problem.noise is problem.targets:
-        own["mi_ceiling"] = negative.sum(1).log1p().mean()
-        own["mi_bound"] = own["mi_ceiling"] - InfoNCE.loss(head, scores, positive, negative).mean()
+        of_head["mi_ceiling"] = negative.sum(1).log1p().mean()
+        of_head["mi_bound"] = (
+            of_head["mi_ceiling"] - InfoNCE.loss(head, scores, positive, negative).mean()
+        )
     hardest = torch.where(negative, cosine, -torch.inf).amax(1, keepdim=True)
     measures = {
         "head/temperature": head.temperature,
-        **{f"head/{name}": value for name, value in own.items()},
+        **{f"head/{name}": value for name, value in of_head.items()},
         "similarity/positive": masked_mean(cosine, positive).mean(),
         "similarity/negative": masked_mean(cosine, negative).mean(),
         "similarity/positive_first": masked_mean((cosine > hardest).float(), positive).mean(),

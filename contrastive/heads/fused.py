@@ -13,8 +13,7 @@ from torch import Tensor
 
 from contrastive.heads.matches import Matches, count_any
 from contrastive.heads.rows import Problem, Rows
-from contrastive.heads.sums import SumExp, SumSoftplus
-from contrastive.heads.tiles import Tags, Tiles
+from contrastive.heads.tiles import SumExp, SumSoftplus, Tags, Tiles
 
 MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float32's range
 
@@ -45,9 +44,11 @@ class Scores:
         first = problems[0]
         anchors, noise = first.anchors, first.noise
         self._in_order = anchors is first.targets is noise is first.in_order
-        self._index, tags, own = _read_order(first) if self._in_order else _read_tags(problems)
-        self.has_negative = own < len(noise)
-        self.k = (len(noise) - own).clamp(1).to(anchors.z.dtype)  # (N,) negatives of each anchor
+        self._index, tags, excluded = _read_order(first) if self._in_order else _read_tags(problems)
+        self.has_negative = excluded < len(noise)
+        self.k = (
+            (len(noise) - excluded).clamp(1).to(anchors.z.dtype)
+        )  # (N,) negatives of each anchor
 
         kind: Literal["one_way", "mirrored", "symmetric"] = "one_way"
         self._log_q = None  # of the anchors, where they are noise too, and then of the noise
@@ -118,12 +119,16 @@ class Scores:
 def _read_tags(problems: Sequence[Problem]) -> tuple[Tensor | None, Tags, Tensor]:
     """(N, P) where the positives stand, the tags of `Tiles`, and (N,) the counts of `_match`."""
     first = problems[0]
-    matches, tags, own = _match(first)
+    matches, tags, excluded = _match(first)
     if len(problems) == 2:  # the two sides of a pair have as many negatives, unless they mix
-        own = torch.cat([own, _match(problems[1])[2] if first.shared_ids else own])
+        excluded = torch.cat([excluded, _match(problems[1])[2] if first.shared_ids else excluded])
     if first.anchors.partner is not None:
-        return first.anchors.partner[:, None], tags, own
-    return _find_positives(first, matches[0] if first.noise is first.targets else None), tags, own
+        return first.anchors.partner[:, None], tags, excluded
+    return (
+        _find_positives(first, matches[0] if first.noise is first.targets else None),
+        tags,
+        excluded,
+    )
 
 
 def _read_order(problem: Problem) -> tuple[Tensor | None, Tags, Tensor]:
@@ -139,8 +144,12 @@ def _match(problem: Problem) -> tuple[list[Matches], Tags, Tensor]:
     """The matches of each tag, their numbers, and (N,) how many noise rows are no negatives."""
     matches = [Matches(*pair) for pair in problem.tags(problem.anchors, problem.noise)]
     numbers = [match.renumbered() for match in matches]
-    own = count_any(matches, numbers)
-    return matches, numbers, own if problem.links is None else own + problem.count_linked()
+    excluded = count_any(matches, numbers)
+    return (
+        matches,
+        numbers,
+        excluded if problem.links is None else excluded + problem.count_linked(),
+    )
 
 
 def _find_positives(problem: Problem, groups: Matches | None) -> Tensor | None:

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
-from contrastive.heads.arguments import make_problem
+from contrastive.heads.arguments import Side, make_paired_problems, make_problem
 from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
-from contrastive.heads.pairs import Side, make_paired_problems
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
 from contrastive.runtime.precision import full_precision

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from contrastive.errors import UserError
 from contrastive.heads.binary import BinaryHead, data_loss, noise_loss
 from contrastive.heads.fused import Scores
-from contrastive.heads.masked import masked_logsumexp, masked_mean, masked_sum
 from contrastive.heads.rows import Problem
-from contrastive.heads.tiled import map_rows
+from contrastive.heads.tiled import map_rows, masked_logsumexp, masked_mean, masked_sum
 from contrastive.runtime import distributed
 from contrastive.runtime.precision import full_precision
 
@@ -151,7 +150,7 @@ class NCE(BinaryHead):
             if self._rule == "learned" and self.z_start == "best":
                 reach = 2 / self.temperature + 16  # the cosines' range, and room for log q
                 for halvings in range(BISECTIONS):  # the loss is convex in log Z
-                    start = start - self._slope(problems, start).sign() * reach / 2**halvings
+                    start = start - self._z_gradient(problems, start).sign() * reach / 2**halvings
             self.log_z.copy_(start)
             self._started = True
 
@@ -160,8 +159,8 @@ class NCE(BinaryHead):
         if self._rule == "moving_average":
             moved = self.log_z.lerp(self._estimate(problems).to(self.log_z), 1 - self.z_momentum)
         elif self._rule == "learned" and self.z_rate is not None:
-            # The slope is at most 1 above the best Z, but down to -ratio below it.
-            moved = self.log_z - self.z_rate * self._slope(problems, self.log_z).clamp(min=-1)
+            # The gradient is at most 1 above the best Z, but down to -ratio below it.
+            moved = self.log_z - self.z_rate * self._z_gradient(problems, self.log_z).clamp(min=-1)
         elif self._latest is not None:
             moved = self._latest.to(self.log_z)  # only a record: no loss reads it
         else:
@@ -181,12 +180,16 @@ class NCE(BinaryHead):
             "negative_error": self._over_noise(torch.sigmoid(h), positive, negative).mean(),
         }
 
-    def _slope(self, problems: Sequence[Problem], log_z: Tensor) -> Tensor:
+    def _z_gradient(self, problems: Sequence[Problem], log_z: Tensor) -> Tensor:
         """The derivative in log Z of the loss of all processes."""
         log_z = log_z.detach().requires_grad_()
         with torch.enable_grad():
-            (slope,) = torch.autograd.grad(self._at(log_z).solve_all(problems), log_z)
-        return distributed.total(slope) / distributed.world_size() if problems[0].shared else slope
+            (gradient,) = torch.autograd.grad(self._at(log_z).solve_all(problems), log_z)
+        return (
+            distributed.total(gradient) / distributed.world_size()
+            if problems[0].shared
+            else gradient
+        )
 
     @torch.no_grad()
     def _estimate(self, problems: Sequence[Problem]) -> Tensor:

@@ -172,7 +172,7 @@ class Problem:
     def masks(self, anchors: Rows, candidates: Rows) -> tuple[Tensor, Tensor]:
         """The positives and the negatives of some anchors among `candidates()`, each (B, M)."""
         if self.spans is None:
-            differ = [own[:, None] != other for own, other in self.tags(anchors, candidates)]
+            differ = [tag[:, None] != other for tag, other in self.tags(anchors, candidates)]
             negative = reduce(torch.logical_and, differ)
         else:
             first, last = self.spans[anchors.group].split(1, dim=1)
@@ -196,8 +196,8 @@ class Problem:
 
         If several processes share the problem, the global mean is the average of their results.
         """
-        shares = distributed.world_size() if self.shared else 1
-        return torch.where(counted, values, 0).sum() * shares / self.total(counted.sum()).clamp(1)
+        ranks = distributed.world_size() if self.shared else 1
+        return torch.where(counted, values, 0).sum() * ranks / self.total(counted.sum()).clamp(1)
 
 
 def paired_problem(

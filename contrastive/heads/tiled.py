@@ -49,3 +49,18 @@ def score(anchors: Rows, candidates: Rows, scale: Tensor | float) -> Tensor:
     """scale * cosine - log_q, (B, M)."""
     scores = (anchors.z * scale) @ candidates.z.T
     return scores if candidates.log_q is None else scores - candidates.log_q
+
+
+def masked_sum(values: Tensor, mask: Tensor) -> Tensor:
+    """Each row's sum over the places that `mask` marks: (N, M) -> (N,)."""
+    return torch.where(mask, values, 0).sum(1)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """Each row's mean over the places that `mask` marks: (N, M) -> (N,)."""
+    return masked_sum(values, mask) / mask.sum(1)
+
+
+def masked_logsumexp(values: Tensor, mask: Tensor) -> Tensor:
+    """Each row's logsumexp over the places that `mask` marks: (N, M) -> (N,)."""
+    return torch.where(mask, values, -torch.inf).logsumexp(1)

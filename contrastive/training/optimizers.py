@@ -66,22 +66,26 @@ class LARS(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                self._move(weights, group)
+                self._update(weights, group)
         return loss
 
     @torch.no_grad()
-    def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+    def _update(self, weights: list[Any], group: dict[str, Any]) -> None:
         """All layers in each operation: on a GPU, launching one costs more than running it."""
         gradients = [weight.grad for weight in weights]
-        changes = torch._foreach_add(gradients, weights, alpha=group["weight_decay"])
+        updates = torch._foreach_add(gradients, weights, alpha=group["weight_decay"])
         if group["adapt"]:
-            size, speed = (torch.stack(torch._foreach_norm(x)) for x in (weights, changes))
-            ratios = torch.where((size > 0) & (speed > 0), group["trust"] * size / speed, 1)
-            torch._foreach_mul_(changes, ratios.unbind())
+            weight_norm, update_norm = (
+                torch.stack(torch._foreach_norm(x)) for x in (weights, updates)
+            )
+            ratios = torch.where(
+                (weight_norm > 0) & (update_norm > 0), group["trust"] * weight_norm / update_norm, 1
+            )
+            torch._foreach_mul_(updates, ratios.unbind())
         for weight in weights:
             if "velocity" not in self.state[weight]:
                 self.state[weight]["velocity"] = torch.zeros_like(weight)
         velocities = [self.state[weight]["velocity"] for weight in weights]
         torch._foreach_mul_(velocities, group["momentum"])
-        torch._foreach_add_(velocities, changes)
+        torch._foreach_add_(velocities, updates)
         torch._foreach_sub_(weights, velocities, alpha=group["lr"])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
-from contrastive.models.embedding_table import sparse_rows, tables_in
+from contrastive.models.embedding_table import EmbeddingTable, sparse_rows, tables_in
 from contrastive.runtime import distributed
 from contrastive.runtime.recorded import built_in
 from contrastive.runtime.terminal import say
@@ -80,7 +80,7 @@ class SparseTables(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.tables: list[Any] = []
+        self.tables: list[EmbeddingTable] = []
 
     def start(self, module: Any) -> list[str]:
         """Call it before DDP wraps `module`. Returns the weights that DDP must skip, by name."""
@@ -113,20 +113,20 @@ class SparseTables(nn.Module):
         ranks = distributed.world_size()
         for weight in (table.weight for table in self.tables if ranks > 1):
             nothing = sparse_rows(weight[:0, 0].detach(), weight[:0].detach(), weight.shape)
-            own = (nothing if weight.grad is None else weight.grad).coalesce()
-            rows, values = map(distributed.gather_uneven, (own.indices()[0], own.values()))
+            local = (nothing if weight.grad is None else weight.grad).coalesce()
+            rows, values = map(distributed.gather_uneven, (local.indices()[0], local.values()))
             weight.grad = sparse_rows(rows, values / ranks, weight.shape).coalesce()
 
     @contextmanager
-    def as_dense_rows(self, optimizer: Any) -> Iterator[None]:
+    def as_dense_rows(self, optimizer: torch.optim.Optimizer) -> Iterator[None]:
         """Within it, a table in the optimiser is only the rows of its gradient, to be changed."""
-        own = [group["params"] for group in optimizer.param_groups]
+        originals = [group["params"] for group in optimizer.param_groups]
         try:
             for group in optimizer.param_groups:
                 group["params"] = list(map(_touched_rows, group["params"]))
             yield
         finally:
-            for group, weights in zip(optimizer.param_groups, own, strict=True):
+            for group, weights in zip(optimizer.param_groups, originals, strict=True):
                 group["params"] = weights
 
     def _save_to_state_dict(self, *_: Any, **__: Any) -> None:

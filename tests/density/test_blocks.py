@@ -5,9 +5,8 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from contrastive.density import rows as checks
-from contrastive.density.rows import as_rows, as_training_rows
-from contrastive.density.space import unchanged_space, whitened_space
+from contrastive.density import space as checks
+from contrastive.density.space import as_rows, as_training_rows, unchanged_space, whitened_space
 from contrastive.errors import UserError
 
 X = np.random.default_rng(0).integers(0, 100, (4000, 40))

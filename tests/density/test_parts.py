@@ -7,8 +7,7 @@ import torch
 from torch.distributions import MultivariateNormal, Normal, Uniform
 
 from contrastive.density import GaussianEnergy, MLPEnergy, gaussian_noise, mixture_noise
-from contrastive.density.check import check_fit
-from contrastive.density.model import Model
+from contrastive.density.model import Model, check_fit
 from contrastive.density.noise import Mixture, log_prob
 from contrastive.density.space import whitened_space
 

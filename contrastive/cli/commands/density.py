@@ -13,8 +13,7 @@ from contrastive.cli.building.build import build
 from contrastive.cli.job import Job
 from contrastive.data.embeddings import Embeddings, read_embeddings
 from contrastive.density import FitWarning, NCEDensity, page
-from contrastive.density.rows import as_rows, as_training_rows
-from contrastive.density.space import check_width
+from contrastive.density.space import as_rows, as_training_rows, check_width
 from contrastive.errors import UserError
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_csv, write_text
