@@ -63,11 +63,11 @@ class Regression:
             spread, axes = leading_axes(sample, AXES)
             spread = torch.cat([spread, spread[:1].expand(x.shape[1])])
         elif len(sample) < x.shape[1]:  # the solution lies in the rows' span
-            _, singular, axes = torch.linalg.svd(sample.cpu(), full_matrices=False)
+            _, singular, axes = torch.linalg.svd(sample.cpu().double(), full_matrices=False)
             spread, axes = singular**2 / len(sample), axes.T
-        else:
-            spread, axes = torch.linalg.eigh((sample.T @ sample / len(sample)).cpu())
-        self.spread, self.axes = spread.clamp(min=0).to(device), axes.to(device)
+        else:  # in float32 it fails, or gives NaN, where many features are dead
+            spread, axes = torch.linalg.eigh((sample.T @ sample / len(sample)).cpu().double())
+        self.spread, self.axes = (part.float().to(sample) for part in (spread.clamp(min=0), axes))
         # A row for each axis, then any for the rest, and last the bias.
         self.solution = self.mean.new_zeros(len(spread) + 1, classes)
 

@@ -52,8 +52,8 @@ def leading_axes(x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     sketch = product(x, _orthonormal(product(mixing, x).T))
     basis = _orthonormal(product(sketch.T, x).T)
     within = product(x, basis)
-    values, vectors = torch.linalg.eigh((within.T @ within / len(x)).cpu())
-    return values.clamp(min=0).to(x), basis @ vectors.to(x)
+    values, vectors = torch.linalg.eigh((within.T @ within / len(x)).cpu().double())
+    return values.clamp(min=0).float().to(x), basis @ vectors.float().to(x)
 
 
 def _orthonormal(columns: Tensor) -> Tensor:
