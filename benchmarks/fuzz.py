@@ -27,15 +27,15 @@ from pathlib import Path
 import torch
 
 from contrastive.cli.config.overrides import PATH_KEYS, for_hydra
+from contrastive.data.files import FileIndex
 from contrastive.data.shards.tar_format import BadTar, read_members
+from contrastive.data.sources.items import CellTable, TableItems
 from contrastive.data.tables.formats import read_sheet
-from contrastive.data.tables.items import TableItems
-from contrastive.data.tables.listing import TableListing
 from contrastive.data.tables.lists import parse_list
-from contrastive.data.tables.table import COLUMN_ROLES, TableReader
+from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources.paths import ImageFiles
-from contrastive.modalities.modality import modalities
+from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modality import modalities
 
 Target = Callable[[bytes, random.Random, Path], None]
 
@@ -115,15 +115,15 @@ def kinds(data: bytes, rng: random.Random, folder: Path) -> None:
     columns = {"a": column} | ({"b": column[::-1]} if rng.random() < 0.2 else {})
     table = TableReader("cells", {"input": columns})
     table.root = folder
-    items = TableItems(table, kind=kind).column()
+    items = TableItems(table, kind=kind).column
     list(items.modality.warnings(items, torch.ones(len(items)), "data.kind"))
 
 
 def roles(data: bytes, rng: random.Random, folder: Path) -> None:
     """The same as labels, times and so on, and as the names of files."""
     column = [text_of(data), text_of(rng.choice([data, *CELLS]))]
-    TableListing(TableReader("cells", {rng.choice(COLUMN_ROLES): {"a": column}}))
-    ImageFiles(folder, nested=rng.random() < 0.5).find_all(column)
+    CellTable(TableReader("cells", {rng.choice(COLUMN_ROLES): {"a": column}}))
+    FileIndex(folder, rng.random() < 0.5, IMAGE_NAME).find_all(column)
 
 
 def tar(data: bytes, rng: random.Random, folder: Path) -> None:

@@ -19,7 +19,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from contrastive import PairDataModule
-from contrastive.data.pairs.prepare import PairData
+from contrastive.data.prepare import Data
 from contrastive.evaluation.pair_ranking import Ranking
 
 SEEDS = range(3)
@@ -51,12 +51,10 @@ PEERS = {
 }
 
 
-def ndcg(
-    data: PairData, split: str, peer: Callable[..., Tensor], settings: tuple[float, ...]
-) -> float:
+def ndcg(data: Data, split: str, peer: Callable[..., Tensor], settings: tuple[float, ...]) -> float:
     ranking, train = Ranking.of(data.splits, split, "query_to_key"), data.train
-    x = torch.zeros(len(train.query), len(train.key))
-    x[train.query_ids, train.key_ids] = 1
+    x = torch.zeros(len(train.query.column), len(train.key.column))
+    x[train.query.numbers, train.key.numbers] = 1
     scores = peer(x, *settings)[ranking.anchors][:, ranking.candidates]
     scores[ranking.excluded[:, 0], ranking.excluded[:, 1]] = -torch.inf
 
@@ -68,7 +66,7 @@ def ndcg(
     return ((right.gather(1, scores.topk(10).indices) * discounts).sum(1) / ideal).mean().item()
 
 
-def load(folder: str, validation_fraction: float) -> PairData:
+def load(folder: str, validation_fraction: float) -> Data:
     module = PairDataModule(folder, "user", "item", validation_fraction=validation_fraction)
     module.load()
     return module.data

@@ -20,7 +20,7 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from contrastive import load_encoder
 from contrastive.data import Digits, Folder, Torchvision
-from contrastive.data.listing import Split
+from contrastive.data.table import SplitName
 from contrastive.density import NCEDensity
 
 ROWS = 9900  # of Fashion-MNIST, in each collection
@@ -99,9 +99,14 @@ def main() -> None:
         return torch.cat([encoder(part.expand(-1, 3, -1, -1)) for part in images.split(500)])
 
     fashion = Torchvision("fashion_mnist", arguments.root)
-    train, test = (torch.where(fashion.splits == split)[0] for split in (Split.TRAIN, Split.TEST))
+    train, test = (
+        torch.where(fashion.splits == split)[0] for split in (SplitName.TRAIN, SplitName.TEST)
+    )
     train, test = train[:ROWS], (train if arguments.train_only else test)[-ROWS:]
-    known, new = embed(fashion.pixels[train]), embed(fashion.pixels[test])
+    known, new = (
+        embed(fashion.column.decoder.pixels[train]),
+        embed(fashion.column.decoder.pixels[test]),
+    )
 
     results = {}
     is_foreign = torch.arange(ROWS + FOREIGN) >= ROWS
@@ -110,7 +115,9 @@ def main() -> None:
         if len(source) < FOREIGN:
             parser.error(f"--foreign needs at least {FOREIGN} images")
         chosen = torch.randperm(len(source))[:FOREIGN].tolist()
-        mix = torch.cat([new, embed(torch.stack([like_fashion(source.read(i)) for i in chosen]))])
+        mix = torch.cat(
+            [new, embed(torch.stack([like_fashion(source.column.decoder.read(i)) for i in chosen]))]
+        )
         results[name, "the mix"] = aurocs(mix, mix, is_foreign)
         results[name, "clean images"] = aurocs(known, mix, is_foreign)
 

@@ -47,7 +47,7 @@ def speed(folder: Path, workers: int) -> None:
         root = folder / str(number)
         kilobytes = write_photos(root, width, height, count) / 1000
         tar, parquet = (loaded(root / form, size, workers) for form in ("tar", "parquet"))
-        side = tar.train_set[[0]].pixels.shape[-1]
+        side = tar.train_set[[0]].items.pixels.shape[-1]
         seconds = take_turns(
             partial(our_epoch, tar),
             partial(our_epoch, parquet),
@@ -67,7 +67,7 @@ def cost(folder: Path) -> None:
     for width, height, size, count in (photos for photos in PHOTOS if photos[2] == 224):
         write_photos(root := folder / str(width), width, height, count // 4)
         tar = loaded(root / "tar", size, workers=0)
-        side = tar.train_set[[0]].pixels.shape[-1]
+        side = tar.train_set[[0]].items.pixels.shape[-1]
         seconds = take_turns(partial(our_epoch, tar))[0, 1] / (count // 4)
         rows.append([f"{width} x {height}", f"{side} px", f"{1e3 * seconds:.1f} ms"])
     print_table(["Photos", "Batched at", "CPU time for a sample"], rows)

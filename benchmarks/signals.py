@@ -78,7 +78,7 @@ def minirocket(root: Path) -> None:
         (x, y), (test_x, test_y) = (load_from_ts_file(str(file)) for file in files)
         ours, cases, count = SeriesItems(folder), [*x, *test_x], len(y)
         assert [ours.classes[label] for label in ours.labels] == [*y, *test_y]
-        for own, theirs in zip(ours.column()[ours.numbers], cases, strict=True):
+        for own, theirs in zip(ours.column[ours.numbers[0]], cases, strict=True):
             np.testing.assert_array_equal(own.values, theirs.astype(np.float32))
         # MiniRocket takes one length, so shorter series are stretched to the longest.
         at = np.linspace(0, 1, max(case.shape[1] for case in x))

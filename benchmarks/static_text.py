@@ -139,7 +139,9 @@ def training(_: Path, medquad: Path) -> None:
     data = PairDataModule(medquad, "question", "answer", batch_size=BATCH_SIZE, seed=0)
     data.setup()
     rows = islice(data.order.batches(0, 0), EPOCHS * data.order.per_epoch)
-    batches = [(batch.query, batch.key) for batch in map(data.train_set.__getitem__, rows)]
+    batches = [
+        (batch.items, batch.partners.items) for batch in map(data.train_set.__getitem__, rows)
+    ]
     start, ours = static_encoder(), static_encoder(dropout=0)
     trials = {
         name: timed(partial(train_peer, new_peer(start), batches[:4], name, False))[1] / 4

@@ -17,7 +17,7 @@ from contrastive.cli.building.build import build
 from contrastive.cli.config.configure import Configurator
 from contrastive.data import Folder, load_data
 from contrastive.encoders import Encoder
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.pixels import Pixels
 from contrastive.runtime.allocator import tune_allocator
 
 SMALL_IMAGES, PHOTOS = 256, 64
@@ -29,7 +29,7 @@ class Ours:
         self.views, self.generator = build(config.augment), torch.Generator()
         self.normalise = Encoder(nn.Identity(), size).to(DEVICE).features
 
-    def __call__(self, batch: Batch) -> list[torch.Tensor]:
+    def __call__(self, batch: Pixels) -> list[torch.Tensor]:
         return list(map(self.normalise, self.views(batch.to(DEVICE), self.generator)))
 
 
@@ -54,11 +54,11 @@ def row(title: str, images: int, ours: float, *peers: float | None) -> list[str]
 def small_images() -> list[str]:
     from lightly.transforms import SimCLRTransform
 
-    pixels, ids = torch.randint(256, (SMALL_IMAGES, 3, 32, 32)).byte(), torch.arange(SMALL_IMAGES)
+    pixels = torch.randint(256, (SMALL_IMAGES, 3, 32, 32)).byte()
     pictures = [Image.fromarray(image.permute(1, 2, 0).numpy()) for image in pixels]
     ours, lightly, kornia = Ours(32), SimCLRTransform(32), kornia_pipeline(32)
     contenders = {
-        "ours": lambda: ours(Batch(pixels, torch.ones(SMALL_IMAGES), ids, ids)),
+        "ours": lambda: ours(Pixels(pixels, torch.ones(SMALL_IMAGES))),
         "lightly": lambda: [lightly(picture) for picture in pictures],
         "kornia": lambda: [kornia(pixels.to(DEVICE) / 255) for _ in range(2)],
     }

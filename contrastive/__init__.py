@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 from contrastive.compat.aliases import MovedModules, on_first_use
 
 if TYPE_CHECKING:
-    from contrastive.data.item_module import TableDataModule
-    from contrastive.data.pairs.module import PairDataModule
+    from contrastive.data.module import PairDataModule, TableDataModule
     from contrastive.heads import NCE, Head, InfoNCE
     from contrastive.modalities.image.module import ImageDataModule
-    from contrastive.modalities.modality import Modality
+    from contrastive.modality import Modality
     from contrastive.models.loading import load_encoder
     from contrastive.training.module import ContrastiveModule
 
@@ -33,9 +32,9 @@ __getattr__ = on_first_use(
         **dict.fromkeys(("NCE", "Head", "InfoNCE"), "heads"),
         "ContrastiveModule": "training.module",
         "ImageDataModule": "modalities.image.module",
-        "PairDataModule": "data.pairs.module",
-        "Modality": "modalities.modality",
-        "TableDataModule": "data.item_module",
+        "PairDataModule": "data.module",
+        "Modality": "modality",
+        "TableDataModule": "data.module",
         "load_encoder": "models.loading",
     },
 )

@@ -1,5 +1,6 @@
 """Augmentation of whole batches, on any device, with separate parameters for each item."""
 
+from contrastive.data.views import ItemViews
 from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
 from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale, Solarize
 from contrastive.modalities.image.augment.crop import CenterCrop, ResizedCrop
@@ -10,7 +11,6 @@ from contrastive.modalities.image.augment.views import Views
 from contrastive.modalities.image.augment.warp import Affine, Flip, QuarterTurn
 from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modalities.vector.corruption import Corruption
-from contrastive.modalities.views import ItemViews
 
 __all__ = [
     "Affine",

@@ -9,12 +9,12 @@ from contrastive.modalities.image.encoders.backbones import from_timm, from_torc
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.vision import from_transformers
 from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.modality import transformers_encoder
 from contrastive.modalities.row.encoder import RowEncoder
 from contrastive.modalities.series.encoder import SeriesEncoder
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.static import static_encoder
 from contrastive.modalities.vector.encoder import VectorEncoder
+from contrastive.modality import transformers_encoder
 from contrastive.models.base import BaseEncoder, ItemEncoder
 from contrastive.models.export import export_tower
 from contrastive.models.loading import load_encoder

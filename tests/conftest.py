@@ -34,10 +34,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_starts():
+def quick_starts(pytestconfig):
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         remember_parsing(patch)
-        if sys.platform == "linux" and not torch.cuda.is_available():  # where forking is safe
+        can_fork = sys.platform == "linux" and not torch.cuda.is_available()
+        if can_fork and not pytestconfig.getoption("quick"):
             patch.setattr(sys, "executable", stack.enter_context(warm_python()))
         yield
 

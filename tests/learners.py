@@ -7,9 +7,10 @@ from torch import nn
 
 from contrastive.cli.building.build import build
 from contrastive.cli.config.configure import Configurator
+from contrastive.data import Batch
 from contrastive.encoders import MLP, Encoder
 from contrastive.methods.learner import Learner
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.pixels import Pixels
 
 IMAGES, SIDE = 8, 4
 LABELS = torch.tensor([0, 1, 0, 2, 1, -1, -1, 2])
@@ -45,7 +46,7 @@ def inputs(ids, seed, views=3):
     ids = torch.as_tensor(ids)
     generator = torch.Generator().manual_seed(seed)
     pixels = torch.rand(views, IMAGES, 3, SIDE, SIDE, generator=generator, dtype=torch.float64)
-    batch = Batch(pixels[0, ids], torch.ones(len(ids)), LABELS[ids], ids)
+    batch = Batch(Pixels.of(pixels[0, ids]), LABELS[ids], ids)
     return batch, [view[ids].__getitem__ for view in pixels]
 
 

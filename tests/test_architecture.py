@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from contrastive.modalities.modality import modalities
+from contrastive.modality import modalities
 
 PACKAGE = Path(__file__).parents[1] / "contrastive"
 KINDS = {path.parent.name for path in PACKAGE.glob("modalities/*/kind.py")}

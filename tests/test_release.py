@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 from contrastive import NCE, ContrastiveModule
 from contrastive.cli.config.overrides import leaves
 from contrastive.cli.main import main
-from contrastive.compat import migrations
 from contrastive.encoders import MLP, small_cnn
 from contrastive.methods import QueryKey
 from contrastive.noise import Queue
+from contrastive.runs import migrate as migrations
 from tests.runs import ROOT, checkpoint, summary
 
 RUNS = ROOT / "tests" / "fixtures" / "runs_v1"

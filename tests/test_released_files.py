@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from contrastive.cli.main import main
-from contrastive.compat import migrations
+from contrastive.runs import migrate as migrations
 from tests.fixtures import write_release as release
 from tests.runs import ROOT, checkpoint, curves, summary
 

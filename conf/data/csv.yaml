@@ -17,7 +17,7 @@ data:
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
   encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
   source:
-    _target_: contrastive.data.Table
+    _target_: contrastive.data.ImageTable
     root: ${data.root}
     labels: ${data.labels}
     columns: ${data.columns}

@@ -7,7 +7,7 @@ defaults:
 data:
   kind: auto # or image or audio; it selects the `modality` group
   source:
-    _target_: contrastive.data.folder_items
+    _target_: contrastive.data.Folder
     kind: ${data.kind}
     root: ${data.root}
     labels: ${data.labels}

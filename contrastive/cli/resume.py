@@ -12,9 +12,9 @@ from contrastive.cli.config.overrides import key_of, leaves
 from contrastive.cli.continuation import foreign_code, targets_in
 from contrastive.cli.help import CONF
 from contrastive.cli.job import Job, escaped
-from contrastive.data.listing import Listing
 from contrastive.data.notices import some
 from contrastive.data.splits.recorded import read_record
+from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import BEST, read_checkpoint
 from contrastive.runs.migrate import FINE_TUNING, corrections, files_left_out
@@ -51,16 +51,16 @@ class SavedRun:
     corrections: list[str]  # the faults of that release that would have changed it
     is_of_first_release: bool
 
-    def own_files(self, job: Job, listing: Listing) -> Listing:
+    def own_files(self, job: Job, table: Table) -> Table:
         """Without the files that the run's release skipped, and that today's readers take."""
         splits = read_record(job.folder().path) or {}
-        if self.is_of_first_release and listing.paths:
+        if self.is_of_first_release and table.paths:
             is_folder = self.record["choices"].get("data") == "folder"
-            self.record["left_out"] = files_left_out(listing.paths, splits, is_folder)
+            self.record["left_out"] = files_left_out(table.paths, splits, is_folder)
         if not (left_out := self.record.get("left_out")):
-            return listing
+            return table
         say(f"Notice: this run goes on without the files that it could not read: {some(left_out)}.")
-        return listing.without(set(left_out), splits.get("classes", listing.classes))
+        return table.without(set(left_out), splits.get("classes", table.classes))
 
 
 class RunRecord(Callback):

@@ -11,10 +11,10 @@ from typing import Any
 RUNTIME = "allocator cluster devices distributed files precision signals terminal"
 MOVED_MODULES = {
     **{name: f"runtime.{name}" for name in RUNTIME.split()},
-    **{name: f"modalities.image.{name}" for name in ("batch", "pixel_format", "sizes")},
+    **{name: f"modalities.image.{name}" for name in ("pixel_format", "sizes")},
     "checkpoints": "runs.checkpoints",
     "cli.towers": "encoders",
-    "migrations": "compat.migrations",
+    "migrations": "runs.migrate",
     "outputs": "runs.outputs",
     "pair_batch": "data.batch",
     "tracking.figures": "reports.figures",

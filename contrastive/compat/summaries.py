@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from contrastive.compat.migrations import FIRST_KIND
+from contrastive.runs.migrate import FIRST_KIND
 
 RELEASED_KEYS = {
     "item_to_item": "image_to_image",

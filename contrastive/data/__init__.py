@@ -1,68 +1,58 @@
-"""Tables, folders and shards; their splits; and the data modules that serve them in order."""
+"""Sources that return a `Table`; its splits and batches; and the data module that serves them."""
 
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from contrastive.compat.aliases import on_first_use
 
 if TYPE_CHECKING:
-    from contrastive.data.folder_listing import folder_items
-    from contrastive.data.items import Data, load_data
-    from contrastive.data.pairs.catalogue import Catalogue
+    from contrastive.data.batch import Batch
+    from contrastive.data.module import DataModule
+    from contrastive.data.prepare import Data, load_data
+    from contrastive.data.sources.folder import Folder
+    from contrastive.data.sources.items import TableItems
+    from contrastive.data.sources.pairs import Catalogue, read_pairs
+    from contrastive.data.split import Split
+    from contrastive.data.table import Table
     from contrastive.data.tables.cells import BadCell
-    from contrastive.data.tables.items import TableItems
-    from contrastive.modalities.image.decoding.decode import read_image
-    from contrastive.modalities.image.sources.arrays import Npz
-    from contrastive.modalities.image.sources.datasets import TorchDataset, as_source
-    from contrastive.modalities.image.sources.folder import Folder
-    from contrastive.modalities.image.sources.public import Digits, Torchvision
-    from contrastive.modalities.image.sources.shards import Shards
-    from contrastive.modalities.image.sources.source import Source
-    from contrastive.modalities.image.sources.table import Table
-    from contrastive.modalities.image.storage.image_set import ImageSet
-    from contrastive.modalities.series.source import SeriesItems
 
 __all__ = [
     "BadCell",
+    "Batch",
     "Catalogue",
     "Data",
-    "Digits",
+    "DataModule",
     "Folder",
-    "ImageSet",
-    "Npz",
-    "SeriesItems",
-    "Shards",
-    "Source",
+    "Split",
     "Table",
     "TableItems",
-    "TorchDataset",
-    "Torchvision",
-    "as_source",
-    "folder_items",
     "load_data",
-    "read_image",
+    "read_pairs",
 ]
 
-# Imported on first use, because the sources of each kind are built on this package.
-__getattr__ = on_first_use(
+# Imported on first use, because the kinds are built on this package.
+_common = on_first_use(
     __name__,
     {
         "BadCell": "data.tables.cells",
-        "Catalogue": "data.pairs.catalogue",
-        "TableItems": "data.tables.items",
-        "SeriesItems": "modalities.series.source",
-        "folder_items": "data.folder_listing",
-        "Data": "data.items",
-        "load_data": "data.items",
-        "read_image": "modalities.image.decoding.decode",
-        "Npz": "modalities.image.sources.arrays",
-        "TorchDataset": "modalities.image.sources.datasets",
-        "as_source": "modalities.image.sources.datasets",
-        "Folder": "modalities.image.sources.folder",
-        "Digits": "modalities.image.sources.public",
-        "Torchvision": "modalities.image.sources.public",
-        "Shards": "modalities.image.sources.shards",
-        "Source": "modalities.image.sources.source",
-        "Table": "modalities.image.sources.table",
-        "ImageSet": "modalities.image.storage.image_set",
+        "Batch": "data.batch",
+        "DataModule": "data.module",
+        "Folder": "data.sources.folder",
+        "Split": "data.split",
+        "Table": "data.table",
+        "TableItems": "data.sources.items",
+        **dict.fromkeys(("Catalogue", "read_pairs"), "data.sources.pairs"),
+        **dict.fromkeys(("Data", "load_data"), "data.prepare"),
     },
 )
+
+
+def __getattr__(name: str) -> Any:
+    """The names above, and the `readers` that each kind brings, such as `TorchDataset`."""
+    if name not in __all__ and not name.startswith("_") and not find_spec(f"{__name__}.{name}"):
+        from contrastive.modality import modalities
+
+        for reader in (reader for kind in modalities() for reader in kind.readers):
+            if reader.__name__ == name:
+                return reader
+    return _common(name)

@@ -1,17 +1,15 @@
-"""Batches, as the data modules hand them to the learner."""
+"""The batch that a data module hands to the learner, whatever its rows hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from contrastive.errors import UserError
 from contrastive.runtime.devices import to_device
 
 Items = Any  # what a column gives for N items: a list of texts, a matrix, a batch of images
-ID_KEYS = ("id", "index", "idx")
 
 
 @dataclass
@@ -50,64 +48,19 @@ class Features(Movable):
 
 
 @dataclass
-class ItemBatch(Movable):
-    """N rows with one item each."""
+class Batch(Movable):
+    """N rows. Their positives are views of their items or, if there are any, their `partners`."""
 
-    items: Items
+    items: Items  # the queries, in a batch of pairs
     labels: Tensor  # (N,) int64, -1 where unknown
     ids: Tensor  # (N,) int64, each row's position in its split
     extras: dict[str, Tensor] = field(default_factory=dict)  # each (N,): "group", "score"
-    tags: Tensor | None = None  # (N,) rows with one tag are positives; None where each is alone
-    partners: "ItemBatch | None" = None  # for each row, one of its positives
-
-
-@dataclass
-class PairBatch(Movable):
-    """N pairs, and H hard negatives. Equal items have equal numbers, in every batch of a run."""
-
-    query: Items
-    key: Items  # the N keys, then the H hard negatives
-    query_ids: Tensor  # (N,) int64, each query's number among the distinct queries
-    key_ids: Tensor  # (N,) int64
-    ids: Tensor  # (N,) int64, each pair's position in its split
-    negative_ids: Tensor | None = None  # (H,), numbered like keys; None if no batch has any
-    extras: dict[str, Tensor] = field(default_factory=dict)  # each (N,): "label", "group", "score"
+    # (N,) int64, the same in every batch of a run. Rows of one column that share a tag are
+    # positives, and None says that none do. In pairs, a tag is an item's number in its column.
+    tags: Tensor | None = None
+    partners: "Batch | None" = None  # the keys of pairs; or for each row, one of its positives
+    negatives: Tensor | None = None  # (H,) the tags of hard negatives, which follow the N `items`
 
     @property
-    def labels(self) -> Tensor:
-        """(N,) int64, -1 where unknown."""
-        return self.extras.get("label", torch.full_like(self.ids, -1))
-
-
-def unpack(given: Any, key: str, is_items: Callable[[Any], bool]) -> tuple[Any, Any, Any]:
-    """The items, labels and ids of a user's own batch: items, a tuple of those three, or a dict."""
-    if isinstance(given, Mapping):
-        if key not in given:
-            raise UserError(f"A dict batch needs the key {key!r}, and has only {list(given)}.")
-        ids = next((given[name] for name in ID_KEYS if name in given), None)
-        return given[key], given.get("label"), ids
-    if isinstance(given, Sequence) and not all(map(is_items, given)):
-        items, labels, ids, *_ = *given, None, None
-        return items, labels, ids
-    return given, None, None
-
-
-def labels_and_ids(labels: Any, ids: Any, counted: Tensor, needs_ids: bool) -> dict[str, Any]:
-    """The `labels`, `ids` and `tags` of a user's own batch. `counted` stands in for missing ids."""
-
-    def is_numbers(value: Any) -> bool:
-        is_column = isinstance(value, Tensor) and value.shape == counted.shape
-        return is_column and not value.is_floating_point()
-
-    if needs_ids and not is_numbers(ids):
-        raise UserError(
-            "The bank keeps a row for each item, so it needs stable ids, and this loader has "
-            "none. Have the data set return (item, label, index), or use one of the data modules."
-        )
-    return {
-        # Other labels, such as names or boxes, are read by nothing here.
-        "labels": labels.long() if is_numbers(labels) else torch.full_like(counted, -1),
-        "ids": ids.long() if is_numbers(ids) else counted,
-        # Ids may repeat. The loss can look for that only on the CPU, where it costs no wait.
-        "tags": ids.long() if is_numbers(ids) and not ids.is_cpu else None,
-    }
+    def sides(self) -> list["Batch"]:
+        return [self] if self.partners is None else [self, self.partners]

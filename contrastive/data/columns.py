@@ -12,8 +12,6 @@ import torch
 from torch import Tensor
 
 from contrastive.data.batch import Features, Items
-from contrastive.data.item_set import ItemSet
-from contrastive.data.positives import Positives
 
 Options = Mapping[str, Any]  # the settings under `data` that say how items are read and kept
 
@@ -44,7 +42,6 @@ class Column:
     order: Tensor | None = None  # (M,) each item's place in `values`, if not its number
     skipped: Mapping[int, str] = field(default_factory=dict)  # unreadable items, with the cause
     root: Path | None = None  # where `names` start, if they are paths
-    source: Any = None  # the `Listing` with a row for each of `values`, if they came from one
     notes: Sequence[str] = ()  # for the user, about how the items were read and are held
     stored_size: tuple[int, int] | None = None  # of pictures that were resized to be kept
     workers: int | None = None  # loader processes for any pass over them; None is automatic
@@ -101,11 +98,6 @@ class Column:
     def copies(self) -> tuple[Tensor, Callable[[Tensor], bool] | None]:
         """(M,) numbers that copies share and, if others may share them too, a test of two."""
         return self.identities, None
-
-    def item_set(self, listing: Any, rows: Tensor, positives: Positives | None) -> ItemSet:
-        """These rows of the `Listing` whose items the column holds."""
-        numbers, extras = listing.item_numbers(rows), listing.extras(rows)
-        return ItemSet(self, rows, numbers, listing.labels[rows], extras, positives)
 
     def thumbnail(self, number: int) -> Tensor | None:
         """An item as a small uint8 picture (C, H, W), for a kind that has pictures."""

@@ -11,14 +11,11 @@ from torch import Tensor
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, Options, Read, checksums_of, digest_of
+from contrastive.data.files import Unreadable
 from contrastive.errors import UserError
 from contrastive.runtime.terminal import track
 
 MEMORY_BYTES = 2 << 30  # what `cache=auto` keeps
-
-
-class Unreadable(UserError):
-    """Why one item is of no use. The message follows the item's name and a colon."""
 
 
 @dataclass(frozen=True, eq=False)

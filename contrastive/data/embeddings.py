@@ -13,8 +13,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from contrastive.compat.migrations import FIRST_KIND
 from contrastive.errors import UserError
+from contrastive.runs.migrate import FIRST_KIND
 
 EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of numbers."
 ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests", "width")

@@ -1,79 +1,112 @@
-"""What the data modules share: an order derived from a seed, and exact resume."""
+"""The Lightning data module: an order derived from a seed, and exact resume."""
 
-from collections.abc import Generator, Iterable
+import os
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from contrastive.data.loader import FixedLoader, ResumableLoader
-from contrastive.data.loading import load_batches
-from contrastive.data.order import BatchOrder
-from contrastive.data.shards.order import ShardOrder
+from contrastive.data.loader import FixedLoader, ResumableLoader, load_batches
+from contrastive.data.order import (
+    BalancedOrder,
+    BatchOrder,
+    ShardOrder,
+    auto_samples_per_class,
+    share_with_positives,
+)
+from contrastive.data.prepare import Data, load_data
 from contrastive.data.shards.samples import Samples
+from contrastive.data.sources.items import TableItems
+from contrastive.data.sources.pairs import read_pairs
+from contrastive.data.split import Split
+from contrastive.data.table import ROLES
+from contrastive.data.tables.reader import Heading
 from contrastive.errors import UserError
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import say
 
 VALIDATION_ITEMS = 512  # behind validation/loss, or one whole batch if that is more
+READING = (  # the options that go to a source, and not to `load_data`
+    *("labels", "columns", "image_dir", "unknown_labels", "shuffle_window", "encoding"),
+    *("na_filter", "query_kind", "key_kind", "history", "catalogue", "min_score", "corpus"),
+)
 
 
-class ResumableDataModule(LightningDataModule):
-    """Serves sets of items: anything with `len` whose `[item numbers]` is a batch.
-
-    A subclass writes `load`, which sets `data`, `train_set` and `validation_set`.
+class DataModule(LightningDataModule):
+    """Splits and serves any data. Its batch order resumes exactly, and each process gets a part.
 
     Args:
-        batch_size: on each device. It is cut down where the data has fewer items.
-        seed: of the order of batches. By default it is the module's.
-        workers: loader processes. By default there are some only where files need decoding.
+        source: a `Table`, a torch `Dataset`, what `load_data` returned, or a `partial` of a source,
+            which is called when the data is needed.
+        batch_size: per device. It is reduced if the training set has fewer rows.
+        samples_per_class: rows per class in a class-balanced batch, or None for random batches.
+            "auto" balances batches if the pairing uses labels and there are many classes.
+        seed: of the batch order. By default it is the module's.
+        workers: DataLoader workers. By default they are used only if files need decoding.
+        options: the command line's `data.` settings, such as `test_fraction` and `cache`.
     """
 
-    data: Any = None
-    train_set: Any
-    validation_set: Any
+    data: Data = None  # type: ignore[assignment]  # until `load`
+    train_set: Split
+    validation_set: Split
     order: BatchOrder
 
-    def __init__(self, batch_size: int, seed: int | None, workers: int | None) -> None:
+    def __init__(
+        self,
+        source: Any,
+        batch_size: int = 256,
+        samples_per_class: int | str | None = "auto",
+        seed: int | None = None,
+        workers: int | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__()
         if type(batch_size) is not int or batch_size < 2:
             raise UserError(f"batch_size must be a whole number, 2 or more, not {batch_size!r}.")
+        self.source, self.options, self.samples_per_class = source, options, samples_per_class
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
         self._loader: ResumableLoader | None = None
 
     def load(self) -> None:
         """Read and split the data, unless that is done."""
-        raise NotImplementedError
+        if self.data is not None:
+            return
+        self.data = data = self.source if isinstance(self.source, Data) else self._read()
+        self.train_set, self.validation_set = data.train, data.validation
+        if data.has_positives:  # training on validation rows would show which are their positives
+            self.train_set = replace(data.fit, draws_partners=True)
+            self.validation_set = replace(data.validation, draws_partners=True)
+        elif len(data.validation_ids):  # neither SupCon nor the online probe may see their labels
+            hidden = data.table.labels.index_fill(0, data.validation.rows, -1)
+            self.train_set = replace(data.train, fields={**data.train.fields, "label": hidden})
 
-    def fetch(self, items: Any, batches: Iterable[Tensor]) -> Generator[Any, None, None]:
-        """`items[numbers]` for each of `batches`, in order."""
-        return load_batches(items, batches, self.workers)
-
-    def make_order(self, seed: int, ranks: int) -> BatchOrder:
-        if self.shards is not None:
-            return ShardOrder.over(self.shards, self.train_set.rows, self.batch_size, seed, ranks)
-        return BatchOrder.fitted(len(self.train_set), self.batch_size, seed, ranks)
+    def training_items(self, role: str = ROLES[0]) -> Any:
+        """The distinct training items, or those of "query" or "key", to build an encoder from."""
+        self.load()
+        return self.data.training_items(role)
 
     @property
     def shards(self) -> Samples | None:
         """The samples that `train_set.rows` are positions in, if they are read from shards."""
-        return getattr(getattr(self.data, "source", None), "samples", None)
+        return self.data.table.samples
 
     @property
     def module(self) -> Any:
         """The Lightning module that is being served, if any."""
         return self.trainer.lightning_module if self.trainer else None
 
-    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Outside `fit`, files are read as the encoder was trained on them."""
-        as_trained = bool(self.trainer and self.trainer.state.fn != "fit")
-        return {"workers": self.workers, "as_trained": as_trained} | given
+    def fetch(self, split: Split, batches: Iterable[Tensor]) -> Generator[Any, None, None]:
+        """`split[positions]` for each of `batches`, in order."""
+        return load_batches(split, batches, self.workers)
 
     def setup(self, stage: str = "fit") -> None:
         self.load()
         seed = getattr(self.module, "seed", 0) if self.seed is None else self.seed
-        self.order = self.make_order(seed, distributed.world_size())
+        self.order = self._make_order(seed, distributed.world_size())
         if stage == "fit" and self.order.batch_size < self.batch_size:
             say(
                 f"Notice: batch_size is reduced to {self.order.batch_size}, as the training set is "
@@ -96,6 +129,12 @@ class ResumableDataModule(LightningDataModule):
         wanted = whole * max(1, min(order.per_epoch, VALIDATION_ITEMS // whole))
         return FixedLoader(partial(self.fetch, items), order.covering(wanted, distributed.rank()))
 
+    def predict_dataloader(self) -> FixedLoader:
+        """The rows of all splits, in the order of their source."""
+        rows = self.data.all_rows()
+        batches = torch.arange(len(rows)).split(self.batch_size)
+        return FixedLoader(partial(self.fetch, rows), batches)
+
     def covering(self, wanted: int) -> FixedLoader:
         """This rank's share of `wanted` training items, to fill a queue or bank with."""
         batches = self.order.covering(wanted, distributed.rank())
@@ -112,3 +151,95 @@ class ResumableDataModule(LightningDataModule):
         trainer: Any = self.trainer
         epoch = 0 if trainer.overfit_batches else trainer.current_epoch
         return epoch, trainer.fit_loop.epoch_loop.batch_progress.current.ready
+
+    def _read(self) -> Data:
+        source, options = self.source, dict(self.options)
+        if isinstance(source, partial):
+            reading = {name: options.pop(name) for name in READING if name in options}
+            source = source(**reading, cache_dir=options.get("cache_dir"))
+        towers = self.module.learner.towers if hasattr(self.module, "learner") else ()
+        encoders = [tower.encoder for tower in towers]
+        known: dict[str, Any] = {
+            "encoders": encoders,
+            "share_towers": bool(towers) and encoders[0] is encoders[1],
+            "workers": self.workers,
+            # Outside `fit`, files are read as the encoder was trained on them.
+            "as_trained": bool(self.trainer and self.trainer.state.fn != "fit"),
+        }
+        return load_data(source, **known | options)
+
+    def _make_order(self, seed: int, ranks: int) -> BatchOrder:
+        rows, size = self.train_set.rows, self.batch_size
+        order = BatchOrder.fitted(len(rows), size, seed, ranks)
+        if (samples := self._samples_per_class(order.batch_size * ranks)) is not None:
+            balance = {"labels": self.train_set.labels, "samples_per_class": samples}
+            return BalancedOrder.fitted(len(rows), size, seed, ranks, **balance)
+        return (
+            order if self.shards is None else ShardOrder.over(self.shards, rows, size, seed, ranks)
+        )
+
+    def _samples_per_class(self, global_batch: int) -> int | str | None:
+        if self.samples_per_class != "auto":
+            return self.samples_per_class
+        uses_labels = hasattr(self.module, "learner") and self.module.learner.pairing.uses_labels
+        if not uses_labels or self.data.has_positives:
+            return None
+        if samples := auto_samples_per_class(labels := self.train_set.labels, global_batch):
+            say(
+                f"Notice: in random batches only {share_with_positives(labels, global_batch):.0%} "
+                "of the labelled items would share a batch with another of their class, so "
+                f"batches are drawn with samples_per_class={samples}. samples_per_class=null "
+                "turns that off."
+            )
+        return samples
+
+
+class TableDataModule(DataModule):
+    """The `DataModule` of one column of a table, of any kind, or of rows of several.
+
+    Args:
+        root: a table, a folder that holds `train.*` and perhaps `val.*` and `test.*`, or shards.
+        input: the column of the items. A list of columns is a row of numbers and categories.
+        positives: a column whose equal values mark positives. By default they are views.
+        columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
+        kind: "image", "text", "vector", "id" or one of your own. By default the cells decide.
+        within: rows are positives only if their times differ by this much at most.
+        options: those of `DataModule`, and the other settings of `data=table`.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        input: Heading = None,
+        positives: str | None = None,
+        columns: Mapping[str, Heading] | None = None,
+        *,
+        kind: str = "auto",
+        within: float | None = None,
+        **options: Any,
+    ) -> None:
+        source = partial(TableItems, root, input, kind, positives, within, columns)
+        super().__init__(source, **options)
+
+
+class PairDataModule(DataModule):
+    """The `DataModule` of a table of pairs.
+
+    Args:
+        root: a table with an optional `split` column, a folder that holds `train.*` and perhaps
+            `val.*` and `test.*`, or WebDataset or Parquet shards.
+        query, key: the two columns, each of any kind.
+        negatives: a column of hard negatives. A cell holds none, one or a list of keys.
+        options: those of `DataModule`, and the other settings of `data=pairs`, such as `columns`,
+            `query_kind` and `history`.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        query: str | None = None,
+        key: str | None = None,
+        negatives: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(partial(read_pairs, root, query, key, negatives), **options)

@@ -59,3 +59,8 @@ def some(names: Sequence[str], most: int = 12) -> str:
 def printable(text: str) -> str:
     """A file's name need not be valid Unicode."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def literal(text: str) -> str:
+    """`text` as a part of a message that is still to be formatted."""
+    return text.replace("{", "{{").replace("}", "}}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from contrastive.data.columns import Options
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modalities
+from contrastive.modality import modalities
 
 CACHES = ("auto", "memory", "disk", "none")
 COMMON = {"cache": "auto", "cache_dir": None, "max_unreadable": 0.1, "workers": None}

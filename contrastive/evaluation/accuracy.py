@@ -11,8 +11,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from contrastive.data.splits.choosing import MAX_VALIDATION
 from contrastive.data.splits.rules import stratified
+from contrastive.data.splits.splitter import MAX_VALIDATION
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import SHOTS, Labelled, fit_few_shot, tune
 from contrastive.evaluation.neighbours import NEIGHBOURS, TEMPERATURE, knn_accuracy

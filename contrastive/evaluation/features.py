@@ -12,11 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from contrastive.data.batch import Features
+from contrastive.data.batch import Batch, Features
 from contrastive.data.columns import Column, Options, Read
-from contrastive.data.item_set import ItemSet
-from contrastive.data.loading import load_batches
+from contrastive.data.loader import load_batches
 from contrastive.data.notices import Notices, report_skipped
+from contrastive.data.split import Split
+from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.models.base import BaseEncoder, device_of
 from contrastive.models.statistics import evaluating
@@ -63,14 +64,14 @@ def pass_size(model: Model) -> int:
     return int(min(usual := encoder.items_at_once(), encoder.micro_batch_size or usual))
 
 
-def whole(sets: Sequence[ItemSet]) -> list[Part]:
+def whole(sets: Sequence[Split]) -> list[Part]:
     return [(items, torch.arange(len(items))) for items in sets]
 
 
-def encode(model: Model, sets: Sequence[ItemSet], pipeline: Any = None) -> Tensor:
+def encode(model: Model, sets: Sequence[Split], pipeline: Any = None) -> Tensor:
     """(N, D) for the rows of all `sets`, on the first process. See `encode_batch`."""
 
-    def features(batch: Any) -> Tensor:
+    def features(batch: Batch) -> Tensor:
         return model.encode_batch(batch.items, pipeline)
 
     with evaluating(model):
@@ -112,11 +113,11 @@ def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor
     return vectors, numbers
 
 
-def rows_of_items(listing: Any, numbers: list[int], count: int) -> tuple[Tensor, Tensor]:
-    """The rows of a `Listing` whose item, of `count`, is among `numbers`, and its place there."""
+def rows_of_items(table: Table, numbers: list[int], count: int) -> tuple[Tensor, Tensor]:
+    """The rows of a `Table` whose item, of `count`, is among `numbers`, and its place there."""
     places = torch.full((count + 1,), -1)  # the last is for rows without an item
     places[numbers] = torch.arange(len(numbers))
-    places = places[listing.item_numbers(torch.arange(len(listing)))]
+    places = places[table.item_numbers(torch.arange(len(table)))]
     return (rows := torch.where(places >= 0)[0]), places[rows]
 
 

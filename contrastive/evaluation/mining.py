@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from contrastive.data.pairs.prepare import PairData
+from contrastive.data.prepare import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_items
 from contrastive.models.base import device_of
@@ -74,7 +74,7 @@ def mine_negatives(
     return found
 
 
-def mine_pairs(towers: Sequence[Tower], data: PairData, count: int, margin: float | None) -> Tensor:
+def mine_pairs(towers: Sequence[Tower], data: Data, count: int, margin: float | None) -> Tensor:
     """`mine_negatives` for the training pairs: (N, count) numbers in the key column, or -1.
 
     The candidates are the keys of the training rows and the corpus, with copies as one. Known
@@ -83,20 +83,25 @@ def mine_pairs(towers: Sequence[Tower], data: PairData, count: int, margin: floa
     """
     train, as_query, as_key = data.train, *data.train.joint_numbers()
     given = train.negatives_of(torch.arange(len(train)))
-    more = [train.corpus, None if train.judged is None else train.judged.key_ids]
-    listed = torch.cat([train.key_ids, given, *(own for own in more if own is not None)])
-    queries, query_places = _distinct(train.query_ids, as_query, len(as_query) + len(as_key))
+    more = [train.corpus, None if train.qrels is None else train.qrels.key.numbers]
+    listed = torch.cat([train.key.numbers, given, *(own for own in more if own is not None)])
+    queries, query_places = _distinct(train.query.numbers, as_query, len(as_query) + len(as_key))
     keys, key_places = _distinct(listed, as_key, len(query_places))
 
     splits = data.splits.values()
-    links = torch.cat([torch.stack([as_query[p.query_ids], as_key[p.key_ids]], 1) for p in splits])
-    is_alike = train.query.kind == train.key.kind and not train.key.modality.is_identifier
+    links = torch.cat(
+        [torch.stack([as_query[p.query.numbers], as_key[p.key.numbers]], 1) for p in splits]
+    )
+    is_alike = (
+        train.query.column.kind == train.key.column.kind
+        and not train.key.column.modality.is_identifier
+    )
     if is_alike or towers[0] is towers[1]:
         links = torch.cat([links, links.flip(1), links[:, [0, 0]]])
     known = torch.stack([query_places[links[:, 0]], key_places[links[:, 1]]], 1)
     found = mine_negatives(
-        embed_items(towers[0].for_side("query"), train.query, queries),
-        embed_items(towers[1].for_side("key"), train.key, keys),
+        embed_items(towers[0].for_side("query"), train.query.column, queries),
+        embed_items(towers[1].for_side("key"), train.key.column, keys),
         known[: len(train)],
         count,
         margin,

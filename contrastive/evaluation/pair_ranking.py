@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from contrastive.data.pairs.pair_set import ROLES, PairSet
+from contrastive.data.split import Split
+from contrastive.data.table import ROLES
 from contrastive.evaluation.ranking import spearman
 from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics
 from contrastive.seeds import derive_generator
@@ -33,7 +34,7 @@ class Ranking:
     @classmethod
     def of(
         cls,
-        splits: Mapping[str, PairSet],
+        splits: Mapping[str, Split],
         name: str,
         direction: str,
         shared: bool = False,
@@ -51,13 +52,13 @@ class Ranking:
         source, target = DIRECTIONS[direction]
         train, held = splits["train"], splits[name]
         recommends = train.has_users
-        counts = train.counts(target)
-        listed = held if held.judged is None else held.judged
-        anchors, candidates = (listed.side(role)[1].unique() for role in (source, target))
+        counts = train.side(target).counts()
+        listed = held if held.qrels is None else held.qrels
+        anchors, candidates = (listed.side(role).numbers.unique() for role in (source, target))
         if held.corpus is not None and target == "key":
             candidates = torch.cat([candidates, held.corpus]).unique()
-        if train.side(target)[0].modality.is_identifier:
-            candidates = train.learned(target).nonzero()[:, 0]
+        if train.side(target).column.modality.is_identifier:
+            candidates = train.side(target).learned().nonzero()[:, 0]
         elif recommends:
             candidates = torch.cat([candidates, counts.nonzero()[:, 0]]).unique()
         sampled_from = None
@@ -67,15 +68,17 @@ class Ranking:
             order = torch.randperm(sampled_from := len(anchors), generator=derive_generator(name))
             anchors = anchors[order[:max_queries].sort().values]
 
-        def positions(*parts: PairSet) -> Tensor:
-            numbers = [torch.cat([p.side(role)[1] for p in parts]) for role in (source, target)]
+        def positions(*parts: Split) -> Tensor:
+            numbers = [
+                torch.cat([p.side(role).numbers for p in parts]) for role in (source, target)
+            ]
             codes = numbers[0] * len(counts) + numbers[1]  # faster than unique(dim=0)
             codes = codes[_find(anchors, numbers[0]) >= 0].unique()
             own, other = codes // len(counts), codes % len(counts)
             return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
 
-        def places(pairs: PairSet) -> Tensor:
-            own, other = (pairs.side(role)[1] for role in (source, target))
+        def places(pairs: Split) -> Tensor:
+            own, other = (pairs.side(role).numbers for role in (source, target))
             return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
 
         relevant, gains, judged = positions(held), None, None
@@ -92,7 +95,9 @@ class Ranking:
             own = joint[source][anchors]
             links = [torch.stack([own, own], 1)]
             for pairs in earlier if recommends else ():
-                links.append(torch.stack([joint[r][pairs.side(r)[1]] for r in (target, source)], 1))
+                links.append(
+                    torch.stack([joint[r][pairs.side(r).numbers] for r in (target, source)], 1)
+                )
             found = _join(_join(torch.cat(links), own).flip(1), joint[target][candidates]).flip(1)
             codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (found, relevant)]
             is_wanted = torch.isin(*codes) & (

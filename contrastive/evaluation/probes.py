@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.item_set import ItemSet
-from contrastive.data.items import Data
+from contrastive.data.prepare import Data
+from contrastive.data.split import Split
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, map_items, whole
 from contrastive.evaluation.linear import Labelled
@@ -27,11 +27,11 @@ from contrastive.runtime.terminal import Bar
 from contrastive.seeds import derive_generator
 
 
-def labelled(items: ItemSet) -> ItemSet:
+def labelled(items: Split) -> Split:
     return items.subset((items.labels >= 0).nonzero()[:, 0])
 
 
-def classifiable(items: ItemSet, data: Data) -> ItemSet:
+def classifiable(items: Split, data: Data) -> Split:
     """Those of `items` whose class a probe can learn from `data.fit`."""
     return items.subset(torch.isin(items.labels, labelled(data.fit).labels.unique()))
 
@@ -106,13 +106,13 @@ def evaluate(
     return results
 
 
-def count_queries(items: ItemSet) -> int:
+def count_queries(items: Split) -> int:
     """How many rows `positives_retrieval` ranks for."""
     rows = items.positives.counts().count_nonzero() if items.positives else 0
     return min(int(rows), RETRIEVAL_QUERIES)
 
 
-def positives_retrieval(x: Tensor, items: ItemSet, device: torch.device) -> dict[str, float]:
+def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> dict[str, float]:
     """Rank the other rows of `x` (N, D) for a fixed sample of them. Their positives are right."""
     assert items.positives is not None
     rows = items.positives.counts().nonzero()[:, 0]
@@ -126,7 +126,7 @@ def positives_retrieval(x: Tensor, items: ItemSet, device: torch.device) -> dict
 
 
 def _features(
-    model: Model, untrained: Model | None, splits: Sequence[ItemSet], data: Data
+    model: Model, untrained: Model | None, splits: Sequence[Split], data: Data
 ) -> Iterator[tuple[str, Tensor]]:
     yield "trained", encode(model, splits)
     if untrained is None:

@@ -1,14 +1,14 @@
 """A fixed sample of the validation rows, encoded: the source of label-free measures."""
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from contrastive.data.item_set import ItemSet
-from contrastive.data.items import Data
+from contrastive.data.batch import Batch
+from contrastive.data.prepare import Data
+from contrastive.data.split import Split
 from contrastive.evaluation import geometry
 from contrastive.evaluation.features import encode, map_items, pass_size
 from contrastive.models.base import device_of
@@ -21,7 +21,7 @@ SAMPLE_SIZE, FEWEST = 512, 64
 
 @dataclass
 class Sample:
-    items: ItemSet
+    items: Split
     features: Tensor  # (N, D) of the plain items
     first: Tensor | None = None  # (N, D) of one augmented view; None if that would be no other
     second: Tensor | None = None  # (N, D) of another, or of a view of a positive
@@ -36,27 +36,30 @@ class Sample:
         return {"alignment": geometry.alignment(self.first, self.second)} | measures
 
 
-def some_of(items: ItemSet, count: int) -> ItemSet:
+def some_of(items: Split, count: int) -> Split:
     """The same random few at every call."""
     return items.subset(some_rows(len(items), count))
 
 
-def sampled_split(data: Data) -> ItemSet:
+def sampled_split(data: Data) -> Split:
     """The validation rows or, where they are too few to show a geometry, the training rows."""
     return data.validation if len(data.validation) >= FEWEST else data.train
 
 
 def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     """Every process must call this, and only the first receives the sample."""
-    encoder, split = encoder_of(model), copy.copy(sampled_split(data))
-    chosen, split.draws_partners = some_rows(len(split), SAMPLE_SIZE), data.has_positives
+    encoder, split = (
+        encoder_of(model),
+        replace(sampled_split(data), draws_partners=data.has_positives),
+    )
+    chosen = some_rows(len(split), SAMPLE_SIZE)
     pair = [views.pipelines[0], views.pipelines[min(1, views.full - 1)]]
     pair *= data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
     places = torch.empty(len(split), dtype=torch.int64).index_put_(
         (chosen,), torch.arange(len(chosen))
     )
 
-    def features(batch: Any) -> Tensor:
+    def features(batch: Batch) -> Tensor:
         generator, found = derive_generator("sample views", int(places[batch.ids[0]])), []
         for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=True):
             view = pipeline.plan(encoder.inputs_of(rows.items, device_of(model)), generator)

@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from contrastive.data.batch import ItemBatch, PairBatch
+from contrastive.data.batch import Batch
+from contrastive.data.views import View
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
 from contrastive.heads.wrapped import Wrapped, as_head
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
-from contrastive.methods.pair_views import PairViews
 from contrastive.methods.paired import NEGATIVES, QUERY
 from contrastive.methods.pairings import AllViews, Pairing
-from contrastive.methods.tagging import TaggedView, tag_items, tag_pairs
+from contrastive.methods.views import PairViews, TaggedView, plan_items, tag_items, tag_pairs
 from contrastive.methods.widths import Widths
-from contrastive.modalities.views import View
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
 from contrastive.models.tower import Tower, make_tower
@@ -83,7 +82,8 @@ class Learner(nn.Module):
         pairing.check(len(views), views.full, noise)
         noise.configure(momentum is not None or pairing.stored_targets, head.max_stale_ratio)
         encoder.fit_views(views)
-        pipelines = views.pipelines[:1] if isinstance(views, PairViews) else views.pipelines
+        self.has_pairs = isinstance(views, PairViews)
+        pipelines = views.pipelines[:1] if self.has_pairs else views.pipelines
         self.network, self.feature_width, self.width = make_tower(encoder, projector, pipelines)
         self.predictor = predictor(self.width) if predictor else None
         self.momentum = momentum(self.network) if momentum else None
@@ -135,9 +135,15 @@ class Learner(nn.Module):
             self.query_noise.allocate(self.width, queries or images)
         self.capacity = max(images if isinstance(s, Bank) else s.capacity for s in self.stores)
 
+    def plan(self, batch: Batch, generator: torch.Generator) -> list[View]:
+        """The batch's views. Their random numbers are drawn now, and they are made on request."""
+        if self.has_pairs:
+            return self.views.plan(batch, generator)
+        return plan_items(self.network.encoder, self.views, batch, generator)
+
     def forward(
         self,
-        batch: ItemBatch | PairBatch,
+        batch: Batch,
         views: Sequence[View],
         generator: torch.Generator,
         in_batch: bool = False,
@@ -153,24 +159,29 @@ class Learner(nn.Module):
         )
         if self.training and problems:
             self.head.prepare(problems)
-        outputs = _outputs(batch, embeddings) if with_outputs or not problems else None
+        outputs = self._outputs(batch, embeddings) if with_outputs or not problems else None
         loss = self._loss(batch, self.pairing, embeddings, problems)
         loss = self.narrower(loss, problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
         return Step(loss, problems, keys, features[0], queries, outputs)
 
-    def loss_of_views(self, batch: ItemBatch, views: Sequence[View]) -> Tensor:
-        """SimCLR's loss between two views of the trained tower, whatever the method."""
+    def validation_loss(self, batch: Batch, generator: torch.Generator) -> Tensor:
+        """With in-batch negatives and, for items, as in SimCLR, whatever the method."""
+        views = self.plan(batch, generator)
+        if self.has_pairs:
+            return self(batch, views, generator, in_batch=True).loss
+        if len(views := views[: min(2, self.views.full)]) == 1:
+            views += self.plan(batch.partners or batch, generator)[-1:]
         embeddings = self._embeddings(batch, views, [])
         embeddings.encode_momentum = None
         pairing = AllViews(self.uses_labels)
         return self._loss(batch, pairing, embeddings, self.problems(batch, pairing, embeddings))
 
-    def problems(self, batch: Any, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
+    def problems(self, batch: Batch, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
         problems: list[Problem] = pairing(embeddings, self.noise)
-        if isinstance(batch, PairBatch) and "score" in batch.extras:
+        if self.has_pairs and "score" in batch.extras:
             return [replace(problem, grades=batch.extras["score"]) for problem in problems]
-        if getattr(batch, "tags", None) is None:
+        if self.has_pairs or batch.tags is None:
             return problems
         return [replace(problem, positives=None, spans=self.spans) for problem in problems]
 
@@ -191,21 +202,21 @@ class Learner(nn.Module):
     @torch.no_grad()
     def calibrate(self, views: Sequence[View]) -> None:
         """Give the momentum encoders real BatchNorm statistics to start from."""
-        own = views if isinstance(self.views, PairViews) else [views[self.pairing.key_view]]
-        for (network, momentum), view in zip(self._followed(), own, strict=False):
+        targets = views if self.has_pairs else [views[self.pairing.key_view]]
+        for (network, momentum), view in zip(self._followed(), targets, strict=False):
             with statistics_replaced(network):
                 network.project(view(slice(self.micro_batch_size)))
             distributed.average_(running_statistics(network))
             momentum.network.load_state_dict(network.state_dict())
 
     @torch.no_grad()
-    def fill(self, batch: ItemBatch | PairBatch, views: Sequence[View]) -> None:
+    def fill(self, batch: Batch, views: Sequence[View]) -> None:
         """Put a batch's keys in the queue and bank, so that the first step has real noise."""
         with statistics_kept(nn.ModuleList(self.towers)):
             self._store(*self._to_store(self._embeddings(batch, views, [])))
 
     def _loss(
-        self, batch: Any, pairing: Pairing, embeddings: Embeddings, problems: list[Problem]
+        self, batch: Batch, pairing: Pairing, embeddings: Embeddings, problems: list[Problem]
     ) -> Tensor:
         if not problems:
             return torch.zeros((), device=batch.ids.device)
@@ -213,7 +224,7 @@ class Learner(nn.Module):
             return head.solve_all(problems)
         if self.uses_labels:
             raise head.refusal("labels")
-        if isinstance(batch, PairBatch) and NEGATIVES in embeddings.views:
+        if self.has_pairs and NEGATIVES in embeddings.views:
             raise head.refusal("hard negatives")
         if (pairs := pairing.view_pairs(embeddings)) is None:
             raise head.refusal(f"the pairing {type(pairing).__name__}")
@@ -236,9 +247,9 @@ class Learner(nn.Module):
             self.query_noise.store(queries.gathered())
 
     def _embeddings(
-        self, batch: ItemBatch | PairBatch, views: Sequence[View], features: list[Tensor]
+        self, batch: Batch, views: Sequence[View], features: list[Tensor]
     ) -> Embeddings:
-        if isinstance(batch, PairBatch):
+        if self.has_pairs:
             tagged = tag_pairs(batch, views)
         else:
             tagged = tag_items(batch, views, self.uses_labels)
@@ -269,15 +280,14 @@ class Learner(nn.Module):
             features=lambda view: encode(self.towers, tagged[view], part=0),
         )
 
-
-def _outputs(batch: ItemBatch | PairBatch, embeddings: Embeddings) -> Outputs:
-    assert embeddings.features is not None
-    views = embeddings.views[: NEGATIVES if isinstance(batch, PairBatch) else None]
-    return Outputs(
-        [distributed.gather(embeddings.features(view)) for view in views],
-        [distributed.gather(embeddings.project(view)) for view in views],
-        distributed.gather(batch.labels),
-    )
+    def _outputs(self, batch: Batch, embeddings: Embeddings) -> Outputs:
+        assert embeddings.features is not None
+        views = embeddings.views[: NEGATIVES if self.has_pairs else None]
+        return Outputs(
+            [distributed.gather(embeddings.features(view)) for view in views],
+            [distributed.gather(embeddings.project(view)) for view in views],
+            distributed.gather(batch.labels),
+        )
 
 
 def _check_towers(width: int, key_width: int, keys_never_train: bool) -> None:

@@ -11,8 +11,8 @@ from torch import nn
 
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
-from contrastive.modalities.modality import modality_of
 from contrastive.modalities.published import Scale, are_halves
+from contrastive.modality import modality_of
 from contrastive.models.layers import Adapter, flatten_layers
 from contrastive.models.lora import merged
 from contrastive.models.tower import Tower

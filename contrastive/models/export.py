@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 from contrastive.models.lora import merged
 from contrastive.models.tower import Model, Tower, describe_encoder, describe_tower
 from contrastive.runtime.files import atomic_write

@@ -12,9 +12,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from contrastive.compat.migrations import FIRST_KIND
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.models.custom import CustomEncoder
 from contrastive.models.export import DESCRIPTION_KEY, EXPORT_VERSION, PROBE_KEYS
@@ -22,6 +21,7 @@ from contrastive.models.layers import rebuild_layers
 from contrastive.models.lora import merged_weights
 from contrastive.models.tower import TOWERS, Model, Tower, encoder_of
 from contrastive.runs.checkpoints import check_version, find_checkpoint, read_checkpoint
+from contrastive.runs.migrate import FIRST_KIND
 
 ENCODER_KEYS = "learner.network.encoder."
 PLAIN_TEXTS = ("format", "preprocessing")  # in an export's metadata; the rest is JSON

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from contrastive.data.batch import Features, Items
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 from contrastive.models.base import BaseEncoder, device_of
 from contrastive.models.layers import Truncate, describe_layers, flatten_layers
 from contrastive.models.statistics import evaluating

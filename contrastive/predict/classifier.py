@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from contrastive.data.items import Data
-from contrastive.data.listing import Listing
 from contrastive.data.options import checked_options
-from contrastive.data.tables.items import TableItems
+from contrastive.data.prepare import Data
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.evaluation.features import embed_column, rows_of_items
 from contrastive.evaluation.linear import Linear
 from contrastive.evaluation.scores import FittedProbe
-from contrastive.modalities.modality import check_kind, modality_of
+from contrastive.modality import check_kind, modality_of
 from contrastive.predict.calibration import confidence, fit_temperature
 
 MAX_LOGITS = 2**24  # held at once
@@ -22,7 +22,7 @@ MAX_LOGITS = 2**24  # held at once
 class Predictions(NamedTuple):
     """The predicted labels and confidences for the N readable rows of `source`."""
 
-    source: Listing
+    source: Table
     rows: list[int]  # their positions in it
     labels: list[str]
     confidence: Tensor  # (N,), the estimated probability that the label is right
@@ -62,9 +62,9 @@ class Classifier:
             options: as in `load_data`, such as `range`.
         """
         modality = modality_of(self.encoder.kind)
-        source = images if isinstance(images, Listing) else modality.listing(images)
+        source = images if isinstance(images, Table) else modality.table(images)
         source = TableItems.of(images, modality.name) if source is None else source
-        column = replace(source.column(), stored_size=self.stored_size)
+        column = replace(source.column, stored_size=self.stored_size)
         check_kind(self.encoder, column, "data.kind")
         options |= {"max_unreadable": max_unreadable, "workers": workers, "as_trained": True}
         features, numbers = embed_column(self.encoder, column, checked_options(options))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from contrastive.data.listing import Split
+from contrastive.data.table import SplitName
 from contrastive.errors import UserError
 from contrastive.predict.classifier import Classifier, Predictions
 from contrastive.reports.gallery import Card, thumbnail
@@ -47,16 +47,19 @@ def agreement(found: Predictions, classes: list[str]) -> dict[str, tuple[float, 
     for (number, split), label in zip(given, found.labels, strict=True):
         if number >= 0 and source.classes[number] in known:
             outcomes[split].append(source.classes[number] == label)
-    has_splits = bool((source.splits != Split.TRAIN).any())
+    has_splits = bool((source.splits != SplitName.TRAIN).any())
     return {
-        Split(split).name.lower() if has_splits else "labelled": (sum(hits) / len(hits), len(hits))
+        SplitName(split).name.lower() if has_splits else "labelled": (
+            sum(hits) / len(hits),
+            len(hits),
+        )
         for split, hits in sorted(outcomes.items())
     }
 
 
 def prediction_page(found: Predictions, classifier: Classifier, table: str) -> str:
     """The least confident items, and a sample of each class. `table` names the CSV file."""
-    source, column = found.source, found.source.column()
+    source, column = found.source, found.source.column
 
     def card(place: int, heading: str = "") -> Card:
         row = found.rows[place]

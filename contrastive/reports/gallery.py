@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 
 THUMBNAIL = 160
 

@@ -67,13 +67,13 @@ ADDED = [
     Added("recorded_splits", False),
     Added("data.channels", "rgb"),
     Added("data.range", "per_image"),
-    *(Added(f"data.{key}", value, source="Table") for key, value in TABLE_KEYS.items()),
-    *(Added(f"data.source.{key}", value, ("Table",)) for key, value in TABLE_KEYS.items()),
+    *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
+    *(Added(f"data.source.{key}", value, ("ImageTable",)) for key, value in TABLE_KEYS.items()),
     Added("plugins", []),
-    Added("data.kind", FIRST_KIND, source="folder_items"),
-    Added("data.source.kind", FIRST_KIND, ("folder_items",)),
-    *(Added(f"data.columns.{role}", None, source="Table") for role in LATER_ROLES),
-    *(Added(f"data.source.columns.{role}", None, source="Table") for role in LATER_ROLES),
+    Added("data.kind", FIRST_KIND, source="Folder"),
+    Added("data.source.kind", FIRST_KIND, ("Folder",)),
+    *(Added(f"data.columns.{role}", None, source="ImageTable") for role in LATER_ROLES),
+    *(Added(f"data.source.columns.{role}", None, source="ImageTable") for role in LATER_ROLES),
     Added("data.columns", dict.fromkeys(("label", "split", "group")) | LATER_ROLES, source="pairs"),
     Added("data.unknown_labels", None, source="pairs"),
     Added("data.encoding", None, source="pairs"),
@@ -94,7 +94,8 @@ ADDED = [
 ]
 
 MOVED = {  # old `_target_` -> new
-    "contrastive.data.Folder": "contrastive.data.folder_items",
+    "contrastive.data.folder_items": "contrastive.data.Folder",
+    "contrastive.data.Table": "contrastive.data.ImageTable",
     "contrastive.cli.towers.transformers_encoder": "contrastive.encoders.transformers_encoder",
 }
 RETIRED = {"contrastive.encoders.from_transformers"}  # which only a released config names

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from contrastive.data.pairs.pair_set import ROLES
+from contrastive.data.split import ROLES
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import MatchModel
 from contrastive.reports.results import section

@@ -12,13 +12,13 @@ from torch.nn.functional import cosine_similarity
 
 from contrastive.data.columns import Options
 from contrastive.data.embeddings import Embeddings
-from contrastive.data.listing import Listing
 from contrastive.data.notices import some
-from contrastive.data.tables.items import TableItems
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column, rows_of_items
-from contrastive.modalities.modality import Modality, modality_of
+from contrastive.modality import Modality, modality_of
 from contrastive.models.tower import Model, encoder_of
 
 LONGEST_CHECKED = 1000  # characters; the file may hold only the start of a longer text
@@ -35,10 +35,10 @@ def choose_tower(query: str, kinds: Mapping[Any, str], searched: str | None) -> 
     return min(kinds, key=lambda tower: (-claims[tower], tower == searched, tower != "query"))
 
 
-def list_queries(query: str, modality: Modality, encoder: Any) -> Listing:
+def list_queries(query: str, modality: Modality, encoder: Any) -> Table:
     """What the kind makes of `query`, or else itself, or the lines of the .txt file it names."""
-    if (listing := modality.queries(query, encoder)) is not None:
-        return listing
+    if (table := modality.queries(query, encoder)) is not None:
+        return table
     texts = [query]
     if query.lower().endswith(".txt"):
         if not (file := Path(query).expanduser()).is_file():
@@ -49,8 +49,8 @@ def list_queries(query: str, modality: Modality, encoder: Any) -> Listing:
     return TableItems.of(texts, modality.name)
 
 
-def encode_queries(listing: Listing, model: Model, options: Options) -> Embeddings:
-    column = listing.column()
+def encode_queries(table: Table, model: Model, options: Options) -> Embeddings:
+    column = table.column
     if column.modality.is_identifier:
         is_known = encoder_of(model).knows(column[torch.arange(len(column))])
         if unseen := [column.names[number] for number in torch.where(~is_known)[0].tolist()]:
@@ -59,8 +59,8 @@ def encode_queries(listing: Listing, model: Model, options: Options) -> Embeddin
                 "table does, or choose the other side with tower=query or tower=key."
             )
     vectors, numbers = embed_column(model, column, options)
-    rows, places = rows_of_items(listing, numbers, len(column))
-    names = np.array(list(map(listing.key, rows.tolist())))
+    rows, places = rows_of_items(table, numbers, len(column))
+    names = np.array(list(map(table.key, rows.tolist())))
     return Embeddings(vectors[places].numpy(), names, column.root, kind=column.kind)
 
 
@@ -75,8 +75,8 @@ def encoder_warnings(collection: Embeddings, model: Model, options: Options) -> 
         return None
     again = None
     with suppress(UserError):
-        listing = modality.queries(name, encoder_of(model)) if collection.root else None
-        again = encode_queries(listing or TableItems.of([name], model.kind), model, options).vectors
+        table = modality.queries(name, encoder_of(model)) if collection.root else None
+        again = encode_queries(table or TableItems.of([name], model.kind), model, options).vectors
     saved = torch.from_numpy(np.array(collection.vectors[:1], dtype=np.float32))
     if again is None or again.shape != saved.shape or not saved.any():
         return None

@@ -1,8 +1,8 @@
 """Training an encoder and a linear classifier on labels."""
 
-import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from contrastive.compat.summaries import with_released_keys
-from contrastive.data.item_module import ItemDataModule
-from contrastive.data.item_set import ItemSet
-from contrastive.data.items import Data
+from contrastive.data.module import DataModule
+from contrastive.data.prepare import Data
+from contrastive.data.split import Split
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.linear import Labelled, Linear, tune
@@ -26,39 +26,30 @@ from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator
 from contrastive.training.module import ContrastiveModule
-from contrastive.training.tasks.item_evaluation import ItemEvaluation
+from contrastive.training.results.items import ItemEvaluation
 
 MEASURE = "finetuned_top1"
 MAX_PROBED = 50_000  # training items behind the classifier's start
 ABSENT = -100.0  # the bias of a class without examples
 
 
-class LabelledDataModule(ItemDataModule):
-    """Serves the labelled training items, without those held out for validation.
+def serve_labelled(datamodule: DataModule, labels_per_class: float | None = None) -> None:
+    """Have it serve the labelled training rows, without those held out for validation.
 
     Args:
         labels_per_class: keep this number of each class or, as a float, this share. They follow
             the data's `split_seed`, and a smaller choice is part of a larger one.
     """
-
-    def __init__(self, root: Any, labels_per_class: float | None = None, **loading: Any) -> None:
-        super().__init__(root, **loading)
-        check_labels_per_class(labels_per_class)
-        self.labels_per_class = labels_per_class
-
-    def load(self) -> None:
-        if self.data is not None:
-            return
-        super().load()
-        if not can_probe(self.data):
-            raise UserError(
-                "Fine-tuning needs labels of two or more classes. Use class folders, or name a "
-                "column in data.columns.label."
-            )
-        items = labelled(self.data.fit)
-        items.positives = None
-        self.train_set = few_of_each(items, self.labels_per_class, self.data.split_seed)
-        self.validation_set = copy.copy(self.data.validation)
+    check_labels_per_class(labels_per_class)
+    datamodule.load()
+    if not can_probe(data := datamodule.data):
+        raise UserError(
+            "Fine-tuning needs labels of two or more classes. Use class folders, or name a "
+            "column in data.columns.label."
+        )
+    rows = replace(labelled(data.fit), positives=None)
+    datamodule.train_set = few_of_each(rows, labels_per_class, data.split_seed)
+    datamodule.validation_set = data.validation
 
 
 def check_labels_per_class(amount: Any) -> None:
@@ -72,7 +63,7 @@ def check_labels_per_class(amount: Any) -> None:
         )
 
 
-def few_of_each(items: ItemSet, amount: float | None, seed: int) -> ItemSet:
+def few_of_each(items: Split, amount: float | None, seed: int) -> Split:
     """Every class keeps at least one item."""
     if amount is None:
         return items
@@ -100,10 +91,13 @@ class FineTuning(ContrastiveModule):
     the features before it has learned to read them (Kumar et al. 2022).
     """
 
-    def __init__(self, encoder: Any, classes: int, **parts: Any) -> None:
+    def __init__(
+        self, encoder: Any, classes: int, has_few_labels: bool = False, **parts: Any
+    ) -> None:
         parts |= {"pairing": Unpaired(), "projector": nn.Identity}
         super().__init__(encoder, **parts)
         self.hparams["classes"] = classes
+        self.has_few_labels = has_few_labels
         self.classifier = nn.Linear(self.learner.feature_width, classes)
         self.start: dict[str, Any] = {}  # the probe's results, and how many labels there are
 
@@ -137,13 +131,13 @@ class FineTuning(ContrastiveModule):
         self.start = checkpoint["probe_at_start"]
 
     @torch.no_grad()
-    def _start_from_probe(self, source: LabelledDataModule) -> None:
+    def _start_from_probe(self, source: DataModule) -> None:
         evaluation: Any = self.task.evaluation
         known = some_of(source.train_set, MAX_PROBED)
         fit, validation, test = evaluation.encoded(known, *evaluation.held_out)
         if distributed.rank() == 0:
             # With few labels, choosing a penalty on validation would use many more.
-            count = len(validation.y) if source.labels_per_class is None else 0
+            count = 0 if self.has_few_labels else len(validation.y)
             choosers = Labelled(validation.x[:count], validation.y[:count])
             probe, _ = tune(fit, choosers, fit, self.classifier.out_features, self.device)
             self.classifier.weight.copy_(probe.weight.T)
@@ -165,7 +159,7 @@ class FineTunedEvaluation(ItemEvaluation):
     def objectives(self) -> Sequence[str]:
         return [MEASURE] * bool(len(self._asked))
 
-    def encoded(self, *sets: ItemSet) -> list[Any]:
+    def encoded(self, *sets: Split) -> list[Any]:
         """Each set's features and labels; None but on the first process."""
         x = encode(self.model, sets)
         if distributed.rank() > 0:

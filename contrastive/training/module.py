@@ -11,9 +11,9 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from contrastive.compat.migrations import migrate_checkpoint
-from contrastive.data.module import ResumableDataModule
-from contrastive.data.pairs.prepare import PairData
+from contrastive.data.batch import Batch
+from contrastive.data.module import DataModule
+from contrastive.data.prepare import Data
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
@@ -22,6 +22,7 @@ from contrastive.methods.learner import Outputs, Step
 from contrastive.models.base import ItemEncoder, encoders_in
 from contrastive.noise import Noise
 from contrastive.runs.checkpoints import FORMAT_VERSION
+from contrastive.runs.migrate import migrate_checkpoint
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import warn
 from contrastive.seeds import derive_generator, derive_seed
@@ -31,7 +32,6 @@ from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.parameter_groups import parameter_groups
 from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
 from contrastive.training.sparse import SparseTables
-from contrastive.training.tasks.pairs import PairTask
 from contrastive.training.warm_start import first_id, training_items, warm_start
 
 STEP_METRICS = ("train/", "head/", "similarity/", "speed/")
@@ -120,7 +120,7 @@ class ContrastiveModule(LightningModule):
         self.epochs_done = 0.0  # after the latest optimiser step
         self.sparse = SparseTables()
         self._is_warm = False
-        self._pending: list[tuple[Step, Any]] = []  # forward passes since that step, with batches
+        self._pending: list[tuple[Step, Batch]] = []  # forward passes since that step, with batches
 
     @property
     def encoder(self) -> Any:
@@ -150,12 +150,12 @@ class ContrastiveModule(LightningModule):
     def attach_data(self) -> None:
         """Connect the Trainer's data. Callbacks are set up first, so they may call this early."""
         source = self.trainer.datamodule
-        self.attach(source.data if isinstance(source, ResumableDataModule) else None)
+        self.attach(source.data if isinstance(source, DataModule) else None)
 
-    def attach(self, data: Any) -> None:
+    def attach(self, data: Data | None) -> None:
         """Connect a data module's `data`, or with None prepare for a loader of the user's."""
         if data is not None:
-            self._suit(isinstance(data, PairData))
+            self._suit(data.table.has_pairs)
         if data is not self.task.data:
             self.task.attach(data)
 
@@ -209,7 +209,7 @@ class ContrastiveModule(LightningModule):
             return None
         again = [len(self._pending)] if self._pending else []  # while gradients accumulate
         self.seed_dropout("step", self.global_step, *again)
-        views = self.task.plan(batch, self.generator("views", self.global_rank, *again))
+        views = self.learner.plan(batch, self.generator("views", self.global_rank, *again))
         extends = type(self).extra_losses is not ContrastiveModule.extra_losses
         step = self.learner(batch, views, self.generator("noise", *again), with_outputs=extends)
         self.last = self._with_extra_losses(step) if extends else step
@@ -276,7 +276,7 @@ class ContrastiveModule(LightningModule):
         batch = self.task.as_batch(batch, first_id(0), training=False)
         if len(batch.ids) * self.trainer.world_size > 1:
             generator = derive_generator(self.seed, "validation", batch_idx, self.global_rank)
-            loss = self.task.validation_loss(batch, generator)
+            loss = self.learner.validation_loss(batch, generator)
             self.log("validation/loss", loss, batch_size=len(batch.ids), sync_dist=True)
 
     def on_validation_epoch_end(self) -> None:
@@ -334,7 +334,7 @@ class ContrastiveModule(LightningModule):
         self._allocate(items, 0 if probe is None else probe.shape[1])
         self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
         source = self._trainer and self.trainer.datamodule
-        if isinstance(source, ResumableDataModule):
+        if isinstance(source, DataModule):
             progress.align_loops(checkpoint, self.trainer, source.order.per_epoch)
 
     # Derived randomness and the schedule
@@ -358,7 +358,7 @@ class ContrastiveModule(LightningModule):
 
     def _suit(self, has_pairs: bool) -> None:
         """An encoder of cells may read one column or two, and only the data can say which."""
-        if has_pairs != isinstance(self.task, PairTask) and isinstance(self.encoder, ItemEncoder):
+        if has_pairs != self.learner.has_pairs and isinstance(self.encoder, ItemEncoder):
             self._make_task(has_pairs)
 
     def _allocate(self, items: int | None, classes: int) -> None:

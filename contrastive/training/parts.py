@@ -9,14 +9,14 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.heads import InfoNCE
 from contrastive.methods import AllViews, Paired, QueryKey
 from contrastive.methods.learner import Learner
-from contrastive.methods.pair_views import PairViews
-from contrastive.modalities.modality import modality_of
+from contrastive.methods.views import PairViews
 from contrastive.modalities.published import are_halves, identity_projectors
-from contrastive.modalities.views import ItemViews
+from contrastive.modality import modality_of
 from contrastive.models.base import BaseEncoder, ItemEncoder
 from contrastive.models.custom import CustomEncoder
 from contrastive.models.mlp import MLP
@@ -24,9 +24,7 @@ from contrastive.models.momentum import MomentumCopy
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.noise import InBatch
 from contrastive.training.sparse import RowAdagrad
-from contrastive.training.tasks.items import ItemTask
-from contrastive.training.tasks.pairs import PairTask
-from contrastive.training.tasks.task import Task
+from contrastive.training.task import Task
 
 Layer = nn.Module | Callable[[int], nn.Module]  # a module, or a function of its input's width
 Momentum = float | Callable[[nn.Module], MomentumCopy]
@@ -52,18 +50,15 @@ def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: A
         has_pairs = _suits_pairs(pairing) and not isinstance(given.get("views"), ItemViews)
     is_tower = isinstance(encoder, Tower) or (isinstance(encoder, ItemEncoder) and has_pairs)
     if is_tower or key_encoder is not None or isinstance(pairing, Paired):
-        task: Task = PairTask(_pair_learner(encoder, key_encoder, **given))
+        learner = _pair_learner(encoder, key_encoder, **given)
     else:
-        task = ItemTask(_item_learner(encoder, **given))
-    if not any(
-        weight.requires_grad for tower in task.learner.towers for weight in tower.parameters()
-    ):
+        learner = _item_learner(encoder, **given)
+    if not any(weight.requires_grad for tower in learner.towers for weight in tower.parameters()):
         raise UserError(
             "The encoders are entirely frozen, so there is nothing to train. Unfreeze one, or add "
             "a projector."
         )
-    task.attach(None)
-    return task
+    return Task(learner)
 
 
 def default_optimizer(encoder: Any, key_encoder: Any = None) -> Callable[..., Optimizer]:

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from pytorch_lightning.plugins import TorchCheckpointIO
 
-from contrastive.compat.migrations import FIRST_KIND
 from contrastive.errors import UserError
 from contrastive.models.layers import describe_layers, rebuild_layers
 from contrastive.models.loading import rebuild_model
 from contrastive.models.tower import describe_encoder
+from contrastive.runs.migrate import FIRST_KIND
 from contrastive.runtime.recorded import OWN, describe, is_built_in, rebuild
 
 LAYERS = ("projector", "predictor")

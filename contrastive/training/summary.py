@@ -11,7 +11,7 @@ from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import warn
 from contrastive.tracking import Dashboard
-from contrastive.training.tasks.task import Pictures
+from contrastive.training.results.evaluation import Pictures
 
 FREE_OF_USER_DATA = ("similarities", "embedding_map", "singular_values", "confusion")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytorch_lightning.utilities.data import sized_len
 
-from contrastive.data.module import ResumableDataModule
+from contrastive.data.module import DataModule
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import track
 
@@ -20,7 +20,7 @@ def first_id(batch: int) -> int:
 
 def training_items(module: Any) -> int:
     """The size of the training set, or 0 if a loader of the user's does not tell."""
-    if isinstance(source := module.trainer.datamodule, ResumableDataModule):
+    if isinstance(source := module.trainer.datamodule, DataModule):
         return len(source.train_set)
     dataset = getattr(_users_loader(module), "dataset", None)
     return len(dataset) if isinstance(dataset, Sized) else 0
@@ -31,12 +31,12 @@ def warm_start(module: Any) -> None:
     wanted = max(learner.capacity, int(learner.momentum is not None))
     if wanted == 0:
         return
-    is_ours = isinstance(source, ResumableDataModule)
+    is_ours = isinstance(source, DataModule)
     loader = source.covering(wanted) if is_ours else _users_loader(module)
     for number, given in enumerate(track(loader, "Encoding noise", sized_len(loader) or wanted)):
         moved = module.transfer_batch_to_device(given, module.device, 0)
         batch = module.task.as_batch(moved, first_id(-1 - number), training=True)
-        views = module.task.plan(batch, module.generator("fill", number, module.global_rank))
+        views = learner.plan(batch, module.generator("fill", number, module.global_rank))
         module.seed_dropout("fill", number)
         with module.trainer.precision_plugin.forward_context():
             if number == 0:

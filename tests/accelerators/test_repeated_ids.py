@@ -14,7 +14,7 @@ def loss_on(device, ids):
     given = torch.rand(6, 3, 8, 8), torch.zeros(6).long(), torch.tensor(ids)
     batch = module.task.as_batch([part.to(device) for part in given], 0, training=True)
     generator = torch.Generator().manual_seed(0)
-    return module.learner(batch, module.task.plan(batch, generator), generator).loss.item()
+    return module.learner(batch, module.learner.plan(batch, generator), generator).loss.item()
 
 
 def test_the_loss_is_the_one_that_the_cpu_gives():

@@ -4,7 +4,7 @@ import pytest
 from pytorch_lightning import Trainer
 
 from contrastive import ContrastiveModule, ImageDataModule
-from contrastive.data import loading
+from contrastive.data import loader
 from contrastive.encoders import small_cnn
 from contrastive.training.callbacks import FinalEvaluation
 from contrastive.training.quiet import quiet_lightning
@@ -18,13 +18,13 @@ STREAMED = "data.cache=none", "data.workers=0"
 @pytest.fixture
 def workers(monkeypatch):
     """The number of workers that each pass asks for."""
-    asked, fetch = [], loading.fetch
+    asked, fetch = [], loader.fetch
 
     def spy(items, keys, workers, **_):
         asked.append(workers)
         return fetch(items, keys, 0)
 
-    monkeypatch.setattr(loading, "fetch", spy)
+    monkeypatch.setattr(loader, "fetch", spy)
     return asked
 
 

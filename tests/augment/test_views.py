@@ -7,7 +7,7 @@ from contrastive.augment import Flip, ResizedCrop, Solarize, Views
 from contrastive.cli.building.build import build
 from contrastive.cli.help import CONF
 from contrastive.errors import UserError
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.pixels import Pixels
 from tests.learners import compose
 
 PIPELINES = sorted(path.stem for path in (CONF / "augment").glob("[!_]*.yaml"))
@@ -20,7 +20,7 @@ PIPELINES = [  # those of images, but for the one whose views do not differ
 
 def copies(channels=3, count=6):
     pixels = torch.randint(256, (1, channels, 24, 24), dtype=torch.uint8).repeat(count, 1, 1, 1)
-    return Batch(pixels, torch.ones(count), torch.arange(count), torch.arange(count))
+    return Pixels(pixels, torch.ones(count))
 
 
 def generator(seed=0):
@@ -50,11 +50,9 @@ def test_shipped_pipelines(name, channels):
 @pytest.mark.parametrize("side", [24, 200])
 @pytest.mark.parametrize("crop", [ResizedCrop(), v2.RandomResizedCrop(16), None])
 def test_a_flip_done_with_the_crop_mirrors_the_same_view(crop, side):
-    pixels, ids = torch.randint(256, (6, 3, side, side), dtype=torch.uint8), torch.arange(6)
+    pixels = torch.randint(256, (6, 3, side, side), dtype=torch.uint8)
     plain, mirrored = (
-        Views(16, {"crop": crop, "flip": Flip(p)})(
-            Batch(pixels, torch.ones(6), ids, ids), generator()
-        )
+        Views(16, {"crop": crop, "flip": Flip(p)})(Pixels(pixels, torch.ones(6)), generator())
         for p in (0, 1)
     )
     torch.testing.assert_close(mirrored, [view.flip(3) for view in plain])

@@ -13,7 +13,8 @@ from torch.distributed.utils import _to_kwargs
 from contrastive import load_encoder
 from contrastive.augment import Views
 from contrastive.cli.main import main
-from contrastive.modalities.image.batch import Batch
+from contrastive.data import Batch
+from contrastive.modalities.image.pixels import Pixels
 from tests.runs import (
     assert_same_state,
     checkpoint,
@@ -167,10 +168,10 @@ def test_mlflow_beside_tensorboard(run, data, tmp_path, monkeypatch):
 
 def test_a_batch_survives_ddps_move_to_the_device():
     ids = torch.arange(4)
-    batch = Batch(torch.zeros(4, 3, 8, 8, dtype=torch.uint8), torch.ones(4), ids, ids)
+    batch = Batch(Pixels.of(torch.zeros(4, 3, 8, 8, dtype=torch.uint8)), ids, ids)
     ((moved,),), _ = _to_kwargs((batch.to("meta"),), {}, torch.device("meta"), False)
-    assert moved.aspect.is_cpu
-    assert Views(8)(moved)[0].is_meta
+    assert moved.items.aspect.is_cpu
+    assert Views(8)(moved.items)[0].is_meta
 
 
 def test_another_order_of_augmentations_is_another_run(run, data, tmp_path, capsys):

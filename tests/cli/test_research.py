@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from contrastive.cli.main import main
-from contrastive.data.item_set import ItemSet
+from contrastive.data.split import Split
 from contrastive.training.finetuning import few_of_each
 from tests.runs import assert_same_state, fault, photo_folder, summary, train
 
@@ -86,7 +86,7 @@ def test_finetune_refuses(signs, tmp_path, capsys, setting, cause):
 def test_few_labels_are_even_and_nested():
     rows, labels = torch.arange(62), torch.tensor([0] * 40 + [1] * 20 + [2] * 2)
     count, share, other = (
-        few_of_each(ItemSet(None, rows, rows, labels), *how) for how in ((5, 0), (0.1, 0), (5, 1))
+        few_of_each(Split([], rows, {"label": labels}), *how) for how in ((5, 0), (0.1, 0), (5, 1))
     )
     assert count.labels.bincount().tolist() == [5, 5, 2]
     assert share.labels.bincount().tolist() == [4, 2, 1]

@@ -3,7 +3,7 @@ import pytest
 
 from contrastive.data import Npz
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.decoding.decoders import with_pixel_format
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 3, 6, 5), dtype=np.uint8)
 
@@ -32,13 +32,16 @@ def npz(tmp_path):
     ],
 )
 def test_layouts_and_ranges(npz, images):
-    assert np.array_equal(npz(images=images).pixels, PIXELS)
+    assert np.array_equal(npz(images=images).column.decoder.pixels, PIXELS)
 
 
 def test_grey_and_alpha(npz):
-    assert np.array_equal(npz(images=PIXELS[:, 0]).read(1), PIXELS[1, :1])
+    assert np.array_equal(npz(images=PIXELS[:, 0]).column.decoder.read(1), PIXELS[1, :1])
     clear = npz(images=np.zeros((1, 6, 5, 4), np.uint8))
-    assert with_pixel_format(clear, channels="rgb").read(0).tolist() == [[[255] * 5] * 6] * 3
+    assert (
+        with_pixel_format(clear.column.decoder, channels="rgb").read(0).tolist()
+        == [[[255] * 5] * 6] * 3
+    )
 
 
 @pytest.mark.parametrize(

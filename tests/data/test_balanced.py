@@ -8,8 +8,12 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from contrastive.data.balanced import BalancedOrder, auto_samples_per_class, share_with_positives
-from contrastive.data.order import BatchOrder
+from contrastive.data.order import (
+    BalancedOrder,
+    BatchOrder,
+    auto_samples_per_class,
+    share_with_positives,
+)
 from contrastive.errors import UserError
 
 

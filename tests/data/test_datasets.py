@@ -5,7 +5,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 from torchvision.datasets import ImageFolder
 
-from contrastive.data import TorchDataset, as_source, load_data
+from contrastive.data import TorchDataset, load_data
 from contrastive.errors import UserError
 from contrastive.modalities.image.storage import store as storage
 
@@ -18,14 +18,16 @@ ARRAY = PIXELS.permute(1, 2, 0).numpy()
 def test_kinds_of_item(image, label):
     source = TorchDataset([image, (image, label)])
     assert (source.labels.tolist(), source.classes) == ([-1, 0], ["7"])
-    assert torch.equal(source.read(0), PIXELS) and torch.equal(source.read(1), PIXELS)
+    assert torch.equal(source.column.decoder.read(0), PIXELS) and torch.equal(
+        source.column.decoder.read(1), PIXELS
+    )
 
 
 def test_a_bare_dataset_is_wrapped():
     dataset = TensorDataset(torch.rand(20, 6, 6), torch.arange(20) % 2)
     data = load_data(dataset, image_size=6)
     assert (len(data.train), len(data.test), data.classes) == (16, 4, ["0", "1"])
-    assert as_source(data.source) is data.source
+    assert isinstance(data.table, TorchDataset)
     assert TorchDataset(dataset, labels="none").labels.max() == -1
 
 
@@ -41,7 +43,7 @@ def test_a_test_dataset_class_names_and_a_bad_file(make_images):
 def test_a_large_dataset_is_streamed(monkeypatch):
     monkeypatch.setattr(storage, "MEMORY_BYTES", 100)
     train = load_data([PIXELS] * 4, image_size=6).train
-    assert train.streamed and torch.equal(train[[3]].pixels[0], PIXELS)
+    assert train.column.streamed and torch.equal(train[[3]].items.pixels[0], PIXELS)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def folder(tmp_path):
 
 def loaded(source, **options):
     data = load_data(source, **{"image_size": 16} | options)
-    return data.train[torch.arange(len(data.train))].pixels, data.source.pixel_format
+    return data.train[torch.arange(len(data.train))].items.pixels, data.column.decoder.pixel_format
 
 
 @pytest.mark.parametrize(("black", "white"), [(4, 44), (0, 4095), (30_000, 30_100), (-1000, 400)])
@@ -122,7 +122,7 @@ def test_items_may_be_dicts():
     image = (255 * RAMP).astype("u1")
     source = TorchDataset([{"image": image, "label": "a", "id": 7}, {"image": image}])
     assert (source.classes, source.labels.tolist()) == (["a"], [0, -1])
-    assert np.array_equal(source.read(1)[0], image)
+    assert np.array_equal(source.column.decoder.read(1)[0], image)
 
 
 def test_rectangles_are_stored_as_rectangles(make_images):

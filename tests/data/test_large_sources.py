@@ -29,10 +29,10 @@ def scans(monkeypatch):
 
 
 def test_a_huge_cache_is_written_only_when_asked_for(load, tmp_path, capsys):
-    assert load("auto").train.streamed and not list(tmp_path.rglob("*.pixels"))
+    assert load("auto").train.column.streamed and not list(tmp_path.rglob("*.pixels"))
     assert "data.cache=disk" in capsys.readouterr().out
-    assert not load("disk").train.streamed
-    assert not load("auto").train.streamed  # once it is there, it is used
+    assert not load("disk").train.column.streamed
+    assert not load("auto").train.column.streamed  # once it is there, it is used
 
 
 @pytest.mark.parametrize("cache", ["auto", "none"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from contrastive.data import Folder, Npz, Table, load_data
+from contrastive.data import Folder, ImageTable, Npz, load_data
 from contrastive.evaluation import knn_probe
 from tests.data.test_splits import split as choose_splits
 from tests.runs import noise_images
@@ -36,13 +36,13 @@ def test_patients_with_random_labels_score_chance_when_split_by_group(tmp_path):
 
     def score(data):
         train, test = (part[range(len(part))] for part in (data.train, data.test))
-        x, asked = (batch.pixels.flatten(1) - 64.0 for batch in (train, test))
+        x, asked = (batch.items.pixels.flatten(1) - 64.0 for batch in (train, test))
         return knn_probe(x, train.labels, asked, test.labels)
 
-    mixed = load(Table(tmp_path / "list.csv"))
+    mixed = load(ImageTable(tmp_path / "list.csv"))
     assert score(mixed) == 1
     assert "data.columns.group=patient" in mixed.warnings[0]
-    grouped = load(Table(tmp_path / "list.csv", columns={"group": "patient"}))
+    grouped = load(ImageTable(tmp_path / "list.csv", columns={"group": "patient"}))
     assert 0.25 < score(grouped) < 0.75
     assert (len(grouped.test), grouped.warnings) == (160, [])
     parts = grouped.fit, grouped.validation, grouped.test
@@ -64,7 +64,7 @@ def test_no_group_is_ever_cut(seed):
 def test_given_splits_that_cut_a_group_are_pointed_out(make_images):
     root = make_images("1.png", "2.png", "3.png")
     (root / "t.csv").write_text("path,split,who\n1.png,train,A\n2.png,test,a\n3.png,test,\n")
-    data = load(Table(root / "t.csv", columns={"group": "who"}))
+    data = load(ImageTable(root / "t.csv", columns={"group": "who"}))
     assert data.warnings[0].startswith("1 of the 2 test images share their group")
 
 
@@ -84,7 +84,7 @@ def test_a_file_listed_again_by_a_link_a_detour_or_in_another_format(make_images
     Image.open(root / "x/1.png").save(root / "1.bmp")
     tests = "".join(f"{path},test\n" for path in ("link.png", "x/../x/1.png", "1.bmp", "x/2.png"))
     (root / "t.csv").write_text("path,split\nx/1.png,train\n" + tests)
-    assert load(Table(root / "t.csv")).warnings[0].startswith("3 of the 4 test images")
+    assert load(ImageTable(root / "t.csv")).warnings[0].startswith("3 of the 4 test images")
 
 
 def test_equal_checksums_alone_are_no_copy(make_images, monkeypatch):

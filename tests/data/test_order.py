@@ -22,7 +22,7 @@ def steps(order, first, count):
 @given(orders, st.integers(0, 3))
 def test_an_epoch_sees_no_image_twice_and_misses_less_than_a_batch(order, epoch):
     seen = steps(order, epoch * order.per_epoch, order.per_epoch)
-    assert len(seen.unique()) == seen.numel() > order.images - seen.shape[1]
+    assert len(seen.unique()) == seen.numel() > order.samples - seen.shape[1]
     assert seen.shape[1] == order.ranks * order.batch_size
 
 
@@ -34,9 +34,9 @@ def test_starting_late_gives_the_same_batches(order, first):
 @given(orders)
 def test_covering_reaches_every_image(order):
     batches = torch.cat(
-        [torch.stack(order.covering(order.images, r)) for r in range(order.ranks)], 1
+        [torch.stack(order.covering(order.samples, r)) for r in range(order.ranks)], 1
     )
-    assert len(batches.unique()) == order.images
+    assert len(batches.unique()) == order.samples
     assert all(len(batch.unique()) == len(batch) for batch in batches)
 
 

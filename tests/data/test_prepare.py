@@ -24,7 +24,9 @@ def test_splits_are_described_and_recorded(make_images, capsys):
         2,
         4,
     ]
-    assert torch.equal(data.train[data.validation_ids].pixels, data.validation[[0, 1]].pixels)
+    assert torch.equal(
+        data.train[data.validation_ids].items.pixels, data.validation[[0, 1]].items.pixels
+    )
     assert not torch.isin(data.fit.rows, data.validation.rows).any()
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("held out", "a (8), b (8)", "data.labels=none"))
@@ -48,7 +50,7 @@ def test_bad_files_are_named_counted_and_skipped(make_images, capsys, cache):
         data = load(root, cache=cache)
         printed = capsys.readouterr().out
         assert all(words in printed for words in ("2 of 4", "cut.jpg", "empty.jpg"))
-        assert data.train[[0, 1]].pixels.flatten(1).any(1).all()
+        assert data.train[[0, 1]].items.pixels.flatten(1).any(1).all()
         assert list(data.record()["skipped"]) == ["cut.jpg", "empty.jpg"]
 
 

@@ -9,7 +9,7 @@ from torchvision import datasets
 
 from contrastive.data import Digits, Torchvision
 from contrastive.errors import UserError
-from contrastive.modalities.image.sources import public
+from contrastive.modalities.image.sources import arrays as public
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,11 @@ def write_fashion(folder):
 
 def test_digits():
     digits = Digits()
-    assert (len(digits), digits.read(0).shape, digits.pixels.max()) == (1797, (1, 8, 8), 255)
+    assert (
+        len(digits),
+        digits.column.decoder.read(0).shape,
+        digits.column.decoder.pixels.max(),
+    ) == (1797, (1, 8, 8), 255)
     assert digits.labels[:3].tolist() == [0, 1, 2]
     assert Digits(labels="none").labels.max() == -1
 
@@ -44,7 +48,7 @@ def test_fashion_mnist_is_found(tmp_path, place):
     source = Torchvision("fashion_mnist", tmp_path / "root")
     assert source.labels.tolist() == [0, 1, 2, 0, 1]
     assert source.splits.tolist() == [0, 0, 0, 2, 2]
-    assert source.read(1).tolist() == [[[8, 9, 10, 11], [12, 13, 14, 15]]]
+    assert source.column.decoder.read(1).tolist() == [[[8, 9, 10, 11], [12, 13, 14, 15]]]
 
 
 def test_a_damaged_file_is_named(tmp_path):

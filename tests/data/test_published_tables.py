@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrastive import PairDataModule
-from contrastive.data import Table, TableItems
+from contrastive.data import ImageTable, TableItems
 from contrastive.data.embeddings import Embeddings, read_embeddings, write_embeddings
-from contrastive.data.tables.listing import TableListing
-from contrastive.data.tables.table import COLUMN_ROLES, TableReader
+from contrastive.data.sources.items import CellTable
+from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.modality import choose_modality
+from contrastive.modality import choose_modality
 from contrastive.runtime.files import write_csv
 from contrastive.search.matches import find_matches
 
@@ -36,7 +36,7 @@ def load(tmp_path):
 
 def pairs_of(data):
     batch = data.train[torch.arange(len(data.train))]
-    return list(zip(batch.query, batch.key, strict=False))
+    return list(zip(batch.items, batch.partners.items, strict=False))
 
 
 def test_the_encoding_can_be_set_for_every_sort_of_table(load, tmp_path, make_images):
@@ -48,7 +48,7 @@ def test_the_encoding_can_be_set_for_every_sort_of_table(load, tmp_path, make_im
     assert TableItems(tmp_path / "t.csv", "q", encoding="cp1253").name(1) == "πού είναι"
     root = make_images("1.png")
     (root / "t.csv").write_bytes("path,label\n1.png,γάτα\n".encode("cp1253"))
-    assert Table(root / "t.csv", encoding="cp1253").classes == ["γάτα"]
+    assert ImageTable(root / "t.csv", encoding="cp1253").classes == ["γάτα"]
 
 
 @pytest.mark.parametrize("cell", ["['a b' 'c d']", "['a b', 'c d']", '[""a b"", ""c d""]'])
@@ -65,7 +65,7 @@ def test_lists_of_json_and_of_numbers(load):
     data = load("q,k\nu1,[2 3]\nu2,[3]\n", key_kind="id")
     assert pairs_of(data) == [("u1", "2"), ("u1", "3"), ("u2", "3")]
     data = load('q,k\nu1,"[np.float32(0.5), np.float32(1)]"\nu2,[2. 3.]\n')
-    assert data.train[[0, 1]].key.tolist() == [[0.5, 1], [2, 3]]
+    assert data.train[[0, 1]].partners.items.tolist() == [[0.5, 1], [2, 3]]
 
 
 def test_lists_are_never_one_text(load):
@@ -112,8 +112,8 @@ def test_our_own_csv_is_read_back(make_images):
     root = make_images("-1/a.png", "=b.png")
     write_csv(root / "t.csv", [("path", "label"), ("-1/a.png", "x"), ("=b.png", "y")])
     assert "'-1/a.png" in (root / "t.csv").read_text()
-    assert Table(root / "t.csv").paths == ["-1/a.png", "=b.png"]
-    assert list(TableItems(root / "t.csv", "path").column().names) == ["-1/a.png", "=b.png"]
+    assert ImageTable(root / "t.csv").paths == ["-1/a.png", "=b.png"]
+    assert list(TableItems(root / "t.csv", "path").column.names) == ["-1/a.png", "=b.png"]
 
 
 def test_one_long_text_does_not_swell_the_embeddings_file(tmp_path):
@@ -146,7 +146,7 @@ cell = st.text("[](),.;'\" -+019eE/:#$Nanul", max_size=14)
 def test_any_cells_give_a_result_or_a_message(cells, role):
     with suppress(UserError):
         table = TableReader("cells", {role: {"a": cells}})
-        assert len(TableItems(table) if role == "input" else TableListing(table)) == len(cells)
+        assert len(TableItems(table) if role == "input" else CellTable(table)) == len(cells)
 
 
 @pytest.mark.parametrize(
@@ -159,10 +159,10 @@ def test_any_cells_give_a_result_or_a_message(cells, role):
     ],
 )
 def test_dates_in_any_spelling(cells, times):
-    found = TableListing(TableReader("cells", {"time": {"a": cells}})).times
+    found = CellTable(TableReader("cells", {"time": {"a": cells}})).times
     assert ((found - 1710028800) / 86400).tolist() == times
 
 
 def test_dates_that_could_be_read_two_ways_are_refused():
     with pytest.raises(UserError, match="the day or the month first"):
-        TableListing(TableReader("cells", {"time": {"a": ["01/02/2024", "03/02/2024"]}}))
+        CellTable(TableReader("cells", {"time": {"a": ["01/02/2024", "03/02/2024"]}}))

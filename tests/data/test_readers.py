@@ -136,7 +136,7 @@ def test_further_pages_get_a_notice(tmp_path, capsys, dtype, cache):
     for _ in range(2):  # the second time from the cache
         data = load_data(Folder(root), image_size=32, cache=cache, cache_dir=tmp_path / "cache")
         assert "stack.tif: only the first of 27 pages" in "".join(capsys.readouterr())
-    assert np.array_equal(data.train[[0]].pixels[0], pages[:1])
+    assert np.array_equal(data.train[[0]].items.pixels[0], pages[:1])
     assert np.array_equal(read_image(root / "stack.tif", channels="all"), pages)
 
 
@@ -163,13 +163,15 @@ def test_an_array_that_tifffile_cut_into_rows(tmp_path):
 def test_a_geotiffs_nodata_is_black_and_no_part_of_the_range(tmp_path):
     values = np.concatenate([RAMP + 1000.0, np.full_like(RAMP, -9999, float)]).astype("f4")
     tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, "-9999")])
-    assert np.array_equal(Folder(tmp_path).read(0)[0], np.concatenate([RAMP, 0 * RAMP]))
+    assert np.array_equal(
+        Folder(tmp_path).column.decoder.read(0)[0], np.concatenate([RAMP, 0 * RAMP])
+    )
 
 
 def test_12_bits_in_a_16_bit_colour_png(tmp_path):
     values = np.ascontiguousarray(COLOURS.transpose(1, 2, 0)).astype("u2") * 16
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(values))
-    assert np.array_equal(Folder(tmp_path).read(0), COLOURS)
+    assert np.array_equal(Folder(tmp_path).column.decoder.read(0), COLOURS)
 
 
 @pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
@@ -188,7 +190,7 @@ def test_jpeg_2000(tmp_path, container, dtype, bands):
     values = np.ascontiguousarray(stored_as(picture, dtype).transpose(1, 2, 0))
     data = imagecodecs.jpeg2k_encode(values, codecformat=container, reversible=True, planar=False)
     (tmp_path / f"a.{container}").write_bytes(data)
-    assert np.array_equal(Folder(tmp_path).read(0), picture)
+    assert np.array_equal(Folder(tmp_path).column.decoder.read(0), picture)
 
 
 def write_heic(path):
@@ -201,7 +203,7 @@ def write_heic(path):
 
 def test_a_phones_heic_is_turned_once(tmp_path):
     write_heic(tmp_path / "IMG_0001.HEIC")
-    pixels = Folder(tmp_path).read(0)
+    pixels = Folder(tmp_path).column.decoder.read(0)
     assert pixels.shape == (3, 64, 32)
     assert pixels[:, :28].min() > 240 and pixels[:, 36:].max() < 15
 
@@ -244,7 +246,9 @@ def test_dicom(tmp_path, values, fields):
     (tmp_path / "README").write_text("Not a scan.")
     source = Folder(tmp_path)
     assert source.paths == ["IM0001"]
-    assert np.array_equal(source.read(0), COLOURS if values.ndim == 3 else RAMP[None])
+    assert np.array_equal(
+        source.column.decoder.read(0), COLOURS if values.ndim == 3 else RAMP[None]
+    )
 
 
 def test_a_window_clips_unless_a_range_is_set(tmp_path):
@@ -257,7 +261,7 @@ def test_a_window_clips_unless_a_range_is_set(tmp_path):
 def test_npy_files_are_images_unless_they_are_beside_as_many_pictures(tmp_path):
     for name in ("a", "b"):
         np.save(tmp_path / name, RAMP)
-    assert np.array_equal(Folder(tmp_path).read(1), RAMP[None])
+    assert np.array_equal(Folder(tmp_path).column.decoder.read(1), RAMP[None])
     for name in ("a", "b"):
         Image.fromarray(RAMP).save(tmp_path / f"{name}.png")
     source = Folder(tmp_path)

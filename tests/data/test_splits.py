@@ -1,18 +1,16 @@
 import pytest
 import torch
 
-from contrastive.data.items import split_rule
-from contrastive.data.listing import Listing
-from contrastive.data.splits.choosing import Splitter
+from contrastive.data.splits.splitter import Splitter, split_rule
+from contrastive.data.table import Table
 
 
 def split(labels, given=None, seed=0, test_fraction=0.2, groups=None):
-    rows = Listing()
+    rows = Table()
+    rows.columns = [None]
     rows.labels, rows.groups = torch.as_tensor(labels), groups
     rows.splits = torch.tensor(given or [0] * len(labels))
-    return Splitter(test_fraction, 0.1, seed).split(
-        rows.splits, split_rule(rows, rows.splits, None)
-    )
+    return Splitter(test_fraction, 0.1, seed).split(rows.splits, split_rule(rows, None))
 
 
 def test_a_share_of_each_class_is_held_out():

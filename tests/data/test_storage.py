@@ -42,61 +42,65 @@ def everything(images):
 def test_small_images_of_one_shape_are_kept_as_they_are(make_images, load, kind):
     root = make_images(*NAMES, size=(10, 5))
     images = load(root, kind)
-    assert (images.in_memory, images.streamed) == (kind == "memory", kind == "none")
+    assert (images.column.in_memory, images.column.streamed) == (kind == "memory", kind == "none")
     subset = pickle.loads(pickle.dumps(images.subset(torch.tensor([30, 2, 17]))))
     batch = subset[torch.tensor([2, 0])]
-    assert torch.equal(batch.pixels, torch.stack([read_image(root / NAMES[i]) for i in (17, 30)]))
-    assert (batch.ids.tolist(), batch.aspect.tolist()) == ([2, 0], [2, 2])
-    assert everything(images.subset([])).pixels.shape == (0, 3, 5, 10)
+    assert torch.equal(
+        batch.items.pixels, torch.stack([read_image(root / NAMES[i]) for i in (17, 30)])
+    )
+    assert (batch.ids.tolist(), batch.items.aspect.tolist()) == ([2, 0], [2, 2])
+    assert everything(images.subset([])).items.pixels.shape == (0, 3, 5, 10)
 
 
 @pytest.mark.parametrize("kind", ["memory", "disk", "none"])
 def test_one_odd_image_changes_the_shape_of_all(make_images, load, kind):
     root = make_images(*NAMES, mode="L")
-    assert everything(load(root, kind)).pixels.shape == (40, 1, 8, 8)
+    assert everything(load(root, kind)).items.pixels.shape == (40, 1, 8, 8)
     Image.new("RGB", (60, 20), (200, 100, 50)).save(root / NAMES[1])
     batch = everything(load(root, kind))
-    assert batch.pixels.shape == (40, 3, 12, 12)
-    assert batch.pixels[1, :, 5, 5].tolist() == [200, 100, 50]
-    assert batch.aspect[:3].tolist() == [1, 3, 1]
+    assert batch.items.pixels.shape == (40, 3, 12, 12)
+    assert batch.items.pixels[1, :, 5, 5].tolist() == [200, 100, 50]
+    assert batch.items.aspect[:3].tolist() == [1, 3, 1]
 
 
 def test_the_square_is_no_larger_than_the_largest_picture(make_images, load):
     make_images("a.png", size=(9, 4))
-    assert everything(load(make_images("b.png"), image_size=224)).pixels.shape == (2, 3, 9, 9)
+    assert everything(load(make_images("b.png"), image_size=224)).items.pixels.shape == (2, 3, 9, 9)
 
 
 def test_stretching_is_antialiased(make_images, load):
     root = make_images("a.png", size=(200, 100))
     expected = Image.open(root / "a.png").resize((12, 12), Image.Resampling.BILINEAR)
     expected = torch.tensor(list(expected.tobytes())).view(12, 12, 3).permute(2, 0, 1)
-    assert (everything(load(root)).pixels[0] - expected).abs().max() <= 1
+    assert (everything(load(root)).items.pixels[0] - expected).abs().max() <= 1
 
 
 def test_workers_read_the_disk_cache(make_images, load):
     images = load(make_images(*NAMES), "disk")
     loader = DataLoader(images, batch_size=None, sampler=torch.arange(40).split(4), num_workers=1)
-    assert torch.equal(torch.cat([batch.pixels for batch in loader]), everything(images).pixels)
+    assert torch.equal(
+        torch.cat([batch.items.pixels for batch in loader]), everything(images).items.pixels
+    )
 
 
 def test_the_disk_cache_follows_the_files(make_images, load, builds, tmp_path):
     root = make_images("a.bmp", "b.bmp")
     first = load(root, "disk")
-    before = everything(load(root, "disk")).pixels
+    before = everything(load(root, "disk")).items.pixels
     assert len(builds) == 1
 
     old = (root / "a.bmp").stat()
     shutil.copyfile(root / "b.bmp", root / "new")
     os.utime(root / "new", ns=(old.st_atime_ns, old.st_mtime_ns))
     (root / "new").replace(root / "a.bmp")
-    assert torch.equal(everything(load(root, "disk")).pixels[0], before[1])
+    assert torch.equal(everything(load(root, "disk")).items.pixels[0], before[1])
     assert len(load(make_images("c.bmp"), "disk")) == 3
     (root / "a.bmp").unlink()
     assert len(load(root, "disk")) == 2
 
     load(root.rename(tmp_path / "moved"), "disk")
     assert len(list(tmp_path.rglob("*.pixels"))) == 1
-    assert torch.equal(everything(first).pixels, before)  # a run in progress is not disturbed
+    assert torch.equal(everything(first).items.pixels, before)  # a run in progress is not disturbed
 
 
 @pytest.mark.parametrize("suffix", ["pixels", "npz"])
@@ -104,7 +108,7 @@ def test_a_damaged_cache_is_rebuilt(make_images, load, tmp_path, suffix):
     root = make_images("a.png")
     load(root, "disk")
     os.truncate(next(tmp_path.rglob(f"*.{suffix}")), 50)
-    assert torch.equal(everything(load(root, "disk")).pixels[0], read_image(root / "a.png"))
+    assert torch.equal(everything(load(root, "disk")).items.pixels[0], read_image(root / "a.png"))
 
 
 def test_callers_at_once_build_one_cache(make_images, load, builds):
@@ -117,17 +121,17 @@ def test_callers_at_once_build_one_cache(make_images, load, builds):
 def test_many_small_images_are_decoded_once_across_runs(make_images, load, builds, monkeypatch):
     monkeypatch.setattr(storage, "MANY_IMAGES", 10)
     root = make_images(*NAMES)
-    assert load(root).in_memory and load(root).in_memory
+    assert load(root).column.in_memory and load(root).column.in_memory
     assert len(builds) == 1
 
 
 def test_auto_uses_the_disk_only_if_it_has_room(make_images, load, monkeypatch):
     monkeypatch.setattr(storage, "MEMORY_BYTES", 100)
     images = load(make_images("a.png"))
-    assert not images.in_memory and not images.streamed
+    assert not images.column.in_memory and not images.column.streamed
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     root = make_images("b.png")
-    assert load(root).streamed
+    assert load(root).column.streamed
     with pytest.raises(UserError, match=r"data\.cache_dir"):
         load(root, "disk")
 
@@ -135,6 +139,6 @@ def test_auto_uses_the_disk_only_if_it_has_room(make_images, load, monkeypatch):
 @pytest.mark.parametrize("kind", ["memory", "disk", "none"])
 def test_large_pictures_are_the_same_in_their_own_layout(make_images, load, kind):
     root = make_images("a.png", "b.png", size=(200, 20))
-    pixels = load(root, kind, image_size=224)[[1, 0]].pixels
+    pixels = load(root, kind, image_size=224)[[1, 0]].items.pixels
     assert pixels.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(pixels, torch.stack([read_image(root / f"{name}.png") for name in "ba"]))

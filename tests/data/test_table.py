@@ -1,6 +1,6 @@
 import pytest
 
-from contrastive.data import Table, load_data
+from contrastive.data import ImageTable, load_data
 from contrastive.errors import UserError
 
 PLAIN = "path,label,split\nx/a.png,cat,train\nx/b.png,café,\nx/c.png,,train\nx/d.png,cat,Test\n"
@@ -12,7 +12,7 @@ def table(make_images):
 
     def read(text, encoding="utf-8", **options):
         (root / "list.csv").write_bytes(text.replace("ROOT", str(root)).encode(encoding))
-        return Table(root / "list.csv", **options)
+        return ImageTable(root / "list.csv", **options)
 
     return read
 
@@ -38,7 +38,7 @@ def test_tables_as_people_save_them(table, text, encoding):
     assert source.classes == ["café", "cat"]
     assert source.labels.tolist() == [1, 0, -1, 1]
     assert source.splits.tolist() == [0, 0, 0, 2]
-    assert source.read(3).shape == (3, 8, 8)
+    assert source.column.decoder.read(3).shape == (3, 8, 8)
 
 
 def test_numbers_are_one_class_however_they_are_written(table):
@@ -82,7 +82,7 @@ def competition(make_images):
     def read(text="id,diagnosis\n007,0\nab,1\n1.2.3,1\n", **options):
         (root / "train.csv").write_text(text)
         usual = {"columns": {"path": "id", "label": "diagnosis"}, "image_dir": "train_images"}
-        return Table(root / "train.csv", **usual | options)
+        return ImageTable(root / "train.csv", **usual | options)
 
     return read
 
@@ -92,7 +92,7 @@ def test_bare_ids_in_another_folder(competition, ids):
     source = competition("ID;Diagnosis\n{};0\n{};1\n{};1\nTotal;2\n---\n".format(*ids.split()))
     assert source.paths == ["007.png", "ab.JPG", "x/1.2.3.png"]
     assert (source.classes, source.labels.tolist()) == (["0", "1"], [0, 1, 1])
-    assert source.read(2).shape == (3, 8, 8)
+    assert source.column.decoder.read(2).shape == (3, 8, 8)
 
 
 def test_an_id_without_a_file_counts_as_unreadable(competition):

@@ -22,7 +22,7 @@ from contrastive.encoders import (
 )
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column, encode
-from contrastive.modalities.image.decoding.intensity import with_pixel_format
+from contrastive.modalities.image.decoding.decoders import with_pixel_format
 from contrastive.modalities.image.encoders.stem import first_convolution, patch_size
 from contrastive.modalities.image.pixel_format import PixelFormat
 from tests.runs import ROOT
@@ -32,7 +32,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def embed(encoder, source):
-    return embed_column(encoder, source.column(), checked_options({"as_trained": True}))
+    return embed_column(encoder, source.column, checked_options({"as_trained": True}))
 
 
 def write_scans(root, bands, dtype="u2", shape=(8, 16)):
@@ -78,7 +78,7 @@ def test_an_adapted_stem_gives_its_old_features_on_a_grey_picture(build, bands):
 def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
     values = write_scans(root := tmp_path / "scans", bands, dtype)
     data, encoder = load_data(Folder(root), image_size=[8, 16], **options), tiny()
-    encoder.adapt(data.source.pixel_format)
+    encoder.adapt(data.column.decoder.pixel_format)
     trained = encode(encoder, [data.train])
     assert len(trained.unique(dim=0)) == 6
 
@@ -130,7 +130,7 @@ def test_images_that_do_not_suit_the_encoder(tmp_path):
     encoder = tiny()
     encoder.adapt(PixelFormat(range=(4, 44)))
     with pytest.raises(UserError, match=r"takes 3 bands.*have 13.*data\.channels"):
-        with_pixel_format(Folder(tmp_path / "scans"), trained=encoder.pixel_format)
+        with_pixel_format(Folder(tmp_path / "scans").column.decoder, trained=encoder.pixel_format)
     with pytest.raises(UserError, match=r"\(N, 3, H, W\)"):
         encoder(torch.zeros(1, 13, 8, 8))
     with pytest.warns(UserWarning, match="raw=True"):

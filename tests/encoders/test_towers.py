@@ -152,7 +152,7 @@ def configured(kind, option, *overrides):
     words = ["data=pairs", "data.image_size=16", f"key_encoder={option}", *overrides]
     config = Configurator("train", []).job(words).config
     cells = ITEMS[kind].tolist() if kind == "vector" else ITEMS[kind]
-    column = (Digits() if kind == "image" else TableItems.of(cells, kind)).column()
+    column = (Digits() if kind == "image" else TableItems.of(cells, kind)).column
     return EncoderMaker(config, "key_encoder", column).finished(lambda: ITEMS[kind])
 
 

@@ -16,7 +16,7 @@ from scipy.signal import correlate, resample_poly
 from torch.nn.functional import cosine_similarity
 
 from contrastive.augment import BackgroundNoise, BandWarp, Equalizer
-from contrastive.data import TableItems, folder_items, load_data
+from contrastive.data import Folder, TableItems, load_data
 from contrastive.encoders import AudioEncoder
 from contrastive.errors import UserError
 from contrastive.modalities.audio.sound import FORMAT_NAMES, read_sound
@@ -96,7 +96,7 @@ def flac_without_a_length(samples):
 def test_a_file_is_read_whole(tmp_path, name, write):
     samples = np.concatenate([np.random.default_rng(0).normal(0, 0.1, 8_000), call(0, 3, 16_000)])
     (tmp_path / name).write_bytes(content := write(samples))
-    assert folder_items(tmp_path).paths == [name]
+    assert Folder(tmp_path).paths == [name]
     for sound in (read_sound(tmp_path / name), read_sound(content)):
         assert sound.rate == 16_000 and 3.5 <= sound.seconds < 3.7  # a codec pads to whole frames
         delay = correlate(sound.values, samples, "valid").argmax()
@@ -173,14 +173,14 @@ def test_a_folder_s_bad_files_are_named_and_skipped(tmp_path, cache):
     soundfile.write(clips / "red" / "empty.wav", np.zeros(0), 8_000)
     soundfile.write(clips / "red" / "nan.wav", np.full(9, np.nan), 8_000, "FLOAT")
     Image.new("RGB", (8, 8)).save(clips / "cover.jpg")
-    data = load_data(folder_items(clips), encoder=(encoder := AudioEncoder()), cache=cache)
+    data = load_data(Folder(clips), encoders=[encoder := AudioEncoder()], cache=cache)
     assert data.classes == ["blue", "green", "red"] and len(data.train) + len(data.test) == 36
     assert data.skipped == {
         "red/empty.wav": "it has no samples",
         "red/nan.wav": "some samples are not finite",
         "red/text.wav": f"it is damaged, or not {FORMAT_NAMES}",
     }
-    files = [clips / data.source.paths[row] for row in data.test.rows]
+    files = [clips / data.table.paths[row] for row in data.test.rows]
     assert torch.equal(encoder(data.test[range(len(files))].items), encoder(files))
     assert data.column.streamed == (cache == "none")
 
@@ -189,8 +189,8 @@ def test_images_with_a_sound_each_are_images_unless_the_kind_is_set(tmp_path):
     for n in range(3):
         soundfile.write(tmp_path / f"{n}.wav", call(n, 0.1, 8_000), 8_000)
         Image.new("RGB", (8, 8)).save(tmp_path / f"{n}.png")
-    assert folder_items(tmp_path).paths == ["0.png", "1.png", "2.png"]
-    assert folder_items(tmp_path, kind="audio").paths == ["0.wav", "1.wav", "2.wav"]
+    assert Folder(tmp_path).paths == ["0.png", "1.png", "2.png"]
+    assert Folder(tmp_path, kind="audio").paths == ["0.wav", "1.wav", "2.wav"]
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.tar"])

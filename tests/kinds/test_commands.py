@@ -12,7 +12,7 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.encoders import TextEncoder
 from contrastive.predict import load_classifier
-from contrastive.training.tasks.item_evaluation import ItemEvaluation
+from contrastive.training.results.items import ItemEvaluation
 from tests.kinds.tables import KINDS, QUIET, SMALL, overrides, read_csv, train, write_csv
 from tests.runs import assert_same_state, checkpoint, fault, finish, spawn, summary
 

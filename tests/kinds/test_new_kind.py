@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from contrastive import load_encoder
+from contrastive import load_encoder, modality
 from contrastive.cli.main import main
-from contrastive.modalities import modality
 from tests.kinds.tables import QUIET, read_csv, train, write_genes
 from tests.runs import ROOT, summary
 

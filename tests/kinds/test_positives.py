@@ -9,7 +9,7 @@ from torch import nn
 from contrastive import ContrastiveModule, InfoNCE, TableDataModule
 from contrastive.augment import ItemViews
 from contrastive.data import TableItems
-from contrastive.data.positives import Positives
+from contrastive.data.split import Positives
 from contrastive.encoders import VectorEncoder
 
 rows = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 12)), min_size=1, max_size=20)
@@ -40,7 +40,7 @@ def test_the_loss_is_supcon_s_over_the_rows_and_their_partners(table, options):
     module.attach(data.data)
     batch = data.train_set[torch.arange(0, 30, 2)]
     generator = torch.Generator()
-    loss = module.learner(batch, module.task.plan(batch, generator), generator).loss
+    loss = module.learner(batch, module.learner.plan(batch, generator), generator).loss
 
     days = data.train_set.rows[torch.cat([batch.ids, batch.partners.ids])].tolist()
     z = nn.functional.normalize(module(torch.cat([batch.items, batch.partners.items])))

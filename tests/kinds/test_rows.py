@@ -37,7 +37,7 @@ def test_columns_are_matched_by_name():
 
 def cells_of(tmp_path, numbers):
     (tmp_path / "t.csv").write_text("a;b\n" + "".join(f"{n};x\n" for n in numbers))
-    column = TableItems(tmp_path / "t.csv", ["a", "b"]).column()
+    column = TableItems(tmp_path / "t.csv", ["a", "b"]).column
     return column[torch.arange(len(column))].cells[:, 0].tolist()
 
 

@@ -20,7 +20,7 @@ NAN = math.nan
 
 
 def values_of(listing):
-    return [one.values.tolist() for one in listing.column()[listing.numbers]]
+    return [one.values.tolist() for one in listing.column[listing.numbers[0]]]
 
 
 def classes_of(listing):
@@ -93,7 +93,7 @@ def test_an_npz_s_arrays_are_columns_and_nan_pads(tmp_path):
 )
 def test_a_column_s_kind_is_inferred(tmp_path, cell, kind):
     table = write_csv(tmp_path / "t.csv", [{"x": cell(n), "n": n} for n in range(9)])
-    assert TableItems(table, "x").column().kind == kind
+    assert TableItems(table, "x").column.kind == kind
     assert len(TableItems(table, "x", kind="series")) == 9
 
 
@@ -227,6 +227,6 @@ def test_jitter_has_its_spreads():
 def test_an_unreadable_first_cell_is_skipped_like_any_other(tmp_path, first):
     rows = [{"x": first}] + [{"x": str([n, n + 0.5, 2.0])} for n in range(4)]
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
-    column = TableItems(tmp_path / "t.csv", input="x", kind="series").column()
+    column = TableItems(tmp_path / "t.csv", input="x", kind="series").column
     assert not list(column.modality.warnings(column, torch.ones(5), "data.kind"))
     assert len(column[torch.arange(5)]) == 4

@@ -12,8 +12,8 @@ from contrastive import load_encoder
 from contrastive.cli.building.build import build
 from contrastive.cli.main import main
 from contrastive.data import TableItems, load_data
-from contrastive.modalities.modality import modality_of
 from contrastive.modalities.series.series import padded
+from contrastive.modality import modality_of
 from tests.kinds.signals import write_recording, write_signals, write_ts_folder
 from tests.kinds.tables import QUIET, SMALL, read_csv, train
 from tests.kinds.test_commands import POSITIVES

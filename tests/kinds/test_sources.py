@@ -15,7 +15,7 @@ from tests.shards.writing import sample, write_tar
 
 
 def cells_of(items):
-    return str(items.column()[items.numbers].cells.tolist()), items.labels.tolist()
+    return str(items.column[items.numbers[0]].cells.tolist()), items.labels.tolist()
 
 
 def test_rows_from_shards_are_those_from_one_file(table, tmp_path):
@@ -35,7 +35,7 @@ def test_texts_in_tar_files_have_their_usual_label(tmp_path):
 
 
 def test_one_column_of_measurements(table):
-    assert TableItems(table, ["a"]).column().kind == "row"
+    assert TableItems(table, ["a"]).column.kind == "row"
     assert any("read as ids" in warning for warning in load_data(TableItems(table, "a")).warnings)
     with pytest.raises(UserError, match="needs one column"):
         TableItems(table, ["a", "b"], "text")

@@ -6,10 +6,11 @@ from torch import nn
 
 from contrastive.augment import Views
 from contrastive.cli.building.build import build
+from contrastive.data import Batch
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.methods.caching import in_micro_batches
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.pixels import Pixels
 from tests.learners import (
     METHODS,
     SIDE,
@@ -130,8 +131,8 @@ def test_a_step_never_reads_from_the_device(method, head):
     learner.float().to("meta")
     views = build(compose("augment=byol").augment, size=SIDE)
     pixels, ids = torch.zeros(8, 3, 128, 128, dtype=torch.uint8), torch.arange(8)
-    batch = Batch(pixels, torch.ones(8), ids, ids).to(torch.device("meta"))
-    step = learner(batch, views.plan(batch, torch.Generator()), torch.Generator())
+    batch = Batch(Pixels.of(pixels), ids, ids).to(torch.device("meta"))
+    step = learner(batch, views.plan(batch.items, torch.Generator()), torch.Generator())
     step.loss.backward()
     learner.update([step], 0.5)
     OnlineProbe(6, 3).to("meta").learn(step.features, batch.labels)

@@ -44,7 +44,9 @@ def one_rank(rank, folder):
     results["orthonormal"] = InfoNCE(0.5).solve(against(rows, rows, 1))
 
     three = load_data(Npz(folder / "three.npz"), image_size=2).train
-    results["rows"] = map_items(lambda batch: batch.pixels[:, 0, 0] / 255, whole([three]), 4, "")
+    results["rows"] = map_items(
+        lambda batch: batch.items.pixels[:, 0, 0] / 255, whole([three]), 4, ""
+    )
     return results
 
 

@@ -5,10 +5,11 @@ import torch
 
 from contrastive import ContrastiveModule
 from contrastive.cli.main import main
+from contrastive.data import Batch
 from contrastive.encoders import small_cnn
 from contrastive.heads import InfoNCE, NegativeSampling
 from contrastive.methods import OwnBankRow, QueryKey
-from contrastive.modalities.image.batch import Batch
+from contrastive.modalities.image.pixels import Pixels
 from contrastive.noise import Bank, Queue
 from tests.runs import summary
 
@@ -28,8 +29,8 @@ def test_which_negatives_a_module_uses(parts, noise_rows):
     learner = ContrastiveModule(small_cnn(8, [4], [2]), **parts).learner
     learner.allocate(8)
     ids, generator = torch.arange(8), torch.Generator()
-    batch = Batch(torch.randint(256, (8, 3, 8, 8), dtype=torch.uint8), torch.ones(8), ids, ids)
-    views = learner.views.plan(batch, generator)
+    batch = Batch(Pixels.of(torch.randint(256, (8, 3, 8, 8), dtype=torch.uint8)), ids, ids)
+    views = learner.plan(batch, generator)
     learner.fill(batch, views)
     (problem,) = learner(batch, views, generator).problems
     assert len(problem.noise) == noise_rows

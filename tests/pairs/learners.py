@@ -5,12 +5,12 @@ from functools import partial
 import torch
 from torch import nn
 
-from contrastive.data.batch import PairBatch
+from contrastive.data.batch import Batch
 from contrastive.encoders import MLP, ItemEncoder, MomentumCopy
 from contrastive.heads import InfoNCE
 from contrastive.methods import Paired
 from contrastive.methods.learner import Learner
-from contrastive.methods.pair_views import PairViews
+from contrastive.methods.views import PairViews
 from contrastive.noise import InBatch
 
 QUERY_IDS = torch.tensor([0, 1, 0, 2, 3, 4, 4, 5])
@@ -60,9 +60,9 @@ def inputs(learner, ids, hard=True):
     negatives = torch.tensor([key for i in ids for key in HARD[i] if hard], dtype=torch.long)
     query_ids, key_ids = QUERY_IDS[ids], KEY_IDS[ids]
     keys = KEYS[torch.cat([key_ids, negatives])]
-    batch = PairBatch(
-        QUERIES[query_ids], keys, query_ids, key_ids, ids, negatives if hard else None
-    )
+    labels = torch.full_like(ids, -1)
+    keys = Batch(keys, labels, ids, tags=key_ids, negatives=negatives if hard else None)
+    batch = Batch(QUERIES[query_ids], labels, ids, tags=query_ids, partners=keys)
     return batch, learner.views.plan(batch, torch.Generator())
 
 

@@ -11,7 +11,7 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.data import read_image
 from contrastive.encoders import Encoder
-from contrastive.training.tasks.pair_evaluation import PairEvaluation
+from contrastive.training.results.pairs import PairEvaluation
 from tests.pairs.tables import (
     arguments,
     caption_table,

@@ -13,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from contrastive.data.pairs.prepare import load_pairs
-from contrastive.data.tables.table import TableFiles, TableReader
+from contrastive.data import load_data, read_pairs
+from contrastive.data.sources.pairs import PairTable
+from contrastive.data.tables.reader import TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.modality import choose_modality
+from contrastive.modality import choose_modality
 
 ROWS = [(f"what is {n}?", f'it is "{n % 7}",\nor só') for n in range(40)]
 WHOLE = {"test_fraction": 0, "validation_fraction": 0}
@@ -37,16 +38,17 @@ def write(path, rows, headings=("q", "k")):
     return path
 
 
-def load(path, negatives=None, **options):
-    return load_pairs(
-        TableFiles(path, {"query": "q", "key": "k", "negatives": negatives, "split": None}),
-        **options,
-    )
+def load(path, negatives=None, key_kind="auto", **options):
+    return load_data(read_pairs(path, "q", "k", negatives, key_kind=key_kind), **options)
+
+
+def load_pairs(reader, **options):
+    return load_data(PairTable(reader, {"query": "auto", "key": "auto"}), **options)
 
 
 def spelled(pairs):
     batch = pairs[torch.arange(len(pairs))]
-    return list(zip(batch.query, batch.key, strict=False))
+    return list(zip(batch.items, batch.partners.items, strict=False))
 
 
 def cells(rows):
@@ -85,7 +87,7 @@ def test_kinds_are_inferred(kind, cells):
 
 def test_the_kinds_are_printed_and_can_be_set(tmp_path, capsys):
     data = load(write(tmp_path / "a.csv", ROWS), key_kind="id")
-    assert (data.train.query.kind, data.train.key.kind) == ("text", "id")
+    assert (data.train.query.column.kind, data.train.key.column.kind) == ("text", "id")
     assert "q (text)" in capsys.readouterr().out
 
 
@@ -93,8 +95,8 @@ def test_007_and_7_are_two_ids_and_an_unseen_id_is_counted(tmp_path, capsys):
     write(tmp_path / "train.csv", [("u1", "007"), ("u1", "7"), ("u2", "7"), ("u2", "NA")])
     write(tmp_path / "Test.jsonl", [("u2", "007"), ("u1", 8), ("u2", 7.0)])
     data = load(tmp_path, validation_fraction=0)
-    assert list(data.train.key.names) == ["007", "7", "8"]
-    assert data.train.counts("key").tolist() == [1, 2, 0]
+    assert list(data.train.key.column.names) == ["007", "7", "8"]
+    assert data.train.key.counts().tolist() == [1, 2, 0]
     assert "1 test pairs have an id under k that is unseen" in capsys.readouterr().out
     assert "1 of 3 test pairs are in training too" in data.warnings[-1]
 
@@ -118,7 +120,7 @@ def test_no_held_out_query_is_in_another_split(rows, seed):
     queries = [{query for query, _ in split} for split in splits]
     assert sum(map(len, queries)) == len(set.union(*queries))
     assert len(data.test) > 0 or len(queries[0]) <= 2
-    assert set(data.train.key_ids.tolist()) == set(range(len({key for _, key in splits[0]})))
+    assert set(data.train.key.numbers.tolist()) == set(range(len({key for _, key in splits[0]})))
 
 
 @given(tables, st.integers(0, 3))
@@ -151,16 +153,16 @@ def test_hard_negatives_may_be_none_one_or_several(tmp_path, ending):
     rows += [("d d", "v v", "[sic] u")]
     data = load(write(tmp_path / f"a.{ending}", rows, ("q", "k", "hard")), "hard", **WHOLE)
     batch = data.train[[2, 1, 3, 0]]
-    assert batch.key == ["w w", "y y", "v v", "x x", "x x", "[sic] u", "y y", "z z"]
-    assert batch.negative_ids[[0, 2]].tolist() == batch.key_ids[[3, 1]].tolist()
-    assert data.train[[1]].negative_ids.tolist() == []
+    assert batch.partners.items == ["w w", "y y", "v v", "x x", "x x", "[sic] u", "y y", "z z"]
+    assert batch.partners.negatives[[0, 2]].tolist() == batch.partners.tags[[3, 1]].tolist()
+    assert data.train[[1]].partners.negatives.tolist() == []
 
 
 def test_vectors_are_items_however_they_are_spelled(tmp_path):
     rows = [("[1, 2.5]", "a b"), ("1.0 2.5", "c d"), ("[ 3.  -4e0]", "e f")]
     batch = load(write(tmp_path / "a.csv", rows), **WHOLE).train[[0, 1, 2]]
-    assert batch.query.tolist() == [[1, 2.5], [1, 2.5], [3, -4]]
-    assert batch.query_ids.tolist() == [0, 0, 1]
+    assert batch.items.tolist() == [[1, 2.5], [1, 2.5], [3, -4]]
+    assert batch.tags.tolist() == [0, 0, 1]
 
 
 def test_an_image_is_one_item_and_a_broken_one_is_skipped(tmp_path, capsys):
@@ -171,13 +173,13 @@ def test_an_image_is_one_item_and_a_broken_one_is_skipped(tmp_path, capsys):
     paths = ["im/0.png", "im/1.png", "im\\2.png", "./im/0.png"]
     table = write(tmp_path / "a.csv", [(path, f"shade {n}") for n, path in enumerate(paths)])
     batch = load(table, image_size=4, **WHOLE).train[[0, 1, 2]]
-    assert batch.query.pixels[:, 0, 0, 0].tolist() == [0, 100, 0]
-    assert batch.query_ids.tolist() == [0, 1, 0]
+    assert batch.items.pixels[:, 0, 0, 0].tolist() == [0, 100, 0]
+    assert batch.tags.tolist() == [0, 1, 0]
     assert "im/1.png" in capsys.readouterr().out
 
     held = [({"bytes": (tmp_path / f"im/{n}.png").read_bytes()}, f"a {n}") for n in (2, 0)]
     data = load(write(tmp_path / "a.parquet", held), image_size=4, **WHOLE)
-    assert data.train[[0, 1]].query.pixels[:, 0, 0, 0].tolist() == [100, 0]
+    assert data.train[[0, 1]].items.pixels[:, 0, 0, 0].tolist() == [100, 0]
 
 
 def test_an_empty_cell_is_a_named_skipped_row(tmp_path):
@@ -191,7 +193,7 @@ def test_an_empty_cell_is_a_named_skipped_row(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "q,answer\na,b\n", "no column 'k'. Set data.key to one of .*: q, answer"),
-        ("a.csv", "q,k\n", "0 usable training pairs"),
+        ("a.csv", "q,k\na b,c d\n", "1 usable training pairs"),
         (
             "a.csv",
             "q,k\n[1.5 2],a\n[3.5 4],b\n[5.5],c\n",
@@ -226,6 +228,6 @@ def test_a_folder_needs_one_training_file(tmp_path):
 def test_texts_that_look_the_same_are_one_item_and_ids_that_may_be_are_pointed_out():
     rows = [("a caf\u00e9", "7"), ("a\u00a0cafe\u0301", "7.0"), ("a bar", "1.2E+11"), ("a b", "7")]
     data = load_pairs(cells(rows), **WHOLE)
-    assert data.train.query_ids.tolist() == [0, 0, 1, 2]
+    assert data.train.query.numbers.tolist() == [0, 0, 1, 2]
     assert "1.2E+11 were rounded" in data.warnings[0]
     assert "7 and 7.0 count as two ids" in data.warnings[1]

@@ -11,7 +11,7 @@ from tokenizers.normalizers import Lowercase
 
 from contrastive import PairDataModule, load_encoder
 from contrastive.cli.main import main
-from contrastive.data import Table, TableItems
+from contrastive.data import ImageTable, TableItems
 from contrastive.encoders import text_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.pair_ranking import Ranking
@@ -105,7 +105,7 @@ def test_texts_with_the_same_tokens_stay_in_one_split(tmp_path):
     path = table(tmp_path / "t.csv", [(text, f"it is {n % 40}") for n, text in enumerate(spelled)])
     encoder = text_encoder(tiny_model("bert", tmp_path))
     encoder.tokenizer.normalizer = Lowercase()
-    for options in ({}, {"encoder_for": lambda *_: encoder}):
+    for options in ({}, {"encoders": [encoder] * 2}):
         parts = [set((split.rows % 40).tolist()) for split in load(path, **options).splits.values()]
         assert all(parts) and sum(map(len, parts)) == 40
 
@@ -126,7 +126,7 @@ def test_an_item_is_not_its_own_candidate(tmp_path):
     data = load(tmp_path, validation_fraction=0)
     ranking = Ranking.of(data.splits, "test", "query_to_key", shared=True)
     ideal = {"A a": [1, 0.1], "B b": [1, -0.1], "C c": [0.1, 1], "D d": [-0.1, 1]}
-    sides = data.test.query[ranking.anchors], data.test.key[ranking.candidates]
+    sides = data.test.query.column[ranking.anchors], data.test.key.column[ranking.candidates]
     vectors = (torch.tensor([ideal[name] for name in side]) for side in sides)
     assert ranking.score(*vectors, torch.device("cpu"))["hit_at_1"] == 1
 
@@ -172,9 +172,10 @@ def test_pairs_find_images_as_any_table_does(tmp_path, monkeypatch, ending):
         Image.fromarray(pixels).save(f"scans/{n}.{ending}", "PNG")
     path = table(tmp_path / "tables/t.csv", [(f"{n}.{ending}", f"a {n}") for n in range(6)])
     data = load(path, image_size=8, image_dir="scans", test_fraction=0, validation_fraction=0)
-    assert data.train.query.kind == "image"
+    assert data.train.query.column.kind == "image"
     assert (
-        list(data.train.query.names) == Table(path, columns={"path": "q"}, image_dir="scans").paths
+        list(data.train.query.column.names)
+        == ImageTable(path, columns={"path": "q"}, image_dir="scans").paths
     )
 
 
@@ -192,4 +193,4 @@ def test_lists_of_integer_ids_are_not_taken_for_vectors(tmp_path):
     path = table(tmp_path / "t.csv", [([n, n + 101, n + 307], "a b") for n in range(9)])
     with pytest.raises(UserError, match=r"data\.kind=vector.*data\.kind=ids"):
         TableItems(path, "q")
-    assert TableItems(path, "q", "vector").column().kind == "vector"
+    assert TableItems(path, "q", "vector").column.kind == "vector"

@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.utils.data import DataLoader, TensorDataset
 
 from contrastive import ContrastiveModule, InfoNCE, PairDataModule, load_encoder
-from contrastive.data.pairs.user_batches import as_pair_batch
 from contrastive.encoders import IdEncoder, VectorEncoder, small_cnn, text_encoder
 from contrastive.errors import UserError
 from contrastive.noise import Bank, Queue
+from contrastive.training.user_batches import pair_batch
 from tests.pairs.tables import caption_table, log_table
 from tests.tiny_models import tiny_model
 
@@ -54,13 +54,13 @@ def test_a_loader_of_images_and_captions_trains_both_towers(tmp_path):
 def test_equal_ids_in_a_loader_are_one_item_and_a_third_part_is_hard_negatives():
     encoders = [IdEncoder(["7"])] * 2
     given = {"query": torch.tensor([7, 8, 7]), "key": ["a", "b", "c"], "negatives": [["b"], ["d"]]}
-    batch = as_pair_batch(given, encoders, 0)
-    assert (batch.query, batch.key) == (["7", "8", "7"], ["a", "b", "c", "b", "d"])
-    assert batch.query_ids[0] == batch.query_ids[2] != batch.query_ids[1]
-    assert batch.negative_ids[0] == batch.key_ids[1] != batch.negative_ids[1]
+    batch = pair_batch(given, encoders, 0, False)
+    assert (batch.items, batch.partners.items) == (["7", "8", "7"], ["a", "b", "c", "b", "d"])
+    assert batch.tags[0] == batch.tags[2] != batch.tags[1]
+    assert batch.partners.negatives[0] == batch.partners.tags[1] != batch.partners.negatives[1]
     with pytest.raises(UserError, match="third part is read as hard negatives"):
-        as_pair_batch(
-            (torch.ones(3, 2), torch.ones(3, 2), torch.ones(3)), [VectorEncoder(2)] * 2, 0
+        pair_batch(
+            (torch.ones(3, 2), torch.ones(3, 2), torch.ones(3)), [VectorEncoder(2)] * 2, 0, False
         )
 
 
@@ -74,7 +74,7 @@ def test_a_data_module_logs_retrieval_and_its_checkpoint_loads_with_the_bank(tmp
 
     trainer = fit(module := ContrastiveModule(**parts()), data, tmp_path)
     assert {"validation/loss", "validation/ndcg_at_10"} <= trainer.callback_metrics.keys()
-    torch.testing.assert_close(module.learner.pairing.key_log_q, data.data.train.log_q("key"))
+    torch.testing.assert_close(module.learner.pairing.key_log_q, data.data.train.key.log_q())
     assert (len(module.learner.query_noise.z), len(module.learner.noise.z)) == (24, 40)
     loaded = ContrastiveModule.load_from_checkpoint(
         trainer.checkpoint_callback.best_model_path, **parts()

@@ -84,7 +84,7 @@ def test_no_query_holds_its_own_key_or_a_later_item(tmp_path, has_times, has_spl
         known = members["train"] + members["validation"] * (name == "test")
         batch = pairs[range(len(pairs))]
         assert len(pairs) > 5
-        for row, query, key in zip(members[name], batch.query, batch.key, strict=True):
+        for row, query, key in zip(members[name], batch.items, batch.partners.items, strict=True):
             user = rows[row][0]
             alike = [r for r in members[name] if rows[r][0] == user]
             until = min(moment(r) for r in alike if name != "train" or rows[r][1] == key)
@@ -94,9 +94,9 @@ def test_no_query_holds_its_own_key_or_a_later_item(tmp_path, has_times, has_spl
             assert key not in query or (has_splits and name != "train")  # and is then not scored
     ranking = Ranking.of(module.data.splits, "test", "query_to_key")
     test = module.data.test
-    for place, history in enumerate(test.query[ranking.anchors]):
+    for place, history in enumerate(test.query.column[ranking.anchors]):
         left = ranking.candidates[ranking.excluded[ranking.excluded[:, 0] == place, 1]]
-        assert set(history) & set(test.key[ranking.candidates]) <= set(test.key[left])
+        assert set(history) & set(test.key.column[ranking.candidates]) <= set(test.key.column[left])
 
 
 def test_a_list_is_the_mean_of_its_rows_weighted_by_recency():
@@ -121,7 +121,7 @@ def test_a_list_is_the_mean_of_its_rows_weighted_by_recency():
 )
 def test_a_column_of_lists_gets_its_kind(tmp_path, cell, kind):
     path = write_csv(tmp_path / "t.csv", "x,y", [(cell(n), "y") for n in range(9)])
-    column = TableItems(path, "x").column()
+    column = TableItems(path, "x").column
     assert column.kind == kind
     assert kind != "ids" or column[torch.tensor([2])][0] == list(map(str, cell(2)))
 

@@ -6,11 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from contrastive.data.pairs.prepare import load_pairs
 from contrastive.encoders import IdEncoder, Tower, VectorEncoder
 from contrastive.evaluation.features import embed_items, frozen_features
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
-from tests.pairs.test_data import cells
+from tests.pairs.test_data import cells, load_pairs
 
 CPU = torch.device("cpu")
 
@@ -62,7 +61,7 @@ def test_a_user_s_own_items_are_left_out_and_an_unseen_item_is_a_miss():
     results, ranking = scored(
         data, "query_to_key", lambda n: [math.cos(angles[n]), math.sin(angles[n])]
     )
-    assert data.test.key[ranking.candidates] == ["1", "2", "3", "4"]
+    assert data.test.key.column[ranking.candidates] == ["1", "2", "3", "4"]
     # Only 3 and 4 are ranked, so 4 comes second; the ideal has two right items on top.
     assert (results["mrr"], results["recall_at_10"]) == (0.5, 0.5)
     assert results["ndcg_at_10"] == pytest.approx((1 / math.log2(3)) / (1 + 1 / math.log2(3)))
@@ -73,12 +72,12 @@ def test_a_user_s_own_items_are_left_out_and_an_unseen_item_is_a_miss():
 def test_an_unseen_id_gets_no_vector_even_through_a_projector():
     data = data_of([("u1", "007"), ("u2", "8")], [("u1", "7")])
     tower = Tower(IdEncoder(data.training_items("key")), nn.Linear(64, 3))
-    lengths = embed_items(tower, data.train.key, torch.arange(3)).norm(dim=1)
+    lengths = embed_items(tower, data.train.key.column, torch.arange(3)).norm(dim=1)
     assert lengths.tolist() == pytest.approx([1, 1, 0])
 
 
 def test_frozen_features_are_kept_until_the_weights_change_or_the_file_is_damaged(tmp_path):
-    column = data_of([([1, 2], "a b"), ([3, 4], "c d")], []).train.query
+    column = data_of([([1, 2], "a b"), ([3, 4], "c d")], []).train.query.column
     tower, passes = Tower(VectorEncoder(2, hidden=[]), nn.Identity()), []
     tower.encoder.backbone.register_forward_hook(lambda *_: passes.append(1))
     first = frozen_features(tower.encoder, column, tmp_path).values

@@ -2,13 +2,14 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from contrastive import ContrastiveModule, PairDataModule
-from contrastive.data.batch import PairBatch
+from contrastive.data.batch import Batch
 from contrastive.heads import NCE, CoSENT, Debiased, InfoNCE, Sigmoid
 from tests.published.commands import beir_folder
 
@@ -17,10 +18,11 @@ def step(head, widths=None, **extras):
     """The loss of six pairs behind a linear tower, and their embeddings."""
     tower, ids = torch.nn.Linear(5, 8), torch.arange(6)
     module = ContrastiveModule(tower, key_encoder=copy.deepcopy(tower), head=head, widths=widths)
-    batch = PairBatch(torch.randn(6, 5), torch.randn(6, 5), ids, ids, ids, extras=extras)
+    queries, keys = (Batch(torch.randn(6, 5), ids, ids, extras, ids) for _ in range(2))
+    batch = replace(queries, partners=keys)
     generator = torch.Generator()
-    found = module.learner(batch, module.task.plan(batch, generator), generator)
-    return found.loss, tower(batch.query), tower(batch.key)
+    found = module.learner(batch, module.learner.plan(batch, generator), generator)
+    return found.loss, tower(batch.items), tower(batch.partners.items)
 
 
 def test_cosent_is_its_formula():
@@ -43,7 +45,7 @@ def test_rows_below_the_minimum_are_hard_negatives_of_their_own_query():
     (module := PairDataModule("beir")).load()
     train, found = module.data.train, {}
     for place in range(len(train)):
-        (query,), (key, *hard) = train[[place]].query, train[[place]].key
+        (query,), (key, *hard) = train[[place]].items, train[[place]].partners.items
         found.setdefault(query, []).extend([(key, True), *((text, False) for text in hard)])
     assert {query: sorted(own) for query, own in found.items()} == {
         queries[query]: sorted((documents[name].strip(), score > 0) for name, score in own.items())

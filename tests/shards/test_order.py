@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrastive import ImageDataModule
+from contrastive.data.order import ShardOrder
 from contrastive.data.shards import parquet
-from contrastive.data.shards.order import ShardOrder
 from tests.shards.writing import uneven_tars, write_hub
 
 
@@ -24,7 +24,7 @@ def test_three_uneven_shards_on_two_ranks_count_each_sample_once(tmp_path):
     root = uneven_tars(tmp_path)
     module = ImageDataModule(root, 8, batch_size=4, test_fraction=0, shuffle_window=8)
     module.load()
-    order = module.make_order(seed=0, ranks=2)
+    order = module._make_order(seed=0, ranks=2)
     assert (order.bounds.tolist(), order.window_blocks, order.per_epoch) == ([0, 3, 17, 24], 1, 3)
     epochs = [torch.cat([take(order, 3 * e, rank, 3) for rank in (0, 1)]) for e in range(4)]
     assert all(sorted(epoch.flatten().tolist()) == list(range(24)) for epoch in epochs)

@@ -3,6 +3,7 @@ import io
 import os
 import pickle
 import tarfile
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,11 +18,8 @@ from tests.shards.writing import picture, sample, uneven_tars, write_files, writ
 
 
 def contents(source):
-    found = []
-    for position in range(len(source)):
-        with source.open(position) as file:
-            found.append(file.read())
-    return found
+    found = map(source.column.decoder.files.content, range(len(source)))
+    return [one if isinstance(one, bytes) else Path(one).read_bytes() for one in found]
 
 
 def labels(source):
@@ -61,7 +59,7 @@ def test_a_table_that_only_names_its_images_is_read_but_never_cached(tmp_path):
     files = sorted(write_files(tmp_path / "files", range(4)).rglob("*.jpg"), key=lambda f: f.name)
     source = Shards(write_hub(tmp_path / "a.parquet", range(4), [str(file) for file in files]))
     assert contents(source) == [picture(n) for n in range(4)]
-    assert source.stamp() is None
+    assert source.column.decoder.stamp() is None
 
 
 def test_img2dataset_tar_files_stand_beside_metadata_and_keep_labels_in_json(tmp_path):
@@ -189,18 +187,18 @@ def test_a_changed_shard_is_named_during_a_run_and_at_the_next_start(tmp_path, n
     write(tmp_path / name.replace("b", "a", 1), [0, 1])
     shard = write(tmp_path / name, [2, 3])
     source = Shards(tmp_path)
-    stamp = source.stamp()
+    stamp = source.column.decoder.stamp()
     write(shard, [4, 5])
-    assert source.read(0).shape == (3, 10, 12)
+    assert source.column.decoder.read(0).shape == (3, 10, 12)
     with pytest.raises(UserError, match=f"{name} has changed while it was in use"):
-        source.read(2)
+        source.column.decoder.read(2)
     again = Shards(tmp_path)
     assert again.warnings == [f"These shards have changed since they were last read: {name}."]
     assert contents(again)[2:] == [picture(4), picture(5)]
     os.utime(shard)
     touched = Shards(tmp_path)
-    assert (touched.warnings, touched.stamp()) == ([], again.stamp())
-    assert again.stamp() != stamp
+    assert (touched.warnings, touched.column.decoder.stamp()) == ([], again.column.decoder.stamp())
+    assert again.column.decoder.stamp() != stamp
 
 
 def test_only_new_shards_and_damaged_indexes_are_read_again(tmp_path, monkeypatch):
@@ -247,6 +245,6 @@ def test_the_first_scan_goes_on_where_it_stopped_and_is_never_repeated(tmp_path,
     for _ in range(2):
         data = load_data(Shards(root), image_size=8, cache="none")
         assert (data.fingerprint, data.skipped) == (expected.fingerprint, expected.skipped)
-        assert data.train.aspects.equal(expected.train.aspects)
-        assert data.train[range(9)].pixels.equal(expected.train[range(9)].pixels)
+        assert data.column.values.aspects.equal(expected.column.values.aspects)
+        assert data.train[range(9)].items.pixels.equal(expected.train[range(9)].items.pixels)
     assert scanned == [0, 10, 10, 20]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from contrastive import ImageDataModule
-from contrastive.data.balanced import BalancedOrder
+from contrastive.data.order import BalancedOrder
 from contrastive.runs.migrate import migrate_settings
 from tests.runs import assert_same_state, checkpoint, fault, noise_images, train
 

@@ -110,7 +110,7 @@ def one_rank(rank, folder):
     module = Mine(head=Criterion(), micro_batch_size=2)
     own = slice(4 * rank, 4 * rank + 4)
     batch = module.task.as_batch((list(PIXELS[:, own]), LABELS[own]), 4 * rank, training=True)
-    step = module.learner(batch, module.task.plan(batch, None), None, with_outputs=True)
+    step = module.learner(batch, module.learner.plan(batch, None), None, with_outputs=True)
     loss = step.loss + sum(module.extra_losses(step.outputs).values())
     return [
         w - g

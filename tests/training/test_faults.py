@@ -78,7 +78,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_offered(run, data, cap
 
 
 def test_a_failed_evaluation_keeps_the_weights(run, data, capsys, monkeypatch):
-    monkeypatch.setattr("contrastive.training.tasks.item_evaluation.evaluate", fail)
+    monkeypatch.setattr("contrastive.training.results.items.evaluate", fail)
     assert train(run, *data) == 1
     assert "weights are safe" in capsys.readouterr().err
     assert checkpoint(run)["global_step"] == 8

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from contrastive.cli.main import main
-from contrastive.data import ImageSet
+from contrastive.data import Split
 from tests.runs import npz_data, summary, train
 
 NO_VIEWS = [f"augment.steps.{step}=null" for step in ("crop", "flip", "jitter", "grayscale")]
@@ -36,10 +36,10 @@ def test_a_fault_is_named_everywhere(tmp_path, capsys, settings, warning):
 
 
 def test_slow_data(tmp_path, monkeypatch):
-    fetch = ImageSet.__getitem__
+    fetch = Split.__getitem__
     clock, waited = time.perf_counter, []
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(waited))
-    monkeypatch.setattr(ImageSet, "__getitem__", lambda *a: waited.append(1000) or fetch(*a))
+    monkeypatch.setattr(Split, "__getitem__", lambda *a: waited.append(1000) or fetch(*a))
     assert train(tmp_path / "run", *npz_data(tmp_path, 80), "epochs=4") == 0
     assert any("bottleneck" in text for text in summary(tmp_path / "run")["warnings"])
 

@@ -11,7 +11,7 @@ from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
 from contrastive.encoders import small_cnn
 from contrastive.training.callbacks import BestCheckpoint
-from contrastive.training.tasks.item_evaluation import ItemEvaluation
+from contrastive.training.results.items import ItemEvaluation
 from tests.runs import assert_same_state, checkpoint, fault, npz_data, summary, train
 from tests.tiny_models import tiny_model
 

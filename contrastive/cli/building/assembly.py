@@ -9,17 +9,13 @@ from pytorch_lightning import Callback
 from torch import nn
 
 from contrastive.cli.building.build import build, require_count
-from contrastive.cli.building.encoders import make_views
-from contrastive.cli.building.items import data_and_model, is_pairs, make_listing, start_model
-from contrastive.cli.building.pairs import assemble_pairs
-from contrastive.cli.building.saved import saved_model
+from contrastive.cli.building.data import is_pairs, make_table
+from contrastive.cli.building.encoders import make_pair_views, make_views
+from contrastive.cli.building.models import data_and_models, start_models
+from contrastive.cli.building.towers import tower_projector
 from contrastive.cli.job import Job
 from contrastive.cli.resume import SavedRun
-from contrastive.data.item_module import ItemDataModule
-from contrastive.data.items import Data
-from contrastive.data.module import ResumableDataModule
-from contrastive.data.pairs.module import PairDataModule
-from contrastive.data.pairs.prepare import PairData
+from contrastive.data.module import DataModule
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
 from contrastive.heads import CoSENT
@@ -27,7 +23,7 @@ from contrastive.models.base import encoders_in
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
-from contrastive.training.finetuning import FineTuning, LabelledDataModule
+from contrastive.training.finetuning import FineTuning, serve_labelled
 from contrastive.training.module import ContrastiveModule
 
 LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
@@ -60,30 +56,25 @@ def check_settings(config: DictConfig) -> None:
 
 def assemble(
     job: Job, resumed: SavedRun | None = None
-) -> tuple[Job, ContrastiveModule, ResumableDataModule]:
+) -> tuple[Job, ContrastiveModule, DataModule]:
     """The module, the data module, and the job with the settings that the data has decided."""
-    data, parts = assemble_pairs(job) if is_pairs(job.config) else _assemble_items(job, resumed)
+    table = make_table(job)
+    table = resumed.own_files(job, table) if resumed else table
+    data, models = data_and_models(job, table, start_models(job, table, job.config.init_from))
+    encoders, parts = list(map(encoder_of, models)), dict[str, Any]()
+    if table.has_pairs:
+        parts = {"key_encoder": models[1], "views": make_pair_views(job.config, encoders)}
+        parts |= tower_projector(job.config, models)
+    else:
+        parts["views"] = make_views(job.config, data.column.modality, encoders[0])
     config = (job := job.resolved()).config
-    loading = {"batch_size": config.batch_size, "seed": config.seed, "workers": config.data.workers}
-    if isinstance(data, PairData):
-        return job, make_module(config, **parts), PairDataModule(data, **loading)
-    loading["samples_per_class"] = config.samples_per_class
+    loading = config.batch_size, config.samples_per_class, config.seed, config.data.workers
+    datamodule = DataModule(data, *loading)
     if "labels_per_class" in config:  # a run of `finetune`
-        source = LabelledDataModule(data, config.labels_per_class, **loading)
-        source.load()
-        fine_tuning = partial(FineTuning, classes=len(data.classes))
-        return job, make_module(config, make=fine_tuning, **parts), source
-    return job, make_module(config, **parts), ItemDataModule(data, **loading)
-
-
-def _assemble_items(job: Job, resumed: SavedRun | None) -> tuple[Data, dict[str, Any]]:
-    listing, path = make_listing(job), job.config.init_from
-    listing = resumed.own_files(job, listing) if resumed else listing
-    column = listing.column()
-    saved = path and encoder_of(saved_model(job, path, job.config.get("tower"), column.kind))
-    data, encoder = data_and_model(job, listing, start_model(job, column, saved))
-    views = make_views(job.config, column.modality, encoder)
-    return data, {"encoder": encoder, "views": views}
+        serve_labelled(datamodule, config.labels_per_class)
+        has_few = config.labels_per_class is not None
+        parts["make"] = partial(FineTuning, classes=len(data.classes), has_few_labels=has_few)
+    return job, make_module(config, models[0], **parts), datamodule
 
 
 def make_module(

@@ -12,9 +12,9 @@ from torch import nn
 from contrastive.cli.building.build import build
 from contrastive.cli.job import escaped
 from contrastive.data.columns import Column
+from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, modalities, modality_of
-from contrastive.modalities.views import ItemViews
+from contrastive.modality import Modality, modalities, modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.seeds import derive_seed
@@ -22,7 +22,7 @@ from contrastive.seeds import derive_seed
 TUNING = ("freeze", "lr_scale")
 
 
-@dataclass
+@dataclass(eq=False)
 class EncoderMaker:
     """Makes a model as soon as it can: some say how the data is read, and others need the data.
 

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from contrastive.cli.building.items import data_options, is_pairs, named_items, ready_model
+from contrastive.cli.building.data import data_options, is_pairs
+from contrastive.cli.building.models import named_items, ready_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
 from contrastive.data.embeddings import write_embeddings
@@ -27,36 +28,36 @@ def run(job: Job) -> None:
 
 def _embed(job: Job) -> dict[str, np.ndarray]:
     """Each distinct item comes once, at its first row, unless the rows have ids."""
-    config, (listing, maker) = job.config, named_items(job)
+    config, (table, maker) = job.config, named_items(job)
     side = config.tower or ("key" if is_pairs(config) else None)
-    model, column = ready_model(job, maker, side), listing.column()
-    for note in () if is_pairs(config) else listing.notes:
+    model, column = ready_model(job, maker, side), table.column
+    for note in () if is_pairs(config) else table.notes:
         say(note)
-    for warning in listing.warnings:
+    for warning in table.warnings:
         warn(warning)
     if isinstance(encoder := encoder_of(model), ItemEncoder) and column.values is not None:
         for notice in encoder.notices(column[torch.arange(len(column))]):
             say(f"Notice: {notice}")
     vectors, numbers = embed_column(model, column, data_options(config))
     check_width(config.width, vectors.shape[1])
-    rows, places = rows_of_items(listing, numbers, len(column))
-    if listing.ids is None:
+    rows, places = rows_of_items(table, numbers, len(column))
+    if table.ids is None:
         rows = rows[np.unique(places.numpy(), return_index=True)[1]]
     else:
-        vectors, numbers = vectors[places], listing.item_numbers(rows).tolist()
-    is_numbered = listing.numbers is None and listing.paths is None
+        vectors, numbers = vectors[places], table.item_numbers(rows).tolist()
+    is_numbered = table.numbers is None and table.paths is None
     names = map(str, numbers) if is_numbered else (column.names[n][:LONGEST_NAME] for n in numbers)
     arrays = {
         "embeddings": vectors.numpy(),
         "paths": list(names),
         "root": str(column.root or ""),
         "rows": rows.numpy(),
-        "labels": listing.labels[rows].numpy(),
-        "classes": np.array(listing.classes, dtype=str),
+        "labels": table.labels[rows].numpy(),
+        "classes": np.array(table.classes, dtype=str),
         "kind": column.kind,
     }
-    if listing.ids is not None:
-        arrays["ids"] = [listing.ids[row] for row in rows.tolist()]
+    if table.ids is not None:
+        arrays["ids"] = [table.ids[row] for row in rows.tolist()]
     if config.width is not None:
         arrays["width"] = config.width
     if isinstance(maker.model, Tower):

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from omegaconf import OmegaConf
 
-from contrastive.cli.building.items import is_pairs
-from contrastive.cli.building.pairs import named_towers
-from contrastive.cli.building.pca import reduced
+from contrastive.cli.building.data import is_pairs
+from contrastive.cli.building.models import named_towers, reduced
 from contrastive.cli.commands import probe
 from contrastive.cli.job import Job, escaped
 from contrastive.data.splits.recorded import FILE_NAME
@@ -16,8 +15,8 @@ from contrastive.evaluation.matching import check_answers_removed
 from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say
+from contrastive.training.results.pairs import PairEvaluation
 from contrastive.training.summary import RunSummary
-from contrastive.training.tasks.pair_evaluation import PairEvaluation
 
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
@@ -38,7 +37,9 @@ def run(job: Job) -> float:
     evaluation = PairEvaluation(reduced(job, towers, data), data, settings["widths"] or ())
     evaluation.answers_removed = check_answers_removed(config.evaluation.answers_removed)
     if not evaluation.rankings:
-        raise UserError(f"{data.title} has no held-out pairs. To score all, set all_rows=true.")
+        raise UserError(
+            f"{data.table.title} has no held-out pairs. To score all, set all_rows=true."
+        )
     objective = evaluation.objective(config.objective)
 
     job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))

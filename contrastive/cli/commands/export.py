@@ -2,12 +2,19 @@
 
 from pathlib import Path
 
+from contrastive.cli.building.data import is_pairs
 from contrastive.cli.building.encoders import prompted
-from contrastive.cli.building.items import data_and_model, is_pairs, named_items, placed
-from contrastive.cli.building.pairs import named_towers
-from contrastive.cli.building.pca import reduced
-from contrastive.cli.building.published import both_towers, require_model, scale_of
-from contrastive.cli.building.saved import saved_model
+from contrastive.cli.building.models import (
+    both_towers,
+    data_and_models,
+    named_items,
+    named_towers,
+    placed,
+    reduced,
+    require_model,
+    saved_model,
+    scale_of,
+)
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
 from contrastive.errors import UserError
@@ -58,7 +65,8 @@ def _reduced_model(job: Job) -> Model:
     if not (job.sets("data") or job.sets("experiment") or config.data.root):
         raise UserError("pca= is fitted on data. Add some, such as data=folder data.root=DIR.")
     if not is_pairs(config):
-        data, model = data_and_model(job, *named_items(job))
+        table, maker = named_items(job)
+        data, (model,) = data_and_models(job, table, [maker])
         return reduced(job, [placed(job, model)], data)[0].cpu()
     pairs, towers = named_towers(job, trains=False)
     query, key = (

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from contrastive.cli.building.items import is_pairs
+from contrastive.cli.building.data import is_pairs
 from contrastive.cli.commands import train
 from contrastive.cli.config.overrides import key_of
 from contrastive.cli.job import Job, escaped

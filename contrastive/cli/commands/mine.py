@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from contrastive.cli.building.items import is_pairs
-from contrastive.cli.building.pairs import named_towers
+from contrastive.cli.building.data import is_pairs
+from contrastive.cli.building.models import named_towers
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
 from contrastive.data.columns import Column
-from contrastive.data.pairs.prepare import PairData
+from contrastive.data.prepare import Data
+from contrastive.data.sources.pairs import PairTable
 from contrastive.errors import UserError
 from contrastive.evaluation.mining import check_mining, mine_pairs
 from contrastive.runs.outputs import MINED, exported_folder
@@ -47,19 +48,23 @@ def run(job: Job) -> None:
         )
     pairs = counted(len(negatives), "training pair")
     say(f"Wrote {counted(count, 'negative')} for {pairs} to {output}")
-    more = [f"data.image_dir={data.root}"] * any(c.root is not None for c in data.train.columns)
+    more = [f"data.image_dir={data.table.root}"] * any(
+        c.root is not None for c in data.train.columns
+    )
     say(f"To train on them: {' '.join([f'data.root={output}', 'data.negatives=negatives', *more])}")
 
 
-def _mined(job: Job) -> tuple[PairData, dict[int, list[Any]]]:
+def _mined(job: Job) -> tuple[Data, dict[int, list[Any]]]:
     """The data, and the negatives of each training pair by its row in the table."""
     data, towers = named_towers(job)
-    if data.rows.table is None or data.rows.table.samples is not None:
+    if not isinstance(data.table, PairTable) or data.table.samples is not None:
         raise UserError("Mining writes a table, and cannot copy shards. Set data.root to a table.")
-    if "negatives" in data.rows.table.whole():
+    if "negatives" in data.table.reader.whole():
         say("Notice: in the output, the mined negatives take the place of the column negatives.")
     found = mine_pairs(towers, data, job.config.negatives, job.config.margin).tolist()
-    cells = [[_cell(data.train.key, number) for number in own if number >= 0] for own in found]
+    cells = [
+        [_cell(data.train.key.column, number) for number in own if number >= 0] for own in found
+    ]
     return data, dict(zip(data.train.rows.tolist(), cells, strict=True))
 
 
@@ -70,11 +75,11 @@ def _cell(column: Column, number: int) -> Any:
     return item.tolist() if hasattr(item, "tolist") else item
 
 
-def _lines(data: PairData, split: str, negatives: dict[int, list[Any]]) -> Iterator[str]:
+def _lines(data: Data, split: str, negatives: dict[int, list[Any]]) -> Iterator[str]:
     """Each row of the split with its own cells. Those below `min_score` are kept too."""
-    table: Any = data.rows.table
+    table: Any = data.table
     skipped = ["negatives"] * (split == "train")
-    columns = {name: cells for name, cells in table.whole().items() if name not in skipped}
+    columns = {name: cells for name, cells in table.reader.whole().items() if name not in skipped}
     for row in data.chosen.named()[split].tolist():
         own = {name: cells[row] for name, cells in columns.items()}
         line = json.dumps(own, ensure_ascii=False, default=_plain)

@@ -1,13 +1,18 @@
 """`contrastive predict`: label new items with a run's saved probe, or by the classes' names."""
 
-from contrastive.cli.building.items import data_options, make_listing, placed
-from contrastive.cli.building.published import both_towers, require_model, scale_of
-from contrastive.cli.building.saved import saved_model
+from contrastive.cli.building.data import data_options, make_items
+from contrastive.cli.building.models import (
+    both_towers,
+    placed,
+    require_model,
+    saved_model,
+    scale_of,
+)
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
-from contrastive.data.listing import Listing
+from contrastive.data.table import Table
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 from contrastive.predict import results
 from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import find_probe, read_classifier
@@ -29,13 +34,13 @@ def run(job: Job) -> None:
     write_text(page, results.prediction_page(found, classifier, table.name))
     for warning in results.calibration_warnings(classifier):
         warn(warning)
-    noun = source.column().modality.plural
+    noun = source.column.modality.plural
     for split, (share, count) in results.agreement(found, classifier.classes).items():
         say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
     say(f"Wrote {counted(len(found.rows), 'label')} to {table}\nPage: {page}")
 
 
-def _probe(job: Job) -> tuple[Classifier, Listing]:
+def _probe(job: Job) -> tuple[Classifier, Table]:
     if job.config.checkpoint is None:
         raise UserError(
             "Name the run of `train` or `probe` whose probe to use: checkpoint=RUN. For labels "
@@ -43,19 +48,19 @@ def _probe(job: Job) -> tuple[Classifier, Listing]:
         )
     file = find_probe(job.config.checkpoint)
     classifier = read_classifier(file, lambda: saved_model(job, str(file)))
-    return classifier, make_listing(job, classifier.encoder.kind)
+    return classifier, make_items(job, classifier.encoder.kind)
 
 
-def _zero_shot(job: Job) -> tuple[Classifier, Listing]:
+def _zero_shot(job: Job) -> tuple[Classifier, Table]:
     """The tower of the data's kind reads the items, and the other one the names of the classes."""
     require_model(job)
     classes, template = (job.settings()[key] for key in ("classes", "template"))
     check_classes(classes, template)
-    source, towers = make_listing(job), both_towers(job)
-    items, names = sorted(towers.values(), key=lambda tower: tower.kind != source.column().kind)
+    source, towers = make_items(job), both_towers(job)
+    items, names = sorted(towers.values(), key=lambda tower: tower.kind != source.column.kind)
     if not modality_of(names.kind).reads_words:
         raise UserError(
-            f"Labels without examples need a tower for the {source.column().modality.plural} and "
+            f"Labels without examples need a tower for the {source.column.modality.plural} and "
             "one that reads the names of the classes. Name a model such as SigLIP."
         )
     temperature = scale_of(job, towers).temperature

@@ -7,10 +7,9 @@ import torch
 from omegaconf import OmegaConf
 
 from contrastive.cli.building.encoders import EncoderMaker, make_views
-from contrastive.cli.building.items import data_and_model, named_items, placed
-from contrastive.cli.building.pca import reduced
+from contrastive.cli.building.models import data_and_models, named_items, placed, reduced
 from contrastive.cli.job import Job, escaped
-from contrastive.data.items import Data
+from contrastive.data.prepare import Data
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Labelled
@@ -23,9 +22,9 @@ from contrastive.runs.outputs import SUSPECTS_FILE
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say, warn
 from contrastive.seeds import derive_seed
+from contrastive.training.results.items import ItemEvaluation
+from contrastive.training.results.suspects import write_suspects
 from contrastive.training.summary import RunSummary
-from contrastive.training.tasks.item_evaluation import ItemEvaluation
-from contrastive.training.tasks.suspects import write_suspects
 
 # The rest of the composed config is about training, and is not recorded.
 SETTINGS = [
@@ -37,8 +36,8 @@ SETTINGS = [
 def run(job: Job) -> float:
     """Probe, and return the objective."""
     config = job.config
-    listing, maker = named_items(job)
-    data, model = data_and_model(job, listing, maker)
+    table, maker = named_items(job)
+    data, (model,) = data_and_models(job, table, [maker])
     (model,) = reduced(job, [placed(job, model)], data)
     encoder_of(model).fit_views(views := make_views(config, data.column.modality, maker.encoder))
     evaluation = ItemEvaluation(model, views, data)

@@ -8,19 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.cli.building.items import data_options, is_pairs, make_users
-from contrastive.cli.building.pairs import make_catalogue
+from contrastive.cli.building.data import data_options, is_pairs, make_catalogue, make_users
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
 from contrastive.data.columns import Column
 from contrastive.data.notices import some
-from contrastive.data.pairs.catalogue import DescribedIds
-from contrastive.data.pairs.rows import paired
+from contrastive.data.sources.pairs import DescribedIds
 from contrastive.data.splits.recorded import read_record, trained_on
+from contrastive.data.table import paired
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column
 from contrastive.evaluation.nearest import check_top
-from contrastive.modalities.modality import modality_of
+from contrastive.modality import modality_of
 from contrastive.models.loading import load_towers
 from contrastive.models.tower import Tower
 from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
@@ -38,7 +37,7 @@ def run(job: Job) -> None:
     for warning in log.warnings:
         warn(warning)
     log.items.add(key.encoder.known_items() or ())
-    users, items = log.column(), log.items.column()
+    users, items = log.column, log.items.column
     device = choose_device(config.trainer.accelerator)
     queries, keys = _vectors(job, query.to(device), users), _vectors(job, key.to(device), items)
     popularity = log.chosen.bincount(minlength=len(items)) + _counts_of_run(job, items)

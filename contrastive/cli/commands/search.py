@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from contrastive.cli.building.data import data_options
 from contrastive.cli.building.encoders import prompted
-from contrastive.cli.building.items import data_options, named_model, ready_model
-from contrastive.cli.building.saved import saved_model
+from contrastive.cli.building.models import named_model, ready_model, saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modality_of
 from contrastive.modalities.published import published_kinds
+from contrastive.modality import modality_of
 from contrastive.models.loading import saved_digests, saved_kinds
 from contrastive.models.tower import Tower, encoder_of, narrowed
 from contrastive.runs.outputs import is_own_file
@@ -84,11 +84,11 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[
     tower = config.tower or choose_tower(query, kinds, collection.tower)
     saved = path and saved_model(job, path, tower)
     modality = modality_of(saved.kind if path else kinds.get(tower, collection.kind))
-    listing = list_queries(query, modality, saved and encoder_of(saved))
-    model = searched = ready_model(job, maker := named_model(job, listing.column(), saved), tower)
+    listed = list_queries(query, modality, saved and encoder_of(saved))
+    model = searched = ready_model(job, maker := named_model(job, listed.column, saved), tower)
     model = narrowed(model, collection.width)
     options = data_options(config)
-    queries = replace(encode_queries(listing, model, options), tower=tower)
+    queries = replace(encode_queries(listed, model, options), tower=tower)
     by = f", encoded by the {tower} tower" if len(kinds) == 2 else ""  # an export has no side
     say(f"Queries: {len(queries.names):,} ({model.kind}){by}.")
     if path and len(kinds) == 2 and collection.tower not in (None, tower):

@@ -1,19 +1,19 @@
 """`contrastive views`: draw the augmentations without training."""
 
+from contrastive.cli.building.data import make_data, make_items
 from contrastive.cli.building.encoders import make_views, settle
-from contrastive.cli.building.items import make_data, make_listing
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_path
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import say
-from contrastive.training.tasks.item_evaluation import views_picture
+from contrastive.training.results.items import views_picture
 
 
 def run(job: Job) -> None:
-    config, output, listing = job.config, output_path(job, ".png"), make_listing(job)
-    settle(config, "encoder", column := listing.column())
+    config, output, table = job.config, output_path(job, ".png"), make_items(job)
+    settle(config, "encoder", column := table.column)
     views = make_views(config, column.modality)
-    picture = views_picture(views, make_data(job, listing), config.seed)
+    picture = views_picture(views, make_data(job, table), config.seed)
     with atomic_write(output) as file:
         file.write(picture)
     say(f"Wrote {output}")

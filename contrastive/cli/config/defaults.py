@@ -27,11 +27,11 @@ def register_towers() -> None:
 def modality_options(config: DictConfig) -> list[str]:
     """The options of `modality` that would suit the data, best first. They need not exist."""
     if (kind := config.data.kind) == "auto":
-        from contrastive.data.folder_listing import kind_of_folder  # it loads torch
+        from contrastive.data.sources.folder import kind_of_folder  # it loads torch
 
         import_plugins(config)
         if "input" in config.data:
-            kind = build(config.data.source).column().kind
+            kind = build(config.data.source).column.kind
         else:  # some of the names are enough
             kind = kind_of_folder(config.data.root).name
     return [f"{kind}_with_positives"] * bool(config.data.get("positives")) + [kind]

@@ -7,9 +7,9 @@ from typing import Any
 
 from contrastive.cli.config.overrides import key_of, leaves, quote
 from contrastive.cli.help import options_of
-from contrastive.data.shards.table import holds_shards
+from contrastive.data.shards.reader import holds_shards
 from contrastive.data.splits.recorded import read_record
-from contrastive.data.tables.table import COLUMN_ROLES, TableFiles, as_headings
+from contrastive.data.tables.reader import COLUMN_ROLES, TableFiles, as_headings
 from contrastive.errors import UserError
 from contrastive.models.loading import saved_kinds
 from contrastive.runs.checkpoints import read_run

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from contrastive.data.listing import Split, class_name
 from contrastive.data.shards.shard import Shard
+from contrastive.data.table import SplitName, class_name
 from contrastive.errors import UserError
-from contrastive.modalities.modality import modalities
+from contrastive.modality import modalities
 from contrastive.runtime.files import atomic_write
 
 FORMAT_VERSION = 1  # raise it when the arrays' meaning changes
@@ -112,7 +112,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
     for role, (name, setting, is_category, is_default) in () if is_empty else wanted.items():
         if not is_category:
             items[role] = shard.require(name, setting)
-        elif shard.find(name) or not (is_default or shard.split != Split.TRAIN):
+        elif shard.find(name) or not (is_default or shard.split != SplitName.TRAIN):
             categories[role] = shard.require(name, setting)
     values: dict[str, dict[str, int]] = {role: {} for role in categories}
     columns = {role: array("Q" if role in items else "i") for role in items | categories}

@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from contrastive.data.folders import walk
-from contrastive.data.listing import SPLIT_NAMES, Split, locate
+from contrastive.data.files import walk
 from contrastive.data.notices import some
 from contrastive.data.shards.parquet import ParquetShard
 from contrastive.data.shards.shard import Shard
 from contrastive.data.shards.tar import TarShard
+from contrastive.data.table import SPLIT_NAMES, SplitName, locate
 from contrastive.errors import UserError
-from contrastive.modalities.modality import names_a_file
+from contrastive.modality import names_a_file
 
 FORMATS: dict[str, type[TarShard | ParquetShard]] = {".tar": TarShard, ".parquet": ParquetShard}
 COMPRESSED = re.compile(r"\.(tar\.(gz|bz2|xz|zst)|tgz)$", re.IGNORECASE)
@@ -102,17 +102,17 @@ def _note_missing(names: list[str], notes: list[str]) -> None:
             notes.append(f"Only {count:,} of the {total:,} shards {pattern} are there.")
 
 
-def _splits(names: list[str], notes: list[str]) -> dict[str, Split]:
+def _splits(names: list[str], notes: list[str]) -> dict[str, SplitName]:
     """A shard's split is the last such word in its path."""
     named = {}
     for name in names:
         words = [word for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES]
         if words:
             named[name] = SPLIT_NAMES[words[-1]]
-    if Split.TRAIN not in named.values():
+    if SplitName.TRAIN not in named.values():
         if len(named) == len(names) and len(set(named.values())) == 1:  # one split, used alone
             named = {}
-        return {name: named.get(name, Split.TRAIN) for name in names}
+        return {name: named.get(name, SplitName.TRAIN) for name in names}
     if outside := [name for name in names if name not in named]:  # they could be test samples
         notes.append(
             f"Left out, as their names do not contain train, val or test: {some(outside, 3)}."

@@ -13,7 +13,7 @@ from typing import Any
 from contrastive.data.notices import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.errors import UserError, import_extra
-from contrastive.modalities.modality import names_a_file
+from contrastive.modality import names_a_file
 
 ROWS_AT_ONCE = 256  # turned into Python's objects
 NAME_COLUMNS = ("key", "__key__")  # img2dataset's, and that of a converted WebDataset

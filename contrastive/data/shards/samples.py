@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.listing import SPLIT_NAMES, Split
 from contrastive.data.notices import some
 from contrastive.data.options import cache_directory
 from contrastive.data.shards.index import Index, Wanted
 from contrastive.data.shards.listing import find_shards
+from contrastive.data.table import SPLIT_NAMES, SplitName
 from contrastive.errors import UserError
 from contrastive.runtime.terminal import track
 
@@ -78,7 +78,9 @@ class Samples:
         cells: list[Any] = []
         for index in self.indexes:
             shard = index.shard
-            field = shard.require(name, setting) if shard.split == Split.TRAIN else shard.find(name)
+            field = (
+                shard.require(name, setting) if shard.split == SplitName.TRAIN else shard.find(name)
+            )
             cells += [field and shard.read(place, field, 1) for place in index["places"].tolist()]
         return cells
 
@@ -104,7 +106,7 @@ class Samples:
         return self._joined(renumbered, np.int32), list(values)
 
     def splits(self) -> Tensor:
-        """(N,) int8, each sample's `Split`: that of its `split` field, or else its shard's."""
+        """(N,) int8, each sample's `SplitName`: that of its `split` field, or else its shard's."""
 
         def of(index: Index) -> Any:
             values = [value.lower() for value in index.facts["categories"].get("split", ())]

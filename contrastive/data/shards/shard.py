@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from contrastive.data.listing import Split
 from contrastive.data.notices import some
+from contrastive.data.table import SplitName
 from contrastive.errors import UserError
 
 Place = tuple[int, int]  # where a sample is, in the format's own terms
@@ -34,7 +34,7 @@ class Shard(ABC):
 
     noun: str  # what the format calls a field
 
-    def __init__(self, path: Path, name: str, split: Split) -> None:
+    def __init__(self, path: Path, name: str, split: SplitName) -> None:
         self.path, self.name, self.split = path, name, split
         try:
             status = path.stat()

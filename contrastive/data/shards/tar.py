@@ -15,7 +15,7 @@ from contrastive.data.notices import some
 from contrastive.data.shards.shard import Place, Sample, Shard
 from contrastive.data.shards.tar_format import RECORD, BadTar, read_members
 from contrastive.errors import UserError
-from contrastive.modalities.modality import names_a_file
+from contrastive.modality import names_a_file
 
 BLOCK_BYTES = 4 << 20
 SAMPLES_PEEKED = 100

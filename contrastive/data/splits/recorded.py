@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.listing import Listing, Split
-from contrastive.data.splits.choosing import GIVEN, Splits, Splitter
 from contrastive.data.splits.rules import Rule, mask_of
+from contrastive.data.splits.splitter import GIVEN, SplitRows, Splitter
+from contrastive.data.table import SplitName, Table
 from contrastive.errors import UserError
 
 Record = Mapping[str, Any]  # the content of splits.json
@@ -44,9 +44,8 @@ def read_record(checkpoint: Path) -> Record | None:
 
 
 def make_record(
-    listing: Listing,
-    splits: Splits,
-    noun: str,
+    table: Table,
+    splits: SplitRows,
     checksums: np.ndarray,
     trained: Sequence[np.ndarray],
 ) -> dict[str, Any]:
@@ -58,13 +57,13 @@ def make_record(
     """
     listed: dict[str, dict[str, Any]] = {}
     for name, rows in splits.named().items():
-        listed[name] = {"origin": splits.origins[name], noun: len(rows)}
-        if name != "train" and not (listing.is_large and len(rows) > MOST_MEMBERS):
-            paths, members = listing.paths, rows.tolist()
+        listed[name] = {"origin": splits.origins[name], table.noun: len(rows)}
+        if name != "train" and not (table.is_large and len(rows) > MOST_MEMBERS):
+            paths, members = table.paths, rows.tolist()
             listed[name]["members"] = [paths[row] for row in members] if paths else members
             listed[name]["checksums"] = checksums[members].tolist()
-    record: dict[str, Any] = {"source": listing.title, "root": listing.root and str(listing.root)}
-    record |= {"rows": len(listing), "splits": listed}
+    record: dict[str, Any] = {"source": table.title, "root": table.root and str(table.root)}
+    record |= {"rows": len(table), "splits": listed}
     if sum(map(len, trained)) > MOST_TRAINED:
         return record
     distinct = np.unique(np.concatenate([part.astype("<i8") for part in trained]))
@@ -81,13 +80,12 @@ class Recalled:
     """Today's rows, beside the record of the run that today's starts from."""
 
     record: Record
-    listing: Listing
-    given: Tensor  # (N,) each row's `Split` in the data, or -1 if it cannot be used
+    table: Table
     checksums: np.ndarray  # (N,)
     splitter: Splitter
     rule: Rule
 
-    def splits(self, fresh: Splits, *parts: np.ndarray) -> tuple[Splits, list[str]]:
+    def splits(self, fresh: SplitRows, *parts: np.ndarray) -> tuple[SplitRows, list[str]]:
         """Splits that test nothing that the run trained on, and warnings.
 
         They are the run's own if most of its test rows are still there. Else they are chosen among
@@ -97,10 +95,12 @@ class Recalled:
             return kept
         trained, noun = trained_on(self.record), self.splitter.noun
         if not len(trained):
-            is_chosen = (self.given[fresh.test] == Split.TRAIN).any()
+            is_chosen = (self.table.splits[fresh.test] == SplitName.TRAIN).any()
             return fresh, [MAY_BE_TRAINED_ON] if self._is_same_place and is_chosen else []
         seen, *others = (torch.from_numpy(np.isin(x, trained)) for x in (self.checksums, *parts))
-        splits = self.splitter.split(self.given, self.rule, torch.stack([seen, *others]).any(0))
+        splits = self.splitter.split(
+            self.table.splits, self.rule, torch.stack([seen, *others]).any(0)
+        )
         if self.splitter.validation_trains:
             # An encoder that saw all these items, but not their labels, can still be probed.
             splits = splits if 2 * len(splits.test) >= len(fresh.test) else fresh
@@ -123,11 +123,11 @@ class Recalled:
 
     @property
     def _is_same_place(self) -> bool:
-        return bool(self.record["source"] == self.listing.title)
+        return bool(self.record["source"] == self.table.title)
 
-    def _kept(self, fresh: Splits) -> tuple[Splits, list[str]] | None:
+    def _kept(self, fresh: SplitRows) -> tuple[SplitRows, list[str]] | None:
         """The run's own splits among today's rows, if they are of this data."""
-        saved, given, noun = self.record["splits"], self.given, self.splitter.noun
+        saved, given, noun = self.record["splits"], self.table.splits, self.splitter.noun
         if noun not in saved["test"]:
             return None
         validation, test = (self._find(saved[name]) for name in ("validation", "test"))
@@ -135,13 +135,13 @@ class Recalled:
         if len(test) == 0 or (not self._is_same_place and 2 * len(test) <= wanted):
             return None
         # A longer log has other latest rows.
-        if self.listing.times is not None and self.record.get("rows") != len(given):
+        if self.table.times is not None and self.record.get("rows") != len(given):
             return None
-        held = {"test": self._whole(test, Split.TEST)}
+        held = {"test": self._whole(test, SplitName.TEST)}
         held["validation"] = self._whole(
-            validation[~torch.isin(validation, test)], Split.VALIDATION
+            validation[~torch.isin(validation, test)], SplitName.VALIDATION
         )
-        train = torch.where(given == Split.TRAIN)[0]
+        train = torch.where(given == SplitName.TRAIN)[0]
         for name, rows in held.items():
             is_given = saved[name]["origin"].startswith(tuple(GIVEN.values()))
             if name == "validation" and self.splitter.validation_trains and not is_given:
@@ -151,30 +151,32 @@ class Recalled:
             train = train if is_given else self.rule.without_leaks(train, rows)
         origins = {name: one["origin"].removesuffix(f", {ORIGIN}") for name, one in saved.items()}
         origins |= {name: f"{origins[name]}, {ORIGIN}" for name in held}
-        warnings = [] if "checksums" in saved["test"] or self.listing.paths else [MAY_BE_TRAINED_ON]
+        warnings = [] if "checksums" in saved["test"] or self.table.paths else [MAY_BE_TRAINED_ON]
         if len(test) < wanted:
             warnings.append(f"{wanted - len(test):,} of the run's {wanted:,} test {noun} are gone.")
-        listed = fresh.test[given[fresh.test] != Split.TRAIN]
+        listed = fresh.test[given[fresh.test] != SplitName.TRAIN]
         if added := int((~torch.isin(listed, torch.cat(list(held.values())))).sum()):
             warnings.append(
                 f"{added:,} test {noun} are left out, as they were not in the run's test split and "
                 "it may have trained on them. To score them too, set recorded_splits=false."
             )
-        return Splits(train, held["validation"], held["test"], origins), warnings
+        return SplitRows(train, held["validation"], held["test"], origins), warnings
 
-    def _whole(self, rows: Tensor, split: Split) -> Tensor:
+    def _whole(self, rows: Tensor, split: SplitName) -> Tensor:
         """`rows`, and the new ones that belong with them, such as a patient's later scans."""
         units, trained = self.rule.units, trained_on(self.record)
-        if units is None or not len(trained) or (self.given[rows] == split).any():
+        if units is None or not len(trained) or (self.table.splits[rows] == split).any():
             return rows
-        is_new = (self.given == Split.TRAIN) & ~torch.from_numpy(np.isin(self.checksums, trained))
+        is_new = (self.table.splits == SplitName.TRAIN) & ~torch.from_numpy(
+            np.isin(self.checksums, trained)
+        )
         belongs = is_new & torch.isin(units, units[rows])
         return torch.where(belongs | mask_of(len(units), rows))[0]
 
     def _find(self, split: Record) -> Tensor:
         """The rows of a split's members, ascending. One that has moved is known by its checksum."""
-        members, paths = split.get("members", []), self.listing.paths  # a huge split lists none
-        readable, names = np.flatnonzero(self.given.numpy() >= 0), set(members)
+        members, paths = split.get("members", []), self.table.paths  # a huge split lists none
+        readable, names = np.flatnonzero(self.table.splits.numpy() >= 0), set(members)
         named = ((paths[row] if paths else row, row) for row in map(int, readable))
         by_name = {name: row for name, row in named if name in names} if names else {}
         alike = readable[np.isin(self.checksums[readable], split.get("checksums", []))]

@@ -1,5 +1,6 @@
 """The ways to hold rows out, so that a score on them is earned."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.seeds import derive_generator
+from contrastive.seeds import derive_generator, derive_seed
 
 KEPT_PER_CLASS = 2
 Keys = tuple[int, str]  # the seed and the split's name, from which a choice is derived
@@ -125,6 +126,20 @@ class Latest(WholeUnits):
         """By the time of each unit's first row. Of equal times, the later row is the later."""
         ranks = self.times[rows].argsort(stable=True).argsort()
         return _least(units, ranks).argsort(descending=True)
+
+
+@dataclass(kw_only=True)
+class LowestHashes(Rule):
+    """Whole units, whose numbers are hashes. It needs no sort, which would cost memory."""
+
+    units: Tensor
+
+    def hold_out(self, rows: Tensor, fraction: float, most: int, keys: Keys) -> Tensor:
+        if (count := min(math.ceil(fraction * len(rows)), most, len(rows) - 2)) <= 0:
+            return torch.zeros(len(rows), dtype=torch.bool)
+        draws = self.units[rows].numpy().view(np.uint64)
+        draws *= np.uint64(derive_seed(*keys) | 1)  # an odd factor permutes the 64-bit numbers
+        return torch.from_numpy(draws < np.partition(draws, count)[count])
 
 
 def joined(*groupings: Tensor | None) -> Tensor | None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from contrastive.data.listing import SPLIT_NAMES
 from contrastive.data.notices import some
+from contrastive.data.table import SPLIT_NAMES
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import read_sheet
+from contrastive.data.tables.reader import Heading, TableReader, setting_of
 from contrastive.data.tables.sheet import Sheet
-from contrastive.data.tables.table import Heading, TableReader, setting_of
 from contrastive.errors import UserError
 
 CORPUS, QUERIES, QRELS = "corpus.jsonl", "queries.jsonl", "qrels"

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.listing import SPLIT_NAMES, Split
+from contrastive.data.table import SPLIT_NAMES, SplitName
 from contrastive.data.tables.sheet import heading_key
 from contrastive.errors import UserError
 
@@ -104,9 +104,9 @@ def one_hot_names(
     return names
 
 
-def split_of(cell: str, where: str) -> Split:
+def split_of(cell: str, where: str) -> SplitName:
     if NO_VALUE.fullmatch(cell):
-        return Split.TRAIN
+        return SplitName.TRAIN
     if (name := heading_key(cell)) not in SPLIT_NAMES:
         raise UserError(
             f"The split is {cell!r} in {where}. Use train, validation or test, or set "

@@ -1,5 +1,6 @@
 """Numbering the distinct items of a table's column."""
 
+import os
 from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 
 from contrastive.data.columns import Column
+from contrastive.data.files import FileIndex, Files, ShardFiles
 from contrastive.data.notices import some
 from contrastive.data.tables.cells import BadCell, is_empty
 from contrastive.data.tables.lists import list_in
-from contrastive.data.tables.table import TableFiles, TableReader
+from contrastive.data.tables.reader import TableFiles, TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.modality import CELLS_SAMPLED, Modality, choose_modality
+from contrastive.modality import CELLS_SAMPLED, Modality, choose_modality
 
 ROWS_NAMED = 5
 
@@ -42,12 +44,33 @@ class Numbering:
     def items(self) -> list[Any]:
         return list(self.numbers)
 
+    @property
     def column(self) -> Column:
         if not self.numbers:
             raise UserError(
                 f"The column {self.heading} of {self.table.title} is empty. Check data.{self.role}."
             )
         return self.modality.column(self)
+
+    def files(self) -> Files:
+        """The items as files, for a kind that has a `file_name`."""
+        table, items, pattern = self.table, self.items, self.modality.file_name
+        if table.samples is not None:
+            return shard_files(table.samples, self.role, self.heading, self.first_rows)
+        if pattern and not table.is_literal:
+            index = FileIndex(table.root, table.is_nested, pattern)
+            items = [(isinstance(item, str) and index.find(item)) or item for item in items]
+        paths = [item for item in items if isinstance(item, str)]
+        if len(paths) == len(items) and not any(os.path.lexists(table.root / p) for p in paths):
+            raise UserError(
+                f"None of the {self.modality.plural} in {table.title} exists, such as "
+                f"{table.root / paths[0]}. Paths must be absolute, or relative to the table's "
+                "folder or to data.image_dir."
+            )
+        named = zip(items, self.first_rows, strict=True)
+        names = [item if isinstance(item, str) else f"row {row + 1}" for item, row in named]
+        title = f"{table.title}, column {self.heading}" if self.heading else table.title
+        return Files(title, table.root if paths else None, items, names)
 
     def add(self, items: Iterable[Hashable]) -> None:
         """Number more items, which no row holds."""
@@ -89,10 +112,10 @@ class Numbering:
         return error.explained(self.table.place(row), heading or self.heading, cell, remedy)
 
     def _number(self, cell: Any, row: int, role: str) -> int:
-        if self._is_empty(cell):
+        if not self.table.is_literal and self._is_empty(cell):
             return -1
         try:
-            item = self.modality.item(cell)
+            item = cell if self.table.is_literal else self.modality.item(cell)
         except BadCell as error:
             raise self.refusal(error, row, cell, self.table.heading(role)) from None
         if (number := self.numbers.setdefault(item, len(self.numbers))) == len(self.first_rows):
@@ -105,7 +128,7 @@ def spread_lists(table: TableReader, role: str, kind: str) -> None:
 
     Unless its kind is set, only a list of keys that are strings is surely several items.
     """
-    if not isinstance(table, TableFiles) or (kind == "auto" and role != "key"):
+    if not isinstance(table, TableFiles) or table.is_literal or (kind == "auto" and role != "key"):
         return
     cells = table.cells(role)
     sample = [cell for cell in cells[:: len(cells) // CELLS_SAMPLED + 1] if not is_empty(cell)]
@@ -124,6 +147,15 @@ def spread_lists(table: TableReader, role: str, kind: str) -> None:
             raise error.explained(table.place(row), table.heading(role), cell, "Fix it.") from None
     table.keep([row for row, _ in spread])
     table.columns[role] = {table.heading(role): [one for _, one in spread]}
+
+
+def shard_files(samples: Any, role: str, heading: str, rows: list[int] | None = None) -> Files:
+    if not isinstance(samples.cell(0, role), bytes | os.PathLike):
+        raise UserError(
+            f"In {samples.title}, {heading} holds no bytes, but shards must hold the files "
+            "themselves. Set data.root to a single table, or the column's kind to text."
+        )
+    return ShardFiles(samples, role, rows)
 
 
 def kind_setting(role: str) -> str:

@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from contrastive.data.columns import Column
-from contrastive.data.decoded import DecodedColumn, Unreadable
-from contrastive.data.folder_listing import FolderListing
-from contrastive.data.listing import Listing
+from contrastive.data.decoded import DecodedColumn
+from contrastive.data.files import Files
+from contrastive.data.sources.folder import Folder
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
-from contrastive.data.tables.items import TableItems
+from contrastive.data.views import Steps
 from contrastive.errors import UserError
 from contrastive.modalities.audio.encoder import HEARD, AudioEncoder
 from contrastive.modalities.audio.log_mel import LogMel, Spectrogram
@@ -24,21 +26,15 @@ from contrastive.modalities.audio.sound import SOUND_NAME, SOUND_START, Sound, r
 from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
 from contrastive.modalities.series.kind import OverTime
 from contrastive.modalities.series.views import TimeCrop
-from contrastive.modalities.views import Steps
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SoundColumn(DecodedColumn):
-    cells: Sequence[Any] = field(default=(), repr=False)  # paths or bytes; or places in `shards`
-    shards: tuple[Any, str] | None = None  # the `Samples`, and the role of the sounds
+    files: Files = field(repr=False)
 
     def decode(self, number: int) -> Sound:
-        cell = self.cells[number]
-        if self.shards:
-            cell = self.shards[0].cell(cell, self.shards[1])
-        if not isinstance(cell, bytes | str | Path):
-            raise Unreadable("it is no sound file")
-        return read_sound(cell if isinstance(cell, bytes) else Path(self.root or "", cell))
+        content = self.files.content(number)
+        return read_sound(content if isinstance(content, bytes) else Path(content))
 
     def converter(self, encoder: Any) -> Callable[[Any], Any]:
         """A spectrogram is smaller than its sound, and is then made only once."""
@@ -67,34 +63,22 @@ class Audio(OverTime):
         return as_file(cell, "sound")
 
     def column(self, cells: Any) -> Column:
-        table, items, rows = cells.table, cells.items, cells.first_rows
-        if table.samples is not None:
-            names, shards = list(map(table.samples.name, rows)), (table.samples, cells.role)
-            return SoundColumn(cells.heading, self, names, cells=rows, shards=shards)
-        paths = [item for item in items if isinstance(item, str)]
-        if len(paths) == len(items) and not any(os.path.lexists(table.root / p) for p in paths):
-            raise UserError(
-                f"None of the sounds in {table.title} exists, such as {table.root / paths[0]}. "
-                "Paths must be absolute, or relative to the table's folder or to data.image_dir."
-            )
-        named = zip(items, rows, strict=True)
-        names = [item if isinstance(item, str) else f"row {row + 1}" for item, row in named]
-        root = table.root if paths else None
-        return SoundColumn(cells.heading, self, names, root=root, cells=items)
+        root = None if (files := cells.files()).is_large else files.root
+        return SoundColumn(cells.heading, self, files.names, root=root, files=files)
 
     def claims_query(self, query: str) -> int:
         return 2 * bool(SOUND_NAME.search(query) or os.path.isdir(os.path.expanduser(query)))  # noqa: PTH111, PTH112
 
-    def queries(self, query: str, encoder: Any) -> Listing:
+    def queries(self, query: str, encoder: Any) -> Table:
         """A sound, or a folder of sounds."""
         if os.path.isdir(path := os.path.expanduser(query)):  # noqa: PTH111, PTH112
-            return FolderListing(path, "none", self)
+            return Folder(path, "none", self.name)
         if not os.path.exists(path):  # noqa: PTH110
             raise UserError(
                 f"There is no sound or folder {query}. Correct query=. A search by text needs a "
                 "run on pairs that has a text tower."
             )
-        return TableItems.of([path], self.name)
+        return TableItems.of_files([path], self.name)
 
     def steps(self) -> Steps:
         crop = TimeCrop(least=0.7, stretch=1.3, warp=0.25, longest=40)

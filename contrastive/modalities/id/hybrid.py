@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from contrastive.data.pairs.catalogue import Catalogue, DescribedIds
+from contrastive.data.sources.pairs import Catalogue, DescribedIds
 from contrastive.errors import UserError
 from contrastive.modalities.id.encoder import IdEncoder
-from contrastive.modalities.modality import check_kind, modality_of
+from contrastive.modality import check_kind, modality_of
 from contrastive.models.base import ItemEncoder
 from contrastive.models.embedding_table import ABSENT
 from contrastive.models.freezing import Freeze

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column
-from contrastive.data.pairs.catalogue import DescribedIds
+from contrastive.data.sources.pairs import DescribedIds
 from contrastive.data.tables.cells import is_empty
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import HybridEncoder, hybrid_encoder
-from contrastive.modalities.modality import CELLS_SAMPLED, Modality, share_of
+from contrastive.modality import CELLS_SAMPLED, Modality, share_of
 from contrastive.models.base import as_names
 
 TOKEN = re.compile(r"[!-~]{1,80}")  # printable ASCII without spaces

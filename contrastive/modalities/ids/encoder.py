@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.lists import Lists
+from contrastive.data.history import Lists
 from contrastive.errors import UserError
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.models.base import as_strings

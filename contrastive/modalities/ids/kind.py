@@ -11,13 +11,13 @@ from torch import Tensor
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column
-from contrastive.data.lists import Lists
+from contrastive.data.history import Lists
 from contrastive.data.tables.cells import BadCell, as_text, is_empty
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.views import Steps
 from contrastive.modalities.id.kind import TOKEN
 from contrastive.modalities.ids.encoder import IdListEncoder, as_lists
-from contrastive.modalities.modality import Modality, share_of
-from contrastive.modalities.views import Steps
+from contrastive.modality import Modality, share_of
 from contrastive.models.embedding_table import with_dropout
 
 DISTINCT_IN_IDS = 0.75  # the share of a list's numbers; counts, pixels and flags repeat more

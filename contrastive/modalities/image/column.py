@@ -1,72 +1,69 @@
 """A column of images: decoded once and stored, or read one time as they are."""
 
 import hashlib
-import io
 import math
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.data.columns import Column, Options, Read
-from contrastive.data.item_set import ItemSet
-from contrastive.data.loading import usual_workers
+from contrastive.data.columns import Column, Lazy, Options, Read
+from contrastive.data.files import Unreadable
+from contrastive.data.loader import usual_workers
 from contrastive.data.options import cache_directory
-from contrastive.data.positives import Positives
 from contrastive.errors import UserError
-from contrastive.modalities.image.batch import Cropped
-from contrastive.modalities.image.decoding.intensity import with_pixel_format
-from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.decoding.decoders import Decoder, with_pixel_format
 from contrastive.modalities.image.encoders.resizing import Resizing, centre_crop
+from contrastive.modalities.image.pixels import Cropped, Pixels
 from contrastive.modalities.image.sizes import Size, as_size, height_width
-from contrastive.modalities.image.sources.source import FileSource, Source
 from contrastive.modalities.image.storage.cache import Records
-from contrastive.modalities.image.storage.image_set import ImageSet, Stored
+from contrastive.modalities.image.storage.layout import take
 from contrastive.modalities.image.storage.scan import stretch
-from contrastive.modalities.image.storage.store import open_store
+from contrastive.modalities.image.storage.store import Store, Stream, open_store
+from contrastive.modality import modality_of
 
 CROP_ROOM = 1.5  # stored side / image size, so that a crop still has detail
 FILES_WORTH_WORKERS = 256
 THUMBNAIL = 160
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ImageColumn(Column):
-    """The images of a `Source`. Until they are `loaded`, there are no `values`."""
+    """The images of a `Decoder`. Until they are `loaded`, there are no `values`."""
+
+    decoder: Decoder
 
     def loaded(self, encoder: Any, options: Options) -> Self:
         """Decoded and stored, with room for crops at the encoder's size."""
         size = options["image_size"]
         if (size := getattr(encoder, "image_size", None) if size is None else size) is None:
             raise UserError(
-                f"{self.source.title} holds images. Give them an image encoder or, without a "
+                f"{self.decoder.title} holds images. Give them an image encoder or, without a "
                 "Trainer, give the data module an image_size."
             )
         side = as_size([math.ceil(CROP_ROOM * side) for side in height_width(as_size(size))])
-        source = self._in_format(encoder, options)
+        decoder = self._in_format(encoder, options)
         store, survey = open_store(
-            source, side, options["cache"], cache_directory(options["cache_dir"])
+            decoder, side, options["cache"], cache_directory(options["cache_dir"])
         )
-        survey.notices.report(source.name)
+        survey.notices.report(decoder.name)
         place = "decoded at each use"
         if isinstance(store, Tensor | Records):
             place = "in memory" if isinstance(store, Tensor) else f"cached in {store.path.parent}"
         shape = " x ".join(map(str, survey.shape))
         return replace(
             self,
-            source=source,
+            decoder=decoder,
             values=Stored(store, torch.from_numpy(survey.aspects)),
             digest=hashlib.sha256(survey.checksums.tobytes()).hexdigest(),
             checksums=survey.checksums,
             skipped=survey.unreadable,
             notes=[
-                *_new_notes(self, source),
+                *decoder.notes,
                 f"Images are held at {shape} before cropping, and are {place}.",
             ],
             stored_size=survey.shape[1:],
@@ -74,14 +71,14 @@ class ImageColumn(Column):
         )
 
     def reader(self, encoder: Any, options: Options) -> "Originals":
-        source, workers = self._in_format(encoder, options), options["workers"]
+        decoder, workers = self._in_format(encoder, options), options["workers"]
         if workers is None:
-            workers = usual_workers() if source.paths and len(source) > FILES_WORTH_WORKERS else 0
+            workers = usual_workers() if decoder.root and len(decoder) > FILES_WORTH_WORKERS else 0
         if not options["as_trained"]:
-            encoder.adapt(source.pixel_format)
-        notes = [note for note in source.notes if note not in self.source.notes]
+            encoder.adapt(decoder.pixel_format)
+        notes = [note for note in decoder.notes if note not in self.decoder.notes]
         return Originals(
-            source,
+            decoder,
             encoder.bands,
             encoder.image_size,
             encoder.resizing,
@@ -97,25 +94,17 @@ class ImageColumn(Column):
             ids = torch.tensor([zlib.crc32(image.ravel("K")) for image in store.numpy()])
         return ids, lambda numbers: torch.equal(*store[numbers])
 
-    def item_set(self, listing: Any, rows: Tensor, positives: Positives | None) -> ItemSet:
-        if listing is not self.source:
-            return super().item_set(listing, rows, positives)
-        store, aspects = self.values.store, self.values.aspects[rows]
-        return ImageSet(
-            store, rows, aspects, listing.labels[rows], self.workers, listing.extras(rows)
-        )
-
     def thumbnail(self, number: int) -> Tensor:
-        return self.source.read(
+        return self.decoder.read(
             number if self.order is None else int(self.order[number]), draft=THUMBNAIL
         )
 
-    def _in_format(self, encoder: Any, options: Options) -> Source:
+    def _in_format(self, encoder: Any, options: Options) -> Decoder:
         """In the bands and range that are set, or else the encoder's if that is only being used."""
         trained = None
-        if options["as_trained"] and self.source.pixel_format.bands is None:
+        if options["as_trained"] and self.decoder.pixel_format.bands is None:
             trained = replace(encoder.pixel_format, bands=encoder.bands)
-        return with_pixel_format(self.source, options["channels"], options["range"], trained)
+        return with_pixel_format(self.decoder, options["channels"], options["range"], trained)
 
 
 @dataclass
@@ -126,7 +115,7 @@ class Originals:
     would give slightly different pixels, and so other labels near a boundary.
     """
 
-    source: Source
+    decoder: Decoder
     bands: int
     size: Size
     how: Resizing
@@ -141,8 +130,8 @@ class Originals:
         skipped = {}
         for number in numbers.tolist():
             try:
-                picture = self.source.decode(number, self.stored_size and max(self.stored_size))
-            except UnreadableImage as error:
+                picture = self.decoder.decode(number, self.stored_size and max(self.stored_size))
+            except Unreadable as error:
                 skipped[number] = str(error)
                 continue
             image, aspect = picture.pixels, None
@@ -154,28 +143,29 @@ class Originals:
         return Read(Cropped.of(pixels[: len(notices)]), list(notices), skipped, notices)
 
 
-class ImageCells(FileSource):
-    """Each cell is a path that is absolute or starts from `root`, or an image file's bytes."""
+@dataclass
+class Stored:
+    """All the images of a decoder. `stored[rows]` is their `Pixels`."""
 
-    def __init__(self, cells: list[str | bytes], root: Path, title: str) -> None:
-        self.root, self.title, self.classes = root, title, []
-        self.paths = [c if isinstance(c, str) else f"image {n}" for n, c in enumerate(cells)]
-        self.labels = torch.full((len(cells),), -1)
-        self.splits = torch.zeros_like(self.labels)
-        self._contents = {n: cell for n, cell in enumerate(cells) if isinstance(cell, bytes)}
-        if not self._contents and not any(os.path.lexists(root / path) for path in self.paths):
-            raise UserError(
-                f"None of the images in {title} exists, such as {root / self.paths[0]}. Paths must "
-                "be absolute, or relative to the table's folder or to data.image_dir."
-            )
+    store: Store
+    aspects: Tensor  # (N,) float32
 
-    def open(self, index: int) -> BinaryIO:
-        return io.BytesIO(self._contents[index]) if index in self._contents else super().open(index)
+    def __getitem__(self, rows: Tensor) -> Pixels:
+        store = self.store
+        pixels = take(store, rows) if isinstance(store, Tensor) else store[rows]
+        return Pixels(pixels, self.aspects[rows])
 
-    def stamp(self) -> str | None:  # type: ignore[override]
-        return None if self._contents else super().stamp()
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.store, Tensor)
+
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.store, Stream)
 
 
-def _new_notes(column: ImageColumn, source: Source) -> list[str]:
-    """Those of a table's column. A source that is its own listing has its notes shown anyway."""
-    return list(source.notes) if column.heading else []
+def image_column(decoder: Decoder, heading: str = "") -> ImageColumn:
+    modality, names = modality_of("image"), Lazy(decoder.name, len(decoder))
+    return ImageColumn(
+        heading, modality, names, root=decoder.root, is_large=decoder.is_large, decoder=decoder
+    )

@@ -4,7 +4,7 @@ import copy
 import io
 import math
 import os
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,31 +15,33 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from contrastive.data.batch import Items
-from contrastive.data.columns import Column, Lazy, checksums_of
-from contrastive.data.listing import Listing
+from contrastive.data.columns import Column, checksums_of
+from contrastive.data.files import Unreadable
+from contrastive.data.sources.folder import Folder
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
+from contrastive.data.tables.numbering import shard_files
+from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.views import Pipeline, Views
-from contrastive.modalities.image.batch import Batch, from_loader
-from contrastive.modalities.image.column import ImageCells, ImageColumn
-from contrastive.modalities.image.decoding.decode import is_8_bit
-from contrastive.modalities.image.decoding.raster import UnreadableImage
-from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, IMAGE_NAME
+from contrastive.modalities.image.column import image_column
+from contrastive.modalities.image.decoding.decode import is_8_bit, read_image
+from contrastive.modalities.image.decoding.decoders import FileDecoder
+from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, IMAGE_NAME, choose_images
 from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
 from contrastive.modalities.image.encoders.processors import save_processor
 from contrastive.modalities.image.encoders.vision import from_transformers
 from contrastive.modalities.image.pixel_format import AUTO, as_rgb
+from contrastive.modalities.image.pixels import Pixels, from_loader, is_images
 from contrastive.modalities.image.settings import encoder_settings
 from contrastive.modalities.image.sizes import as_size, height_width, scale_size
-from contrastive.modalities.image.sources.datasets import as_source
-from contrastive.modalities.image.sources.folder import Folder
-from contrastive.modalities.image.sources.paths import ImageFiles
-from contrastive.modalities.image.sources.shards import ShardImages, read_listed
-from contrastive.modalities.image.sources.source import Source
-from contrastive.modalities.modality import Modality, modalities
-from contrastive.modalities.views import ItemViews
+from contrastive.modalities.image.sources.arrays import Digits, Npz, Torchvision
+from contrastive.modalities.image.sources.datasets import TorchDataset
+from contrastive.modalities.image.sources.files import ImageTable, Shards, read_listed
+from contrastive.modality import Modality, modalities
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.runtime.terminal import say
@@ -54,6 +56,7 @@ class Images(Modality):
     priority = 30
     file_name = IMAGE_NAME
     file_formats = FORMAT_NAMES
+    readers = (Digits, ImageTable, Npz, Shards, TorchDataset, Torchvision, read_image)
     options: ClassVar[dict[str, Any]] = {"image_size": None, "channels": "auto", "range": "auto"}
     needs_items = False
     argument = "image_size"
@@ -75,26 +78,19 @@ class Images(Modality):
         return as_file(cell, self.name)
 
     def column(self, cells: Any) -> Column:
-        table, items = cells.table, cells.items
-        source: Source
-        if table.samples is not None:
-            source = _in_shards(table.samples, cells.role, cells.heading, cells.first_rows)
-        else:
-            files = ImageFiles(table.root, table.is_nested)
-            found = [(isinstance(item, str) and files.find(item)) or item for item in items]
-            source = ImageCells(found, table.root, f"{table.title}, column {cells.heading}")
-        return replace(self.column_of(source, cells.heading), checksums=checksums_of(items))
-
-    def column_of(self, source: Source, heading: str = "") -> ImageColumn:
-        names, root = Lazy(source.name, len(source)), source.root if source.paths else None
-        return ImageColumn(heading, self, names, root=root, source=source, is_large=source.is_large)
+        column = image_column(FileDecoder(cells.files()), cells.heading)
+        return (
+            column
+            if cells.table.is_literal
+            else replace(column, checksums=checksums_of(cells.items))
+        )
 
     def in_shards(self, samples: Any, role: str, heading: str) -> Column:
-        return self.column_of(_in_shards(samples, role, heading), heading)
+        return image_column(FileDecoder(shard_files(samples, role, heading)), heading)
 
     def is_plain_file(self, cell: Any) -> bool:
         """Whether a cell is surely no image with more than 8 bits or three bands."""
-        with suppress(UnreadableImage):
+        with suppress(Unreadable):
             return (
                 is_8_bit(io.BytesIO(cell))
                 if isinstance(cell, bytes)
@@ -102,19 +98,19 @@ class Images(Modality):
             )
         return True
 
-    def listing(self, given: Any) -> Listing:
-        return as_source(given)
+    def table(self, given: Any) -> Table:
+        return TorchDataset(given)
 
-    def folder(self, root: Any, labels: str) -> Listing:
-        return Folder(root, labels)
+    def files_among(self, root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+        return choose_images(root, paths)
 
-    def batch(self, given: Any, encoder: Any, first_id: int, needs_ids: bool) -> Batch:
-        batch = from_loader(given, first_id, needs_ids, encoder.has_checked_inputs)
-        encoder.has_checked_inputs = True
-        return batch
+    def is_item(self, part: Any) -> bool:
+        return is_images(part)  # a view
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        return from_loader(items, first_id, False), torch.arange(first_id, first_id + len(items))
+        pixels = from_loader(items, encoder.has_checked_inputs)
+        encoder.has_checked_inputs = True
+        return pixels, torch.arange(first_id, first_id + len(pixels))
 
     def claims_query(self, query: str) -> int:
         """A name such as cat.jpg counts even if it is missing, or a typo would become a text."""
@@ -122,19 +118,20 @@ class Images(Modality):
         exists = os.path.exists(path) and not path.lower().endswith(".txt")  # noqa: PTH110
         return 0 if not (exists or IMAGE_NAME.search(query)) else 2
 
-    def queries(self, query: str, encoder: Any) -> Listing:
+    def queries(self, query: str, encoder: Any) -> Table:
         """An image, or a folder of images."""
         path = os.path.expanduser(query)  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112
-            return Folder(path, labels="none")
+            return Folder(path, "none", self.name)
         if not os.path.exists(path):  # noqa: PTH110
             raise UserError(
                 f"There is no image or folder {query}. Correct query=. A search by text needs a "
                 "run on pairs that has a text tower."
             )
-        source = ImageCells([path], Path(), path)
-        source.with_format(getattr(encoder, "pixel_format", AUTO)).require(0)  # for its message
-        return source
+        table = TableItems.of_files([path], self.name)
+        decoder = table.column.decoder  # type: ignore[attr-defined]
+        decoder.with_format(getattr(encoder, "pixel_format", AUTO)).require(0)  # for its message
+        return table
 
     def encoder(self, items: Items = None, **settings: Any) -> Encoder:
         return small_cnn(**settings)
@@ -149,7 +146,7 @@ class Images(Modality):
     def configure(
         self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
     ) -> dict[str, Any]:
-        return encoder_settings(config, group, column.source, saved, build)
+        return encoder_settings(config, group, column.decoder, saved, build)  # type: ignore[attr-defined]
 
     def as_encoder(self, built: nn.Module, config: MutableMapping[str, Any]) -> nn.Module:
         is_bare = not isinstance(built, BaseEncoder)
@@ -182,7 +179,7 @@ class Images(Modality):
         height, width = height_width(encoder.image_size)
         stretch = math.sqrt(width / height)
 
-        def pixels(batch: Batch) -> Tensor:
+        def pixels(batch: Pixels) -> Tensor:
             side = min(RAW_SIDE, *batch.pixels.shape[2:])
             shape = as_size([math.ceil(side / stretch), math.ceil(side * stretch)])
             return centre_crops(batch, shape).flatten(1) / 255
@@ -238,12 +235,3 @@ class Images(Modality):
 
     def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor:
         return read_listed(file, size, getattr(encoder, "pixel_format", AUTO)).pixels
-
-
-def _in_shards(samples: Any, role: str, heading: str, rows: list[int] | None = None) -> ShardImages:
-    if not isinstance(samples.cell(0, role), bytes | os.PathLike):
-        raise UserError(
-            f"In {samples.title}, {heading} holds no image bytes, but shards must hold the images "
-            "themselves. Set data.root to a single table, or the column's kind to text."
-        )
-    return ShardImages(samples, role, rows)

@@ -5,19 +5,18 @@ from contextlib import suppress
 from statistics import median
 from typing import Any
 
-from contrastive.modalities.image.decoding.intensity import with_pixel_format
-from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.data.files import Unreadable
+from contrastive.modalities.image.decoding.decoders import Decoder, with_pixel_format
 from contrastive.modalities.image.encoders.processors import own_size
 from contrastive.modalities.image.encoders.stem import patch_size
 from contrastive.modalities.image.sizes import as_size, plain_size, scale_size
-from contrastive.modalities.image.sources.source import Source
 
 IMAGES_MEASURED, SIZE_STEP, PRETRAINED_SIZE = 16, 16, 224
 ZOOS = ("from_timm", "from_torchvision", "from_transformers", "transformers_encoder")
 
 
 def encoder_settings(
-    config: MutableMapping[str, Any], group: str, source: Source, saved: Any, build: Any
+    config: MutableMapping[str, Any], group: str, decoder: Decoder, saved: Any, build: Any
 ) -> dict[str, Any]:
     """See `Modality.configure`. A tower that names no encoder takes the run's `encoder`."""
     data, own, is_tower = config["data"], config[group], group != "encoder"
@@ -28,7 +27,7 @@ def encoder_settings(
             data["image_size"] = own["image_size"]
         elif own.get("pretrained"):
             data["image_size"] = plain_size(own_size(own) or PRETRAINED_SIZE)
-    data["image_size"] = size = plain_size(as_size(_settled(config, source, build)))
+    data["image_size"] = size = plain_size(as_size(_settled(config, decoder, build)))
     if saved is not None and not is_tower:
         saved.image_size = as_size(size)
         if saved.name not in (None, "small_cnn"):  # the rate of the default encoder is too high
@@ -42,7 +41,7 @@ def encoder_settings(
     return settings | ({"image_size": size} if is_open else {})
 
 
-def _settled(config: Mapping[str, Any], source: Source, build: Any) -> Any:
+def _settled(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
     """`auto` is the size that suits the encoder, or less for small images and new weights."""
     if (size := config["data"]["image_size"]) != "auto":
         return size
@@ -50,10 +49,10 @@ def _settled(config: Mapping[str, Any], source: Source, build: Any) -> Any:
     if encoder.get("pretrained") or encoder.get("weights"):
         is_own = encoder.get("pretrained") and size == PRETRAINED_SIZE  # no recipe has chosen one
         return (own_size(encoder) if is_own else None) or size
-    source = with_pixel_format(
-        source, *(config["data"].get(key, "auto") for key in ("channels", "range"))
+    decoder = with_pixel_format(
+        decoder, *(config["data"].get(key, "auto") for key in ("channels", "range"))
     )
-    if (fitting := -(-_usual_side(source, size) // SIZE_STEP) * SIZE_STEP) >= size:
+    if (fitting := -(-_usual_side(decoder, size) // SIZE_STEP) * SIZE_STEP) >= size:
         return size
     package, _, factory = str(encoder.get("_target_")).rpartition(".")
     if package != "contrastive.encoders" or factory not in ZOOS or "resnet" in str(encoder["name"]):
@@ -63,9 +62,9 @@ def _settled(config: Mapping[str, Any], source: Source, build: Any) -> Any:
     return scale_size(fitting, 1, patch_size(build(encoder, image_size=size, **kind).backbone))
 
 
-def _usual_side(source: Source, largest: int) -> int:
+def _usual_side(decoder: Decoder, largest: int) -> int:
     sides = []
-    for index in range(0, len(source), max(1, len(source) // IMAGES_MEASURED)):
-        with suppress(UnreadableImage):  # it is reported when the data is loaded
-            sides.append(min(source.read(index, draft=largest).shape[1:]))
+    for index in range(0, len(decoder), max(1, len(decoder) // IMAGES_MEASURED)):
+        with suppress(Unreadable):  # it is reported when the data is loaded
+            sides.append(min(decoder.read(index, draft=largest).shape[1:]))
     return int(median(sides or [largest]))

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, checksums_of, digest_of
-from contrastive.data.listing import Listing
 from contrastive.data.notices import some
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import NO_VALUE, BadCell, as_text
-from contrastive.data.tables.items import TableItems
 from contrastive.data.tables.quantities import as_numbers
-from contrastive.data.tables.table import COLUMN_ROLES, TableReader
-from contrastive.modalities.modality import Modality, row_names
+from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
+from contrastive.data.views import Steps
 from contrastive.modalities.row.encoder import Records, RowEncoder, as_records
 from contrastive.modalities.vector.corruption import Corruption
-from contrastive.modalities.views import Steps
+from contrastive.modality import Modality, row_names
 
 MOST_CODES = 20  # distinct numbers that may be categories, beside words such as "5+"
 
@@ -76,7 +76,7 @@ class Rows(Modality):
                     "as categories they say nothing. Write them as numbers, or leave it out."
                 )
 
-    def listing(self, given: Any) -> Listing | None:
+    def table(self, given: Any) -> Table | None:
         """A DataFrame, or a list of dicts."""
         first = given[0] if isinstance(given, list) and given else None
         is_records = isinstance(first, Mapping) and all(
@@ -94,7 +94,7 @@ class Rows(Modality):
     def claims_query(self, query: str) -> int:
         return 0
 
-    def queries(self, query: str, encoder: Any) -> Listing:
+    def queries(self, query: str, encoder: Any) -> Table:
         """A table with the encoder's columns."""
         ignored = dict.fromkeys(COLUMN_ROLES, "none")
         return TableItems(

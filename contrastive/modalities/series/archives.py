@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from contrastive.data.decoded import Unreadable
-from contrastive.data.listing import SPLIT_NAMES, Split
 from contrastive.data.notices import some
-from contrastive.data.tables.table import USUAL_HEADINGS, Heading, TableReader, setting_of
+from contrastive.data.table import SPLIT_NAMES, SplitName
+from contrastive.data.tables.reader import USUAL_HEADINGS, Heading, TableReader, setting_of
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 from contrastive.modalities.series.series import Series
@@ -59,14 +59,14 @@ class Archive(TableReader):
         return self._places[row] if self._places else super().place(row)
 
 
-def ts_files(path: Path) -> dict[Path, Split]:
+def ts_files(path: Path) -> dict[Path, SplitName]:
     """A .ts file, or those of a folder, whose names may end in their split."""
     if not path.is_dir():
-        return {path: Split.TRAIN} if path.suffix.lower() == ".ts" else {}
+        return {path: SplitName.TRAIN} if path.suffix.lower() == ".ts" else {}
     files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() == ".ts")
     # The archives keep variants, such as NAME_eq_TRAIN.ts, beside NAME_TRAIN.ts.
     files = [file for file in files if file.stem.rpartition("_")[0] == path.name] or files
-    splits = {f: SPLIT_NAMES.get(f.stem.rpartition("_")[2].lower(), Split.TRAIN) for f in files}
+    splits = {f: SPLIT_NAMES.get(f.stem.rpartition("_")[2].lower(), SplitName.TRAIN) for f in files}
     if len(set(splits.values())) < len(splits):
         raise UserError(
             f"{path} holds {some([file.name for file in files], 4)}. Keep one NAME_TRAIN.ts and "

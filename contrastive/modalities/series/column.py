@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from contrastive.data.decoded import DecodedColumn, Unreadable
-from contrastive.data.tables.table import TableReader
+from contrastive.data.tables.reader import TableReader
 from contrastive.modalities.series.files import read_series
 from contrastive.modalities.series.series import Layout, Series
 

@@ -14,12 +14,12 @@ from torch.nn.functional import interpolate
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column
 from contrastive.data.decoded import Unreadable
-from contrastive.data.listing import Listing
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
-from contrastive.data.tables.items import TableItems
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.views import Steps
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, share_of
 from contrastive.modalities.series.column import SAMPLED, SeriesColumn, short_place
 from contrastive.modalities.series.encoder import SeriesEncoder
 from contrastive.modalities.series.files import TABLE_NAME, read_series
@@ -27,7 +27,7 @@ from contrastive.modalities.series.pictures import line_pictures
 from contrastive.modalities.series.series import Series, padded, steps_of
 from contrastive.modalities.series.source import SeriesItems
 from contrastive.modalities.series.views import Jitter, TimeCrop
-from contrastive.modalities.views import Steps
+from contrastive.modality import Modality, share_of
 
 ONE_LENGTH = 0.8  # flat lists are vectors if this share of them have one length
 MOST_RAW = 2_048  # values of one item in the raw baseline
@@ -82,6 +82,7 @@ class TimeSeries(OverTime):
     argument = "series"
     encoder_options = "series"
     plural = "series"
+    readers = (SeriesItems,)
 
     def recognise(self, cell: Any) -> bool:
         return _numbers(cell) is not None
@@ -134,7 +135,7 @@ class TimeSeries(OverTime):
         is_file = TABLE_NAME.search(query) or query.lower().endswith((".npy", ".npz", ".ts"))
         return 2 * bool(is_file or _numbers(query) is not None)
 
-    def queries(self, query: str, encoder: Any) -> Listing:
+    def queries(self, query: str, encoder: Any) -> Table:
         """A file of one series or of many, or a list."""
         if query.lower().endswith((".npz", ".ts")):
             return SeriesItems(query, labels="none")

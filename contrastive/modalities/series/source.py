@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from contrastive.data.listing import locate, wants_labels
-from contrastive.data.tables.items import TableItems
-from contrastive.data.tables.table import Heading, TableFiles, TableReader, with_roles
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import locate, wants_labels
+from contrastive.data.tables.reader import Heading, TableFiles, TableReader, with_roles
 from contrastive.errors import UserError
 from contrastive.modalities.series.archives import read_npz, read_ts_files, ts_files
 from contrastive.modalities.series.column import short_place
@@ -70,8 +70,8 @@ class SeriesItems(TableItems):
         if isinstance(table, Windows):
             self.extents, self.notes = table.extents, table.notes + self.notes
 
-    def name(self, index: int) -> str:
-        return self._names[index]
+    def name(self, row: int) -> str:
+        return self._names[row]
 
     def _within_note(self, table: TableReader) -> str:
         if isinstance(table, Windows) and table.counts_steps:

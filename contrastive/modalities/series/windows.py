@@ -10,9 +10,9 @@ import torch
 
 from contrastive.data.decoded import Unreadable
 from contrastive.data.notices import some
+from contrastive.data.sources.items import CellTable
 from contrastive.data.tables.cells import BadCell
-from contrastive.data.tables.listing import TableListing
-from contrastive.data.tables.table import TableFiles, TableReader
+from contrastive.data.tables.reader import TableFiles, TableReader
 from contrastive.errors import UserError
 from contrastive.modalities.series.files import as_channel, channels_among, counts_time
 from contrastive.modalities.series.series import Series
@@ -28,7 +28,7 @@ class Windows(TableReader):
     def __init__(
         self, table: TableFiles, window: int, stride: int, unknown_labels: Sequence[object] | None
     ) -> None:
-        steps, channels = TableListing(table, unknown_labels), _channels(table)
+        steps, channels = CellTable(table, unknown_labels), _channels(table)
         order, edges, holes = _recordings(steps, table.splits, window)
         values = np.stack([*channels.values()])[:, order]
         starts = [
@@ -107,7 +107,7 @@ def _channels(table: TableFiles) -> dict[str, np.ndarray]:
 
 
 def _recordings(
-    steps: TableListing, files: list[int], window: int
+    steps: CellTable, files: list[int], window: int
 ) -> tuple[np.ndarray, list[int], int]:
     """The rows in order, where in that one recording meets the next, and how often steps lack."""
     zeros = np.zeros(len(steps))

@@ -14,16 +14,16 @@ from torch import Tensor, nn
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Collated, Column, Lazy, checksums_of
-from contrastive.data.listing import Listing
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import list_in
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, names_a_file, share_of
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
 from contrastive.modalities.text.onnx_export import export_text_onnx
 from contrastive.modalities.text.sentence_export import export_sentence_model, save_tokenizer
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
+from contrastive.modality import Modality, names_a_file, share_of
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.runtime.terminal import warn
@@ -79,7 +79,7 @@ class Texts(Modality):
             )
         return super().identified(as_names(items, self.name), encoder, first_id)
 
-    def queries(self, query: str, encoder: Any) -> Listing | None:
+    def queries(self, query: str, encoder: Any) -> Table | None:
         if names_a_file(query) and " " not in query:
             raise UserError(
                 f"{query} names a file, and this tower reads texts. Give a text in query=."

@@ -14,15 +14,15 @@ from torch import Tensor
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, checksums_of, digest_of
 from contrastive.data.embeddings import read_embeddings
-from contrastive.data.listing import Listing
+from contrastive.data.sources.items import TableItems
+from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
-from contrastive.data.tables.items import TableItems
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.views import Steps
 from contrastive.errors import UserError
-from contrastive.modalities.modality import Modality, row_names
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
-from contrastive.modalities.views import Steps
+from contrastive.modality import Modality, row_names
 
 SEPARATORS = re.compile(r"[\s,;]+")
 
@@ -81,7 +81,7 @@ class Vectors(Modality):
     def claims_query(self, query: str) -> int:
         return 3 * query.lower().endswith(".npy")
 
-    def queries(self, query: str, encoder: Any) -> Listing | None:
+    def queries(self, query: str, encoder: Any) -> Table | None:
         if Path(query).suffix.lower() != ".npy":
             return None
         matrix = read_embeddings(query)

@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
-from contrastive.data.module import ResumableDataModule
+from contrastive.data.module import DataModule
 from contrastive.models.statistics import evaluating
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import say
@@ -28,7 +28,7 @@ class AutoMicroBatch(Callback):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         source, learner = trainer.datamodule, module.learner
-        if not isinstance(source, ResumableDataModule) or source.order.batch_size <= MORE:
+        if not isinstance(source, DataModule) or source.order.batch_size <= MORE:
             return
         few, more = (_activation_bytes(trainer, module, count) for count in (FEW, MORE))
         weights = sum(weight.nbytes for weight in module.parameters())
@@ -73,5 +73,5 @@ def _activation_bytes(trainer: Trainer, module: Any, count: int) -> int:
         trainer.precision_plugin.forward_context(),
         torch.autograd.graph.saved_tensors_hooks(note, lambda nothing: nothing),
     ):
-        module.learner(batch, module.task.plan(batch, generator), generator, in_batch=True)
+        module.learner(batch, module.learner.plan(batch, generator), generator, in_batch=True)
     return sum(storage.nbytes() for storage in kept.values())

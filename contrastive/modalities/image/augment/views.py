@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.data.views import View, named_steps
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale
 from contrastive.modalities.image.augment.crop import CenterCrop, Crop, ResizedCrop
@@ -15,9 +16,8 @@ from contrastive.modalities.image.augment.damage import GaussianBlur
 from contrastive.modalities.image.augment.operation import Operation
 from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.warp import Flip
-from contrastive.modalities.image.batch import Batch, as_batch
+from contrastive.modalities.image.pixels import Pixels, as_pixels
 from contrastive.modalities.image.sizes import Size, as_size, height_width, scale_size
-from contrastive.modalities.views import View, named_steps
 from contrastive.runtime.precision import full_precision
 from contrastive.runtime.recorded import Recorded
 
@@ -41,9 +41,9 @@ class Pipeline:
         self.operations: list[Operation] = parts
         self.draws = [self.crop.draws, 1, *(1 + operation.draws for operation in parts)]
 
-    def plan(self, batch: Batch, generator: torch.Generator | None) -> View:
+    def plan(self, batch: Pixels, generator: torch.Generator | None) -> View:
         """Draw every random number now, and leave the pixels until they are asked for."""
-        u = torch.rand(len(batch.ids), sum(self.draws), generator=generator)
+        u = torch.rand(len(batch), sum(self.draws), generator=generator)
         return partial(self._view, batch, u)
 
     def changes(self, encoder: Any) -> bool:
@@ -51,7 +51,7 @@ class Pipeline:
         is_plain = type(self.crop) is CenterCrop and not (self.flip.p or self.operations)
         return not is_plain or self.size != encoder.image_size
 
-    def _view(self, batch: Batch, u: Tensor, rows: slice) -> Tensor:
+    def _view(self, batch: Pixels, u: Tensor, rows: slice) -> Tensor:
         pixels, aspect, u = batch.pixels[rows], batch.aspect[rows], u[rows]
         # On the CPU, go through all steps with as many images as fit in the cache.
         values = max(3, pixels.shape[1]) * math.prod(height_width(self.size))
@@ -116,17 +116,17 @@ class Views(Recorded):
     def suits(self, kind: str) -> bool:
         return kind == "image"
 
-    def plan(self, batch: Batch | Tensor, generator: torch.Generator | None = None) -> list[View]:
-        batch = as_batch(batch) if isinstance(batch, Tensor) else batch
+    def plan(self, batch: Pixels | Tensor, generator: torch.Generator | None = None) -> list[View]:
+        batch = as_pixels(batch) if isinstance(batch, Tensor) else batch
         return [pipeline.plan(batch, generator) for pipeline in self.pipelines]
 
     def __call__(
-        self, batch: Batch | Tensor, generator: torch.Generator | None = None
+        self, batch: Pixels | Tensor, generator: torch.Generator | None = None
     ) -> list[Tensor]:
         """All views, each (N, C, H, W) in [0, 1].
 
         Args:
-            batch: a `Batch`, or images (N, C, H, W) as uint8 or as floats from 0 to 1. One image
+            batch: `Pixels`, or images (N, C, H, W) as uint8 or as floats from 0 to 1. One image
                 (C, H, W) gives views without the first axis, as a Dataset's transform would.
             generator: by default torch's global one.
         """

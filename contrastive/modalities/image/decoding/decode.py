@@ -14,13 +14,13 @@ import torch
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
+from contrastive.data.files import Unreadable
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.measure import measure
 from contrastive.modalities.image.decoding.raster import (
     MAX_PIXELS,
     TOO_LARGE,
     Raster,
-    UnreadableImage,
 )
 from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, reader_for
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
@@ -78,8 +78,8 @@ def read_image(
         with open_file(os.path.expanduser(path)) as file:  # noqa: PTH111
             raster = read_raster(file, form, draft)
         pixels, notice = (_raw(raster, form), raster.notice) if raw else convert(raster, form)
-    except UnreadableImage as error:
-        raise UnreadableImage(f"Cannot read {path}: {error}.") from error
+    except Unreadable as error:
+        raise Unreadable(f"Cannot read {path}: {error}.") from error
     for line in notice.splitlines():
         warn(f"{path}: {line}.")
     return (pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).contiguous()
@@ -93,7 +93,7 @@ def read_preview(path: str | os.PathLike[str], draft: int | None) -> Picture:
 
 
 def read_picture(path: str, draft: int | None = None, form: PixelFormat = AUTO) -> Picture:
-    """Decode a file. An `UnreadableImage` gives the cause alone, for the caller to word."""
+    """Decode a file. An `Unreadable` gives the cause alone, for the caller to word."""
     with open_file(path) as file:
         return decode_picture(file, draft, form)
 
@@ -156,7 +156,7 @@ def open_file(path: str) -> BinaryIO:
     """Open a regular file. A pipe or a device, which could wait for ever, is unreadable."""
     with _causes():
         if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):  # noqa: PTH116
-            raise UnreadableImage("it is a pipe or a device, not a file")
+            raise Unreadable("it is a pipe or a device, not a file")
         return open(path, "rb")  # noqa: PTH123
 
 
@@ -171,19 +171,19 @@ def _raw(raster: Raster, form: PixelFormat) -> Tensor:
 
 @contextmanager
 def _causes() -> Iterator[None]:
-    """Turn whatever a decoder raises into an `UnreadableImage`. A missing extra is not one."""
+    """Turn whatever a decoder raises into an `Unreadable`. A missing extra is not one."""
     try:
         yield
     except (MemoryError, UserError):
         raise
     except Image.DecompressionBombError as error:
-        raise UnreadableImage(TOO_LARGE) from error
+        raise Unreadable(TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        raise UnreadableImage(f"it is empty, or not a {FORMAT_NAMES} image") from error
+        raise Unreadable(f"it is empty, or not a {FORMAT_NAMES} image") from error
     except Exception as error:
         if cause := getattr(error, "strerror", None):
-            raise UnreadableImage(cause.lower()) from error
+            raise Unreadable(cause.lower()) from error
         # A codec also refuses valid files that use a part of their format which it lacks.
         reason = " ".join(str(error).split()) or type(error).__name__
         verdict = "it is damaged" if "truncated" in reason.lower() else "its codec cannot decode it"
-        raise UnreadableImage(f"{verdict} ({reason})") from error
+        raise Unreadable(f"{verdict} ({reason})") from error

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage, value_range
+from contrastive.data.files import Unreadable
+from contrastive.modalities.image.decoding.raster import Raster, value_range
 from contrastive.modalities.image.pixel_format import PixelFormat, Range
 
 MOST_IMAGES, FEWEST_IMAGES = 256, 16
@@ -39,7 +40,7 @@ def measure(
     sample: list[_Measured] = []
     read, any_bands = 0, replace(form, bands=None)
     for index in random.Random(0).sample(range(count), min(count, MOST_IMAGES)):
-        with suppress(UnreadableImage):  # it is reported when the data is loaded
+        with suppress(Unreadable):  # it is reported when the data is loaded
             raster = rasters(index, any_bands)
             sample.append(_measure(raster, form) if raster else _Measured(3, None, None))
             read += raster.values.size if raster else 0

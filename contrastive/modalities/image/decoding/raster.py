@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from contrastive.errors import UserError
+from contrastive.data.files import Unreadable
 from contrastive.modalities.image.pixel_format import (
     PixelFormat,
     Range,
@@ -17,10 +17,6 @@ from contrastive.modalities.image.pixel_format import (
 
 MAX_PIXELS = 500_000_000
 TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels; scale it down"
-
-
-class UnreadableImage(UserError):
-    """One image is bad. Others may be fine."""
 
 
 @dataclass
@@ -35,9 +31,9 @@ class Raster:
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "buif":
-            raise UnreadableImage(f"the pixels are of type {self.values.dtype}, not numbers")
+            raise Unreadable(f"the pixels are of type {self.values.dtype}, not numbers")
         if not self.values.size:
-            raise UnreadableImage("it has no pixels")
+            raise Unreadable("it has no pixels")
         if self.values.dtype == bool:
             self.values = self.values * np.uint8(255)
         if self.values.dtype == np.uint8:
@@ -54,14 +50,14 @@ class Raster:
         try:
             return form.select(values), None
         except ValueError as error:
-            raise UnreadableImage(str(error)) from error
+            raise Unreadable(str(error)) from error
 
     def pixels(self, form: PixelFormat) -> Tensor:
         """uint8 (C, H, W), with transparent areas on white. C is 1 for grey."""
         colour, alpha = self.bands(form)
         count, wanted = colour.shape[-3], 3 if form.channels == "rgb" else form.bands
         if wanted not in (None, count) and (count, wanted) != (1, 3):
-            raise UnreadableImage(
+            raise Unreadable(
                 f"it has {count} band{'s' * (count > 1)} where {wanted} are needed; "
                 "choose bands with data.channels"
             )
@@ -76,7 +72,7 @@ class Raster:
 def check_size(height: int, width: int, bands: int = 1) -> None:
     """Refuse an image from its header. Many bands count as several images of four."""
     if height * width * max(1, bands / 4) > MAX_PIXELS:
-        raise UnreadableImage(TOO_LARGE)
+        raise Unreadable(TOO_LARGE)
 
 
 def bands_first(images: np.ndarray) -> np.ndarray:
@@ -86,7 +82,7 @@ def bands_first(images: np.ndarray) -> np.ndarray:
     shorter one.
     """
     if images.ndim not in (3, 4) or 0 in images.shape:
-        raise UnreadableImage(
+        raise Unreadable(
             f"an image has the shape {images.shape[1:]}, not (H, W), (H, W, C) or (C, H, W)"
         )
     if images.ndim == 3:

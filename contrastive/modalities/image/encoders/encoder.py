@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from contrastive.data.views import Augmented, View
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
-from contrastive.modalities.image.batch import Batch, Cropped, ReadyViews
 from contrastive.modalities.image.encoders.resizing import CROP, Resizing, centre_crop
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
@@ -24,8 +24,8 @@ from contrastive.modalities.image.pixel_format import (
     to_uint8,
     to_unit,
 )
+from contrastive.modalities.image.pixels import Cropped, Pixels, ReadyViews
 from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size, scale_size
-from contrastive.modalities.views import Augmented, View
 from contrastive.models.base import BaseEncoder
 from contrastive.models.cpu_kernels import lay_out_attention
 from contrastive.models.statistics import evaluating
@@ -112,7 +112,7 @@ class Encoder(BaseEncoder):
         )
 
     def encode_pixels(self, pixels: Tensor) -> Tensor:
-        """uint8 (N, C, H, W) from a `Source` or a `Batch`, in their range and size -> (N, D)."""
+        """uint8 (N, C, H, W) from a `Decoder` or `Pixels`, in their range and size -> (N, D)."""
         return self.features(pixels.to(self.mean) / 255)
 
     def features(self, views: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ class Encoder(BaseEncoder):
         if isinstance(items, Cropped):
             return self.encode_pixels(items.pixels)
         if items.pixels.is_floating_point():
-            items = items._replace(pixels=(255 * items.pixels).round().clamp(0, 255).byte())
+            items = replace(items, pixels=(255 * items.pixels).round().clamp(0, 255).byte())
         return self.encode_pixels(
             centre_crops(items, pipeline.size if pipeline else self.image_size, self.resizing)
         )
@@ -147,7 +147,7 @@ class Encoder(BaseEncoder):
             return Augmented(self.ready_views(items))
         if self.resizing.squash:  # its crops are of the picture as it looks when squashed
             height, width = height_width(self.image_size)
-            items = items._replace(aspect=torch.full_like(items.aspect, width / height))
+            items = replace(items, aspect=torch.full_like(items.aspect, width / height))
         return items if items.pixels.device == device else items.to(device)
 
     def ready_views(self, batch: ReadyViews) -> list[View]:
@@ -173,7 +173,7 @@ class Encoder(BaseEncoder):
         return huggingface.last_linear(self.backbone.model, self.kind) if self.half_of else None
 
     def adapt_to(self, column: Any) -> None:
-        self.adapt(column.source.pixel_format)
+        self.adapt(column.decoder.pixel_format)
 
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         self.adapt(PixelFormat.from_description(saved, bands_of(saved["mean"])))
@@ -289,7 +289,7 @@ def bands_of(mean: Sequence[float]) -> int:
     return len(mean) if len(mean) > 1 else 3
 
 
-def centre_crops(batch: Batch, size: Size, how: Resizing = CROP) -> Tensor:
+def centre_crops(batch: Pixels, size: Size, how: Resizing = CROP) -> Tensor:
     """The middle of each picture in its true proportions, uint8 (N, C, H, W) of `size`."""
     aspects = batch.aspect.tolist()
     if len(set(aspects)) == 1:

@@ -1,1 +1,1 @@
-"""Where images come from: folders, tables, arrays, shards, Datasets and public sets."""
+"""The sources that only images have: arrays, public sets, Datasets, lists of files and shards."""

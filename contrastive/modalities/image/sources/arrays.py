@@ -1,64 +1,58 @@
-"""Images that come as one array."""
+"""Images that come as one array: NumPy archives, and well-known public data sets."""
 
-import hashlib
+import gzip
 import os
 import zipfile
 import zlib
-from dataclasses import replace
-from functools import cached_property
+from http.client import HTTPException
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from contrastive.data.listing import Split, class_name, locate, number_classes, wants_labels
+from contrastive.data.files import Unreadable
 from contrastive.data.notices import some
-from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.decode import Picture
-from contrastive.modalities.image.decoding.raster import (
-    Raster,
-    UnreadableImage,
-    bands_first,
-    value_range,
+from contrastive.data.table import (
+    SplitName,
+    Table,
+    class_name,
+    locate,
+    number_classes,
+    wants_labels,
 )
-from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.image.sources.source import Source
+from contrastive.errors import UserError
+from contrastive.modalities.image.column import image_column
+from contrastive.modalities.image.decoding.decoders import ArrayDecoder
+from contrastive.modalities.image.decoding.raster import Raster, bands_first
+from contrastive.modalities.image.pixel_format import to_uint8, to_unit
 
-CONVERTED_AT_ONCE = 2**24  # values; as floats they take four times the room
 FEW_CHANNELS = 16
+DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+FASHION_CLASSES = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+]
+TORCHVISION_NAMES = {
+    "fashion_mnist": "FashionMNIST",
+    "mnist": "MNIST",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "stl10": "STL10",
+}
+
+Part = tuple[SplitName, np.ndarray, np.ndarray]  # a split, its images and their labels
 
 
-class ArraySource(Source):
-    """A source whose images are all in memory, in one shape."""
-
-    pixels: Tensor  # (N, C, H, W) uint8, contiguous
-    _values: Raster | None = None  # what `pixels` are made of, if they differ
-
-    def decode(self, index: int, draft: int | None = None) -> Picture:
-        return Picture.of(self.pixels[index])
-
-    def raster(self, index: int, form: PixelFormat) -> Raster:
-        whole = self._values or Raster(self.pixels.numpy())
-        return Raster(whole.values[index])
-
-    def with_format(self, form: PixelFormat) -> Self:
-        source = super().with_format(form)
-        source._values = self._values or Raster(self.pixels.numpy())
-        try:
-            source.pixels = _converted(source._values.values, form)
-        except UnreadableImage as error:
-            raise UserError(f"Cannot use the images of {self.title}: {error}.") from error
-        return source
-
-    def stamp(self) -> str:
-        digest = hashlib.sha256(self.pixels.numpy().data)
-        digest.update(str(tuple(self.pixels.shape)).encode())
-        return digest.hexdigest()
-
-
-class Npz(ArraySource):
+class Npz(Table):
     """The NumPy archive `root`, with `images` (NHW, NHWC or NCHW) and perhaps `labels` (N)."""
 
     def __init__(self, root: str | os.PathLike[str] | None, labels: str = "auto") -> None:
@@ -66,11 +60,10 @@ class Npz(ArraySource):
         self.title, self.root = str(file), file.parent
         images, values = _read_arrays(file, wants_labels(labels))
         try:
-            self._values = Raster(images)
-            self._values.values = bands_first(self._values.values)
-        except UnreadableImage as error:
+            decoder = ArrayDecoder(self.title, bands_first(Raster(images).values))
+        except Unreadable as error:
             raise UserError(f"Cannot use `images`, {images.shape}, in {file}: {error}.") from error
-        count = len(images)
+        count, self.columns = len(images), [image_column(decoder)]
         if _may_be_series(images):
             self.warnings = [
                 f"`images` in {file} has the shape {images.shape}, and is read as grey pictures, "
@@ -83,12 +76,43 @@ class Npz(ArraySource):
                 "Save one number or name for each image, or set data.labels=none."
             )
         names = [None] * count if values is None else map(class_name, values.ravel().tolist())
-        self.labels, self.classes = number_classes(list(names), [Split.TRAIN] * count)
-        self.splits = torch.full((count,), Split.TRAIN)
+        self.labels, self.classes = number_classes(list(names), [SplitName.TRAIN] * count)
+        self.splits = torch.full((count,), SplitName.TRAIN)
 
-    @cached_property
-    def pixels(self) -> Tensor:  # type: ignore[override]
-        return self._measured.pixels
+
+class Digits(Table):
+    """scikit-learn's 1,797 handwritten digits of 8 x 8 pixels, which need no download."""
+
+    def __init__(self, labels: str = "auto") -> None:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        self.title = "scikit-learn's digits"
+        pixels = to_uint8(to_unit(torch.from_numpy(digits.images)[:, None], (0, 16)))
+        self.columns = [image_column(ArrayDecoder(self.title, pixels.numpy()))]
+        self.splits = torch.full((len(pixels),), SplitName.TRAIN)
+        _set_labels(self, digits.target, [str(digit) for digit in range(10)], labels)
+
+
+class Torchvision(Table):
+    """One of `TORCHVISION_NAMES`, read from the folder `root`, or downloaded into it."""
+
+    def __init__(
+        self, name: str, root: str | os.PathLike[str] | None, labels: str = "auto"
+    ) -> None:
+        if name not in TORCHVISION_NAMES:
+            raise UserError(f"Unknown data set {name!r}. Use {', '.join(TORCHVISION_NAMES)}.")
+        self.root = locate(root, f"the folder that holds {name}, or one to download it into")
+        folder = _find_fashion_files(self.root) if name == "fashion_mnist" else None
+        if folder:
+            parts, classes = _read_fashion_files(folder), list(FASHION_CLASSES)
+        else:
+            parts, classes = _fetch(name, self.root)
+        self.title = f"{name} in {folder or self.root}"
+        pixels = np.concatenate([bands_first(images) for _, images, _ in parts])
+        self.columns = [image_column(ArrayDecoder(self.title, np.ascontiguousarray(pixels)))]
+        self.splits = torch.cat([torch.full((len(images),), split) for split, images, _ in parts])
+        _set_labels(self, np.concatenate([values for _, _, values in parts]), classes, labels)
 
 
 def _may_be_series(images: np.ndarray) -> bool:
@@ -97,24 +121,6 @@ def _may_be_series(images: np.ndarray) -> bool:
         return False
     short, long = sorted(images.shape[1:])
     return long >= 2 * short or short < min(long, FEW_CHANNELS)
-
-
-def _converted(values: np.ndarray, form: PixelFormat) -> Tensor:
-    """uint8 (N, C, H, W), contiguous. Pixels that need no change are not copied."""
-    if values.dtype == np.uint8:
-        if not form.scale_8_bit and Raster(values[:1]).bands(form)[1] is None:
-            return Raster(values).pixels(form).contiguous()
-        black, white = 0.0, 255.0
-    else:
-        black, white = value_range(values)
-    if form.range == "per_image":  # an array has one type, and so one range
-        if black == 0 and values.dtype != np.uint8 and 0 < values.max() < white / 8:
-            white = float(values.max())  # such as 12 bits kept in 16
-        channels = "rgb" if form.channels == "auto" and form.bands == 3 else form.channels
-        form = replace(form, channels=channels, range=(black, white))
-    step = max(1, CONVERTED_AT_ONCE // values[0].size)
-    parts = (Raster(values[i : i + step], (black, white)) for i in range(0, len(values), step))
-    return torch.cat([part.pixels(form) for part in parts]).contiguous()
 
 
 def _read_arrays(file: Path, with_labels: bool) -> tuple[np.ndarray, np.ndarray | None]:
@@ -134,3 +140,75 @@ def _read_arrays(file: Path, with_labels: bool) -> tuple[np.ndarray, np.ndarray 
             f"Cannot read {file}: {error}. {remedy}, from arrays of numbers or strings."
         ) from error
     raise UserError(f"{file} has no array `images`, only: {some(keys)}. {remedy}.")
+
+
+def _set_labels(table: Table, values: np.ndarray, classes: list[str], option: str) -> None:
+    table.labels, table.classes = torch.tensor(values, dtype=torch.int64), classes
+    if not wants_labels(option):
+        table.labels, table.classes = torch.full_like(table.labels, -1), []
+
+
+def _fashion_files(folder: Path, split: SplitName) -> tuple[Path, Path]:
+    prefix = "train" if split == SplitName.TRAIN else "t10k"
+    return folder / f"{prefix}-images-idx3-ubyte.gz", folder / f"{prefix}-labels-idx1-ubyte.gz"
+
+
+def _find_fashion_files(root: Path) -> Path | None:
+    for folder in (root, root / "FashionMNIST" / "raw", DEBIAN_FASHION_MNIST):
+        files = _fashion_files(folder, SplitName.TRAIN) + _fashion_files(folder, SplitName.TEST)
+        if all(file.is_file() for file in files):
+            return folder
+    return None
+
+
+def _read_fashion_files(folder: Path) -> list[Part]:
+    parts = []
+    for split in (SplitName.TRAIN, SplitName.TEST):
+        images, labels = _fashion_files(folder, split)
+        parts.append((split, _read_idx(images), _read_idx(labels)))
+    return parts
+
+
+def _read_idx(file: Path) -> np.ndarray:
+    """A gzipped IDX array of bytes: its rank is in byte 3, then come its sizes, then its values."""
+    try:
+        data = gzip.decompress(file.read_bytes())
+        shape = np.frombuffer(data, ">u4", count=data[3], offset=4)
+        return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    except (OSError, EOFError, IndexError, ValueError, zlib.error) as error:
+        raise UserError(f"Cannot read {file}: {error}. Delete it or fetch it again.") from error
+
+
+def _fetch(name: str, root: Path) -> tuple[list[Part], list[str]]:
+    from filelock import FileLock
+    from torchvision import datasets
+
+    requests: list[tuple[SplitName, dict[str, Any]]]
+    if name == "stl10":
+        requests = [
+            (SplitName.TRAIN, {"split": "train+unlabeled"}),
+            (SplitName.TEST, {"split": "test"}),
+        ]
+    else:
+        requests = [(SplitName.TRAIN, {"train": True}), (SplitName.TEST, {"train": False})]
+
+    def read(download: bool) -> tuple[list[Part], list[str]]:
+        parts = []
+        for split, arguments in requests:
+            found = getattr(datasets, TORCHVISION_NAMES[name])(root, download=download, **arguments)
+            labels = found.labels if name == "stl10" else found.targets
+            parts.append((split, np.asarray(found.data), np.asarray(labels)))
+        return parts, list(found.classes)
+
+    try:
+        if root.is_dir() and not os.access(root, os.W_OK):
+            return read(download=False)
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{name}.lock"):  # the processes of one run download once
+            return read(download=True)
+    except (OSError, RuntimeError, EOFError, HTTPException) as error:
+        cause = str(error).strip().splitlines() or [type(error).__name__]
+        raise UserError(
+            f"Could not download {name} into {root} ({cause[-1]}). Check the network, or set "
+            "data.root to a folder that holds it already. data=digits needs no download."
+        ) from error

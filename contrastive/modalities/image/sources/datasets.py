@@ -10,19 +10,21 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from contrastive.data.listing import Split, class_name, number_classes, wants_labels
+from contrastive.data.files import Unreadable
 from contrastive.data.notices import some
+from contrastive.data.table import SplitName, Table, class_name, number_classes, wants_labels
 from contrastive.errors import UserError
+from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.decoding.decode import Picture, convert
-from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage, value_range
+from contrastive.modalities.image.decoding.decoders import Decoder
+from contrastive.modalities.image.decoding.raster import Raster, value_range
 from contrastive.modalities.image.decoding.readers.npy import from_array
 from contrastive.modalities.image.decoding.readers.pillow import from_pillow
 from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.image.sources.source import Source
 from contrastive.runtime.terminal import track
 
 
-class TorchDataset(Source):
+class TorchDataset(Table):
     """Datasets whose items are an image, (image, label) or {"image": ..., "label": ...}.
 
     An image is a Pillow image, an array or a tensor.
@@ -30,16 +32,11 @@ class TorchDataset(Source):
     Labels come with the images, so asking for them reads any item that has not been read yet.
     """
 
-    is_thread_safe = False
-
     def __init__(self, train: Dataset, test: Dataset | None = None, labels: str = "auto") -> None:
-        self.title = type(train).__name__
-        self._train, self._test = train, test
-        self._train_size = _size(train)
-        test_size = 0 if test is None else _size(test)
-        self.splits = torch.tensor([Split.TRAIN] * self._train_size + [Split.TEST] * test_size)
-        self._use_labels = wants_labels(labels)
-        self._names: dict[int, str | None] = {}
+        self._decoder = decoder = _DatasetDecoder(train, test, wants_labels(labels))
+        self.title, self.columns = decoder.title, [image_column(decoder)]
+        self.splits = torch.full((len(decoder),), SplitName.TEST)
+        self.splits[: decoder.train_size] = SplitName.TRAIN
 
     @property
     def labels(self) -> Tensor:  # type: ignore[override]
@@ -49,6 +46,28 @@ class TorchDataset(Source):
     def classes(self) -> list[str]:  # type: ignore[override]
         return self._numbered[1]
 
+    @cached_property
+    def _numbered(self) -> tuple[Tensor, list[str]]:
+        labels, classes = number_classes(self._decoder.class_names(), self.splits.tolist())
+        given = getattr(self._decoder.train, "classes", ())  # torchvision's name their numbers
+        if all(name.isdecimal() and int(name) < len(given) for name in classes):
+            classes = [str(given[int(name)]) for name in classes]
+        return labels, classes
+
+
+class _DatasetDecoder(Decoder):
+    is_thread_safe = False
+
+    def __init__(self, train: Dataset, test: Dataset | None, use_labels: bool) -> None:
+        self.title, self.train, self._test = type(train).__name__, train, test
+        self.train_size = _size(train)
+        self._size = self.train_size + (0 if test is None else _size(test))
+        self._use_labels = use_labels
+        self._names: dict[int, str | None] = {}
+
+    def __len__(self) -> int:
+        return self._size
+
     def decode(self, index: int, draft: int | None = None) -> Picture:
         return Picture.of(*convert(self.raster(index, self.pixel_format), self.pixel_format))
 
@@ -56,40 +75,29 @@ class TorchDataset(Source):
         try:
             return _raster(self._image(index), form)
         except OSError as error:
-            raise UnreadableImage(str(error)) from error
+            raise Unreadable(str(error)) from error
 
     def _image(self, index: int) -> object:
         """Fetch an item, and note its label on the way."""
         index = range(len(self))[index]
         self._names.setdefault(index, None)
-        if self._test is None or index < self._train_size:
-            item = self._train[index]
+        if self._test is None or index < self.train_size:
+            item = self.train[index]
         else:
-            item = self._test[index - self._train_size]
+            item = self._test[index - self.train_size]
         image, *rest = _unpacked(item)
         if rest and self._use_labels:
             self._names[index] = _name(rest[0])
         return image
 
-    @cached_property
-    def _numbered(self) -> tuple[Tensor, list[str]]:
+    def class_names(self) -> list[str | None]:
         unseen = [i for i in range(len(self)) if self._use_labels and i not in self._names]
         for index in track(unseen, "Reading labels", len(unseen)):
             try:
                 self._image(index)
             except OSError:
                 continue
-        names = [self._names.get(index) for index in range(len(self))]
-        labels, classes = number_classes(names, self.splits.tolist())
-        given = getattr(self._train, "classes", ())  # torchvision's data sets name their numbers
-        if all(name.isdecimal() and int(name) < len(given) for name in classes):
-            classes = [str(given[int(name)]) for name in classes]
-        return labels, classes
-
-
-def as_source(data: Source | Dataset) -> Source:
-    """Wrap a bare torch Dataset, and pass a `Source` through."""
-    return data if isinstance(data, Source) else TorchDataset(data)
+        return [self._names.get(index) for index in range(len(self))]
 
 
 def _size(dataset: Any) -> int:
@@ -128,7 +136,7 @@ def _raster(image: object, form: PixelFormat) -> Raster:
         )
     try:
         raster = from_array(image)
-    except UnreadableImage as error:  # a mistake in the Dataset, and not in one file
+    except Unreadable as error:  # a mistake in the Dataset, and not in one file
         raise UserError(f"Cannot use the Dataset's images: {error}.") from error
     if isinstance(form.range, str) and image.dtype.kind == "f" and value_range(image)[0] < 0:
         raise UserError(

@@ -14,8 +14,8 @@ from filelock import FileLock
 from torch import Tensor
 
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decoders import Decoder
 from contrastive.modalities.image.sizes import Size
-from contrastive.modalities.image.sources.source import Source
 from contrastive.modalities.image.storage.layout import Shape, as_images
 from contrastive.modalities.image.storage.saved_survey import (
     DAMAGE,
@@ -66,12 +66,12 @@ class Records:
 
 
 class DiskCache:
-    """The one stored copy of a source's images at one size."""
+    """The one stored copy of a decoder's images at one size."""
 
-    def __init__(self, source: Source, side: Size, stamp: str, directory: Path) -> None:
-        self.source, self.side = source, side
-        self.folder = directory / "images" / cache_key(source, side)
-        stamp = stamp_with_format(source, stamp)
+    def __init__(self, decoder: Decoder, side: Size, stamp: str, directory: Path) -> None:
+        self.decoder, self.side = decoder, side
+        self.folder = directory / "images" / cache_key(decoder, side)
+        stamp = stamp_with_format(decoder, stamp)
         self._pixels = self.folder / f"v{FORMAT_VERSION}-{stamp[:24]}.pixels"
         self._index = self._pixels.with_suffix(".npz")
 
@@ -79,11 +79,11 @@ class DiskCache:
         """The stored copy, if it is whole and up to date."""
         try:
             with np.load(self._index, allow_pickle=False) as index:
-                if (survey := from_arrays(index, self.source, self.side)) is None:
+                if (survey := from_arrays(index, self.decoder, self.side)) is None:
                     return None
                 sums, modified = index["record_checksums"], index["modified"].item()
             size = math.prod(survey.shape)
-            is_whole = self._pixels.stat().st_size == len(self.source) * size
+            is_whole = self._pixels.stat().st_size == len(self.decoder) * size
             if not (is_whole and self._is_intact(size, sums, modified)):
                 return None
         except DAMAGE:
@@ -109,7 +109,7 @@ class DiskCache:
 
     def _write(self, shape: Shape) -> tuple[Survey, np.ndarray]:
         """The survey, and the checksum of each record."""
-        needed = len(self.source) * math.prod(shape)
+        needed = len(self.decoder) * math.prod(shape)
         free = shutil.disk_usage(self.folder).free
         if needed + min(needed, SPARE_BYTES) > free:
             raise OSError(
@@ -122,7 +122,7 @@ class DiskCache:
             sums.extend(map(zlib.crc32, block))
 
         with atomic_write(self._pixels) as file:
-            return scan(self.source, self.side, shape, keep), np.asarray(sums)
+            return scan(self.decoder, self.side, shape, keep), np.asarray(sums)
 
     def _is_intact(self, size: int, sums: np.ndarray, modified: int) -> bool:
         """Whether records of `size` bytes still have their checksums."""
@@ -136,7 +136,7 @@ class DiskCache:
         return True
 
     def _clear(self) -> None:
-        """Delete this source's older copies, and the copies of folders that are gone."""
+        """Delete this decoder's older copies, and the copies of folders that are gone."""
         for origin in self.folder.parent.glob("[0-9a-f]" * len(self.folder.name) + "/origin"):
             with suppress(OSError):
                 if not Path(os.fsdecode(origin.read_bytes())).exists():
@@ -144,4 +144,4 @@ class DiskCache:
                     origin.parent.rmdir()
         remove_own(self.folder.glob("*"))
         with atomic_write(self.folder / "origin") as file:
-            file.write(os.fsencode(self.source.root or self.folder))
+            file.write(os.fsencode(self.decoder.root or self.folder))

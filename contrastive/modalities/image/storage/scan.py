@@ -1,4 +1,4 @@
-"""One pass over a source: decode every image, bring it to one shape, and note what was found."""
+"""One pass over a decoder: decode every image, bring it to one shape, and note what was found."""
 
 import math
 import os
@@ -12,10 +12,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from contrastive.data.files import Unreadable
 from contrastive.data.notices import Notices
-from contrastive.modalities.image.decoding.raster import UnreadableImage
+from contrastive.modalities.image.decoding.decoders import Decoder
 from contrastive.modalities.image.sizes import Size, height_width
-from contrastive.modalities.image.sources.source import Source
 from contrastive.modalities.image.storage.layout import Shape, as_images
 from contrastive.runtime.terminal import Bar
 
@@ -62,20 +62,20 @@ def draft_for(side: Size) -> int:
     return max(height_width(side))
 
 
-def guess_shape(source: Source, side: Size) -> Shape:
+def guess_shape(decoder: Decoder, side: Size) -> Shape:
     """The common shape of a few images, which is nearly always that of all."""
     shapes = set()
-    for index in range(0, len(source), max(1, len(source) // 8)):
+    for index in range(0, len(decoder), max(1, len(decoder) // 8)):
         try:
-            channels, height, width = source.decode(index, draft_for(side)).pixels.shape
-        except UnreadableImage:
+            channels, height, width = decoder.decode(index, draft_for(side)).pixels.shape
+        except Unreadable:
             continue
         shapes.add((channels, height, width))
     return common_shape(shapes, side)
 
 
 def scan(
-    source: Source,
+    decoder: Decoder,
     side: Size,
     shape: Shape,
     keep: Callable[[np.ndarray], object] | None,
@@ -86,7 +86,7 @@ def scan(
     Unreadable ones are black. If the survey's shape is not `shape`, what was kept is of no use.
     With `rows`, only those are decoded, and the survey's arrays cover only them.
     """
-    rows = range(len(source)) if rows is None else rows
+    rows = range(len(decoder)) if rows is None else rows
     count, first = len(rows), rows.start
     survey = Survey(shape, np.ones(count, np.float32), np.zeros(count, np.uint32), {})
     shapes: set[Shape] = set()
@@ -96,8 +96,8 @@ def scan(
         images = as_images(block, shape).numpy()
         for row, index in enumerate(indices):
             try:
-                picture = source.decode(index, draft_for(side))
-            except UnreadableImage as error:
+                picture = decoder.decode(index, draft_for(side))
+            except Unreadable as error:
                 survey.unreadable[index] = str(error)
                 continue
             pixels, survey.aspects[index - first], survey.checksums[index - first] = picture
@@ -110,7 +110,7 @@ def scan(
 
     tasks = (rows[i : i + IMAGES_PER_TASK] for i in range(0, count, IMAGES_PER_TASK))
     is_small = max(shape) <= SMALL_SIDE and max(shape) < draft_for(side)
-    in_turn = is_small or not source.is_thread_safe
+    in_turn = is_small or not decoder.is_thread_safe
     bar, done = Bar("Reading images", count), 0
     try:
         for block in map(decode, tasks) if in_turn else _in_threads(decode, tasks):

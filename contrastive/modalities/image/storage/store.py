@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding.decoders import ArrayDecoder, Decoder
 from contrastive.modalities.image.sizes import Size, height_width
-from contrastive.modalities.image.sources.arrays import ArraySource
-from contrastive.modalities.image.sources.source import Source
 from contrastive.modalities.image.storage.cache import DiskCache, Records
 from contrastive.modalities.image.storage.layout import Shape, as_images
 from contrastive.modalities.image.storage.saved_survey import shared_survey
@@ -26,15 +25,15 @@ MANY_IMAGES = 1_000  # from here on a copy on disk is worth having, even if they
 
 
 class Stream:
-    """A source that is decoded at each access, indexed like a tensor."""
+    """A decoder that is decoded at each access, indexed like a tensor."""
 
-    def __init__(self, source: Source, side: Size, shape: Shape) -> None:
-        self.source, self.side, self.shape = source, side, shape
+    def __init__(self, decoder: Decoder, side: Size, shape: Shape) -> None:
+        self.decoder, self.side, self.shape = decoder, side, shape
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         pixels = as_images(np.empty((len(rows), math.prod(self.shape)), np.uint8), self.shape)
         for position, row in enumerate(rows.tolist()):
-            image = self.source.read(row, draft=draft_for(self.side))
+            image = self.decoder.read(row, draft=draft_for(self.side))
             pixels.numpy()[position] = stretch(image, self.shape).numpy()
         return pixels
 
@@ -42,55 +41,57 @@ class Stream:
 Store = Tensor | Records | Stream  # store[rows] is uint8 (len(rows), C, H, W)
 
 
-def open_store(source: Source, side: Size, cache: str, directory: Path) -> tuple[Store, Survey]:
-    """Check every image of `source`, and keep them, no larger than `side`."""
-    if isinstance(source, ArraySource) and cache in ("auto", "memory"):
+def open_store(decoder: Decoder, side: Size, cache: str, directory: Path) -> tuple[Store, Survey]:
+    """Check every image of `decoder`, and keep them, no larger than `side`."""
+    if isinstance(decoder, ArrayDecoder) and cache in ("auto", "memory"):
         cache = "memory"  # they are there already
-        if all(map(operator.le, source.pixels.shape[2:], height_width(side))):
-            return source.pixels, _survey_of(source.pixels)
+        if all(map(operator.le, decoder.pixels.shape[2:], height_width(side))):
+            return decoder.pixels, _survey_of(decoder.pixels)
 
-    shape = guess_shape(source, side)
-    is_large = len(source) >= MANY_IMAGES or not _fits(source, shape)
+    shape = guess_shape(decoder, side)
+    is_large = len(decoder) >= MANY_IMAGES or not _fits(decoder, shape)
     wants_disk = cache == "disk" or (cache == "auto" and is_large)
-    stamp = source.stamp() if wants_disk or (is_large and cache == "none") else None
-    if wants_disk and (stored := _from_disk(source, side, shape, stamp, cache, directory)):
+    stamp = decoder.stamp() if wants_disk or (is_large and cache == "none") else None
+    if wants_disk and (stored := _from_disk(decoder, side, shape, stamp, cache, directory)):
         records, survey = stored
-        if cache == "auto" and _fits(source, survey.shape):
-            return records[torch.arange(len(source))], survey
+        if cache == "auto" and _fits(decoder, survey.shape):
+            return records[torch.arange(len(decoder))], survey
         return stored
 
     for _ in range(2):  # the second time with the true shape, if the guess was wrong
-        if cache == "memory" or (cache == "auto" and _fits(source, shape)):
-            pixels, survey = _into_memory(source, side, shape)
+        if cache == "memory" or (cache == "auto" and _fits(decoder, shape)):
+            pixels, survey = _into_memory(decoder, side, shape)
             if survey.shape == shape:
                 return pixels, survey
             shape = survey.shape
             del pixels
 
-    survey = _survey(source, side, shape, stamp, directory)
-    return Stream(source, side, survey.shape), survey
+    survey = _survey(decoder, side, shape, stamp, directory)
+    return Stream(decoder, side, survey.shape), survey
 
 
-def _survey(source: Source, side: Size, shape: Shape, stamp: str | None, directory: Path) -> Survey:
+def _survey(
+    decoder: Decoder, side: Size, shape: Shape, stamp: str | None, directory: Path
+) -> Survey:
     if stamp is not None:
         with suppress(OSError):  # it only saves time
-            return shared_survey(source, side, shape, stamp, directory)
-    return scan(source, side, shape, keep=None)
+            return shared_survey(decoder, side, shape, stamp, directory)
+    return scan(decoder, side, shape, keep=None)
 
 
-def _fits(source: Source, shape: Shape) -> bool:
-    return not source.is_large and len(source) * math.prod(shape) <= MEMORY_BYTES
+def _fits(decoder: Decoder, shape: Shape) -> bool:
+    return not decoder.is_large and len(decoder) * math.prod(shape) <= MEMORY_BYTES
 
 
 def _from_disk(
-    source: Source, side: Size, shape: Shape, stamp: str | None, cache: str, directory: Path
+    decoder: Decoder, side: Size, shape: Shape, stamp: str | None, cache: str, directory: Path
 ) -> tuple[Records, Survey] | None:
     if stamp is None:
         if cache == "disk":
-            warn(f"{source.title} is not cached on disk, where changes to it would go unnoticed.")
+            warn(f"{decoder.title} is not cached on disk, where changes to it would go unnoticed.")
         return None
-    disk = DiskCache(source, side, stamp, directory)
-    needed = len(source) * math.prod(shape)
+    disk = DiskCache(decoder, side, stamp, directory)
+    needed = len(decoder) * math.prod(shape)
     try:
         if (stored := disk.load()) or cache == "disk" or needed <= DISK_BYTES:
             return stored or disk.build(shape)
@@ -107,9 +108,9 @@ def _from_disk(
         return None
 
 
-def _into_memory(source: Source, side: Size, shape: Shape) -> tuple[Tensor, Survey]:
+def _into_memory(decoder: Decoder, side: Size, shape: Shape) -> tuple[Tensor, Survey]:
     try:
-        pixels = np.empty((len(source), math.prod(shape)), np.uint8)
+        pixels = np.empty((len(decoder), math.prod(shape)), np.uint8)
     except MemoryError as error:
         raise UserError(f"The images do not fit in memory. {error}. Set data.cache=disk.") from None
     filled = 0
@@ -119,7 +120,7 @@ def _into_memory(source: Source, side: Size, shape: Shape) -> tuple[Tensor, Surv
         pixels[filled : filled + len(block)] = block
         filled += len(block)
 
-    return as_images(pixels, shape), scan(source, side, shape, keep)
+    return as_images(pixels, shape), scan(decoder, side, shape, keep)
 
 
 def _survey_of(pixels: Tensor) -> Survey:

@@ -5,8 +5,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from contrastive.data.files import Unreadable
 from contrastive.errors import import_extra
-from contrastive.modalities.image.decoding.raster import Raster, UnreadableImage, check_size
+from contrastive.modalities.image.decoding.raster import Raster, check_size
 from contrastive.modalities.image.pixel_format import PixelFormat, Range
 
 
@@ -25,7 +26,7 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     scan = pydicom.dcmread(file, force=True)
     has_pixels = any(key in scan for key in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"))
     if not has_pixels or "Rows" not in scan:
-        raise UnreadableImage("it is a DICOM file without an image")
+        raise Unreadable("it is a DICOM file without an image")
     check_size(scan.Rows, scan.Columns)
     values = _first_frame(pydicom, scan)
     if scan.PhotometricInterpretation == "PALETTE COLOR":

@@ -6,9 +6,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from contrastive.data.files import Unreadable
 from contrastive.modalities.image.decoding.raster import (
     Raster,
-    UnreadableImage,
     bands_first,
     check_size,
 )
@@ -28,7 +28,7 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
-        raise UnreadableImage("it holds Python objects, not an array of numbers")
+        raise Unreadable("it holds Python objects, not an array of numbers")
     check_size(1, 1, math.prod(shape))
     file.seek(0)
     return from_array(np.load(file, allow_pickle=False))

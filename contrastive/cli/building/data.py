@@ -1,0 +1,126 @@
+"""From the settings under `data` to a table, and to its splits."""
+
+from collections.abc import Mapping, Sequence
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from contrastive.cli.building.build import build
+from contrastive.cli.config.overrides import leaves
+from contrastive.cli.job import Job
+from contrastive.data.columns import Options
+from contrastive.data.options import checked_options, default_options
+from contrastive.data.prepare import Data, load_data
+from contrastive.data.shards.reader import open_table
+from contrastive.data.sources.items import TableItems
+from contrastive.data.sources.pairs import Catalogue, Users, checked_min_score, read_pairs
+from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, read_record
+from contrastive.data.table import Table
+from contrastive.errors import UserError
+from contrastive.modality import as_table
+from contrastive.runs.checkpoints import read_run
+from contrastive.runtime.terminal import say
+
+SPLIT_KEYS = (
+    *("data.test_fraction", "data.validation_fraction", "data.split_seed"),
+    *("data.columns.split", "data.columns.group", "data.columns.time"),
+)
+
+
+def is_pairs(config: DictConfig) -> bool:
+    return "query" in config.data
+
+
+def data_options(config: DictConfig) -> Options:
+    """How items are read. With `checkpoint=`, files are read as that encoder's were."""
+    given = {key: config.data[key] for key in default_options() if key in config.data}
+    return checked_options(given | {"as_trained": config.get("checkpoint") is not None})
+
+
+def make_table(job: Job) -> Table:
+    """The rows of `data`."""
+    if is_pairs(job.config):
+        (settings := _taken_by(read_pairs, job))["catalogue"] = make_catalogue(job)
+        return read_pairs(**settings)
+    if job.choices.get("data") == "digits" and job.config.data.root is not None:
+        raise UserError("data=digits has no data.root. For your own images, add data=folder.")
+    return as_table(build(job.config.data.source))
+
+
+def make_items(job: Job, kind: str | None = None) -> Table:
+    """The rows of `data` with one column. Of pairs it is that of `tower=`, and of this `kind`."""
+    if not is_pairs(job.config):
+        return make_table(job)
+    data, role = job.config.data, job.config.get("tower") or "key"
+    if data[role] is None:
+        raise UserError(f"data.{role} is not set. Set it to a column of {data.root}.")
+    if role == "query" and data.history:
+        return make_users(job)
+    same = ("columns", "image_dir", "unknown_labels", "cache_dir", "encoding", "na_filter")
+    labels = data.labels if job.name == "probe" or data.columns.label else "none"
+    reading = {key: job.settings()["data"][key] for key in same}
+    if data.na_filter == data[f"{role}_kind"] == "auto":  # the user has not named the kind
+        reading["na_filter"] = True
+    return TableItems(data.root, data[role], kind or data[f"{role}_kind"], labels=labels, **reading)
+
+
+def make_users(job: Job, item_kind: str | None = None) -> Users:
+    """The users of a table of pairs, each with all their items."""
+    data = job.settings()["data"]
+    headings = {role: data[role] for role in ("query", "key")}
+    headings |= {role: data["columns"][role] for role in ("time", "score")}
+    reader = open_table(
+        data["root"], headings, data["image_dir"], data["cache_dir"], None, {}, data["encoding"]
+    )
+    if data["history"]:
+        say(f"Histories are in the order of {data['columns']['time'] or 'the rows'}.")
+    min_score = checked_min_score(reader, data["min_score"])
+    return Users(reader, item_kind, data["history"], data["na_filter"], min_score)
+
+
+def make_catalogue(job: Job) -> Catalogue | None:
+    data = job.settings()["data"]
+    if data["features"] is None:
+        if data["catalogue"] is not None:
+            raise UserError(
+                "data.catalogue needs data.features, the column that describes an item."
+            )
+        return None
+    root, id = data["catalogue"] or data["root"], data["catalogue_id"] or data["key"]
+    return Catalogue.read(root, id, data["features"], data["features_kind"], data["encoding"])
+
+
+def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any) -> Data:
+    """The table's splits: those of the run that the job starts from, unless it asks for others."""
+    config = job.config
+    options = _taken_by(load_data, job) | {**data_options(config)} | more
+    if table.has_pairs:  # each tower has its own image size
+        options |= {"image_size": None, "share_towers": config.share_towers is True}
+    start = config.get("init_from" if job.name == "train" else "checkpoint")
+    run = read_run(start) if start else {}
+    record = _record(job, start, run) if start else None
+    data = load_data(table, encoders=encoders, recorded=record, **options)
+    root = config.data.root and str(Path(config.data.root).expanduser().resolve())
+    is_same_place = root and run.get("data_root") == root
+    if not record and is_same_place and run["data_fingerprint"] != data.fingerprint:
+        data.warn([MAY_BE_TRAINED_ON])
+    return data
+
+
+def _taken_by(function: Any, job: Job) -> dict[str, Any]:
+    """The settings under `data` that are arguments of this function."""
+    settings: Any = OmegaConf.to_container(job.config.data, resolve=True)
+    names = signature(function).parameters.keys() - {"source"}
+    return {key: value for key, value in settings.items() if key in names}
+
+
+def _record(job: Job, start: str, run: Mapping[str, Any]) -> Record | None:
+    if job.name == "train" and job.config.resume and (record := read_record(job.folder().path)):
+        return record
+    before = dict(leaves(run.get("settings", {})))
+    named = filter(job.sets, SPLIT_KEYS)
+    asks_for_others = any(OmegaConf.select(job.config, key) != before.get(key) for key in named)
+    is_kept = job.config.get("recorded_splits") and not asks_for_others
+    return read_record(Path(start)) if is_kept else None

@@ -1,1 +1,0 @@
-"""Tables of pairs: images and captions, questions and answers, users and items."""

@@ -1,0 +1,310 @@
+"""From a table to the splits that a run trains and tests on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from contrastive.data.columns import Column, Options
+from contrastive.data.description import description, learning_warnings
+from contrastive.data.notices import printable, report_skipped
+from contrastive.data.options import cache_directory, checked_options
+from contrastive.data.sources.pairs import DescribedIds
+from contrastive.data.split import Side, Split
+from contrastive.data.splits.building import make_splits
+from contrastive.data.splits.leaks import leaks
+from contrastive.data.splits.recorded import Recalled, Record, make_record, trained_on
+from contrastive.data.splits.rules import mask_of
+from contrastive.data.splits.splitter import (
+    SplitRows,
+    Splitter,
+    row_copies,
+    split_rule,
+    without_overlaps,
+)
+from contrastive.data.table import ROLES, SplitName, Table, paired
+from contrastive.errors import UserError
+from contrastive.modality import as_table
+from contrastive.runtime.terminal import say, warn
+
+MOST_TEST_PAIRS = 50_000
+FEWEST_CACHED = 1_000  # rows, from which on a frozen encoder's features are worth a file
+
+
+@dataclass(frozen=True)
+class Data:
+    """A table's usable rows, divided into train, validation and test splits."""
+
+    table: Table  # with its columns loaded, and -1 as the split of each row that cannot be used
+    train: Split  # all rows to train on, with all their labels
+    validation: Split  # of one column, it may be part of `train`
+    test: Split  # may be empty
+    chosen: SplitRows
+    split_seed: int
+    recorded: Record | None = None  # of the run that this one starts from
+    warnings: list[str] = field(default_factory=list)  # what could make the scores mislead
+    cache: Path | None = None  # the folder in which a frozen encoder's features may be kept
+    log_q: bool | str = "auto"  # these three are as in `load_data`
+    match_copies: bool = True
+    max_queries: int | str | None = "auto"
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    @property
+    def column(self) -> Column:
+        return self.train.column
+
+    @property
+    def classes(self) -> list[str]:
+        return self.table.classes
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """Where each split came from, in words."""
+        return self.chosen.origins
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The items that could not be read, each with the cause."""
+        return {name: cause for one in self.table.columns for name, cause in _skipped(one).items()}
+
+    @property
+    def has_positives(self) -> bool:
+        """Whether a column says which rows are positives."""
+        return self.table.positives is not None
+
+    @cached_property
+    def validation_ids(self) -> Tensor:
+        """Where in `train` any validation rows are. Training must not see their labels."""
+        return mask_of(len(self.table), self.validation.rows)[self.train.rows].nonzero()[:, 0]
+
+    @cached_property
+    def fit(self) -> Split:
+        """`train` without `validation`."""
+        if not len(self.validation_ids):
+            return self.train
+        return self.train.subset(~mask_of(len(self.train), self.validation_ids))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Follows the items, labels and splits, not the files' format, place or dates."""
+        return _fingerprint(self.table, list(self.splits.values()))
+
+    def all_rows(self) -> Split:
+        """The rows of all splits, in the table's order."""
+        splits = self.splits.values()
+        rows, first = np.unique(torch.cat([one.rows for one in splits]), return_index=True)
+        sides = [
+            Side(column, torch.cat([one.sides[side].numbers for one in splits])[first])
+            for side, column in enumerate(self.train.columns)
+        ]
+        return Split(sides, torch.from_numpy(rows), self.train.fields, self.train.by_row)
+
+    def training_items(self, role: str = ROLES[0]) -> Any:
+        """The distinct training items, or those of "query" or "key", to build an encoder from."""
+        column = (side := self.train.side(role)).column
+        items = column[side.counts().nonzero()[:, 0]]
+        return items if column.catalogue is None else DescribedIds(items, column.catalogue)
+
+    def correction(self, role: str) -> Tensor | None:
+        """The log q of a column's items, where training on pairs subtracts it."""
+        side = self.train.side(role)
+        wanted = side.column.modality.is_identifier if self.log_q == "auto" else self.log_q
+        return side.log_q() if wanted else None
+
+    def check_shared_tower(self) -> None:
+        """Warn of the leaks that there are only if one tower reads both columns."""
+        self.warn(list(leaks(self.table, self.chosen, same_items=True)))
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        """Print and keep those that are new."""
+        for warning in map(printable, warnings):
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                warn(warning)
+
+    def record(self) -> dict[str, Any]:
+        """The splits as plain values for JSON. Rows are listed by path, or else by position."""
+        table, train, checksums = self.table, self.chosen.train.numpy(), self.table.checksums
+        names = "fingerprint", "split_seed", "classes", "skipped"
+        facts = {name: getattr(self, name) for name in names}
+        trained = [trained_on(self.recorded), checksums[train]]
+        if table.has_pairs:
+            facts["columns"] = {
+                role: {"heading": column.heading, "kind": column.kind, "items": len(column)}
+                for role, column in zip(ROLES, self.train.columns, strict=True)
+            }
+            for side, column in enumerate(table.columns):
+                if not column.modality.is_identifier:
+                    trained.append(table.of_rows(column.checksums, side)[train])
+        return facts | make_record(table, self.chosen, checksums, trained)
+
+
+def load_data(
+    source: Any,
+    *,
+    test_fraction: float | None = None,
+    validation_fraction: float | None = None,
+    split_seed: int = 0,
+    recorded: Record | None = None,
+    encoders: Sequence[Any] = (),
+    log_q: bool | str = "auto",
+    match_copies: bool = True,
+    share_towers: bool = False,
+    max_queries: int | str | None = "auto",
+    trains: bool = True,
+    all_test: bool = False,
+    **options: Any,
+) -> Data:
+    """Decode, cache and split the rows of a source or a torch Dataset, and print what was found.
+
+    Args:
+        recorded: an earlier run's `Data.record()`. If it describes these rows, its test and
+            validation splits are kept, even if rows were added since.
+        encoders: one for each column, or None where it is not built yet. It gives `image_size`
+            its default, and tells which texts have the same tokens.
+        log_q: whether training on pairs corrects for popularity; "auto" does for ids.
+        match_copies: whether items with one content, such as texts with the same tokens, are
+            split as one, and are never each other's negatives in a shared tower.
+        share_towers: whether two columns of ids name the same things.
+        max_queries: beyond this many, a sample of the queries is scored. See `Ranking.of`.
+        trains: whether there must be rows to train on. With `all_test`, every row is tested.
+        options: how items are read and kept: `image_size`, `channels`, `range`, `cache`,
+            `cache_dir`, `max_unreadable`, and the number of DataLoader `workers`.
+    """
+    table, reading = as_table(source), checked_options(options)
+    splitter = _splitter(table, test_fraction, validation_fraction, split_seed)
+    if log_q != "auto" and not isinstance(log_q, bool):
+        raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")
+    if max_queries not in ("auto", None) and (type(max_queries) is not int or max_queries < 2):
+        raise UserError(f"data.max_queries is {max_queries!r}. Use auto, null, or 2 or more.")
+    _check_size(table, trains)
+    table = _loaded(table, encoders, reading, match_copies)
+    _check_size(table, trains, is_loaded=True)
+    if all_test:
+        table = table.changed(splits=table.splits.where(table.splits < 0, SplitName.TEST))
+        recorded = None
+
+    is_shared = (share_towers and match_copies) or not table.column.modality.is_identifier
+    same_items = table.has_pairs and table.column.kind == table.columns[1].kind and is_shared
+    rule = split_rule(table, copies := row_copies(table), same_items)
+
+    def served(whole: SplitRows) -> tuple[SplitRows, int, list[Split]]:
+        chosen, overlaps = without_overlaps(whole, table.extents, rule)
+        return chosen, overlaps, make_splits(table, chosen, copies)
+
+    chosen, overlaps, splits = served(whole := splitter.split(table.splits, rule))
+    warnings = list(table.warnings)
+    if recorded and recorded["fingerprint"] != _fingerprint(table, splits):
+        recalled = Recalled(recorded, table, table.checksums, splitter, rule)
+        whole, changes = recalled.splits(whole, *_parts_of_pairs(table, same_items))
+        (chosen, overlaps, splits), warnings = served(whole), warnings + changes
+    train, validation, test = splits
+    if trains and table.has_pairs and len(train) < 2:
+        remedy = "Add more" if table.min_score is None else "Add more, or lower data.min_score"
+        raise UserError(f"{table.title} leaves {len(train)} pairs to train on. {remedy}.")
+
+    is_cached = reading["cache"] == "auto" and len(table) >= FEWEST_CACHED
+    is_cached |= reading["cache"] == "disk"
+    data = Data(
+        *(table, train, validation, test, chosen, split_seed, recorded),
+        cache=cache_directory(reading["cache_dir"]) if is_cached else None,
+        log_q=log_q,
+        match_copies=match_copies,
+        max_queries=max_queries,
+    )
+    if data.has_positives and len(data.validation_ids):
+        chosen.origins["validation"] = "part of train, but not trained on"
+    say(printable("\n".join(description(table, data.splits, chosen, overlaps))))
+    if len(chosen.train):
+        warnings += leaks(table, chosen, same_items)
+        warnings += learning_warnings(table, data.splits, data.fit if data.has_positives else train)
+    data.warn(warnings)
+    return data
+
+
+def _splitter(table: Table, test: float | None, validation: float | None, seed: int) -> Splitter:
+    """Validation items are trained on, without their labels. Validation pairs never are."""
+    usual_test, usual_validation = (0.1, 0.05) if table.has_pairs else (0.2, 0.1)
+    test = usual_test if test is None else test
+    validation = usual_validation if validation is None else validation
+    if table.has_pairs:
+        return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS)
+    return Splitter(test, validation, seed, table.noun)
+
+
+def _loaded(table: Table, encoders: Sequence[Any], options: Options, match_copies: bool) -> Table:
+    """With its columns decoded, and without the rows and keys whose item cannot be read."""
+    columns, splits = [], table.splits
+    for side, given in enumerate(table.columns):
+        column = given.loaded(encoders[side] if encoders else None, options)
+        if not match_copies and given.contents is None:  # only equal cells are one item
+            column = replace(column, contents=given.checksums)
+        noun, most = column.modality.plural, options["max_unreadable"]
+        report_skipped(_skipped(column), len(column), noun, most)
+        is_bad = mask_of(len(column), torch.tensor([*column.skipped]).long())
+        splits = splits.masked_fill(table.of_rows(is_bad, side), -1)
+        columns.append(column)
+    hard, corpus = table.negatives, table.corpus  # which are in the last column
+    hard = None if hard is None else hard[:, ~is_bad[hard[1]]]
+    corpus = None if corpus is None else corpus[~is_bad[corpus]]
+    return table.changed(columns=columns, splits=splits, negatives=hard, corpus=corpus)
+
+
+def _skipped(column: Column) -> dict[str, str]:
+    return {column.names[number]: cause for number, cause in sorted(column.skipped.items())}
+
+
+def _check_size(table: Table, trains: bool, is_loaded: bool = False) -> None:
+    count = int((table.splits == SplitName.TRAIN if trains else table.splits >= 0).count_nonzero())
+    if table.has_pairs and count < 2:
+        raise UserError(
+            f"{table.title} has {count} usable training pairs in {len(table):,} rows. Add two or "
+            f"more with both {' and '.join(column.heading for column in table.columns)}."
+        )
+    if count == 0 and is_loaded:
+        raise UserError(
+            f"No training {table.column.kind} can be read, which leaves nothing to train on. Fix "
+            "or replace the files."
+        )
+    if count == 0:
+        raise UserError(f"{table.title} has no training {table.noun}. Add some, or a train split.")
+
+
+def _parts_of_pairs(table: Table, same_items: bool) -> list[np.ndarray]:
+    """Checksums (N,) by which a new pair has been trained on too: its mirror's, and its query's."""
+    if not table.has_pairs:
+        return []
+    queries, keys = (table.of_rows(one.checksums, side) for side, one in enumerate(table.columns))
+    parts = [paired(keys, queries)] if same_items else []
+    return parts if table.column.modality.is_identifier else [*parts, queries]
+
+
+def _fingerprint(table: Table, splits: Sequence[Split]) -> str:
+    """Checkpoints hold it, so what goes into it, and in which order, is a stored format."""
+    if table.has_pairs:
+        digest = hashlib.sha256("".join(column.digest for column in splits[0].columns).encode())
+        for pairs in splits:
+            parts = [pairs.query.numbers, pairs.key.numbers]
+            parts.append(pairs.negatives_of(torch.arange(len(pairs))))
+            more = [pairs.corpus, None if pairs.qrels is None else pairs.qrels.scores]
+            for numbers in (*parts, *(part for part in more if part is not None)):
+                digest.update(len(numbers).to_bytes(8))
+                digest.update(numbers.contiguous().numpy().data)
+        return digest.hexdigest()[:32]
+    digest, checksums = hashlib.sha256(ascii(table.classes).encode()), table.checksums
+    times = None if table.within is None else table.times
+    for rows in (split.rows for split in splits):
+        digest.update(len(rows).to_bytes(8))
+        digest.update(checksums[rows.numpy()].data)
+        for values in (table.labels, table.positives, times):
+            digest.update(b"" if values is None else values[rows].numpy().data)
+    return digest.hexdigest()[:32]

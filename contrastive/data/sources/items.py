@@ -1,0 +1,280 @@
+"""A table's cells as rows of items: what `data.columns` says of them, and other columns could."""
+
+import math
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from contrastive.data.notices import some
+from contrastive.data.shards.reader import open_table
+from contrastive.data.table import SPLIT_NAMES, SplitName, Table, number_classes, wants_labels
+from contrastive.data.tables.cells import (
+    FLAGS,
+    BadCell,
+    as_text,
+    group_numbers,
+    label_names,
+    one_hot_names,
+    split_of,
+)
+from contrastive.data.tables.csv_file import heading_key
+from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
+from contrastive.data.tables.quantities import as_numbers, as_times
+from contrastive.data.tables.reader import Heading, TableReader, setting_of, with_roles
+from contrastive.errors import UserError
+
+GROUP_HEADING = re.compile(
+    "patient|subject|participant|person|individual|donor|animal|case|study|series|lesion|slide"
+    "|specimen|session|video|sequence|scene|group|.id$"
+)
+FEWEST_IDS = 10  # in fewer rows, each may well be of its own class
+WORDS_IN_A_CAPTION = 4
+
+
+class CellTable(Table):
+    """A table whose labels, splits, groups, times, scores and ids are in the cells of a reader.
+
+    `unknown_labels` replaces the default markers for a missing label, such as NA.
+    """
+
+    notes: list[str]
+    warnings: list[str]
+
+    def __init__(self, reader: TableReader, unknown_labels: Sequence[object] | None = None) -> None:
+        self.title, self.root, self.samples = reader.title, reader.root, reader.samples
+        self.notes, self.warnings = [], list(reader.warnings)
+        splits = splits_of(reader)
+        self.splits = torch.tensor(splits, dtype=torch.int64)
+        names = class_names(reader, unknown_labels, self.notes)
+        self.labels, self.classes = number_classes(names, splits)
+        spellings = Counter(name.lower() for name in self.classes)
+        if twins := [name for name in self.classes if spellings[name.lower()] > 1]:
+            self.notes.append(f"These classes differ only in letter case: {some(twins)}.")
+        if reader.has("group"):
+            self.groups = group_numbers(reader.texts("group"))
+        if reader.has("time"):
+            self.times = torch.tensor(_parsed(reader, "time", as_times), dtype=torch.float64)
+        if reader.has("score"):
+            self.scores = torch.tensor(_parsed(reader, "score", _scores))
+        if reader.has("id"):
+            self.ids = _parsed(reader, "id", _ids)
+
+    def look_for_groups(self, unused: Mapping[str, list[str]]) -> None:
+        """Note which other columns look like patients or videos, if none is set as the group."""
+        if self.groups is None:
+            could_be = (name for name in unused if self.classes or _names_groups(name))
+            numbered = {name: group_numbers(unused[name]) for name in could_be}
+            self.likely_groups = {
+                name: groups
+                for name, groups in numbered.items()
+                if _is_likely_group(name, groups, self.labels)
+            }
+
+    def review_unused(self, reader: TableReader, role: str, has_use_for_labels: bool) -> None:
+        """Name the unused columns, and the keys that would use them. `role` holds the items."""
+        if unused := reader.unused():
+            self.look_for_groups(unused)
+            lacks_labels = has_use_for_labels and not reader.has("label")
+            advice = _advice(unused, self.likely_groups, reader.heading(role))
+            (self.warnings if lacks_labels else self.notes).append(advice)
+
+
+class TableItems(CellTable):
+    """The items in one column of a table, of any kind, or the rows of several columns.
+
+    Args:
+        root: a table, a folder of `train.*`, `val.*` and `test.*`, or shards.
+        input: the column. A list of columns is a row of numbers and categories.
+        kind: what it holds, such as "text". By default its cells decide.
+        positives: a column whose equal values mark positives. None leaves only views.
+        within: rows are positives only if their times differ by this much at most.
+        columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
+        labels: "none" ignores them.
+        image_dir: the folder that paths in cells start from; by default the table's.
+        unknown_labels: the values that mean "no label"; by default NA, -1 and the like.
+        cache_dir, shuffle_window: for shards, as in `Shards`.
+        encoding: of a text file, if that is not UTF-8.
+        na_filter: whether words such as NA and null mark a missing item. With "auto" they do,
+            unless `kind` says that the cells are texts.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | TableReader | None,
+        input: Heading = None,
+        kind: str = "auto",
+        positives: str | None = None,
+        within: float | None = None,
+        columns: Mapping[str, Heading] | None = None,
+        labels: str = "auto",
+        image_dir: str | os.PathLike[str] | None = None,
+        unknown_labels: Sequence[object] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        shuffle_window: int | None = None,
+        encoding: str | None = None,
+        na_filter: bool | str = "auto",
+    ) -> None:
+        roles = {"input": input, **with_roles(columns)}
+        roles |= {} if wants_labels(labels) else {"label": "none"}
+        roles |= {} if positives is None else {"positives": positives}
+        reader = root
+        if not isinstance(reader, TableReader):
+            reader = open_table(
+                reader, roles, image_dir, cache_dir, shuffle_window, encoding=encoding
+            )
+        spread_lists(reader, "input", kind)
+        if isinstance(input, list | tuple) and len(input) == 1:  # a row all the same
+            reader.columns["input"] = {reader.heading("input"): list(zip(reader.cells("input")))}
+        super().__init__(reader, unknown_labels)
+        items = Numbering(reader, "input", kind, na_filter)
+        self.columns, self.numbers = [items.column], [items.ids]
+        self.splits[items.ids < 0] = -1
+        self.warnings += empty_rows(reader, items.ids < 0, "input")
+        if shared := reader.columns["input"].keys() & reader.columns.get("label", {}):
+            self.warnings.append(
+                f"The label {min(shared)} is also in data.input, so every score is too high."
+            )
+        self._read_positives(reader, within)
+        self.review_unused(reader, "input", wants_labels(labels) and self.positives is None)
+
+    @classmethod
+    def of(cls, items: Iterable[Any], kind: str) -> Self:
+        """Items that are in memory already."""
+        reader = TableReader("the items given", {"input": {"item": list(items)}})
+        return cls(reader, kind=kind, na_filter=False)
+
+    @classmethod
+    def of_files(cls, paths: Iterable[str], kind: str) -> Self:
+        """Files, by their exact paths."""
+        reader = TableReader("the files given", {"input": {"": list(paths)}})
+        reader.is_literal = True
+        return cls(reader, kind=kind)
+
+    def _read_positives(self, reader: TableReader, within: float | None) -> None:
+        if reader.has("positives") and reader.heading("positives") == reader.heading("label"):
+            self.positives = self.labels
+        elif reader.has("positives"):
+            self.positives = group_numbers(reader.texts("positives"))
+        if within is None:
+            return
+        if (
+            isinstance(within, bool)
+            or not isinstance(within, int | float)
+            or not 0 <= within < math.inf
+        ):
+            raise UserError(f"data.within is {within!r}. Use a span of time, 0 or more.")
+        if self.times is None:
+            raise UserError("data.within needs each row's time. Name it in data.columns.time.")
+        if self.positives is None:  # one long recording, or one for each group
+            self.positives = torch.zeros_like(self.labels) if self.groups is None else self.groups
+        self.within = within
+        self.notes.append(self._within_note(reader))
+
+    def _within_note(self, reader: TableReader) -> str:
+        first = reader.texts("time")[0]
+        unit = "seconds" if as_numbers([first.replace(",", "")]) == [None] else "their own unit"
+        return f"With times such as {first}, data.within={self.within} counts in {unit}."
+
+
+def splits_of(reader: TableReader) -> list[int]:
+    """Each row's split: that of its file, unless the training file's split column has another."""
+    if not reader.has("split"):
+        return reader.splits
+    rows = enumerate(zip(reader.texts("split"), reader.splits, strict=True))
+    return [
+        split_of(cell, reader.place(row)) if split == SplitName.TRAIN else split
+        for row, (cell, split) in rows
+    ]
+
+
+def class_names(
+    reader: TableReader, unknown: Sequence[object] | None, notes: list[str]
+) -> list[str | None]:
+    """Each row's class, or None. What is read as no label is added to `notes`."""
+    if len(one_hot := reader.columns.get("label", {})) > 1:
+        texts = {heading: list(map(as_text, cells)) for heading, cells in one_hot.items()}
+        return one_hot_names(texts, reader.place)
+    if not one_hot:
+        return [None] * len(reader)
+    names = label_names(cells := _parsed(reader, "label", list), unknown)
+    marks = Counter(cell for cell, name in zip(cells, names, strict=True) if cell and not name)
+    if marks and unknown is None:
+        counts = [f"{mark} ({count:,})" for mark, count in marks.most_common()]
+        notes.append(
+            f"These values are read as no label: {some(counts, 5)}. If these are classes, set "
+            "data.unknown_labels=[]."
+        )
+    return names
+
+
+def _parsed(reader: TableReader, role: str, parse: Callable[[list[str]], list[Any]]) -> list[Any]:
+    cells = reader.cells(role)
+    try:
+        if odd := [row for row, cell in enumerate(cells) if isinstance(cell, list | dict | bytes)]:
+            raise BadCell("holds several values where one belongs", odd[0])
+        return parse(reader.texts(role))
+    except BadCell as error:
+        remedy = f"Fix it, or change {setting_of(role)}."
+        raise error.explained(
+            reader.place(error.row), reader.heading(role), cells[error.row], remedy
+        ) from None
+
+
+def _scores(cells: list[str]) -> list[Any]:
+    scores = as_numbers(cells)
+    if bad := [row for row, score in enumerate(scores) if score is None or math.isnan(score)]:
+        raise BadCell("is not a number", bad[0])
+    return scores
+
+
+def _ids(cells: list[str]) -> list[str]:
+    if "" in cells:
+        raise BadCell("is empty", cells.index(""))
+    return cells
+
+
+def _names_groups(heading: str) -> bool:
+    return bool(GROUP_HEADING.search(heading_key(heading)))
+
+
+def _is_likely_group(heading: str, groups: Tensor, labels: Tensor) -> bool:
+    """Whether a column looks like patients or videos: by its heading, or by fixing the label."""
+    count, classes = len(groups.unique()), len(labels.unique())
+    fixes_label = len((groups * (labels.max() + 2) + labels).unique()) == count
+    if not 1 < count < len(groups) or (fixes_label and count == classes):
+        return False
+    is_fine = fixes_label and max(10, 3 * classes) <= count <= len(groups) / 2
+    return _names_groups(heading) or (is_fine and classes > 1)
+
+
+def _advice(unused: Mapping[str, list[str]], groups: Collection[str], items: str) -> str:
+    flags = [name for name, cells in unused.items() if set(map(str.lower, cells)) <= {*FLAGS}]
+    uses = {}
+    if len(flags) > 1:
+        uses[some(flags)] = _override("data.columns.label", flags)
+    for name, cells in unused.items():
+        if name in flags and len(flags) > 1:
+            continue
+        if sum(len(cell.split()) for cell in cells) >= WORDS_IN_A_CAPTION * len(cells):
+            sides = _override("data.query", [items]), _override("data.key", [name])
+            uses[name] = " ".join(["data=pairs", *sides])
+        elif set(map(str.lower, cells)) <= {"", *SPLIT_NAMES}:
+            uses[name] = _override("data.columns.split", [name])
+        elif len(set(cells) - {""}) == len(cells) >= FEWEST_IDS:  # such as paths, and no classes
+            uses[name] = _override("data.columns.id", [name])
+        else:
+            uses[name] = _override(f"data.columns.{'group' if name in groups else 'label'}", [name])
+    listing = some([f"{name} ({key})" for name, key in uses.items()])
+    return f"Unused columns, each with the setting that would use it: {listing}."
+
+
+def _override(key: str, headings: Sequence[str]) -> str:
+    """The setting as it must be typed in a shell."""
+    names = [name if name.isidentifier() and name.isascii() else f'"{name}"' for name in headings]
+    return shlex.quote(f"{key}={names[0] if len(names) == 1 else '[' + ','.join(names) + ']'}")

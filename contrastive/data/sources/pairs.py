@@ -1,0 +1,297 @@
+"""Tables of pairs: images and captions, questions and answers, users and items."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from contrastive.data.columns import Column, digest_of
+from contrastive.data.history import Log, in_time
+from contrastive.data.notices import some
+from contrastive.data.shards.reader import open_table
+from contrastive.data.sources.items import CellTable, TableItems
+from contrastive.data.sources.shards import pairs_in_shards
+from contrastive.data.table import ROLES, Table, locate, wants_labels
+from contrastive.data.tables import beir
+from contrastive.data.tables.formats import read_sheet
+from contrastive.data.tables.header import heading_key
+from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
+from contrastive.data.tables.reader import COLUMN_ROLES, Heading, TableReader, with_roles
+from contrastive.errors import UserError
+from contrastive.modality import Modality, modalities, modality_of
+from contrastive.runtime.terminal import warn
+
+USUAL_HEADINGS = {"split": ["split"]}  # a `label` beside two columns seldom holds classes
+SCORE_HEADING = re.compile(
+    r".*(score|label|similarity|relevance)s?|sim|rel|quality|is(dup|match).*"
+)
+SCORE = re.compile(r"[-+.,\de]++|true|false|yes|no|entailment|neutral|contradiction", re.IGNORECASE)
+SETTINGS = {  # those of a table of items -> the catalogue's, for messages
+    "data.input": "data.features",
+    "data.kind": "data.features_kind",
+    "data.columns.id": "data.catalogue_id",
+}
+
+
+def read_pairs(
+    root: str | os.PathLike[str] | None,
+    query: str | None = None,
+    key: str | None = None,
+    negatives: str | None = None,
+    *,
+    query_kind: str = "auto",
+    key_kind: str = "auto",
+    columns: Mapping[str, Heading] | None = None,
+    labels: str = "auto",
+    history: bool = False,
+    catalogue: "Catalogue | None" = None,
+    min_score: float | None = None,
+    corpus: str | os.PathLike[str] | None = None,
+    image_dir: str | os.PathLike[str] | None = None,
+    unknown_labels: Sequence[object] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    shuffle_window: int | None = None,
+    encoding: str | None = None,
+    na_filter: bool | str = "auto",
+) -> Table:
+    """Two columns of a table, of a folder of tables, of a BEIR folder or of shards.
+
+    Args:
+        negatives: a column of hard negatives. A cell holds none, one or a list of keys.
+        history: whether the queries are users, each of whom is read as their earlier keys.
+        catalogue: the features of the keys, which are ids.
+        min_score: rows with a lower score are no matches, but hard negatives of their query.
+        corpus: a table of more keys, against which queries are ranked too.
+
+    The other arguments are as in `TableItems`.
+    """
+    if not isinstance(history, bool):
+        raise UserError(f"data.history is {history!r}. Use true or false.")
+    roles = {"query": query, "key": key, "negatives": negatives, **with_roles(columns)}
+    roles |= {} if wants_labels(labels) else {"label": "none"}
+    reader = open_table(root, roles, image_dir, cache_dir, shuffle_window, USUAL_HEADINGS, encoding)
+    reader.min_score = checked_min_score(reader, min_score)
+    if corpus is not None:
+        reader.corpus = [*reader.corpus, *_read_corpus(corpus, reader.heading("key"))]
+    kinds = {"query": query_kind, "key": key_kind}
+    if not (history or catalogue) and (table := pairs_in_shards(reader, kinds)) is not None:
+        return table
+    return PairTable(reader, kinds, history, catalogue, unknown_labels, na_filter)
+
+
+class PairTable(CellTable):
+    """Pairs whose cells are in memory. `reader` still has all their columns."""
+
+    def __init__(
+        self,
+        reader: TableReader,
+        kinds: Mapping[str, str],
+        history: bool = False,
+        catalogue: "Catalogue | None" = None,
+        unknown_labels: Sequence[object] | None = None,
+        na_filter: bool | str = "auto",
+    ) -> None:
+        for role, kind in kinds.items():
+            spread_lists(reader, role, kind)
+        super().__init__(reader, unknown_labels)
+        queries, keys = (Numbering(reader, role, kinds[role], na_filter) for role in ROLES)
+        self.reader, self.min_score = reader, reader.min_score
+        self.negatives = keys.negatives() if reader.has("negatives") else None
+        self.corpus = keys.corpus() if reader.corpus else None
+        self.columns = [queries.column, _key_column(keys, catalogue)]
+        self.numbers = [queries.ids, keys.ids]
+        self.splits[is_empty := (queries.ids < 0) | (keys.ids < 0)] = -1
+        self.warnings += empty_rows(reader, is_empty, *ROLES)
+        unused = reader.unused()
+        self.warnings += [] if reader.has("score") else _ignored_scores(unused)
+        if not queries.modality.is_identifier:  # a user's rows are in every split, by design
+            self.look_for_groups(unused)
+        if history:  # with times, the latest rows are held out
+            self.history_modality, _ = map(_list_modality, self.columns)
+            self.times = _times_of(self)
+
+
+class Users(Table):
+    """The users of a log, and their `items`. A row without an item only names its user.
+
+    Args:
+        item_kind: that of the column `key`; by default ids.
+        history: whether the column has the list of each user's items, and not the user's id.
+        min_score: a row with a lower score is in `pairs`, as seen, but in no history.
+    """
+
+    def __init__(
+        self,
+        reader: TableReader,
+        item_kind: str | None,
+        history: bool,
+        na_filter: bool | str = "auto",
+        min_score: float | None = None,
+    ) -> None:
+        ids = next(kind.name for kind in modalities() if kind.is_identifier)
+        spread_lists(reader, "query", ids)
+        spread_lists(reader, "key", item_kind or ids)
+        rows, users = CellTable(reader), Numbering(reader, "query", ids, na_filter)
+        self.title, self.items = reader.title, Numbering(reader, "key", item_kind or ids, na_filter)
+        self.warnings = rows.warnings + empty_rows(reader, users.ids < 0, "query")
+        column, is_pair = users.column, (users.ids >= 0) & (self.items.ids >= 0)
+        everyone = torch.arange(len(column))
+        self.splits, self.labels = torch.zeros_like(everyone), torch.full_like(everyone, -1)
+        self.pairs = torch.stack([users.ids, self.items.ids], 1)[is_pair]  # (P, 2)
+        if min_score is not None and rows.scores is not None:
+            is_pair &= rows.scores >= min_score
+        self.chosen = self.items.ids[is_pair]
+        if history:
+            moments = in_time(_times_of(rows))[is_pair]
+            log = Log(users.ids[is_pair], self.chosen, moments, self.items.items)
+            column = replace(column, modality=_list_modality(column), values=log.before(everyone))
+        self.columns, self.numbers, self.classes = [column], [everyone], []
+
+    def name(self, row: int) -> str:
+        return self.column.names[row]
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """M ids, each with its features: an item of any kind, such as a title or a vector."""
+
+    ids: list[str]
+    column: Column
+    numbers: Tensor  # (M,) in `column`
+
+    @classmethod
+    def read(
+        cls,
+        root: str | os.PathLike[str],
+        id: str,
+        features: Heading,
+        kind: str = "auto",
+        encoding: str | None = None,
+    ) -> Self:
+        """From two columns of a table. Of an id's rows, the last one that has features counts."""
+        columns = dict.fromkeys(COLUMN_ROLES, "none") | {"id": id}
+        try:
+            table = TableItems(
+                root, features, kind, columns=columns, labels="none", encoding=encoding
+            )
+        except UserError as error:
+            message = str(error)
+            for general, own in SETTINGS.items():
+                message = message.replace(general, own)
+            raise UserError(message) from None
+        assert table.ids is not None and table.numbers is not None
+        rows = [
+            row for row in zip(table.ids, table.numbers[0].tolist(), strict=True) if row[1] >= 0
+        ]
+        found = dict(rows)
+        if changed := {name for name, number in rows if found[name] != number}:
+            warn(
+                f"In {table.title}, {len(changed):,} ids, such as {min(changed)!r}, have rows with "
+                "different features. Each gets those of its last row."
+            )
+        return cls(list(found), table.column, torch.tensor(list(found.values())))
+
+    @property
+    def features(self) -> Any:
+        """Those of each id, as their encoder takes them."""
+        return self.column[self.numbers]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(ascii((self.ids, self.column.digest, self.numbers.tolist())).encode())
+
+
+class DescribedIds(list[str]):
+    """The ids of training, and a catalogue that may have more."""
+
+    def __init__(self, ids: Iterable[str], catalogue: Catalogue) -> None:
+        super().__init__(ids)
+        self.catalogue = catalogue
+
+
+def checked_min_score(reader: TableReader, given: float | None) -> float | None:
+    """`given`, or else the minimum that the table's format has."""
+    if given is None:
+        return reader.min_score
+    if type(given) not in (int, float) or not math.isfinite(given):
+        raise UserError(f"data.min_score must be null or a number, not {given!r}.")
+    if not reader.has("score"):
+        raise UserError("data.min_score needs scores. Name their column in data.columns.score.")
+    return given
+
+
+def _read_corpus(given: str | os.PathLike[str], heading: str) -> list[Any]:
+    """The cells under the keys' `heading` in a table, or the documents of a BEIR corpus."""
+    path, warnings = locate(given, "a table"), list[str]()
+    path = path / beir.CORPUS if beir.is_beir(path) else path
+    if not path.is_file():
+        raise UserError(f"There is no file {path}. Set data.corpus to a table or a BEIR folder.")
+    sheet = read_sheet(path, [heading])
+    if "_id" in sheet.headings and heading == beir.HEADINGS["key"] and not sheet.find(heading):
+        cells = list(beir.read_texts(path, warnings).values())
+    elif found := sheet.find(heading):
+        cells, warnings = sheet.cells(found), sheet.warnings
+    elif len(sheet.headings) == 1 and sheet.path.suffix not in (".csv", ".tsv", ".txt"):
+        cells, warnings = sheet.cells(sheet.headings[0]), sheet.warnings
+    else:  # without a known heading, a first line could be an item
+        raise UserError(
+            f"data.corpus needs a column {heading!r}, as data.key has. Rename one of the columns "
+            f"of {path}: {some([name[:80] for name in sheet.headings])}."
+        )
+    for warning in warnings:
+        warn(warning)
+    return cells
+
+
+def _key_column(keys: Numbering, catalogue: Catalogue | None) -> Column:
+    """With a catalogue, it also has the ids that no pair holds."""
+    if catalogue is None:
+        return keys.column
+    if not keys.modality.is_identifier:
+        raise UserError(
+            f"data.features describes ids, but {keys.heading} holds {keys.modality.plural}. Set "
+            "data.key_kind=id, or drop data.features."
+        )
+    if 2 * (lacking := len(keys.numbers.keys() - set(catalogue.ids))) > len(keys.numbers):
+        warn(
+            f"{lacking:,} of the {len(keys.numbers):,} ids under {keys.heading} have no features. "
+            "Check that the catalogue spells ids alike (7, 007 and 7.0 differ)."
+        )
+    keys.add(catalogue.ids)
+    column = keys.column
+    return replace(column, catalogue=catalogue, digest=column.digest + catalogue.digest)
+
+
+def _ignored_scores(unused: Mapping[str, list[str]]) -> list[str]:
+    """A warning for each column that seems to say how well a pair matches."""
+    warnings = []
+    for heading in filter(lambda name: SCORE_HEADING.fullmatch(heading_key(name)), unused):
+        values = sorted(set(unused[heading]) - {""})
+        if len(values) > 1 and all(map(SCORE.fullmatch, values)):
+            warnings.append(
+                f"The column {heading} is ignored, so the pairs that have {values[0]} in it train "
+                f"as positives, as those with {values[-1]} do. If it says how well they match, "
+                f"set data.columns.score={heading}, and perhaps data.min_score."
+            )
+    return warnings
+
+
+def _times_of(table: Table) -> Tensor:
+    """(N,) those of `data.columns.time`, or else the rows' order."""
+    return torch.arange(len(table)).double() if table.times is None else table.times
+
+
+def _list_modality(column: Column) -> Modality:
+    """The kind of the histories, given either column of the log."""
+    if not column.modality.list_kind:
+        raise UserError(
+            f"data.history needs the ids of users and of items, but {column.heading} holds "
+            f"{column.modality.plural}. Use experiment=next_item. A column that describes the "
+            "items goes in data.features."
+        )
+    return modality_of(column.modality.list_kind)

@@ -1,0 +1,352 @@
+"""The contract of a kind of item, and the kinds that there are."""
+
+import pkgutil
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from contrastive.data.batch import Items
+from contrastive.data.columns import Collated, Column, checksums_of, digest_of
+from contrastive.data.table import Table
+from contrastive.data.tables.cells import BadCell, as_text, is_empty
+from contrastive.data.tables.lists import parse_list
+from contrastive.data.views import ItemViews, Steps
+from contrastive.errors import UserError
+from contrastive.seeds import derive_seed
+
+CELLS_SAMPLED = 1_000
+HASH_BITS = 48  # which leaves room for a view's number in an int64
+_KINDS: dict[str, "Modality"] = {}
+
+
+class Modality:
+    """A kind of item: how a table's cells become batches, and which encoder and views they get.
+
+    Defining a subclass with a `name` makes that a value of `data.kind`. It must set
+    `encoder_class`. Everything else has a default, which suits items that are strings.
+    """
+
+    name = "custom"
+    encoder_class: ClassVar[Any] = (
+        None  # an `ItemEncoder`; the only code that a saved file may ask for
+    )
+    other_encoders: ClassVar[Sequence[Any]] = ()  # more such classes, each with a `variant`
+    priority = 100  # where several kinds recognise a column, the highest wins
+    has_names = True  # whether an item's text names it, as a vector's would not
+    takes_any_word = False  # whether NA and null are items, once the user has named the kind
+    reads_words = False  # whether its encoders understand any words, such as the name of a class
+    is_identifier = False  # whether an item means nothing but what training saw of it, as an id
+    has_vocabulary = False  # whether its encoders have weights for each name that training saw
+    list_kind = ""  # the kind whose items are lists of this one's, if any
+    file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
+    file_formats = ""  # their names, for messages
+    readers: ClassVar[
+        Sequence[Any]
+    ] = ()  # its own sources, which `contrastive.data` offers by name
+    options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
+
+    needs_items = True  # whether its encoders are built from the training items
+    argument = "items"  # the argument by which a function that builds them says that it does
+    encoder_options = "auto"  # the options of `encoder=` that read it, for messages
+    views_class: ClassVar[type] = ItemViews
+    is_costly = False  # whether a frozen encoder's features are worth keeping
+    raw_baseline = "raw"  # what `raw_features` are called in summary.json
+    saved_part = ""  # the submodule of an encoder that has all its weights
+    formats = ""  # those of `export`, to complete "End the name in .safetensors"
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            _KINDS[cls.name] = cls()
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name}s"
+
+    # From cells to batches
+
+    def recognise(self, cell: Any) -> bool:
+        """Whether a cell looks like an item of this kind, for `data.kind=auto`."""
+        return False
+
+    def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
+        """Whether a column is of this kind. One bad cell is reported, and changes nothing."""
+        return share_of(sample, self.recognise) > 0.5
+
+    def emptiness(self, cells: Sequence[Any]) -> Callable[[Any], bool]:
+        """The test for a cell of this column that holds no item."""
+        return is_empty
+
+    def item(self, cell: Any) -> Hashable:
+        """A value that equal items share. A `BadCell` is reported with its line."""
+        if isinstance(cell, list | dict | bytes):
+            raise BadCell(f"holds a {type(cell).__name__} where one {self.name} belongs")
+        return as_text(cell)
+
+    def several(self, cell: Any) -> list[Any]:
+        """The cells in a cell of hard negatives: itself, or those of a list."""
+        try:
+            found = parse_list(cell)
+        except ValueError as error:
+            raise BadCell(str(error)) from None
+        return [cell] if found is None else found
+
+    def collate(self, items: list[Any]) -> Items:
+        """Some results of `item` -> what the encoder's `prepare` takes."""
+        return items
+
+    def column(self, cells: Any) -> Column:
+        """The column of the distinct `items` of a `Numbering`."""
+        items, digest = cells.items, digest_of(ascii(cells.items).encode())
+        names = list(map(str, items)) if self.has_names else row_names(cells)
+        values = Collated(items, self.collate)
+        return Column(cells.heading, self, names, values, digest, checksums_of(items))
+
+    def in_shards(self, samples: Any, role: str, heading: str) -> Column | None:
+        """A column with an item for each of the `Samples`, if the kind can stay on disk."""
+        return None
+
+    def is_plain_file(self, cell: Any) -> bool:
+        """For the index of shards: false if a cell may be a file that has to be measured."""
+        return True
+
+    def contents(self, column: Column, encoder: Any) -> np.ndarray | None:
+        """(M,) hashes, if items that differ may be one to the encoder, which may be None."""
+        return None
+
+    def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
+        """What is amiss with a column whose items occur `counts` (M,) times in training."""
+        yield from ()
+
+    # From what a user passes
+
+    def table(self, given: Any) -> Table | None:
+        """An object of the user's as a table of this kind, if it can be nothing else."""
+        return None
+
+    def files_among(self, root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Of the files in a folder, its own and the rest."""
+        found: tuple[list[str], list[str]] = [], []
+        for path in paths:
+            found[not (self.file_name and self.file_name.search(path))].append(path)
+        return found
+
+    def is_item(self, part: Any) -> bool:
+        """Whether a list of such parts, from a user's loader, is items and not (items, labels)."""
+        return isinstance(part, str)
+
+    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+        """N items from a user's loader, and ids (N,). Equal strings or integers share one."""
+        is_named = not isinstance(items, Tensor) or (
+            items.ndim == 1 and not items.is_floating_point()
+        )
+        if not is_named:
+            return items, torch.arange(first_id, first_id + len(items))
+        names = map(str, items.tolist()) if isinstance(items, Tensor) else (items := list(items))
+        return items, torch.tensor([derive_seed(name) % 2**HASH_BITS for name in names])
+
+    def claims_query(self, query: str) -> int:
+        """How surely the `query=` of a search is of this kind: from 0 to 3."""
+        return 1
+
+    def queries(self, query: str, encoder: Any) -> Table | None:
+        """The items that `query=` names, if not itself or the lines of a .txt file."""
+        return None
+
+    # Learning
+
+    def encoder(self, items: Items = None, **settings: Any) -> Any:
+        """The default encoder. With `needs_items`, `items` are the distinct ones of training."""
+        tuning = {key: settings.pop(key, "auto") for key in ("freeze", "lr_scale")}
+        return self.encoder_class(**settings).tune(**tuning)
+
+    def light_encoder(self, items: Items, **settings: Any) -> Any:
+        """One that is quick enough to read the features of ids, which `items` are."""
+        return self.encoder(items, **settings)
+
+    def from_transformers(self, **settings: Any) -> Any:
+        """A Hugging Face model as its encoder."""
+        raise UserError(
+            f"encoder=transformers does not read {self.plural}. Use {self.encoder_options}."
+        )
+
+    def configure(
+        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
+    ) -> dict[str, Any]:
+        """Settle the `auto` settings that the data decides, and return those of an encoder.
+
+        Args:
+            group: "encoder", "query_encoder" or "key_encoder".
+            saved: the encoder that the command starts from, if any.
+            build: instantiates settings that have a `_target_`.
+        """
+        return dict(config[group])
+
+    def as_encoder(self, built: nn.Module, config: MutableMapping[str, Any]) -> nn.Module:
+        """A bare backbone as an encoder, where the kind can tell how."""
+        return built
+
+    def steps(self) -> Steps:
+        """The default augmentation: name -> a function of prepared inputs and a generator."""
+        return {}
+
+    def views(self, encoder: Any, count: int = 2) -> Any:
+        return ItemViews(self.steps(), count, [self.name])
+
+    def views_settings(self, encoder: Any) -> dict[str, Any]:
+        """What a tower's encoder decides of the arguments of `views_class`."""
+        return {}
+
+    def takes(self, views: Any) -> bool:
+        """Whether these views are for this kind. Any of a user's own class are."""
+        return not hasattr(views, "suits") or bool(views.suits(self.name))
+
+    def pipeline(self, views: Any, encoders: Sequence[Any], side: int) -> Any:
+        """The view of one side of pairs: from `views` if they are for this kind, or else plain."""
+        is_own = isinstance(views, ItemViews) and views.suits(self.name)
+        views = views if is_own else ItemViews()
+        return views.pipelines[side % views.full]
+
+    def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
+        """What a probe of `count` items makes of no encoder at all: items -> (N, D)."""
+        return None
+
+    # Saving and showing
+
+    def describe(self, encoder: Any) -> dict[str, Any] | None:
+        """What `rebuild` needs, as plain values; None for a class of the user's."""
+        if type(encoder) in self.other_encoders:
+            return {"variant": encoder.variant, **encoder.description()}
+        return encoder.description() if type(encoder) is self.encoder_class else None
+
+    def settings_of(self, encoder: Any) -> dict[str, Any] | None:
+        """A few values that say in config.yaml which saved encoder a run started from."""
+        return None if self.describe(encoder) is None else {"name": encoder.name or self.name}
+
+    def rebuild(self, saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Any:
+        """An encoder with new weights, from its description in `file`."""
+        classes = {None: self.encoder_class} | {one.variant: one for one in self.other_encoders}
+        settings = dict(saved)
+        return classes[settings.pop("variant", None)].rebuild(settings)
+
+    def export_contents(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]] | None:
+        """The tensors and metadata of a .safetensors file, if the kind has a layout of its own."""
+        return None
+
+    def export(self, model: Any, path: Path) -> bool:
+        """Write an encoder or a tower in one of `formats`. False if `path` names none of them."""
+        return False
+
+    def export_int8(self, model: Any, path: Path) -> bool:
+        """Write an .onnx file with 8-bit weights. False if the kind has no such export."""
+        return False
+
+    def save_preprocessing(self, encoder: Any, folder: Path) -> None:
+        """For a half of a model such as CLIP: write what transformers prepares its items with."""
+        raise NotImplementedError
+
+    def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor | None:
+        """Items as uint8 (N, 3, H, W), for a report: at `size`, or small as `encoder` sees them."""
+        return None
+
+    def views_pictures(self, items: Items, views: Any, generator: torch.Generator) -> list[Tensor]:
+        """Items and then several of their views, each as `pictures` gives them."""
+        return []
+
+    def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor | None:
+        """One of its files as uint8 (C, H, W), not much smaller than `size`."""
+        return None
+
+
+def modalities() -> list[Modality]:
+    """The built-in kinds and the user's, by falling priority."""
+    _import_built_in()
+    return sorted(_KINDS.values(), key=lambda kind: -kind.priority)
+
+
+def modality_of(name: str, is_required: bool = False) -> Modality:
+    """The kind of this name. That of a user's own module, which has none, is `Modality` itself."""
+    _import_built_in()
+    if is_required and name not in _KINDS:
+        raise UserError(
+            f"The kind {name!r} is not built in. Import the module that defines it, or name that "
+            "module in plugins=[...] on the command line."
+        )
+    return _KINDS.get(name) or Modality()
+
+
+def choose_modality(
+    cells: Sequence[Any], kind: str = "auto", setting: str = "data.kind"
+) -> Modality:
+    """That of `kind`, or with "auto" the one that the cells look like. `setting` holds `kind`."""
+    kinds = modalities()
+    if kind not in ("auto", *_KINDS):
+        raise UserError(
+            f"{setting} is {kind!r}. Use auto, {', '.join(sorted(_KINDS))}, or name the "
+            "module that defines it in plugins=[...]."
+        )
+    if cells and isinstance(cells[0], tuple):  # only one kind reads several columns
+        found = next(one for one in kinds if one.matches(cells[:1], cells))
+        if kind not in ("auto", found.name):
+            raise UserError(f"{setting}={kind} needs one column. Name it without brackets.")
+        return found
+    if kind != "auto":
+        return _KINDS[kind]
+    sample = [cell for cell in cells[:: len(cells) // CELLS_SAMPLED + 1] if not is_empty(cell)]
+    sample = [cell.strip() if isinstance(cell, str) else cell for cell in sample]
+    try:
+        return next(one for one in kinds if one.matches(sample, cells))
+    except BadCell as doubt:
+        raise UserError(f"A column {doubt.args[0].format(setting=setting)}.") from None
+
+
+def transformers_encoder(
+    kind: str, image_size: Any, max_length: int | None, dropout: float | None, **options: Any
+) -> Any:
+    """A Hugging Face model as the encoder of this kind of item. It is `encoder=transformers`."""
+    own = {"image_size": image_size, "max_length": max_length, "dropout": dropout}
+    return modality_of(kind).from_transformers(**own, **options)
+
+
+def as_table(given: Any) -> Table:
+    """Pass a `Table` through, and wrap what a kind takes for its own, such as a Dataset."""
+    if isinstance(given, Table):
+        return given
+    return next(found for kind in modalities() if (found := kind.table(given)) is not None)
+
+
+def check_kind(encoder: Any, column: Column, setting: str) -> None:
+    """A user's own module takes any items that are not files."""
+    is_any = type(modality_of(encoder.kind)) is Modality and not column.modality.file_name
+    if encoder.kind != column.kind and not is_any:
+        raise UserError(
+            f"The encoder takes {encoder.kind} inputs, but {column.heading or 'the data'} holds "
+            f"{column.modality.plural}. Give it an encoder of that kind, or set {setting}."
+        )
+
+
+def names_a_file(name: str) -> bool:
+    """Whether a name is that of a file of any kind of item."""
+    _import_built_in()
+    return any(kind.file_name and kind.file_name.search(name) for kind in _KINDS.values())
+
+
+def share_of(sample: Sequence[Any], test: Callable[[Any], Any]) -> float:
+    return sum(bool(test(cell)) for cell in sample) / max(1, len(sample))
+
+
+def row_names(cells: Any) -> list[str]:
+    return [f"row {row + 1}" for row in cells.first_rows]
+
+
+@cache
+def _import_built_in() -> None:
+    for folder in pkgutil.iter_modules([str(Path(__file__).with_name("modalities"))]):
+        if folder.ispkg:
+            import_module(f"{__package__}.modalities.{folder.name}.kind")

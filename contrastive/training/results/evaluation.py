@@ -1,0 +1,84 @@
+"""What the module and the callbacks ask of a run's evaluation."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from contrastive.errors import UserError
+
+Pictures = Iterator[tuple[str, Callable[[], bytes]]]  # each name, and a function that draws a PNG
+LABEL_FREE = ("effective_rank", "alignment", "uniformity")
+
+
+class Evaluation:
+    """A run's results, pictures and warnings. With a DataLoader of the user's there are none.
+
+    Every process calls the methods that measure, and only the first is sure to get results.
+    """
+
+    answers_removed = 0.5  # of the pairs on which match probabilities are fitted
+
+    def validate(self, probe: nn.Module | None) -> dict[str, float]:
+        """The measures under validation/, other than the loss."""
+        return {}
+
+    def validation_size(self) -> int:
+        """How many items or queries `validate` scores."""
+        return 0
+
+    def label_free(self) -> dict[str, float]:
+        """The shape of the representation."""
+        return {}
+
+    def cost(self) -> float:
+        """The work of one validation, counted in rows of a training step."""
+        return 0
+
+    def results(self, start: Any) -> dict[str, Any]:
+        """Under their keys in summary.json. `start` is from `Task.baseline`, or None."""
+        raise NotImplementedError
+
+    def save_probe(self, folder: Path) -> None:
+        """Write the classifier that `results` fitted, if there is one, for `predict`."""
+
+    def facts(self) -> dict[str, Any]:
+        """What summary.json says before there are results."""
+        return {}
+
+    def objectives(self) -> Sequence[str]:
+        """The validation measures that there will be, the usual one first."""
+        return ()
+
+    def objective(self, asked: str) -> str:
+        """The measure that a sweep's job returns. Test results are not on offer."""
+        offered = [*self.objectives(), *LABEL_FREE]
+        name = re.sub(r"^(validation|label_free)[./]", "", str(asked))
+        if name not in ("auto", *offered):
+            unlabelled = " Accuracies need labelled validation rows." * name.endswith("_top1")
+            raise UserError(
+                f"objective is {asked!r}. With this data use auto, {', '.join(offered)}."
+                f"{unlabelled}"
+            )
+        return offered[0] if name == "auto" else name
+
+    def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
+        """What is amiss with the data or, given them, with the results."""
+        yield from ()
+
+    def first_pictures(self, seed: int) -> Pictures:
+        """What can be shown before training."""
+        yield from ()
+
+    def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
+        """What the latest measuring shows. Only the first process calls this."""
+        yield from ()
+
+
+class Unmeasured(Evaluation):
+    """That of a run on a loader of the user's, which may log any measure."""
+
+    def objective(self, asked: str) -> str:
+        return asked
