@@ -26,8 +26,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
 from contrastive.encoders import MLP, from_torchvision
+from contrastive.precision import has_native_bfloat16
 from contrastive.runtime.cluster import cores_for_each_process
-from contrastive.runtime.precision import has_native_bfloat16
 
 WARM_UP, STEPS = 16, 48
 FILES, DISTINCT_FILES = 4096, 32

@@ -31,8 +31,8 @@ from torch.utils.data import DataLoader
 from contrastive import NCE, ContrastiveModule, InfoNCE
 from contrastive.encoders import text_encoder
 from contrastive.evaluation.retrieval import label_retrieval, retrieval_metrics
+from contrastive.precision import auto_precision
 from contrastive.runtime.allocator import tune_allocator
-from contrastive.runtime.precision import auto_precision
 from contrastive.training.optimizers import WarmupCosine
 from contrastive.training.quiet import quiet_lightning
 

@@ -26,11 +26,10 @@ from contrastive import load_encoder
 from contrastive.cli.main import main as command
 from contrastive.encoders import MLP, small_cnn
 from contrastive.evaluation import linear_probe
+from contrastive.precision import has_native_bfloat16
 from contrastive.runtime.allocator import tune_allocator
-from contrastive.runtime.precision import has_native_bfloat16
 from contrastive.training.muon import Muon
-from contrastive.training.optimizers import WarmupCosine
-from contrastive.training.parameter_groups import parameter_groups
+from contrastive.training.optimizers import WarmupCosine, parameter_groups
 
 REDUCED = "experiment=cifar10_cpu_512 encoder.grid=3"
 RECIPES = {

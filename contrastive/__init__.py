@@ -1,9 +1,8 @@
 """Contrastive representation learning with interchangeable NCE and InfoNCE heads."""
 
-import sys
 from typing import TYPE_CHECKING
 
-from contrastive.compat.aliases import MovedModules, on_first_use
+from contrastive.lazy import on_first_use
 
 if TYPE_CHECKING:
     from contrastive.data.module import PairDataModule, TableDataModule
@@ -38,4 +37,3 @@ __getattr__ = on_first_use(
         "load_encoder": "models.loading",
     },
 )
-sys.meta_path.append(MovedModules())

@@ -17,8 +17,8 @@ from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.modality import transformers_encoder
 from contrastive.models.base import BaseEncoder, ItemEncoder
 from contrastive.models.export import export_tower
+from contrastive.models.layers import MLP
 from contrastive.models.loading import load_encoder
-from contrastive.models.mlp import MLP
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.tower import Tower, describe_tower
 

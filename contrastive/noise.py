@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.heads.rows import STORED, Problem, Rows
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import Recorded
 
 __all__ = ["Bank", "InBatch", "Noise", "Queue"]
@@ -191,18 +191,16 @@ class Bank(Stored):
         if self.joins_batch:  # the noise is a mixture of uniform batch rows and weighted bank rows
             log_q = torch.log1p(log_q.expm1() * size / len(offered.noise))
         # A positive has a noise probability too: its item's.
-        targets, noise = (
-            replace(x, log_q=log_q[x.image]) for x in (offered.targets, offered.noise)
-        )
+        targets, noise = (replace(x, log_q=log_q[x.item]) for x in (offered.targets, offered.noise))
         return replace(offered, targets=targets, noise=noise)
 
     def store(self, keys: Rows) -> None:
         # Of an item's several keys take the last, since racing writes would have no fixed winner.
-        items, order = keys.image.sort(stable=True)
-        keys = keys[order[torch.searchsorted(items, keys.image, right=True) - 1]]
+        items, order = keys.item.sort(stable=True)
+        keys = keys[order[torch.searchsorted(items, keys.item, right=True) - 1]]
         # Rows start at 0, so an item's first key is stored as it is.
-        z = self.momentum * self.z[keys.image] + (1 - self.momentum) * keys.z
-        self._write(keys.image, Rows.tag(z, keys.group, keys.image, STORED))
+        z = self.momentum * self.z[keys.item] + (1 - self.momentum) * keys.z
+        self._write(keys.item, Rows.tag(z, keys.group, keys.item, STORED))
 
 
 def _read_weights(weights: Sequence[float] | Tensor | str) -> Tensor:

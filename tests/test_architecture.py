@@ -1,4 +1,4 @@
-"""Imports point one way, and only `modalities/` and `compat/` know what kinds there are."""
+"""Imports point one way, and only `modalities/` knows what kinds there are."""
 
 import ast
 import re
@@ -13,8 +13,8 @@ PACKAGE = Path(__file__).parents[1] / "contrastive"
 KINDS = {path.parent.name for path in PACKAGE.glob("modalities/*/kind.py")}
 INDEXES = ("__init__.py", "augment.py", "encoders.py", "data/__init__.py")  # of public names
 LAYERS = [
-    {"errors", "seeds"},
-    {"compat", "runtime"},
+    {"errors", "lazy", "seeds"},
+    {"devices", "precision", "runtime"},
     {"runs", "heads"},
     {"data", "modalities", "models", "noise", "tracking"},  # the contract joins the first three
     {"reports"},
@@ -82,7 +82,7 @@ def test_imports_point_one_way(part):
                 assert LEVEL[other] < LEVEL[part], f"{path} imports {other}"
 
 
-@pytest.mark.parametrize("part", sorted(LEVEL.keys() - {"modalities", "compat"}))
+@pytest.mark.parametrize("part", sorted(LEVEL.keys() - {"modalities"}))
 def test_no_other_code_branches_on_a_kind(part):
     assert {kind.name for kind in modalities()} >= KINDS and len(KINDS) > 4
     assert not [(path, use) for path in files_of(part) for use in uses_of_a_kind(path.read_text())]

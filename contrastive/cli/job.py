@@ -19,11 +19,11 @@ from contrastive.cli.building.build import import_plugins
 from contrastive.cli.building.loggers import make_loggers
 from contrastive.cli.config.config_errors import plain_errors
 from contrastive.cli.config.overrides import key_of
+from contrastive.devices import out_of_memory_explained
 from contrastive.errors import UserError
 from contrastive.runs.outputs import check_run_folder
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import without_collection
-from contrastive.runtime.devices import out_of_memory_explained
 from contrastive.runtime.signals import Stopped
 from contrastive.tracking import Dashboard
 

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from contrastive.compat.aliases import on_first_use
+from contrastive.lazy import on_first_use
 
 if TYPE_CHECKING:
     from contrastive.data.batch import Batch

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from contrastive.runtime.devices import to_device
+from contrastive.devices import to_device
 
 Items = Any  # what a column gives for N items: a list of texts, a matrix, a batch of images
 

@@ -42,7 +42,7 @@ def render(
     least = order[: min(SHOWN, (len(order) + 1) // 2)]
     most = order[len(least) :][::-1][:SHOWN]
     files = {i: collection.file(i) for i in (*least, *most)}
-    pictures = {i: file_thumbnail(own, collection.kind) for i, own in files.items() if own}
+    pictures = {i: file_thumbnail(path, collection.kind) for i, path in files.items() if path}
     warnings = list(density.check_.warnings)
     # A nat for each column is the fall in a Gaussian's log density when the variance triples.
     if (typical := np.median(scores)) < density.check_.log_likelihood - density.space_.columns:

@@ -1,10 +1,84 @@
-"""Measures of an embedding that need no labels."""
+"""Measures of an embedding that need no labels, on a fixed sample of the validation rows."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from contrastive.data.batch import Batch
+from contrastive.data.prepare import Data
+from contrastive.data.split import Split
+from contrastive.evaluation.features import encode, map_items, pass_size
+from contrastive.models.base import device_of
+from contrastive.models.statistics import evaluating
+from contrastive.models.tower import Model, encoder_of
+from contrastive.seeds import derive_generator
+
+SAMPLE_SIZE, FEWEST = 512, 64
+
+
+@dataclass
+class Sample:
+    items: Split
+    features: Tensor  # (N, D) of the plain items
+    first: Tensor | None = None  # (N, D) of one augmented view; None if that would be no other
+    second: Tensor | None = None  # (N, D) of another, or of a view of a positive
+
+    def label_free(self) -> dict[str, float]:
+        measures = {
+            "uniformity": uniformity(self.features),
+            "effective_rank": effective_rank(self.features),
+        }
+        if self.first is None or self.second is None:
+            return measures
+        return {"alignment": alignment(self.first, self.second)} | measures
+
+
+def some_of(items: Split, count: int) -> Split:
+    """The same random few at every call."""
+    return items.subset(some_rows(len(items), count))
+
+
+def sampled_split(data: Data) -> Split:
+    """The validation rows or, where they are too few to show a geometry, the training rows."""
+    return data.validation if len(data.validation) >= FEWEST else data.train
+
+
+def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
+    """Every process must call this, and only the first receives the sample."""
+    encoder, split = (
+        encoder_of(model),
+        replace(sampled_split(data), draws_partners=data.has_positives),
+    )
+    chosen = some_rows(len(split), SAMPLE_SIZE)
+    pair = [views.pipelines[0], views.pipelines[min(1, views.full - 1)]]
+    pair *= data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
+    places = torch.empty(len(split), dtype=torch.int64).index_put_(
+        (chosen,), torch.arange(len(chosen))
+    )
+
+    def features(batch: Batch) -> Tensor:
+        generator, found = derive_generator("sample views", int(places[batch.ids[0]])), []
+        for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=True):
+            view = pipeline.plan(encoder.inputs_of(rows.items, device_of(model)), generator)
+            parts = (slice(first, first + size) for first in range(0, len(batch.ids), size))
+            found.append(torch.cat([model.features(view(part)) for part in parts]))
+        return torch.stack(found, dim=1)
+
+    # Views are drawn for whole batches, so that the micro-batch size does not change them.
+    size, whole_batch, viewed = pass_size(model), encoder.items_at_once(), torch.empty(0)
+    plain = encode(model, [items := split.subset(chosen)])
+    if pair:
+        with evaluating(model):
+            viewed = map_items(features, [(split, chosen)], whole_batch, "Measuring")
+    return Sample(items, plain, *(viewed.unbind(1) if pair else ())) if len(plain) else None
+
+
+def some_rows(total: int, count: int) -> Tensor:
+    return torch.randperm(total, generator=derive_generator("sample"))[:count]
 
 
 def alignment(first: Tensor, second: Tensor) -> float:

@@ -110,8 +110,8 @@ def _features(cosines: Tensor, temperature: float) -> Tensor:
     is_copy = pad(rivals.diff() > -ROUNDING, (1, 0))  # copies of an answer do not split its share
     log_z = (rivals / temperature).masked_fill(is_copy, -torch.inf).logsumexp(1, keepdim=True)
     share, behind = (cosines / temperature - log_z).exp(), cosines[:, :1] - cosines
-    own = torch.stack([torch.ones_like(share), 10 * cosines, share], 2)
-    return torch.cat([own, 10 * behind[..., None], own * (behind < ROUNDING)[..., None]], 2)
+    terms = torch.stack([torch.ones_like(share), 10 * cosines, share], 2)
+    return torch.cat([terms, 10 * behind[..., None], terms * (behind < ROUNDING)[..., None]], 2)
 
 
 def _logistic(x: Tensor, y: Tensor) -> tuple[float, Tensor]:
@@ -141,6 +141,6 @@ def _logistic(x: Tensor, y: Tensor) -> tuple[float, Tensor]:
 def _bins(said: Tensor, right: Tensor) -> Iterator[dict[str, float]]:
     places = (said * BINS).long().clamp(max=BINS - 1)
     for place in places.unique():
-        own = places == place
-        values = {"probability": said[own], "right": right[own], "share": own.double()}
+        in_bin = places == place
+        values = {"probability": said[in_bin], "right": right[in_bin], "share": in_bin.double()}
         yield {name: value.mean().item() for name, value in values.items()}

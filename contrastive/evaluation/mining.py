@@ -12,7 +12,7 @@ from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_items
 from contrastive.models.base import device_of
 from contrastive.models.tower import Tower
-from contrastive.runtime.precision import without_autocast
+from contrastive.precision import without_autocast
 from contrastive.runtime.terminal import track
 
 SCORES_AT_ONCE = 2**23
@@ -61,12 +61,14 @@ def mine_negatives(
     owners = links[:, 0].contiguous()
     blocks = pairs[:, 0].argsort().split(max(1, SCORES_AT_ONCE // max(1, len(keys))))
     for rows in track(blocks if len(pairs) else (), "Mining", len(blocks)):
-        own, places = pairs[rows, 0].unique(return_inverse=True)
-        cosines = normalize(queries[own].to(keys)) @ keys.T
+        query_ids, places = pairs[rows, 0].unique(return_inverse=True)
+        cosines = normalize(queries[query_ids].to(keys)) @ keys.T
         ceiling = cosines[places, pairs[rows, 1]] - (-math.inf if margin is None else margin)
-        near = links[slice(*torch.searchsorted(owners, torch.stack([own[0], own[-1] + 1])))]
-        near = near[torch.isin(near[:, 0], own)]
-        cosines[torch.searchsorted(own, near[:, 0].contiguous()), near[:, 1]] = -torch.inf
+        near = links[
+            slice(*torch.searchsorted(owners, torch.stack([query_ids[0], query_ids[-1] + 1])))
+        ]
+        near = near[torch.isin(near[:, 0], query_ids)]
+        cosines[torch.searchsorted(query_ids, near[:, 0].contiguous()), near[:, 1]] = -torch.inf
         cosines = cosines[places]
         best = cosines.masked_fill_(cosines >= ceiling[:, None], -torch.inf)
         values, columns = best.topk(min(count, len(keys)))
@@ -84,7 +86,7 @@ def mine_pairs(towers: Sequence[Tower], data: Data, count: int, margin: float | 
     train, as_query, as_key = data.train, *data.train.joint_numbers()
     given = train.negatives_of(torch.arange(len(train)))
     more = [train.corpus, None if train.qrels is None else train.qrels.key.numbers]
-    listed = torch.cat([train.key.numbers, given, *(own for own in more if own is not None)])
+    listed = torch.cat([train.key.numbers, given, *(keys for keys in more if keys is not None)])
     queries, query_places = _distinct(train.query.numbers, as_query, len(as_query) + len(as_key))
     keys, key_places = _distinct(listed, as_key, len(query_places))
 

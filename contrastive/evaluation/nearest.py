@@ -82,10 +82,10 @@ def nearest_pairs(vectors: Vectors, device: torch.device | None = None) -> tuple
     So n rows that are all alike make fewer than n pairs, and not n (n - 1) / 2.
     """
     cosines, rows = nearest(vectors, vectors, 2, device)
-    own = torch.arange(len(rows))[:, None]
-    is_other = rows != own
+    itself = torch.arange(len(rows))[:, None]
+    is_other = rows != itself
     is_first = is_other & (is_other.cumsum(1) == 1)
-    pairs = (rows.minimum(own) * len(rows) + rows.maximum(own))[is_first]
+    pairs = (rows.minimum(itself) * len(rows) + rows.maximum(itself))[is_first]
     pairs, places = pairs.unique(return_inverse=True)
     best = torch.full((len(pairs),), -1.0).scatter_reduce_(0, places, cosines[is_first], "amax")
     best, pairs = _in_order(best, pairs)

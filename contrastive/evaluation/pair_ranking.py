@@ -9,8 +9,7 @@ from torch.nn.functional import cosine_similarity
 
 from contrastive.data.split import Split
 from contrastive.data.table import ROLES
-from contrastive.evaluation.ranking import spearman
-from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics
+from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics, spearman
 from contrastive.seeds import derive_generator
 
 DIRECTIONS = {"query_to_key": ("query", "key"), "key_to_query": ("key", "query")}
@@ -29,7 +28,7 @@ class Ranking:
     popularity: Tensor  # (C,) counts in training
     sampled_from: int | None = None  # how many anchors the split has, if these are a sample
     gains: Tensor | None = None  # (P,) the scores of `relevant`, if the pairs have any
-    judged: tuple[Tensor, Tensor] | None = None  # every scored pair: positions (J, 2), scores (J,)
+    scored: tuple[Tensor, Tensor] | None = None  # every scored pair: positions (J, 2), scores (J,)
 
     @classmethod
     def of(
@@ -74,40 +73,40 @@ class Ranking:
             ]
             codes = numbers[0] * len(counts) + numbers[1]  # faster than unique(dim=0)
             codes = codes[_find(anchors, numbers[0]) >= 0].unique()
-            own, other = codes // len(counts), codes % len(counts)
-            return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
+            items, other = codes // len(counts), codes % len(counts)
+            return torch.stack([_find(anchors, items), _find(candidates, other)], 1)
 
         def places(pairs: Split) -> Tensor:
-            own, other = (pairs.side(role).numbers for role in (source, target))
-            return torch.stack([_find(anchors, own), _find(candidates, other)], 1)
+            items, other = (pairs.side(role).numbers for role in (source, target))
+            return torch.stack([_find(anchors, items), _find(candidates, other)], 1)
 
-        relevant, gains, judged = positions(held), None, None
+        relevant, gains, scored = positions(held), None, None
         if held.scores is not None and listed.scores is not None:
             graded = held.subset((held.scores > 0) & (places(held)[:, 0] >= 0))
             relevant, gains = places(graded), graded.scores
             is_ranked = ((every := places(listed)) >= 0).all(1)
-            judged = every[is_ranked], listed.scores[is_ranked]
+            scored = every[is_ranked], listed.scores[is_ranked]
         earlier = [train, splits["validation"]] if name == "test" else [train]
         excluded = positions(*earlier) if recommends else relevant[:0]
         excluded = excluded[(excluded >= 0).all(1)]
         if shared:
             joint = dict(zip(ROLES, train.joint_numbers(), strict=True))
-            own = joint[source][anchors]
-            links = [torch.stack([own, own], 1)]
+            items = joint[source][anchors]
+            links = [torch.stack([items, items], 1)]
             for pairs in earlier if recommends else ():
                 links.append(
                     torch.stack([joint[r][pairs.side(r).numbers] for r in (target, source)], 1)
                 )
-            found = _join(_join(torch.cat(links), own).flip(1), joint[target][candidates]).flip(1)
+            found = _join(_join(torch.cat(links), items).flip(1), joint[target][candidates]).flip(1)
             codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (found, relevant)]
             is_wanted = torch.isin(*codes) & (
-                own[found[:, 0]] == joint[target][candidates[found[:, 1]]]
+                items[found[:, 0]] == joint[target][candidates[found[:, 1]]]
             )
             excluded = torch.cat(
                 [excluded, found[~is_wanted]]
             )  # a pair of an item with itself stays
         return cls(
-            anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, judged
+            anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, scored
         )
 
     def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> dict[str, float]:
@@ -116,10 +115,10 @@ class Ranking:
         measures = retrieval_metrics(
             anchors, candidates, *marked, device, sampled_from=self.sampled_from, gains=self.gains
         )
-        if self.judged is not None and len(self.judged[1]):
-            blocks = self.judged[0].split(PAIRS_AT_ONCE)
+        if self.scored is not None and len(self.scored[1]):
+            blocks = self.scored[0].split(PAIRS_AT_ONCE)
             cosines = [cosine_similarity(anchors[b[:, 0]], candidates[b[:, 1]]) for b in blocks]
-            if (correlation := spearman(torch.cat(cosines), self.judged[1])) is not None:
+            if (correlation := spearman(torch.cat(cosines), self.scored[1])) is not None:
                 measures["spearman"] = correlation
         return measures
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from contrastive.evaluation.accuracy import knn_accuracy
 from contrastive.evaluation.linear import (
     SHOTS,
     Labelled,
@@ -16,7 +17,6 @@ from contrastive.evaluation.linear import (
     sample_rows,
     tune,
 )
-from contrastive.evaluation.neighbours import knn_accuracy
 from contrastive.evaluation.retrieval import label_retrieval
 
 ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")

@@ -5,8 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from contrastive.evaluation.discriminant import fit_discriminant
-from contrastive.evaluation.linear import Labelled, Linear, Regression, needs_closed_form
+from contrastive.evaluation.linear import (
+    Labelled,
+    Linear,
+    Regression,
+    fit_discriminant,
+    needs_closed_form,
+)
 from contrastive.evaluation.nearest import nearest
 from contrastive.seeds import derive_generator
 

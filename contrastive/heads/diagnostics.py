@@ -8,7 +8,7 @@ from contrastive.heads.head import Head
 from contrastive.heads.rows import Problem
 from contrastive.heads.softmax import InfoNCE
 from contrastive.heads.tiled import masked_mean, score
-from contrastive.runtime.precision import full_precision
+from contrastive.precision import full_precision
 
 SAMPLE = 256
 

@@ -60,7 +60,7 @@ class Scores:
             kind = "mirrored"
         elif noise is anchors and self._log_q is None:
             kind = "symmetric"
-        linked = None if first.links is None else (first.links, anchors.image, noise.unpaired)
+        linked = None if first.links is None else (first.links, anchors.item, noise.unpaired)
         masked = self._index if self._in_order else None
         self._tiles, self._sides = (
             Tiles(tags, kind, tile_size, linked, masked),

@@ -14,7 +14,7 @@ from contrastive.heads.arguments import Side, make_paired_problems, make_problem
 from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
-from contrastive.runtime.precision import full_precision
+from contrastive.precision import full_precision
 from contrastive.runtime.recorded import Recorded
 
 MIN_LEARNED_TEMPERATURE = 0.01
@@ -53,7 +53,7 @@ class Head(Recorded, nn.Module):
         floor = MIN_LEARNED_TEMPERATURE if learn_temperature else math.inf
         self._min_temperature = min(self._start, floor)
         # log(T / start): exactly 0 at first, in any precision.
-        self.log_warming = nn.Parameter(torch.zeros(())) if learn_temperature else None
+        self.log_temperature_ratio = nn.Parameter(torch.zeros(())) if learn_temperature else None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -63,9 +63,9 @@ class Head(Recorded, nn.Module):
 
     @property
     def temperature(self) -> Tensor | float:
-        if self.log_warming is None:
+        if self.log_temperature_ratio is None:
             return self._start
-        return (self._start * self.log_warming.exp()).clamp(min=self._min_temperature)
+        return (self._start * self.log_temperature_ratio.exp()).clamp(min=self._min_temperature)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """The loss of each of B anchors, (B,).

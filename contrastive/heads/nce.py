@@ -14,8 +14,8 @@ from contrastive.heads.binary import BinaryHead, data_loss, noise_loss
 from contrastive.heads.fused import Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows, masked_logsumexp, masked_mean, masked_sum
+from contrastive.precision import full_precision
 from contrastive.runtime import distributed
-from contrastive.runtime.precision import full_precision
 
 BISECTIONS, LARGE_RATIO = 20, 1024
 RUNNING, FROM_BATCH = ("learned", "moving_average"), ("batch", "anchor")  # the rules for Z

@@ -20,13 +20,13 @@ NO_ITEM = 2**62  # above every id that fits in a `source`
 class Rows:
     """N unit embeddings, with the ids (tags) that decide which are positives and negatives.
 
-    For a view of an image, `group` is the image's id or its class. For one side of a pair, `image`
+    For a view of an item, `group` is the item's id or its class. For one side of a pair, `item`
     is the id of its own item, and `group` is the id of the other side's item.
     """
 
     z: Tensor  # (N, D)
-    group: Tensor  # (N,) rows of one group attract: an image, or a class
-    source: Tensor  # (N,) which view of which image
+    group: Tensor  # (N,) rows of one group attract: an item, or a class
+    source: Tensor  # (N,) which view of which item
     log_q: Tensor | None = None  # (N,) log noise probability relative to uniform
     partner: Tensor | None = None  # (N,) for anchors of pairs: which target is the positive
 
@@ -39,7 +39,7 @@ class Rows:
         view: Tensor | int,
         log_q: Tensor | None = None,
     ) -> Self:
-        """Normalise and tag embeddings, in float32 or, when given it, float64."""
+        """Normalise and tag rows, in at least float32. `image` is the `item` of any kind."""
         z = unit_rows(z)
         log_q = None if log_q is None else log_q.detach().to(z)
         return cls(z, group, image * (STORED + 1) + view, log_q)
@@ -61,13 +61,13 @@ class Rows:
         )
 
     @property
-    def image(self) -> Tensor:
+    def item(self) -> Tensor:
         return self.source // (STORED + 1)
 
     @property
     def unpaired(self) -> Tensor:
         """The items of the hard negatives, and an id that no item has for all other rows."""
-        return torch.where(self.group == NO_PAIR, self.image, NO_ITEM)
+        return torch.where(self.group == NO_PAIR, self.item, NO_ITEM)
 
     def __len__(self) -> int:
         return len(self.z)
@@ -129,7 +129,7 @@ class Problem:
     spans: Tensor | None = None
     shared_ids: bool = False
     links: Links | None = None  # (anchor's item, hard negative's item) that are no negatives
-    grades: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
+    gold_scores: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
     in_order: Rows | None = None  # rows known to be the views of several items, view after view
 
     def with_negatives(self, rows: Rows) -> Self:
@@ -142,7 +142,7 @@ class Problem:
         None of them counts against a query that the batch pairs with it: with `shared_ids`, in
         either order.
         """
-        queries, keys = self.targets.group, self.targets.image
+        queries, keys = self.targets.group, self.targets.item
         if self.shared_ids:
             queries, keys = torch.cat([queries, keys, queries]), torch.cat([keys, queries, queries])
         plain = self.with_negatives(rows)
@@ -153,7 +153,7 @@ class Problem:
     def count_linked(self) -> Tensor:
         """(N,) how many noise rows `links` takes from each anchor, beyond those that `tags` do."""
         assert self.links is not None
-        item, key, hard = self.anchors.image, self.anchors.group, self.noise.unpaired
+        item, key, hard = self.anchors.item, self.anchors.group, self.noise.unpaired
         count = self.links.count(item, hard) - Matches(key, hard).count
         return count - Matches(item, hard).count * (item != key) if self.shared_ids else count
 
@@ -161,7 +161,7 @@ class Problem:
         """Tags of (anchors, others) that must all differ for a row to be a negative."""
         if anchors.partner is None:
             return [(anchors.group, others.group)]
-        item, other_item = anchors.image, others.image
+        item, other_item = anchors.item, others.item
         tags = [(anchors.group, other_item), (item, others.group)]
         return [*tags, (item, other_item)] if self.shared_ids else tags
 
@@ -178,7 +178,7 @@ class Problem:
             first, last = self.spans[anchors.group].split(1, dim=1)
             negative = (candidates.group < first) | (candidates.group > last)
         if self.links is not None:
-            negative &= ~self.links.mask(anchors.image, candidates.unpaired)
+            negative &= ~self.links.mask(anchors.item, candidates.unpaired)
         if anchors.partner is None:
             positive = ~negative & (anchors.source[:, None] != candidates.source)
         else:
@@ -206,7 +206,7 @@ def paired_problem(
     """One direction of N pairs: anchor i picks out target i, and the other targets are its noise.
 
     Args:
-        anchors, targets: the two sides, each tagged with its own ids as `image` and the other
+        anchors, targets: the two sides, each tagged with its own ids as `item` and the other
             side's as `group`. A noise row that belongs to no pair has the group -1.
         gather: use the targets of all processes.
         shared_ids: equal ids on the two sides are one item, which is never its own negative.

@@ -10,8 +10,8 @@ from contrastive.heads.fused import Scores
 from contrastive.heads.head import Head
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import masked_logsumexp, masked_mean
+from contrastive.precision import full_precision
 from contrastive.runtime import distributed
-from contrastive.runtime.precision import full_precision
 
 
 class InfoNCE(Head):
@@ -96,8 +96,8 @@ class CoSENT(Head):
         super().__init__(temperature, **engine)
 
     def solve(self, problem: Problem) -> Tensor:
-        anchors, grades = problem.anchors, problem.grades
-        if grades is None or anchors.partner is None:
+        anchors, gold = problem.anchors, problem.gold_scores
+        if gold is None or anchors.partner is None:
             raise UserError(
                 "CoSENT needs pairs with scores. Name their column in data.columns.score, or "
                 "choose another head."
@@ -105,6 +105,6 @@ class CoSENT(Head):
         with full_precision(anchors.z):
             s = (anchors.z * problem.targets.z[anchors.partner]).sum(1) / self.temperature
             if problem.shared:
-                s, grades = distributed.gather(s), distributed.gather(grades)
-            wrong_way = (s - s[:, None]).masked_fill(grades[:, None] <= grades, -torch.inf)
+                s, gold = distributed.gather(s), distributed.gather(gold)
+            wrong_way = (s - s[:, None]).masked_fill(gold[:, None] <= gold, -torch.inf)
             return torch.cat([s.new_zeros(1), wrong_way.flatten()]).logsumexp(0)

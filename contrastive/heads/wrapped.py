@@ -8,8 +8,8 @@ from torch import Tensor
 
 from contrastive.errors import UserError
 from contrastive.heads.head import Head
+from contrastive.precision import full_precision
 from contrastive.runtime import distributed
-from contrastive.runtime.precision import full_precision
 
 
 class Wrapped(Head):

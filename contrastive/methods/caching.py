@@ -15,13 +15,14 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from contrastive.models.statistics import statistics_kept
+from contrastive.models.tower import Tower
 from contrastive.runtime import distributed
 
 Inputs = Callable[[slice], Tensor]
 
 
 def in_micro_batches(
-    network: Any, inputs: Inputs, count: int, micro_size: int | None
+    network: Tower, inputs: Inputs, count: int, micro_size: int | None
 ) -> tuple[Tensor, Tensor]:
     """`network.project(inputs(all rows))`, with `micro_size` rows' activations alive at a time.
 
@@ -49,7 +50,7 @@ def _count_parts(network: nn.Module, count: int, micro_size: int) -> int:
 class _Cached(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, network: Any, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
+        ctx: Any, network: Tower, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
     ) -> tuple[Tensor, ...]:
         device = weights[0].device
         ctx.work = network, inputs, micro_batches, weights
@@ -76,11 +77,15 @@ class _Cached(torch.autograd.Function):
                 used = [(x, d[rows]) for x, d in parts if d is not None and x.requires_grad]
                 if not used:
                     continue
-                outputs, slopes = zip(*used, strict=True)
-                shares = torch.autograd.grad(outputs, trained, slopes, materialize_grads=True)
-                for weight, share in zip(trained, shares, strict=True):  # sparse ones stay so
+                outputs, output_gradients = zip(*used, strict=True)
+                weight_gradients = torch.autograd.grad(
+                    outputs, trained, output_gradients, materialize_grads=True
+                )
+                for weight, gradient in zip(
+                    trained, weight_gradients, strict=True
+                ):  # sparse ones stay so
                     totals[weight] = (
-                        totals[weight].add_(share) if weight in totals else share.clone()
+                        totals[weight].add_(gradient) if weight in totals else gradient.clone()
                     )
         return None, None, None, *map(totals.get, weights)
 

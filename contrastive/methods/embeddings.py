@@ -15,18 +15,14 @@ class Embeddings:
     views: range  # all views
     full: range  # the full-size ones, which come first
     group: Tensor
-    image: Tensor
+    item: Tensor
     project: Callable[[int], Tensor]  # view -> projector(encoder(view))
     predict: Callable[[Tensor], Tensor] | None
-    remember: Callable[[int], Tensor] | None = None  # the first release's name of encode_momentum
     _projected: dict[int, Tensor] = field(default_factory=dict)
     _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
     encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
-    tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, image), where they differ
+    tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, item), where they differ
     features: Callable[[int], Tensor] | None = None  # view -> encoder(view)
-
-    def __post_init__(self) -> None:
-        self.encode_momentum = self.remember = self.encode_momentum or self.remember
 
     @property
     def keys_are_queries(self) -> bool:
@@ -52,8 +48,8 @@ class Embeddings:
 
     def _tagged(self, kind: str, view: int) -> Rows:
         if (kind, view) not in self._rows:
-            group, image = self.tags[view] if self.tags else (self.group, self.image)
-            self._rows[kind, view] = Rows.tag(self._encode(kind, view), group, image, view)
+            group, item = self.tags[view] if self.tags else (self.group, self.item)
+            self._rows[kind, view] = Rows.tag(self._encode(kind, view), group, item, view)
         return self._rows[kind, view]
 
     def _encode(self, kind: str, view: int) -> Tensor:

@@ -16,10 +16,10 @@ from contrastive.heads.rows import Problem, Rows
 from contrastive.heads.wrapped import Wrapped, as_head
 from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
+from contrastive.methods.matryoshka import Matryoshka
 from contrastive.methods.paired import NEGATIVES, QUERY
 from contrastive.methods.pairings import AllViews, Pairing
 from contrastive.methods.views import PairViews, TaggedView, plan_items, tag_items, tag_pairs
-from contrastive.methods.widths import Widths
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
 from contrastive.models.tower import Tower, make_tower
@@ -52,7 +52,7 @@ class Learner(nn.Module):
     Args:
         projector, predictor: called with their input's width, to build them.
         momentum: called with a network, to build its momentum (EMA) encoder.
-        images: how many the training split has. If unknown yet, call `allocate` later.
+        items: how many the training split has. If unknown yet, call `allocate` later.
         key_encoder: for the keys of pairs, where they do not share `encoder`.
     """
 
@@ -66,7 +66,7 @@ class Learner(nn.Module):
         pairing: Pairing,
         noise: Noise,
         head: Head | Callable[[Tensor, Tensor], Tensor],
-        images: int | None = None,
+        items: int | None = None,
         predictor: Callable[[int], nn.Module] | None = None,
         momentum: Callable[[nn.Module], MomentumCopy] | None = None,
         micro_batch_size: int | None = None,
@@ -95,14 +95,14 @@ class Learner(nn.Module):
             self.key_momentum = momentum(self.key_network) if momentum else None
         self.views: Any = views
         self.pairing, self.noise, self.head = pairing, noise, head
-        self.narrower = Widths(head, widths, self.width)
+        self.matryoshka = Matryoshka(head, widths, self.width)
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
         self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None
-        self.capacity = 0  # how many images or pairs must be encoded to fill the queue and bank
+        self.capacity = 0  # how many items or pairs must be encoded to fill the queue and bank
         self.take_positives(False, None)
-        if images is not None:
-            self.allocate(images)
+        if items is not None:
+            self.allocate(items)
 
     @property
     def towers(self) -> tuple[Tower, Tower]:
@@ -124,16 +124,16 @@ class Learner(nn.Module):
         self.uses_labels = self.pairing.uses_labels and not from_column
         self.register_buffer("spans", spans, persistent=False)
 
-    def allocate(self, images: int, queries: int | None = None, keys: int | None = None) -> None:
-        """Make room in the queue and bank, for a training set of this many images or pairs.
+    def allocate(self, items: int, queries: int | None = None, keys: int | None = None) -> None:
+        """Make room in the queue and bank, for a training set of this many items or pairs.
 
         For pairs, a bank has a row for each of the distinct `queries` or `keys`.
         """
         for store in self.stores:
-            store.allocate(self.width, keys or images)
+            store.allocate(self.width, keys or items)
         if self.query_noise is not None:
-            self.query_noise.allocate(self.width, queries or images)
-        self.capacity = max(images if isinstance(s, Bank) else s.capacity for s in self.stores)
+            self.query_noise.allocate(self.width, queries or items)
+        self.capacity = max(items if isinstance(s, Bank) else s.capacity for s in self.stores)
 
     def plan(self, batch: Batch, generator: torch.Generator) -> list[View]:
         """The batch's views. Their random numbers are drawn now, and they are made on request."""
@@ -161,7 +161,7 @@ class Learner(nn.Module):
             self.head.prepare(problems)
         outputs = self._outputs(batch, embeddings) if with_outputs or not problems else None
         loss = self._loss(batch, self.pairing, embeddings, problems)
-        loss = self.narrower(loss, problems)
+        loss = self.matryoshka(loss, problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
         return Step(loss, problems, keys, features[0], queries, outputs)
 
@@ -180,7 +180,7 @@ class Learner(nn.Module):
     def problems(self, batch: Batch, pairing: Pairing, embeddings: Embeddings) -> list[Problem]:
         problems: list[Problem] = pairing(embeddings, self.noise)
         if self.has_pairs and "score" in batch.extras:
-            return [replace(problem, grades=batch.extras["score"]) for problem in problems]
+            return [replace(problem, gold_scores=batch.extras["score"]) for problem in problems]
         if self.has_pairs or batch.tags is None:
             return problems
         return [replace(problem, positives=None, spans=self.spans) for problem in problems]
@@ -192,7 +192,7 @@ class Learner(nn.Module):
         `steps` are the forward passes since the last update: one, unless gradients accumulate.
         """
         self.head.update(problems := [problem for step in steps for problem in step.problems])
-        self.narrower.update_heads(problems)
+        self.matryoshka.update_heads(problems)
         for step in steps:
             self._store(step.keys, step.queries)
         distributed.average_(running_statistics(self))
@@ -255,7 +255,7 @@ class Learner(nn.Module):
             tagged = tag_items(batch, views, self.uses_labels)
         outputs: dict[tuple[nn.Module, int], tuple[Tensor, Tensor]] = {}
 
-        def encode(networks: Sequence[nn.Module], view: TaggedView, part: int = 1) -> Tensor:
+        def encode(networks: Sequence[Tower], view: TaggedView, part: int = 1) -> Tensor:
             tower, inputs, count = view.source
             network = networks[tower % len(networks)]
             if (key := (network, id(view.source))) not in outputs:
@@ -272,11 +272,11 @@ class Learner(nn.Module):
             views=range(len(tagged)),
             full=range(self.views.full),
             group=tagged[0].group,
-            image=tagged[0].image,
+            item=tagged[0].item,
             project=lambda view: encode(self.towers, tagged[view]),
             predict=self.predictor,
             encode_momentum=(lambda view: encode(copies, tagged[view])) if copies else None,
-            tags=[(view.group, view.image) for view in tagged],
+            tags=[(view.group, view.item) for view in tagged],
             features=lambda view: encode(self.towers, tagged[view], part=0),
         )
 

@@ -14,6 +14,7 @@ from contrastive.noise import Bank, Noise
 from contrastive.runtime import distributed
 
 QUERY, KEY, NEGATIVES = range(3)  # the views of a batch of pairs
+ONE_WAY, BOTH_WAYS = [(QUERY, KEY)], [(QUERY, KEY), (KEY, QUERY)]
 
 
 class Paired(Pairing):
@@ -54,7 +55,7 @@ class Paired(Pairing):
         self.register_buffer("key_contents", key_contents, persistent=False)
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
-        directions = [(QUERY, KEY), (KEY, QUERY)][: 1 + self.symmetric]
+        directions = BOTH_WAYS if self.symmetric else ONE_WAY
         return [
             paired_problem(embeddings.queries([anchor]), embeddings.keys([target]), gather=True)
             for anchor, target in directions
@@ -63,7 +64,7 @@ class Paired(Pairing):
     def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
         # The loss has its own directions, unless the keys are encoded in another way.
         both_ways = self.symmetric and not embeddings.keys_are_queries
-        return [(QUERY, KEY), (KEY, QUERY)][: 1 + both_ways]
+        return BOTH_WAYS if both_ways else ONE_WAY
 
     def supply(
         self,
@@ -105,7 +106,7 @@ class _JointNumbers:
 
     def rows(self, rows: Rows, side: int) -> Rows:
         if rows.source not in self._tags:
-            item, partner = self.tables[side][rows.image], self.tables[1 - side][rows.group]
+            item, partner = self.tables[side][rows.item], self.tables[1 - side][rows.group]
             self._tags[rows.source] = (
                 torch.where(rows.group == NO_PAIR, NO_PAIR, partner.long()),
                 item.long() * (STORED + 1) + rows.source % (STORED + 1),
@@ -126,7 +127,7 @@ def _corrected(problem: Problem, source: Noise, table: Tensor | None) -> Problem
         return problem
 
     def tagged(rows: Rows) -> Rows:
-        log_q = table[rows.image].to(rows.z.dtype)
+        log_q = table[rows.item].to(rows.z.dtype)
         return replace(rows, log_q=log_q if share == 1 else (share * log_q.expm1()).log1p())
 
     corrected = tagged(targets)

@@ -10,7 +10,7 @@ from contrastive.errors import UserError
 from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.embeddings import Embeddings
 from contrastive.noise import Bank, InBatch, Noise, Queue
-from contrastive.runtime.precision import full_precision
+from contrastive.precision import full_precision
 from contrastive.runtime.recorded import Recorded
 
 
@@ -30,7 +30,7 @@ class Pairing(Recorded, nn.Module):
     def check(self, views: int, full: int, noise: Noise) -> None:
         """Raise an error if the method cannot work with these views or this noise source."""
         if views < 2 and not self.uses_labels:
-            raise UserError("This method pairs views of an image. Set augment.count to 2 or more.")
+            raise UserError("This method pairs views of an item. Set augment.count to 2 or more.")
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         raise NotImplementedError
@@ -57,7 +57,7 @@ def against(anchors: Rows, targets: Rows, positives: int | None) -> Problem:
 
 
 class AllViews(Pairing):
-    """All views of an image are positives for each other: SimCLR or, with `use_labels`, SupCon."""
+    """All views of an item are positives for each other: SimCLR or, with `use_labels`, SupCon."""
 
     def __init__(self, use_labels: bool = False) -> None:
         super().__init__()
@@ -101,20 +101,20 @@ class QueryKey(Pairing):
 
 
 class OwnBankRow(Pairing):
-    """Instance discrimination: a view's positive is its own image's row in the memory bank."""
+    """Instance discrimination: a view's positive is its own item's row in the memory bank."""
 
     stored_targets = True
 
     def check(self, views: int, full: int, noise: Noise) -> None:
         if not isinstance(noise, Bank):
             raise UserError(
-                "Instance discrimination's target is each image's own row in the bank, "
+                "Instance discrimination's target is each item's own row in the bank, "
                 "which other noise sources do not keep. Use noise=bank."
             )
 
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         assert isinstance(noise, Bank)
-        return [against(embeddings.queries(embeddings.views), noise.rows(embeddings.image), 1)]
+        return [against(embeddings.queries(embeddings.views), noise.rows(embeddings.item), 1)]
 
 
 class NearestNeighbour(Pairing):

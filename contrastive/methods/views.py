@@ -73,7 +73,7 @@ class Pass(NamedTuple):
 class TaggedView(NamedTuple):
     source: Pass
     group: Tensor  # see `Rows`
-    image: Tensor
+    item: Tensor
     rows: slice | None = None  # its part of the pass, if not all
 
 

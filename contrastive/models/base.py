@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
 from contrastive.models.lora import LR_FACTOR, add_adapters, is_adapter
 from contrastive.models.statistics import evaluating
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.terminal import warn
 
 
@@ -277,3 +277,26 @@ def as_names(items: Any, kind: str) -> list[str]:
 def _is_frozen(module: nn.Module) -> bool:
     trains = [parameter.requires_grad for parameter in module.parameters()]
     return bool(trains) and not any(trains)
+
+
+class CustomEncoder(ItemEncoder):
+    """`backbone(items)` -> (N, width), for items just as the loader gives them.
+
+    Args:
+        width: by default the backbone's own `width`, or else that of its last layer.
+    """
+
+    kind = "custom"
+
+    def __init__(self, backbone: nn.Module, width: int | None = None) -> None:
+        super().__init__()
+        names = ("out_features", "embedding_dim", "out_channels")
+        found = [getattr(m, name) for m in backbone.modules() for name in names if hasattr(m, name)]
+        self.backbone = backbone
+        self.width = width or getattr(backbone, "width", found[-1] if found else 1)
+
+    def prepare(self, items: Any) -> Any:
+        return items
+
+    def forward(self, items: Any) -> Tensor:
+        return self.backbone(items)

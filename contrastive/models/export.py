@@ -44,8 +44,8 @@ def export_tower(tower: Model, path: Path, int8: bool = False) -> None:
 
 def export_contents(model: Model) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and metadata of a .safetensors export, of the lowest version that holds it."""
-    if own := modality_of(model.kind).export_contents(model := merged(model)):
-        return own
+    if contents := modality_of(model.kind).export_contents(model := merged(model)):
+        return contents
     weights = {
         key: value.cpu().clone(memory_format=torch.contiguous_format)
         for key, value in model.state_dict().items()

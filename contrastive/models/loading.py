@@ -14,8 +14,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
-from contrastive.models.base import BaseEncoder
-from contrastive.models.custom import CustomEncoder
+from contrastive.models.base import BaseEncoder, CustomEncoder
 from contrastive.models.export import DESCRIPTION_KEY, EXPORT_VERSION, PROBE_KEYS
 from contrastive.models.layers import rebuild_layers
 from contrastive.models.lora import merged_weights

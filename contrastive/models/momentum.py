@@ -36,8 +36,8 @@ class MomentumCopy(nn.Module):
 
     @torch.no_grad()
     def follow(self, network: nn.Module, progress: float) -> None:
-        own, theirs = (
+        averages, weights = (
             [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
             for module in (self.network, network)
         )
-        torch._foreach_lerp_(own, theirs, 1 - self.momentum(progress))
+        torch._foreach_lerp_(averages, weights, 1 - self.momentum(progress))

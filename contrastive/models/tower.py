@@ -114,8 +114,8 @@ def describe_tower(network: Any, prefix: str) -> dict[str, Any]:
     `prefix` is what the module's state keys start with in the file. A part of the user's own
     design is described as None.
     """
-    own = {"prefix": prefix, "projector": describe_layers(network.projector)}
-    return describe_encoder(network.encoder) | own
+    tower = {"prefix": prefix, "projector": describe_layers(network.projector)}
+    return describe_encoder(network.encoder) | tower
 
 
 def describe_encoder(encoder: BaseEncoder) -> dict[str, Any]:

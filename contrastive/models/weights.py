@@ -46,12 +46,12 @@ def read_weights(file: File) -> dict[str, Tensor]:
     return dict(content)
 
 
-def without_prefix(given: dict[str, Tensor], own: Collection[str]) -> dict[str, Tensor]:
+def without_prefix(given: dict[str, Tensor], keys: Collection[str]) -> dict[str, Tensor]:
     """`given`, less the prefix of the wrapper that it was saved from."""
     parts = [key.split(".") for key in given]
     prefixes = {"".join(f"{name}." for name in key[:depth]) for key in parts for depth in range(4)}
     best = max(
-        sorted(prefixes), key=lambda prefix: sum(prefix + key in given for key in own), default=""
+        sorted(prefixes), key=lambda prefix: sum(prefix + key in given for key in keys), default=""
     )
     return {key.removeprefix(best): value for key, value in given.items()}
 

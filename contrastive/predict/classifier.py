@@ -1,22 +1,27 @@
-"""The linear probe together with its encoder: what labels new items."""
+"""What labels new items: an encoder with a calibrated linear probe, or with the classes' names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy, normalize
 
 from contrastive.data.options import checked_options
 from contrastive.data.prepare import Data
 from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
+from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column, rows_of_items
 from contrastive.evaluation.linear import Linear
 from contrastive.evaluation.scores import FittedProbe
 from contrastive.modality import check_kind, modality_of
-from contrastive.predict.calibration import confidence, fit_temperature
+from contrastive.models.statistics import evaluating
+from contrastive.models.tower import Tower
 
 MAX_LOGITS = 2**24  # held at once
+LOG2_RANGE, GRID, ROUNDS = (-12.0, 6.0), 13, 3
 
 
 class Predictions(NamedTuple):
@@ -80,3 +85,61 @@ class Classifier:
 
 def _logits(linear: Linear, features: Tensor) -> Tensor:
     return torch.addmm(linear.bias, features.to(linear.bias), linear.weight).cpu()
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The T for which max softmax(logits / T) best predicts whether the top class is right.
+
+    `logits` (N, C) and `labels` (N,) must be of rows that the classifier was not fitted on.
+    """
+    logits = logits.cpu().float()
+    right = (logits.argmax(1) == labels).double()
+    # Platt's targets, so that a few rows without a mistake do not promise certainty.
+    hits, misses = right.sum(), (1 - right).sum()
+    targets = torch.where(right > 0, (hits + 1) / (hits + 2), 1 / (misses + 2))
+
+    def loss(exponent: Tensor) -> Tensor:
+        return binary_cross_entropy(confidence(logits, 2 ** exponent.item()), targets)
+
+    low, high = LOG2_RANGE
+    for _ in range(ROUNDS):  # a grid, since this loss need not be convex
+        grid = torch.linspace(low, high, GRID)
+        best, step = grid[torch.stack([*map(loss, grid)]).argmin()].item(), grid.diff()[0].item()
+        low, high = best - step, best + step
+    return 2**best
+
+
+def confidence(logits: Tensor, temperature: float) -> Tensor:
+    """The top class's probability for each row of `logits` (N, C), as float64."""
+    gaps = (logits - logits.amax(1, keepdim=True)) / temperature
+    return 1 / gaps.clamp_(min=-50).exp_().sum(1, dtype=torch.float64)
+
+
+def zero_shot_classifier(
+    items: Tower,
+    names: Tower,
+    classes: Sequence[Any],
+    template: str = "{}",
+    temperature: float = 0.01,
+) -> Classifier:
+    """Label what `items` reads by the nearest class, as in CLIP (Radford et al. 2021).
+
+    confidence = softmax(cosine / temperature) over the classes, and is not calibrated.
+
+    Args:
+        names: the tower that reads `template`, with a class's name in the place of {}.
+    """
+    check_classes(classes, template)
+    classes = list(map(str, classes))
+    with torch.no_grad(), evaluating(names):
+        vectors = normalize(names([template.replace("{}", name) for name in classes])).cpu()
+    linear = Linear(weight=vectors.T / temperature, bias=torch.zeros(len(classes)))
+    return Classifier(items, linear, classes, None, is_zero_shot=True)
+
+
+def check_classes(classes: Sequence[Any], template: str) -> None:
+    is_list = isinstance(classes, list | tuple)
+    if not is_list or len(classes) < 2 or len(set(map(str, classes))) < len(classes):
+        raise UserError(f"classes must list two or more different names, not {classes!r}.")
+    if not isinstance(template, str) or "{}" not in template:
+        raise UserError(f"template needs {{}} where a class's name goes, but is {template!r}.")

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from itertools import chain, islice
 from typing import Any
 
-from contrastive.compat.summaries import with_todays_keys
 from contrastive.reports import pairs
 from contrastive.reports.charts import thin
 from contrastive.reports.results import (
@@ -26,7 +25,7 @@ LARGEST = 1e100  # beyond this a curve has diverged, and arithmetic on it may ov
 class Record:
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name = folder, name
-        self.summary = summary = with_todays_keys(folder.read_summary())
+        self.summary = summary = folder.read_summary()
         self.settings = _leaves(folder.read_config())
         self.kind = str(summary.get("kind", "train"))
         self.status = str(summary.get("status", "running"))

@@ -6,7 +6,8 @@ default needs none, because an old run resumes with its own recorded settings.
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,6 +100,17 @@ MOVED = {  # old `_target_` -> new
     "contrastive.cli.towers.transformers_encoder": "contrastive.encoders.transformers_encoder",
 }
 RETIRED = {"contrastive.encoders.from_transformers"}  # which only a released config names
+RENAMED_RESULTS = {
+    "image_to_image": "item_to_item",
+    "train_images": "train_items",
+    "test_images": "test_items",
+    "classified_images": "classified_items",
+}
+RESULT_SECTIONS = ("retrieval", "validation", "baselines", "untrained", "pixels")
+RENAMED_WEIGHTS = {
+    r"^learner\.narrower\.": "learner.matryoshka.",
+    r"\.log_warming$": ".log_temperature_ratio",
+}
 HELD_OUT_FILE = re.compile(r"(val|valid|validation|dev|test|testing)\.\w+", re.IGNORECASE)
 FIRST_FORMATS = re.compile(
     r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|avif|p[bgp]m)$", re.IGNORECASE
@@ -123,8 +135,6 @@ def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Add what later versions of the format hold. `format_version` still says who wrote it."""
-    if checkpoint.get("format_version") in (1, 2):
-        checkpoint["trains_learner_only"] = True
     if checkpoint.get("format_version") == 1:
         # Its loop counts are those of a single endless epoch, and are set anew from `epochs_done`.
         checkpoint["epochs_done"] = checkpoint["run"]["epochs_done"]
@@ -133,12 +143,40 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
         checkpoint["training_items"] = len(state["learner.noise.z"]) if is_bank else 0
         checkpoint["hyper_parameters"] = {k: settings[k] for k in ("seed", "micro_batch_size")}
         checkpoint["fine_tuning"] = {"learner.network.encoder": ["none", 1.0]}
+    state = checkpoint.get("state_dict", {})
+    for old, new in RENAMED_WEIGHTS.items():
+        for key in [key for key in state if re.search(old, key)]:
+            state[re.sub(old, new, key)] = state.pop(key)
     if "settings" in (record := checkpoint.get("run", {})):
         settings = migrate_settings(record["settings"])
         if checkpoint.get("format_version") in (1, 2) or settings != record["settings"]:
             record["is_old"] = True
         record["settings"] = settings
         _pin_reading(settings, checkpoint)
+
+
+def migrate_optimizer(checkpoint: dict[str, Any], groups: Sequence[dict[str, Any]]) -> None:
+    """Give a place to a subclass's own weights, which the first two releases did not train.
+
+    `groups` are today's parameter groups, in which such weights come last.
+    """
+    if checkpoint.get("format_version") not in (1, 2) and not checkpoint.get("trains_learner_only"):
+        return
+    for state in checkpoint.get("optimizer_states", ()):
+        saved = state["param_groups"]
+        unused = count(sum(len(group["params"]) for group in saved))
+        saved += [saved[0] | group | {"params": []} for group in groups[len(saved) :]]
+        for old, new in zip(saved, groups, strict=False):
+            old["params"] += [next(unused) for _ in new["params"][len(old["params"]) :]]
+
+
+def migrate_summary(summary: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that every kind has, in place of those that only images had."""
+    migrated = {}
+    for key, value in summary.items():
+        is_section = key in RESULT_SECTIONS and isinstance(value, dict)
+        migrated[RENAMED_RESULTS.get(key, key)] = migrate_summary(value) if is_section else value
+    return migrated
 
 
 def corrections(checkpoint: Mapping[str, Any]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from contrastive.errors import UserError
-from contrastive.runs.migrate import migrate_settings
+from contrastive.runs.migrate import migrate_settings, migrate_summary
 from contrastive.runtime.files import atomic_write, write_csv, write_text
 
 Row = dict[str, float]
@@ -65,7 +65,7 @@ class RunFolder:
                 f"{self.summary} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade contrastive to read it."
             )
-        return summary
+        return migrate_summary(summary)
 
     def objective(self) -> float:
         """The one number that a sweep's job returns; NaN if the run has none."""

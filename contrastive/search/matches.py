@@ -1,13 +1,15 @@
-"""The result of a search, as a table."""
+"""The result of a search as a table, with the match probabilities that its run fitted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from contrastive.data.embeddings import Embeddings
+from contrastive.data.split import ROLES
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import RIVALS, MatchModel
 from contrastive.evaluation.nearest import (
@@ -17,10 +19,14 @@ from contrastive.evaluation.nearest import (
     nearest,
     nearest_pairs,
 )
+from contrastive.reports.results import section
+from contrastive.runs.checkpoints import LAST
+from contrastive.runs.run_folder import RunFolder
 
 HEADER = ("query", "match", "similarity")
 WITH_PROBABILITY = (*HEADER, "probability")
 TOP_MATCHES, TOP_PAIRS, MAX_PAIRS = 10, 1000, 1_000_000
+FEW_QUERIES = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ class Matches:
         yield HEADER if self.probabilities is None else WITH_PROBABILITY
         queries = self.queries or self.collection
         numbers = [
-            own.numpy() for own in (self.similarities, self.probabilities) if own is not None
+            column.numpy()
+            for column in (self.similarities, self.probabilities)
+            if column is not None
         ]
         for (query, match), *values in zip(self.pairs.numpy(), *numbers, strict=True):
             yield (
@@ -119,3 +127,35 @@ def _crowding(pairs: Tensor, size: int) -> list[str]:
         f"These {len(pairs):,} pairs are among only {items:,} items, which are very similar and "
         "may hide other duplicates. nearest_only=true lists only each item's nearest neighbour."
     ]
+
+
+def saved_match_model(
+    path: str, asker: str | None, searched: str | None
+) -> tuple[MatchModel, list[str]] | None:
+    """The model of the run whose last weights `path` names, and any doubts about it.
+
+    Args:
+        asker, searched: the towers of the queries and of the collection, where they are known.
+    """
+    run = Path(path).expanduser()
+    run = run.parent if run.name == LAST else run
+    run = run.parent if run.name == "checkpoints" else run
+    if not run.is_dir() or (asker is not None and asker == searched):
+        return None
+    order = ROLES[::-1] if asker == "key" or searched == "query" else ROLES
+    summary = RunFolder(run).read_summary()
+    if not (saved := section(section(summary, "match_probability"), "_to_".join(order))):
+        return None
+    try:
+        bias, *weights = map(float, saved["weights"])
+        model, count = (
+            MatchModel([bias, *weights], float(saved["temperature"])),
+            int(saved["queries"]),
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{run}/summary.json is damaged. Restore it from a copy.") from error
+    rough = (
+        f"The probabilities are rough: they were fitted on only {count} validation queries. "
+        "A larger data.validation_fraction in training would give more."
+    )
+    return model, [rough] if count < FEW_QUERIES else []

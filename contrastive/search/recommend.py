@@ -42,8 +42,8 @@ def recommend(
         vectors = users[block].to(items)
         scores, is_new = vectors @ items.T, ~vectors.any(1)
         scores[is_new], scores[:, is_unknown] = popularity, -torch.inf
-        own = seen[order[slice(*torch.searchsorted(owners, block[[0, -1]] + torch.arange(2)))]]
-        scores[own[:, 0] - block[0], own[:, 1]] = -torch.inf
+        history = seen[order[slice(*torch.searchsorted(owners, block[[0, -1]] + torch.arange(2)))]]
+        scores[history[:, 0] - block[0], history[:, 1]] = -torch.inf
         best, rows = _best(scores, top, block, also_seen)
         is_left = best > -torch.inf
         shown = best.masked_fill(is_new.cpu()[:, None], 0)

@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from contrastive.compat.summaries import with_released_keys
 from contrastive.data.module import DataModule
 from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
+from contrastive.evaluation.geometry import some_of
 from contrastive.evaluation.linear import Labelled, Linear, tune
 from contrastive.evaluation.probes import can_probe, classifiable, labelled
-from contrastive.evaluation.sample import some_of
 from contrastive.evaluation.scores import FittedProbe, linear_scores
 from contrastive.heads.rows import Problem
 from contrastive.methods import Pairing
@@ -157,7 +156,7 @@ class FineTunedEvaluation(ItemEvaluation):
         self.held_out = [classifiable(split, data) for split in (data.validation, data.test)]
 
     def objectives(self) -> Sequence[str]:
-        return [MEASURE] * bool(len(self._asked))
+        return [MEASURE] if len(self._asked) else []
 
     def encoded(self, *sets: Split) -> list[Any]:
         """Each set's features and labels; None but on the first process."""
@@ -198,13 +197,12 @@ class FineTunedEvaluation(ItemEvaluation):
         linear = Linear(*(part.cpu() for part in self.module.linear))
         held_out = linear if len(validation.y) else None
         self._probes = [FittedProbe(linear, held_out, validation, self.data.classes)]
-        results = self.scores(validation, test, details=True) | {
+        return self.scores(validation, test, details=True) | {
             "baselines": {"frozen": self.module.start["scores"]},
             "labels_used": self.module.start["labels"],
             "classified_items": len(test.y),
             "sample_sizes": {MEASURE: len(test.y), "validation": len(validation.y)},
         }
-        return with_released_keys(results, self.modality.name)
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings

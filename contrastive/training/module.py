@@ -22,17 +22,16 @@ from contrastive.methods.learner import Outputs, Step
 from contrastive.models.base import ItemEncoder, encoders_in
 from contrastive.noise import Noise
 from contrastive.runs.checkpoints import FORMAT_VERSION
-from contrastive.runs.migrate import migrate_checkpoint
+from contrastive.runs.migrate import migrate_checkpoint, migrate_optimizer
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import warn
 from contrastive.seeds import derive_generator, derive_seed
 from contrastive.training import progress, saved_parts
 from contrastive.training.callbacks.diagnostics import Diagnostics
-from contrastive.training.optimizers import WarmupCosine
-from contrastive.training.parameter_groups import parameter_groups
+from contrastive.training.optimizers import WarmupCosine, parameter_groups
 from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
+from contrastive.training.prefill import first_id, prefill, training_items
 from contrastive.training.sparse import SparseTables
-from contrastive.training.warm_start import first_id, training_items, warm_start
 
 STEP_METRICS = ("train/", "head/", "similarity/", "speed/")
 WARMUP_COSINE = WarmupCosine()
@@ -68,7 +67,6 @@ class ContrastiveModule(LightningModule):
     trainer: Any  # Lightning leaves many of its attributes untyped
     last: Step  # the latest forward pass in training; for a loss on features, see `extra_losses`
     last_batch_size = 0  # on this rank
-    _trains_learner_only = False  # in a resumed run whose release left a subclass's weights out
 
     def __init__(
         self,
@@ -108,7 +106,10 @@ class ContrastiveModule(LightningModule):
             "micro_batch_size": micro_batch_size,
         }
         wanted = [name for name, part in self.given_parts.items() if part is None]
-        wanted += ["optimizer"] * (optimizer is None) + ["schedule"] * (schedule is WARMUP_COSINE)
+        if optimizer is None:
+            wanted.append("optimizer")
+        if schedule is WARMUP_COSINE:
+            wanted.append("schedule")
         saved = saved_parts.saved_parts(wanted)  # empty, but in `load_from_checkpoint`
         self.make_optimizer = saved.pop("optimizer", optimizer) or default_optimizer(
             encoder, self.given_parts["key_encoder"]
@@ -119,7 +120,7 @@ class ContrastiveModule(LightningModule):
         self.probe: OnlineProbe | None = None
         self.epochs_done = 0.0  # after the latest optimiser step
         self.sparse = SparseTables()
-        self._is_warm = False
+        self._is_prefilled = False
         self._pending: list[tuple[Step, Batch]] = []  # forward passes since that step, with batches
 
     @property
@@ -155,7 +156,7 @@ class ContrastiveModule(LightningModule):
     def attach(self, data: Data | None) -> None:
         """Connect a data module's `data`, or with None prepare for a loader of the user's."""
         if data is not None:
-            self._suit(data.table.has_pairs)
+            self._select_task(data.table.has_pairs)
         if data is not self.task.data:
             self.task.attach(data)
 
@@ -174,11 +175,10 @@ class ContrastiveModule(LightningModule):
         return [Diagnostics()] if is_own and not has_one else []
 
     def configure_optimizers(self) -> Optimizer:
-        trained = self.learner if self._trains_learner_only else self
-        optimizer = self.make_optimizer(parameter_groups(trained, self.learner.head))
+        optimizer = self.make_optimizer(parameter_groups(self, self.learner.head))
         if self._trainer and self.trainer.gradient_clip_val and optimizer.defaults.get("fused"):
             # A fused optimiser unscales gradients itself, too late for them to be clipped.
-            groups = parameter_groups(trained, self.learner.head)
+            groups = parameter_groups(self, self.learner.head)
             optimizer = self.make_optimizer(groups, fused=False)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] = group["lr"] * group.get("lr_scale", 1)
@@ -189,10 +189,10 @@ class ContrastiveModule(LightningModule):
         self.sparse.broadcast()
         with self.trainer.precision_plugin.forward_context():
             self.task.start(self.trainer.datamodule)
-        if not self._is_warm:
+        if not self._is_prefilled:
             distributed.broadcast_(list(self.buffers()))
-            warm_start(self)
-            self._is_warm = True
+            prefill(self)
+            self._is_prefilled = True
 
     def on_train_start(self) -> None:
         if self.global_step == 0:
@@ -306,7 +306,6 @@ class ContrastiveModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.task.describe()
         checkpoint["format_version"] = FORMAT_VERSION
-        checkpoint["trains_learner_only"] = self._trains_learner_only
         encoders = encoders_in(self).items()
         checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
         checkpoint["pretrained"] = [name for name, encoder in encoders if encoder.pretrained]
@@ -315,12 +314,12 @@ class ContrastiveModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
-        self._suit("towers" in checkpoint)
+        self._select_task("towers" in checkpoint)
         if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
-            self._trains_learner_only = checkpoint.get("trains_learner_only", False)
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)
+            migrate_optimizer(checkpoint, parameter_groups(self, self.learner.head))
         probe = checkpoint["state_dict"].get("probe.weight")
         self.task.restore(checkpoint)
         if not (
@@ -332,7 +331,7 @@ class ContrastiveModule(LightningModule):
         if items == 0 and self.training_items:  # not recorded, and the data has told already
             items = None
         self._allocate(items, 0 if probe is None else probe.shape[1])
-        self.epochs_done, self._is_warm = checkpoint["epochs_done"], True
+        self.epochs_done, self._is_prefilled = checkpoint["epochs_done"], True
         source = self._trainer and self.trainer.datamodule
         if isinstance(source, DataModule):
             progress.align_loops(checkpoint, self.trainer, source.order.per_epoch)
@@ -356,7 +355,7 @@ class ContrastiveModule(LightningModule):
         self.training_items: int | None = None  # known once the stores are allocated
         self.to(memory_format=torch.channels_last)
 
-    def _suit(self, has_pairs: bool) -> None:
+    def _select_task(self, has_pairs: bool) -> None:
         """An encoder of cells may read one column or two, and only the data can say which."""
         if has_pairs != self.learner.has_pairs and isinstance(self.encoder, ItemEncoder):
             self._make_task(has_pairs)
@@ -364,7 +363,7 @@ class ContrastiveModule(LightningModule):
     def _allocate(self, items: int | None, classes: int) -> None:
         if items is not None and items != self.training_items:
             self.task.allocate(items)
-            self.training_items, self._is_warm = items, False
+            self.training_items, self._is_prefilled = items, False
         if classes != (self.probe.weight.shape[1] if self.probe else 0):
             self.probe = OnlineProbe(self.learner.feature_width, classes) if classes else None
 

@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
-from contrastive.runtime.precision import full_precision, has_native_bfloat16
+from contrastive.precision import full_precision, has_native_bfloat16
 from contrastive.runtime.recorded import built_in
 
 __all__ = ["Muon"]

@@ -1,4 +1,4 @@
-"""LARS and the learning-rate schedule."""
+"""Parameter groups, LARS and the learning-rate schedule."""
 
 import math
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
+from contrastive.models.base import encoders_in
 from contrastive.runtime.recorded import built_in
 
 __all__ = ["LARS", "WarmupCosine"]
@@ -89,3 +91,24 @@ class LARS(torch.optim.Optimizer):
         torch._foreach_mul_(velocities, group["momentum"])
         torch._foreach_add_(velocities, updates)
         torch._foreach_sub_(weights, velocities, alpha=group["lr"])
+
+
+def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
+    """Weights; then biases, norms and the head's log Z, temperature and bias, which never decay.
+
+    Those two groups always come first. Encoders whose `lr_scale` is not 1 follow in groups of
+    their own, which carry it as "lr_scale" for the caller to apply to the rate.
+    """
+    of_head = set(head.parameters())
+    encoders = encoders_in(model).values()
+    scales = {p: encoder.lr_scale for encoder in encoders for p in encoder.parameters()}
+    groups: dict[tuple[float, bool], list[nn.Parameter]] = {(1, True): [], (1, False): []}
+    for p in model.parameters():
+        if p.requires_grad:
+            groups.setdefault((scales.get(p, 1), p.ndim > 1 and p not in of_head), []).append(p)
+    return [
+        {"params": parameters}
+        | ({} if decays else {"weight_decay": 0.0, "adapt": False})
+        | ({} if scale == 1 else {"lr_scale": scale})
+        for (scale, decays), parameters in groups.items()
+    ]

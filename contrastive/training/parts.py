@@ -17,9 +17,8 @@ from contrastive.methods.learner import Learner
 from contrastive.methods.views import PairViews
 from contrastive.modalities.published import are_halves, identity_projectors
 from contrastive.modality import modality_of
-from contrastive.models.base import BaseEncoder, ItemEncoder
-from contrastive.models.custom import CustomEncoder
-from contrastive.models.mlp import MLP
+from contrastive.models.base import BaseEncoder, CustomEncoder, ItemEncoder
+from contrastive.models.layers import MLP
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.noise import InBatch

@@ -24,19 +24,22 @@ _LOADING: ContextVar[Mapping[str, Any]] = ContextVar("checkpoint")
 def describe_parts(module: Any) -> dict[str, Any]:
     """As plain values, under the module's keywords. A default that is not built in is left out."""
     learner, given = module.learner, module.given_parts
-    own = {name: getattr(learner, name) for name in ("head", "noise", "pairing")}
-    own |= {"optimizer": module.make_optimizer, "schedule": module.schedule}
-    own |= {name: given[name] for name in ("views", "momentum", "widths")}
-    if own["views"] is None and is_built_in(describe(learner.views)):
-        own["views"] = learner.views
+    parts = {name: getattr(learner, name) for name in ("head", "noise", "pairing")}
+    parts |= {"optimizer": module.make_optimizer, "schedule": module.schedule}
+    parts |= {name: given[name] for name in ("views", "momentum", "widths")}
+    if parts["views"] is None and is_built_in(describe(learner.views)):
+        parts["views"] = learner.views
     projectors = [  # without the pooling that an encoder puts before its projector
         tower.projector[1] if tower.encoder.projector_input() else tower.projector
         for tower in dict.fromkeys(learner.towers)
     ]
-    layers = {"projector": projectors, "predictor": [learner.predictor] * bool(learner.predictor)}
-    return describe(own) | {
-        name: [describe_layers(part) or {OWN: type(part).__name__} for part in parts]
-        for name, parts in layers.items()
+    layers = {
+        "projector": projectors,
+        "predictor": [learner.predictor] if learner.predictor else [],
+    }
+    return describe(parts) | {
+        name: [describe_layers(part) or {OWN: type(part).__name__} for part in modules]
+        for name, modules in layers.items()
     }
 
 
@@ -114,8 +117,10 @@ def differences(module: Any, checkpoint: Mapping[str, Any]) -> Iterator[str]:
 
 def _encoders(checkpoint: Mapping[str, Any]) -> list[dict[str, Any]]:
     towers = checkpoint.get("towers")
-    own = [towers["query"], towers["key"]][: 2 - _is_shared(towers)] if towers else [checkpoint]
-    return [{"kind": one.get("kind", FIRST_KIND), "encoder": one["encoder"]} for one in own]
+    saved = [checkpoint]
+    if towers:
+        saved = [towers["query"]] if _is_shared(towers) else [towers["query"], towers["key"]]
+    return [{"kind": one.get("kind", FIRST_KIND), "encoder": one["encoder"]} for one in saved]
 
 
 def _is_shared(towers: Mapping[str, Any]) -> bool:

@@ -173,7 +173,9 @@ class Task:
             if torch.isin(*(joint := data.train.joint_numbers())).any():
                 pairing.share_items(*joint)
         self.distinct_items = [int(side.numbers.max()) + 1 for side in data.train.sides]
-        self.evaluation = evaluation = PairEvaluation(learner.towers, data, learner.narrower.widths)
+        self.evaluation = evaluation = PairEvaluation(
+            learner.towers, data, learner.matryoshka.widths
+        )
         if isinstance(learner.head, CoSENT):
             evaluation.headline = "spearman"
             if (scores := data.train.scores) is None or len(scores.unique()) < 2:

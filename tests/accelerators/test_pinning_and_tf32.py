@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from contrastive.runtime.devices import to_device
+from contrastive.devices import to_device
 from contrastive.training.callbacks import TF32
 from tests import runs
 from tests.simulated import SimulatedDevice

@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, Trainer
 
 from contrastive import ContrastiveModule
 from contrastive.encoders import small_cnn
-from contrastive.runtime.precision import auto_precision
+from contrastive.precision import auto_precision
 from contrastive.training.callbacks import CompileEncoders, memory
 from tests import runs
 from tests.simulated import SimulatedDevice

@@ -201,7 +201,7 @@ def test_any_dataset(tmp_path):
     source = "data.source.train._target_=torchvision.datasets.FakeData"
     settings = "+data.source.train={size:20,image_size:[3,8,8],num_classes:2}"
     assert train(tmp_path, "data=dataset", source, settings) == 0
-    assert summary(tmp_path)["train_images"] + summary(tmp_path)["test_images"] == 20
+    assert summary(tmp_path)["train_items"] + summary(tmp_path)["test_items"] == 20
 
 
 def test_views(home, tmp_path):

@@ -63,9 +63,9 @@ def test_later_commands_keep_the_runs_splits_after_a_file_is_added(run):
     photo_folder(Path("more"), each=9)
     shutil.copy("more/cat/8.png", photos / "cat/00.png")
     kept = probe(run, "kept")
-    assert (held_out(kept), summary(kept)["train_images"]) == (
+    assert (held_out(kept), summary(kept)["train_items"]) == (
         held_out(run),
-        summary(run)["train_images"] + 1,
+        summary(run)["train_items"] + 1,
     )
     assert not any("trained on" in warning for warning in summary(kept)["warnings"])
     for name, override in {"fresh": "recorded_splits=false", "seed": "data.split_seed=1"}.items():
@@ -88,8 +88,8 @@ def test_copies_and_new_identities_are_in_the_summary_and_the_report(run):
     assert "was trained on 2 of the 6 test images" in found["warnings"][0]
     copies = "3 of the 6 test images have the same content"
     assert copies in found["warnings"][1] and copies in (probed / "report.html").read_text()
-    assert (found["classified_images"], found["classes"]) == (3, ["cat", "dog", "fox"])
-    assert 0 < found["retrieval"]["image_to_image"]["map"] <= 1
+    assert (found["classified_items"], found["classes"]) == (3, ["cat", "dog", "fox"])
+    assert 0 < found["retrieval"]["item_to_item"]["map"] <= 1
     assert main(["embed", f"checkpoint={run}", *data, "output=out.npz"]) == 0
     assert np.bincount(np.load("out.npz")["labels"]).tolist() == [6, 3, 3]
 

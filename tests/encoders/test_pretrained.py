@@ -12,7 +12,7 @@ from contrastive.encoders import from_timm, from_torchvision, from_transformers,
 from contrastive.errors import UserError
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.models.freezing import blocks
-from contrastive.training.parameter_groups import parameter_groups
+from contrastive.training.optimizers import parameter_groups
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from contrastive.density.space import whitened_space
-from contrastive.evaluation.discriminant import fit_discriminant
 from contrastive.evaluation.geometry import singular_values
-from contrastive.evaluation.linear import Regression
+from contrastive.evaluation.linear import Regression, fit_discriminant
 from contrastive.evaluation.principal import leading_axes
 
 CPU = torch.device("cpu")

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from contrastive.data import Digits, load_data
 from contrastive.encoders import small_cnn
-from contrastive.evaluation import geometry, linear, neighbours
+from contrastive.evaluation import accuracy, geometry, linear
 from contrastive.evaluation.linear import Labelled, Regression, fit_few_shot, tuned_probe
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.evaluation.probes import evaluate
@@ -66,10 +66,10 @@ def test_knn_is_scikit_learns_with_the_same_weights(digits, monkeypatch):
     monkeypatch.setattr(
         "contrastive.evaluation.nearest.BLOCK", 295
     )  # the last block is short of 20
-    monkeypatch.setattr(neighbours, "QUERIES_AT_ONCE", 100)
+    monkeypatch.setattr(accuracy, "QUERIES_AT_ONCE", 100)
     theirs = KNeighborsClassifier(20, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
     expected = theirs.fit(*digits[0]).score(*digits[1])
-    assert neighbours.knn_accuracy(*digits, 10, CPU) == pytest.approx(expected)
+    assert accuracy.knn_accuracy(*digits, 10, CPU) == pytest.approx(expected)
 
 
 def test_the_online_probe_learns_from_the_labelled_rows(digits):
@@ -143,9 +143,9 @@ def test_wide_features_reach_the_optimum_from_their_leading_axes_alone(monkeypat
 
 
 def test_a_shortlist_has_exact_cosines_and_nearly_all_the_true_neighbours(monkeypatch):
-    monkeypatch.setattr(neighbours, "AXES", 32)
+    monkeypatch.setattr(accuracy, "AXES", 32)
     queries, vectors = wide_rows(2100).x.split([100, 2000])
-    cosines, rows = neighbours.shortlisted(queries, vectors, 20)
+    cosines, rows = accuracy.shortlisted(queries, vectors, 20)
     everything = torch.cosine_similarity(queries[:, None], vectors, dim=2)
     torch.testing.assert_close(cosines, everything.gather(1, rows))
     assert (cosines.diff(dim=1) <= 0).all()
@@ -156,13 +156,13 @@ def test_a_shortlist_has_exact_cosines_and_nearly_all_the_true_neighbours(monkey
 @pytest.mark.parametrize("columns", [10, 16, 100, 1000, 1007])
 def test_the_largest_scores_are_those_that_a_sort_finds(columns):
     scores = torch.randn(50, columns, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(neighbours.largest(scores, 10), scores.argsort(1, descending=True)[:, :10])
+    assert torch.equal(accuracy.largest(scores, 10), scores.argsort(1, descending=True)[:, :10])
 
 
 def test_a_shortlist_gives_way_where_the_leading_axes_say_little():
     x = torch.randn(3100, 512, generator=torch.Generator().manual_seed(0))
     queries, vectors = x.split([100, 3000])
-    _, rows = neighbours.shortlisted(queries, vectors, 20)
+    _, rows = accuracy.shortlisted(queries, vectors, 20)
     everything = queries @ (vectors / vectors.norm(dim=1, keepdim=True)).T
     found = (rows[:, :, None] == everything.topk(20).indices[:, None]).any(1)
     assert found.float().mean() > 0.99

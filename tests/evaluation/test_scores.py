@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 from contrastive.data import Folder, load_data
 from contrastive.encoders import small_cnn
 from contrastive.evaluation import linear, probes, scores
-from contrastive.evaluation.discriminant import fit_discriminant
+from contrastive.evaluation.linear import fit_discriminant
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
 from contrastive.reports.report import write_report

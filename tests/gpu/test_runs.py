@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning import Callback
 
 from contrastive.encoders import load_encoder
-from contrastive.runtime.precision import auto_precision
+from contrastive.precision import auto_precision
 from tests import runs
 from tests.learners import METHODS
 

@@ -36,8 +36,10 @@ def make(name, engine):
     with torch.no_grad():
         for parameter in head.parameters():
             parameter += 0.25
-    settings = settings | {k: v for k, v in head.named_parameters() if k != "log_warming"}
-    temperature = 0.3 if head.log_warming is None else 0.3 * head.log_warming.exp()
+    settings = settings | {k: v for k, v in head.named_parameters() if k != "log_temperature_ratio"}
+    temperature = (
+        0.3 if head.log_temperature_ratio is None else 0.3 * head.log_temperature_ratio.exp()
+    )
     return head, objective, settings | {"temperature": temperature}
 
 

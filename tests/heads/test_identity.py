@@ -129,7 +129,7 @@ def test_columns_with_their_own_numbers_and_stored_noise(engine, kind):
         noise.double().store(Rows.tag(rows(7).detach(), torch.randperm(7), torch.arange(7), 0))
         nobody = Rows.tag(rows(1), torch.zeros(1).long(), torch.zeros(1).long(), 0)[:0]
         drawn = noise.supply(Problem(nobody, nobody, nobody, 1), same_draws).noise
-        items, partners = tables[1 - side][drawn.image], tables[side][drawn.group]
+        items, partners = tables[1 - side][drawn.item], tables[side][drawn.group]
         stored.append(list(zip(drawn.z, items.tolist(), partners.tolist(), strict=True)))
     assert_same_value_and_gradient(
         head.solve_all(supplied(pairing, z, own, noises)),

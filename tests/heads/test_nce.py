@@ -115,10 +115,10 @@ def test_stored_noise(rule, engine, with_batch, kind):
     def losses(problem, objective, settings):
         anchors, noise = problem.anchors, problem.noise
         for i, z in enumerate(anchors.z):
-            item, partner = anchors.image[i], anchors.group[i]
-            keys = anchors.group[anchors.image == item]
-            is_own = (noise.group == -1) & torch.isin(noise.image, keys)
-            others = noise[(noise.image != partner) & (noise.group != item) & ~is_own]
+            item, partner = anchors.item[i], anchors.group[i]
+            keys = anchors.group[anchors.item == item]
+            is_own = (noise.group == -1) & torch.isin(noise.item, keys)
+            others = noise[(noise.item != partner) & (noise.group != item) & ~is_own]
             yield objective(scores(z, problem.targets[i : i + 1]), scores(z, others), **settings)
 
     expected = by_loops(head, lambda *how: mean(mean(losses(p, *how)) for p in step.problems))

@@ -74,7 +74,7 @@ def test_supcon_takes_no_target_and_no_classmate_from_a_queue():
                 [z for z, other in rows if z is not anchor and alike(image, other)],
                 [
                     z
-                    for z, other in zip(queue.z, queue.image, strict=True)
+                    for z, other in zip(queue.z, queue.item, strict=True)
                     if not alike(image, other)
                 ],
                 T,
@@ -87,11 +87,11 @@ def test_supcon_takes_no_target_and_no_classmate_from_a_queue():
 def test_moco():
     scene = Scene("method=moco")
     queue = scene.learner.noise.rows()
-    assert sorted(queue.image.tolist()) == [2, 3, 4, 5, 6, 7]
+    assert sorted(queue.item.tolist()) == [2, 3, 4, 5, 6, 7]
     scene.check(
         mean(
             one_anchor(
-                infonce, scene.z[view][i], [scene.keys[1][i]], queue.z[queue.image != image], T
+                infonce, scene.z[view][i], [scene.keys[1][i]], queue.z[queue.item != image], T
             )
             for view in (0, 2)
             for i, image in enumerate(IDS)
@@ -110,7 +110,7 @@ def test_moco_v3():
 
 def test_instance_discrimination():
     scene = Scene("method=instance_discrimination", f"head.temperature={T}")
-    bank, drawn = scene.learner.noise.z, scene.step.problems[0].noise.image
+    bank, drawn = scene.learner.noise.z, scene.step.problems[0].noise.item
     log_z = scene.learner.head.log_z
     assert len(drawn) == 6
     scene.check(

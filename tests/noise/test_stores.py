@@ -30,7 +30,7 @@ def supplied(noise, images):
 def test_a_queue_of_five():
     queue = holding(Queue(5), 3)
     queue.store(keys([3, 4, 5]))
-    assert sorted(queue.rows().image.tolist()) == [1, 2, 3, 4, 5]
+    assert sorted(queue.rows().item.tolist()) == [1, 2, 3, 4, 5]
 
 
 @given(st.integers(1, 12), st.lists(st.integers(1, 20), min_size=1, max_size=8))
@@ -45,7 +45,7 @@ def test_a_queue_holds_the_latest_keys_across_saving(size, batches):
         pushed += new.z
         state = queue.state_dict()
     held = queue.rows()
-    assert torch.equal(held.z[held.image.argsort()], torch.stack(pushed[-size:]))
+    assert torch.equal(held.z[held.item.argsort()], torch.stack(pushed[-size:]))
 
 
 @pytest.mark.parametrize("kind", [Queue, Bank])
@@ -54,13 +54,13 @@ def test_a_queue_holds_the_latest_keys_across_saving(size, batches):
 def test_an_images_own_older_entry_is_not_its_negative(kind, with_batch, fused):
     problem = supplied(holding(kind(9, with_batch=with_batch), 4), [0, 2])
     assert len(problem.noise) == (4 if kind is Queue else 9) + 2 * with_batch
-    assert {0, 2} & set(problem.noise.image.tolist())
+    assert {0, 2} & set(problem.noise.item.tolist())
     expected = reference.mean(
         reference.one_anchor(
             reference.nce,
             query,
             [key],
-            problem.noise.z[problem.noise.image != image],
+            problem.noise.z[problem.noise.item != image],
             0.2,
             log_z=1.0,
         )
@@ -93,7 +93,7 @@ def test_a_weighted_bank_and_the_batch_are_one_mixture():
     problem = supplied(holding(Bank(6, weights=weights, with_batch=True), 4), [1, 3])
     mixture = 2 / 8 * (1 / 4) + 6 / 8 * weights / 16
     for rows in (problem.targets, problem.noise):
-        torch.testing.assert_close(rows.log_q.exp(), 4 * mixture[rows.image])
+        torch.testing.assert_close(rows.log_q.exp(), 4 * mixture[rows.item])
 
 
 def test_a_bank_keeps_the_last_of_an_images_keys():
@@ -115,7 +115,7 @@ def test_a_weighted_bank_draws_in_proportion_and_still_estimates_the_true_z():
     bank = holding(Bank(100_000, weights=weights), 4)
     problem = supplied(bank, [1, 3])
     torch.testing.assert_close(
-        problem.noise.image.bincount() / 1e5, weights.float() / 16, atol=0.01, rtol=0
+        problem.noise.item.bincount() / 1e5, weights.float() / 16, atol=0.01, rtol=0
     )
     torch.testing.assert_close(problem.targets.log_q.exp(), weights[[1, 3]] / 4)
     scores = problem.anchors.z @ problem.noise.z.T - problem.noise.log_q

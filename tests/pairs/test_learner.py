@@ -10,7 +10,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from contrastive.errors import UserError
 from contrastive.heads import NCE, InfoNCE, Sigmoid
-from contrastive.methods import Embeddings
 from contrastive.noise import Bank, Queue
 from tests import reference
 from tests.heads.test_formulas import HEADS, every_engine, every_head, make
@@ -108,7 +107,7 @@ def test_a_bank_draws_items_evenly_so_log_q_is_that_of_the_mixture(with_batch):
     (problem,) = take_step(learner, range(4), hard=False).problems
     for rows in (problem.targets, problem.noise):
         if with_batch:
-            expected = [math.log((4 * math.exp(KEY_LOG_Q[key]) + 12) / 16) for key in rows.image]
+            expected = [math.log((4 * math.exp(KEY_LOG_Q[key]) + 12) / 16) for key in rows.item]
             assert rows.log_q.tolist() == pytest.approx(expected)
         else:
             assert rows.log_q is None
@@ -140,13 +139,6 @@ def test_the_first_tower_keeps_the_keys_of_an_image_run():
         "network",
         "head",
     }
-
-
-def test_embeddings_keep_the_released_name_of_encode_momentum():
-    ids, z = torch.arange(2), torch.eye(2)
-    embeddings = Embeddings(range(2), range(2), ids, ids, z.__mul__, None, remember=lambda _: -z)
-    assert embeddings.encode_momentum is embeddings.remember
-    assert torch.equal(embeddings.keys([1]).z, -z)
 
 
 CASES = {

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from contrastive.predict.calibration import confidence, fit_temperature
+from contrastive.predict.classifier import confidence, fit_temperature
 
 
 @pytest.mark.parametrize("scale", [0.01, 1, 6])

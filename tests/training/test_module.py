@@ -6,8 +6,7 @@ import torch
 from pytorch_lightning import Callback
 
 from contrastive.encoders import from_timm
-from contrastive.training.optimizers import LARS
-from contrastive.training.parameter_groups import parameter_groups
+from contrastive.training.optimizers import LARS, parameter_groups
 from contrastive.training.sync_norm import SyncNorms
 from tests.learners import make_learner
 from tests.runs import assert_same_state, checkpoint, curves, npz_data, summary, train
@@ -60,7 +59,7 @@ def test_the_learning_rate_warms_up_and_then_follows_a_cosine(tmp_path):
 def test_five_images(tmp_path, batch_size):
     data = npz_data(tmp_path, 5, labels=False)
     assert train(tmp_path / "run", *data, f"batch_size={batch_size}") == 0
-    assert (summary(tmp_path / "run")["train_images"], summary(tmp_path / "run")["steps"]) == (5, 2)
+    assert (summary(tmp_path / "run")["train_items"], summary(tmp_path / "run")["steps"]) == (5, 2)
 
 
 def test_the_seed_decides_the_run_but_not_the_splits(tmp_path):

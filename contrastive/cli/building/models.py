@@ -16,16 +16,16 @@ from contrastive.cli.job import Job, escaped
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.table import ROLES, Table
+from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_items, encode
+from contrastive.evaluation.geometry import some_of, some_rows
 from contrastive.evaluation.principal import with_pca
-from contrastive.evaluation.sample import some_of, some_rows
 from contrastive.modalities.published import Scale, published_kinds, published_scale, saved_scale
 from contrastive.modality import check_kind, modality_of
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.loading import TowerNeeded, load_encoder, load_towers, saved_kinds
 from contrastive.models.tower import TOWERS, Model, Tower, check_widths, encoder_of, narrowed
-from contrastive.runtime.devices import choose_device
 from contrastive.runtime.terminal import say
 from contrastive.training.task import say_notices
 

@@ -13,12 +13,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from contrastive.cli.building.build import build
 from contrastive.cli.building.loggers import build_all
+from contrastive.devices import choose_device
 from contrastive.errors import UserError
+from contrastive.precision import auto_precision
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime import distributed
 from contrastive.runtime.cluster import trainer_layout, was_launched
-from contrastive.runtime.devices import choose_device
-from contrastive.runtime.precision import auto_precision
 from contrastive.training.callbacks.checkpoint import SafeCheckpointIO
 from contrastive.training.callbacks.progress_bar import StepBar
 from contrastive.training.sync_norm import SyncNorms

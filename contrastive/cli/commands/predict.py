@@ -14,9 +14,8 @@ from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
 from contrastive.predict import results
-from contrastive.predict.classifier import Classifier
+from contrastive.predict.classifier import Classifier, check_classes, zero_shot_classifier
 from contrastive.predict.saving import find_probe, read_classifier
-from contrastive.predict.zero_shot import check_classes, zero_shot_classifier
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import counted, say, warn
 

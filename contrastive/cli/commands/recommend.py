@@ -16,6 +16,7 @@ from contrastive.data.notices import some
 from contrastive.data.sources.pairs import DescribedIds
 from contrastive.data.splits.recorded import read_record, trained_on
 from contrastive.data.table import paired
+from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column
 from contrastive.evaluation.nearest import check_top
@@ -23,7 +24,6 @@ from contrastive.modality import modality_of
 from contrastive.models.loading import load_towers
 from contrastive.models.tower import Tower
 from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
-from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv
 from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search.recommend import HEADER, WasSeen, recommend

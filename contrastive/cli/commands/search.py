@@ -9,19 +9,18 @@ from contrastive.cli.building.encoders import prompted
 from contrastive.cli.building.models import named_model, ready_model, saved_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import result_paths
+from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_kinds
 from contrastive.modality import modality_of
 from contrastive.models.loading import saved_digests, saved_kinds
 from contrastive.models.tower import Tower, encoder_of, narrowed
 from contrastive.runs.outputs import is_own_file
-from contrastive.runtime.devices import choose_device
 from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search import Embeddings, read_embeddings
-from contrastive.search.matches import HEADER, WITH_PROBABILITY, find_matches
+from contrastive.search.matches import HEADER, WITH_PROBABILITY, find_matches, saved_match_model
 from contrastive.search.page import search_page
-from contrastive.search.probabilities import saved_match_model
 from contrastive.search.queries import (
     REMEDY,
     choose_tower,

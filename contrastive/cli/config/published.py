@@ -8,9 +8,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from contrastive.cli.config.overrides import fits_pca, key_of
+from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_kinds, published_scale
-from contrastive.runtime.devices import choose_device
 
 ON_PAIRS = ("train", "evaluate", "mine")  # the commands that build both towers
 FROM_ANOTHER_START = ("pooling", "projector_width", "projector_standardize")  # under `recipe`

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.modalities.series.views import SeriesStep, normal, uniform
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import built_in
 
 RIPPLES = 6  # the cosines over the bands that an equaliser's curve is made of

@@ -16,7 +16,7 @@ from contrastive.data.tables.sheet import heading_key
 from contrastive.errors import UserError
 from contrastive.models.base import ItemEncoder
 from contrastive.models.freezing import Freeze
-from contrastive.models.mlp import MLP
+from contrastive.models.layers import MLP
 
 MOST_CATEGORIES = 256  # of a column; rarer values count as one
 QUANTILES = 17  # of a column of numbers

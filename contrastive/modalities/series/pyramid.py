@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, max_pool2d
 
 from contrastive.data.decoded import Unreadable
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.modalities.series.series import padded
 from contrastive.models.base import ItemEncoder, device_of
-from contrastive.runtime.devices import to_device
 
 STEPS_AT_ONCE = 2**15  # of all series in one pass, padding included
 MOMENTS = 2  # over time: the mean and the trend

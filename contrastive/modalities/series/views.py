@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.modalities.series.series import steps_of
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import built_in
 
 BENDS = 3  # the sine waves that a warp of time is made of

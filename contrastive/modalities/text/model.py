@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
 from contrastive.models.cpu_kernels import cpu_kernels
-from contrastive.runtime.devices import to_device
 
 END = -1  # fills a row of token ids after its text
 POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens")

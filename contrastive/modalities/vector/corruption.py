@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import built_in
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from contrastive.errors import UserError
 from contrastive.models.base import ItemEncoder
 from contrastive.models.freezing import Freeze
-from contrastive.models.mlp import MLP
+from contrastive.models.layers import MLP
 
 
 class VectorEncoder(ItemEncoder):

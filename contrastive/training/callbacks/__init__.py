@@ -7,10 +7,9 @@ from contrastive.training.callbacks.diagnostics import Diagnostics
 from contrastive.training.callbacks.evaluation import FinalEvaluation
 from contrastive.training.callbacks.health import HealthWarnings
 from contrastive.training.callbacks.memory import AutoMicroBatch
-from contrastive.training.callbacks.nan_guard import NaNGuard
 from contrastive.training.callbacks.recorder import Report, RunRecorder
-from contrastive.training.callbacks.signals import StopOnSignal
 from contrastive.training.callbacks.speed import SpeedMonitor
+from contrastive.training.callbacks.stopping import NaNGuard, StopOnSignal
 
 __all__ = [
     "TF32",

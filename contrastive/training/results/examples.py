@@ -7,9 +7,9 @@ from torch import Tensor
 
 from contrastive.data.columns import Column
 from contrastive.data.split import Split
+from contrastive.evaluation.geometry import Sample
 from contrastive.evaluation.nearest import nearest
 from contrastive.evaluation.pair_ranking import Ranking
-from contrastive.evaluation.sample import Sample
 from contrastive.reports.gallery import thumbnail
 from contrastive.seeds import derive_generator
 
@@ -43,11 +43,11 @@ def neighbour_examples(sample: Sample) -> list[dict[str, Any]]:
     tags = (
         items.labels if items.positives is None or items.labels.max() >= 0 else items.positives.tags
     )
-    for row, (own, others) in enumerate(zip(cosines.tolist(), rows.tolist(), strict=True)):
+    for row, (similarities, others) in enumerate(zip(cosines.tolist(), rows.tolist(), strict=True)):
         results = [
             shown_item(items.column, items.numbers[other])
             | {"similarity": round(cosine, 3), "relevant": bool(tags[other] == tags[row] >= 0)}
-            for cosine, other in zip(own, others, strict=True)
+            for cosine, other in zip(similarities, others, strict=True)
             if other != row
         ]
         shown.append(

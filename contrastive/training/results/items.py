@@ -10,15 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from contrastive.compat.summaries import with_released_keys
 from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
+from contrastive.evaluation.accuracy import knn_accuracy
 from contrastive.evaluation.features import encode
-from contrastive.evaluation.geometry import singular_values
+from contrastive.evaluation.geometry import (
+    SAMPLE_SIZE,
+    Sample,
+    encode_sample,
+    sampled_split,
+    singular_values,
+    some_of,
+)
 from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.nearest import nearest
-from contrastive.evaluation.neighbours import knn_accuracy
 from contrastive.evaluation.probes import (
     can_probe,
     classifiable,
@@ -28,7 +34,6 @@ from contrastive.evaluation.probes import (
     no_results,
     positives_retrieval,
 )
-from contrastive.evaluation.sample import SAMPLE_SIZE, Sample, encode_sample, sampled_split, some_of
 from contrastive.evaluation.scores import ACCURACIES, FittedProbe
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
@@ -60,12 +65,13 @@ class ItemEvaluation(Evaluation):
         data, kind = self.data, self.modality.name
         facts = {"label_free": {}, "classes": data.classes, "item_kind": kind}
         facts |= {"train_items": len(data.train), "test_items": len(data.test)}
-        return with_released_keys(no_results(data) | facts, kind)
+        return no_results(data) | facts
 
     def objectives(self) -> Sequence[str]:
         data = self.data
         accuracies = ACCURACIES if can_probe(data) and len(self._asked) else ()
-        return *accuracies, *["ndcg_at_10"] * (data.has_positives and len(data.validation) > 0)
+        can_retrieve = data.has_positives and len(data.validation) > 0
+        return (*accuracies, "ndcg_at_10") if can_retrieve else accuracies
 
     def validate(self, probe: nn.Module | None) -> dict[str, float]:
         device, validation = device_of(self.model), self.data.validation
@@ -108,7 +114,7 @@ class ItemEvaluation(Evaluation):
         results["label_free"] = self.label_free()
         if self._sample and self._pictures(self._sample.items, torch.arange(1)) is None:
             results["examples"] = neighbour_examples(self._sample)
-        return with_released_keys(results, self.modality.name)
+        return results
 
     def save_probe(self, folder: Path) -> None:
         """Write the linear probe of the latest `results`, or remove one that is out of date."""
@@ -225,4 +231,4 @@ def _is_ahead(ours: Mapping[str, Any], theirs: Mapping[str, Any], rows: int) -> 
 
 def _measured(*scores: Mapping[str, Any]) -> list[str]:
     names = (*ACCURACIES, "ndcg_at_10")
-    return [name for name in names if all(own.get(name) is not None for own in scores)]
+    return [name for name in names if all(row.get(name) is not None for row in scores)]

@@ -121,7 +121,9 @@ class PairEvaluation(Evaluation):
         results = self._scored(vectors) | {"label_free": self.label_free()}
         if self.widths:
             results["widths"] = {str(width): self._scored(vectors, width) for width in self.widths}
-        sizes = {way: len(own.anchors) for way, own in self.rankings.get("test", {}).items()}
+        sizes = {
+            way: len(ranking.anchors) for way, ranking in self.rankings.get("test", {}).items()
+        }
         results["sample_sizes"] = sizes | {"validation": self.validation_size()}
         if "validation" in self.rankings:
             fits = {way: self._match_probability(vectors, way) for way in DIRECTIONS}
@@ -196,10 +198,10 @@ class PairEvaluation(Evaluation):
         wanted: dict[tuple[str, Column], dict[tuple[str, str], Tensor]] = defaultdict(dict)
         for name, way in product(names, ways):
             ranking = self.rankings[name][way]
-            for role, own in zip(
+            for role, numbers in zip(
                 DIRECTIONS[way], (ranking.anchors, ranking.candidates), strict=True
             ):
-                wanted[role, self.splits[name].side(role).column][name, way] = own
+                wanted[role, self.splits[name].side(role).column][name, way] = numbers
         found: dict[tuple[str, ...], Tensor] = {}
         for (role, column), parts in wanted.items():
             numbers = torch.cat(list(parts.values())).unique()
@@ -218,8 +220,8 @@ class PairEvaluation(Evaluation):
                 vectors[name][way],
                 (rankings[way].relevant, rankings[way].excluded),
             )
-            if own := trials(queries, candidates, *pairs, self.answers_removed, self._device):
-                found[name] = own
+            if made := trials(queries, candidates, *pairs, self.answers_removed, self._device):
+                found[name] = made
         if "validation" not in found:
             return {}
         model, name = MatchModel.fit(found["validation"]), list(found)[-1]

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from contrastive.devices import to_device
 from contrastive.modalities.image.augment.boxes import Boxes
 from contrastive.modalities.image.augment.filters import Taps, separable
 from contrastive.modalities.image.sizes import Size, height_width
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import Recorded
 
 LARGEST_TOGETHER = 192  # on the CPU; above this side, resizing uint8 one by one is faster

@@ -7,10 +7,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.modalities.image.augment.boxes import Boxes
 from contrastive.modalities.image.augment.filters import Taps, separable
 from contrastive.modalities.image.augment.operation import Operation, between, positive_range
-from contrastive.runtime.devices import to_device
 from contrastive.seeds import derive_generator
 
 NOISE_WINDOWS = 2**20

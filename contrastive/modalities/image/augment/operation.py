@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from contrastive.devices import to_device
 from contrastive.errors import UserError
-from contrastive.runtime.devices import to_device
 from contrastive.runtime.recorded import Recorded
 
 LARGEST_TOGETHER = 128 * 128  # pixels; see `is_large`

@@ -18,7 +18,7 @@ from contrastive.modalities.image.augment.per_image import PerImage
 from contrastive.modalities.image.augment.warp import Flip
 from contrastive.modalities.image.pixels import Pixels, as_pixels
 from contrastive.modalities.image.sizes import Size, as_size, height_width, scale_size
-from contrastive.runtime.precision import full_precision
+from contrastive.precision import full_precision
 from contrastive.runtime.recorded import Recorded
 
 Steps = Mapping[str, Any]

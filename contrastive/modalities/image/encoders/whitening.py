@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from contrastive.runtime.precision import full_precision
+from contrastive.precision import full_precision
 
 NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
 

@@ -26,7 +26,7 @@ def training_items(module: Any) -> int:
     return len(dataset) if isinstance(dataset, Sized) else 0
 
 
-def warm_start(module: Any) -> None:
+def prefill(module: Any) -> None:
     learner, source = module.learner, module.trainer.datamodule
     wanted = max(learner.capacity, int(learner.momentum is not None))
     if wanted == 0:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from contrastive.heads.rows import Problem, Rows, unit_rows
 from contrastive.models.tower import check_widths
 
 
-class Widths(nn.ModuleDict):
+class Matryoshka(nn.ModuleDict):
     """A copy of the head for each width below the full one, since each has its own Z or bias.
 
     loss = the mean over all widths w of the head's loss on the first w columns, at length 1
@@ -39,12 +39,12 @@ class Widths(nn.ModuleDict):
         for head, cut in self._each(problems):
             head.update(cut)
 
-    def _each(self, problems: Sequence[Problem]) -> Iterator[tuple[Any, list[Problem]]]:
-        return ((head, _cut(problems, int(width))) for width, head in self.items())
+    def _each(self, problems: Sequence[Problem]) -> Iterator[tuple[Head, list[Problem]]]:
+        return ((cast(Head, head), _cut(problems, int(width))) for width, head in self.items())
 
 
 def _cut(problems: Sequence[Problem], width: int) -> list[Problem]:
-    """Rows and tensors that were one object still are, which the fast engine goes by."""
+    """Preserves the identity of rows and tensors, which the fused kernel checks."""
 
     @cache
     def columns(z: Tensor) -> Tensor:

@@ -1,1 +1,0 @@
-"""What keeps the programs, settings and files of earlier releases working."""
