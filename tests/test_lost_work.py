@@ -2,17 +2,21 @@
 
 import io
 import json
+import resource
 import shutil
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
+from contrastive.cli.main import main
 from contrastive.data import Folder, load_data
 from contrastive.encoders import IdEncoder
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import write_checkpoint
 from contrastive.runs.outputs import MARKER, exported_folder
 from tests import runs
+from tests.tiny_models import tiny_model
 
 FIRST = {"config.json": "1", "model.safetensors": "1", "2_Dense/model.safetensors": "1"}
 SECOND = {"config.json": "2", "model.safetensors": "2", "1_Pooling/config.json": "2"}
@@ -40,9 +44,8 @@ def export_as_released(folder, files):
     write(folder, files | {MARKER: '{"format_version": 1, "started_from": "bert"}'})
 
 
-@pytest.mark.parametrize("earlier", [export, export_as_released])
-def test_an_export_replaces_only_what_an_export_wrote(tmp_path, earlier):
-    earlier(tmp_path / "model", FIRST)
+def test_an_export_replaces_only_what_an_export_wrote(tmp_path):
+    export(tmp_path / "model", FIRST)
     write(tmp_path / "model", MINE)
     (tmp_path / "link").symlink_to(copy := shutil.copytree(tmp_path / "model", tmp_path / "copy"))
     for output, folder in [(tmp_path / "model",) * 2, (tmp_path / "link", copy)]:
@@ -58,15 +61,63 @@ def test_an_export_replaces_only_what_an_export_wrote(tmp_path, earlier):
         (export, {"model.safetensors": "trained further"}),
         (export, {"1_Pooling/config.json": "mine"}),
         (export, {"1_Pooling": "a file"}),
-        (export_as_released, {"config_sentence_transformers.json": '{"__version__": {}}'}),
+        (export_as_released, {"model.safetensors": "trained further"}),
     ],
 )
 def test_an_export_refuses_to_replace_what_has_changed(tmp_path, earlier, change):
     earlier(tmp_path, FIRST)
     write(tmp_path, change)
-    with pytest.raises(UserError, match="changed since"):
+    with pytest.raises(UserError, match=r"changed since|did not write"):
         export(tmp_path, SECOND)
     assert read(tmp_path) == FIRST | change
+
+
+def test_a_folder_is_replaced_only_by_the_command_that_wrote_it_and_never_as_its_input(tmp_path):
+    export(tmp_path / "model", FIRST)
+    with exported_folder(tmp_path / "mined", "mine") as new:
+        write(new, {"train.jsonl": "rows"})
+    for name, command, inputs, cause in [
+        ("model", "mine", [], "not an earlier output"),
+        ("mined", "export", [], "not an earlier output"),
+        ("model", "export", [tmp_path / "mined/../model"], "input"),
+        ("mined", "mine", [tmp_path / "mined/train.jsonl"], "input"),
+        ("mined", "mine", [tmp_path], "input"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            exported_folder(tmp_path / name, command, inputs).__enter__()
+    assert (read(tmp_path / "model"), read(tmp_path / "mined")) == (FIRST, {"train.jsonl": "rows"})
+
+
+def test_what_a_killed_export_left_does_not_block_the_retry(tmp_path):
+    killed = exported_folder(tmp_path)
+    write(killed.__enter__(), FIRST)
+    export(tmp_path, SECOND)
+    assert read(tmp_path) == SECOND
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), None])
+def test_a_full_disk_is_a_message_and_keeps_the_earlier_export(tmp_path, error):
+    export(tmp_path, FIRST)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UserError, match="Free some space"), exported_folder(tmp_path) as new:
+        if error:
+            raise error
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+            save_file({"table": torch.zeros(2**19)}, new / "model.safetensors")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert read(tmp_path) == FIRST
+
+
+@pytest.mark.parametrize("kind", ["bert", "clip"])
+def test_an_exported_folder_has_the_usual_mode_and_no_local_path(tmp_path, kind):
+    model, output = tiny_model(kind, tmp_path), tmp_path / "out"
+    assert main(["export", f"model={model}", f"output={output}"]) == 0
+    (usual := tmp_path / "usual").touch()
+    files = [file for file in output.rglob("*") if file.is_file()]
+    assert {file.stat().st_mode for file in files} == {usual.stat().st_mode}
+    assert not [file for file in files if tmp_path.name.encode() in file.read_bytes()]
 
 
 def test_a_marker_reaches_nothing_outside_its_folder(tmp_path):

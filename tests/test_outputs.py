@@ -1,18 +1,14 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
-from safetensors.numpy import save_file
 
 from contrastive.errors import UserError
-from contrastive.reports import figures
-from contrastive.runs.outputs import check_output, check_run_folder, kind_of_run
+from contrastive.runs.outputs import Output, check_run_folder, kind_of_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
-HEADER = ("query", "match", "similarity")
 
 
 @pytest.fixture(autouse=True)
@@ -31,35 +27,43 @@ def make_run(name, kind):
     "spelling", ["a.npz", "./a.npz", "~/a.npz", "new/../a.npz", "soft.npz", "hard.npz", "up/a.npz"]
 )
 def test_an_input_is_never_an_output(spelling):
-    np.savez("a.npz", embeddings=np.eye(2), paths=["a", "b"], root="")
+    Output(Path("a.npz"), "embed").write(b"vectors")
     Path("soft.npz").symlink_to("a.npz")
     Path("up").symlink_to(".")
     os.link("a.npz", "hard.npz")
-    check_output(Path(spelling), [None, "missing.npz"])
     for output, given in [(spelling, "a.npz"), ("a.npz", spelling)]:
-        with pytest.raises(UserError, match="input"):
-            check_output(Path(output), [given])
+        assert "input" in Output(Path(output), "embed", [None, "missing.npz", given]).obstacle()
 
 
-def test_earlier_outputs_may_be_replaced():
-    Path("views.png").write_bytes(figures.views(np.zeros((1, 2, 4, 4, 3), np.uint8)))
-    Path("hits.csv").write_text("query,match,similarity\na,b,1\n")
-    Path("empty.onnx").touch()
-    for path in ("views.png", "empty.onnx", "new.npz", FIXTURES / "encoder_v1.safetensors"):
-        check_output(Path(path))
-    check_output(Path("hits.csv"), header=HEADER)
+def test_a_file_is_replaced_only_while_it_is_what_this_command_wrote():
+    output = Output(file := Path("new/labels.csv"), "predict")
+    for number in range(70):
+        output.write(f"version {number}")
+    assert len(list(Path("new").iterdir())) == 2  # with its receipt
+    assert "not an earlier output" in Output(file, "search").obstacle()
+    assert Output(shutil.copytree("new", Path("moved")) / file.name, "predict").obstacle() is None
+    with pytest.raises(UserError, match="has changed since"), output.staged() as new:
+        new.write_text("version 70")
+        file.write_text("corrected during the work")
+    output.remove()
+    assert file.read_text() == "corrected during the work"
 
 
-def test_other_files_may_not():
-    np.savez("a.npz", embeddings=np.eye(2))
-    save_file({"weight": np.eye(2)}, "a.safetensors")
-    Image.new("L", (4, 4)).save("a.png")
-    Path("a.csv").write_text("query,match,similarity,checked\n")
-    Path("a.onnx").write_bytes(b"model")
+def test_a_header_or_a_format_proves_nothing():
+    Path("a.csv").write_text("user,item,score\nann,film,5\n")
+    shutil.copy(FIXTURES / "encoder_v1.safetensors", ".")
     os.mkfifo("pipe.npz")
-    for path in [*Path().iterdir(), FIXTURES / "density_v1.safetensors"]:
-        with pytest.raises(UserError, match="not an earlier output"):
-            check_output(Path("new/..", path), header=HEADER if path.suffix == ".csv" else ())
+    for path in Path().iterdir():
+        assert "not an earlier output" in Output(Path("new/..", path), "recommend").obstacle()
+    Path("empty.csv").touch()
+    Output(Path("empty.csv"), "recommend").check()
+
+
+def test_tables_in_a_data_folder_are_inputs():
+    for folder in Path("log"), make_run("run", "train"):
+        for name in "train.csv", "views.png":
+            (output := Output(folder / name, "any", [folder])).write("ours")
+            assert bool(output.obstacle()) == (output.path == Path("log/train.csv"))
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "summary.json", "metrics.csv", "report.html"])

@@ -1,2 +1,2 @@
 _target_: contrastive.tracking.TensorBoard
-user_images: true
+user_images: false # true adds the pictures that show your items or class names

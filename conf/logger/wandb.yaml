@@ -6,5 +6,5 @@ group: null
 tags: []
 mode: auto # online when logged in, else offline
 pictures: true
-user_images: true # false does not upload pictures that show your images
+user_images: false # true uploads the pictures that show your items or class names
 artifact: false # true uploads the trained encoder

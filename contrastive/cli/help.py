@@ -97,7 +97,7 @@ COMMANDS = {
         "input model run_dir logger seed energy density_noise k whiten dimensions polar held_out "
         "batch_size lr max_steps patience accelerator",
     ),
-    "report": Command("Report on a run, or compare all the runs in a folder", "DIR"),
+    "report": Command("Report on a run, or compare all the runs in a folder", "DIR [--watch]"),
 }
 RECIPE = "RECIPE depends on the data, the encoder and the experiment."
 SWEEP_FLAG = "  -m, --multirun      sweep over values with commas: -m seed=0,1,2"

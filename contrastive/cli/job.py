@@ -21,7 +21,7 @@ from contrastive.cli.config.config_errors import plain_errors
 from contrastive.cli.config.overrides import key_of
 from contrastive.devices import out_of_memory_explained
 from contrastive.errors import UserError
-from contrastive.runs.outputs import check_run_folder
+from contrastive.runs.outputs import check_run_folder, sealed_afterwards
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import without_collection
 from contrastive.runtime.signals import Stopped
@@ -34,9 +34,12 @@ INPUTS = (
     "data.corpus",
     "data.catalogue",
     "checkpoint",
+    "init_from",
+    "teacher",
     "input",
+    "query",
     "model",
-    "encoder.weights",
+    *(f"{tower}encoder.{key}" for tower in ("", "query_", "key_") for key in ("name", "weights")),
 )
 ELSEWHERE = "Stop other processes that use the device, or set trainer.accelerator=cpu."
 LESS_MEMORY = {
@@ -56,6 +59,7 @@ class Job:
     program: list[str] = field(default_factory=list)  # what came before them on the command line
     choices: dict[str, str] = field(default_factory=dict)  # config group -> option
     group: str | None = None  # the sweep that it belongs to
+    run_name: str | None = None  # for dashboards: what sets it apart in its sweep
 
     @property
     def command(self) -> str:
@@ -90,7 +94,8 @@ class Job:
     def inputs(self) -> list[str]:
         """The files and folders that the job reads."""
         values = (OmegaConf.select(self.config, key) for key in INPUTS)
-        return [str(value) for value in values if value is not None]
+        listed = (value if OmegaConf.is_list(value) else [value] for value in values)
+        return [str(path) for paths in listed for path in paths if path]
 
     def folder(self) -> RunFolder:
         return RunFolder(Path(str(self.config.run_dir)).expanduser())
@@ -105,8 +110,8 @@ class Job:
     @contextmanager
     def tracked(self) -> Iterator[tuple[RunFolder, Dashboard]]:
         """Claim the folder, record the config and start the dashboard, for work done in one go."""
-        with self.claimed() as folder:
-            dashboard, _ = make_loggers(self.config.logger, has_trainer=False)
+        with self.claimed() as folder, sealed_afterwards(folder.path, self.name):
+            dashboard, _ = make_loggers(self.config.logger, False, self.run_name)
             folder.write_config(self.settings())
             dashboard.start(folder, self.settings(), secrets.token_hex(4), self.group, self.name)
             exit_code = 1

@@ -27,11 +27,14 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
         guess = f"Did you mean {nearest[0]}?" if nearest else f"Use one of {', '.join(COMMANDS)}."
         raise UserError(f"There is no command {command!r}. {guess}")
     elif command == "report":
-        if len(rest) != 1:
-            raise UserError("Name one folder: contrastive report DIR")
-        from contrastive.reports.report import write_report
+        if len(folders := [word for word in rest if word != "--watch"]) != 1:
+            raise UserError("Name one folder: contrastive report DIR [--watch]")
+        from contrastive.reports.report import watch, write_report
 
-        print(f"Wrote {write_report(Path(rest[0]).expanduser())}")
+        path = Path(folders[0]).expanduser()
+        if "--watch" in rest:
+            watch(path)
+        print(f"Wrote {write_report(path)}")
     elif command == "resume":
         options = _ResumeParser().parse_intermixed_args(rest)
         from contrastive.cli.continuation import continue_run

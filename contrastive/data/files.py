@@ -13,7 +13,7 @@ from contrastive.data.columns import Lazy
 from contrastive.data.notices import some
 from contrastive.data.tables.cells import as_path
 from contrastive.errors import UserError
-from contrastive.runs.outputs import COMMON_FILES, is_own_file, kind_of_run
+from contrastive.runs.outputs import COMMON_FILES, has_mark, kind_of_run
 
 VIEWS_PICTURE = re.compile(r"views.*\.png$")  # may be the output of `contrastive views`
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -115,7 +115,7 @@ def walk(root: Path, notes: list[str], nested: bool = True) -> Iterator[str]:
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 if nested:
                     yield from visit(Path(entry), f"{prefix}{entry.name}/", (*above, real))
-            elif not (VIEWS_PICTURE.search(entry.name) and is_own_file(Path(entry))):
+            elif not (VIEWS_PICTURE.search(entry.name) and has_mark(Path(entry))):
                 yield prefix + entry.name
 
     runs: list[str] = []

@@ -38,7 +38,7 @@ def export_tower(tower: Model, path: Path, int8: bool = False) -> None:
     elif not modality.export(tower, path):
         raise UserError(
             f"This {tower.kind} {'tower' if isinstance(tower, Tower) else 'encoder'} cannot be "
-            f"written to {path}. End the name in .safetensors{modality.formats}."
+            f"written to {path.name}. End the name in .safetensors{modality.formats}."
         )
 
 

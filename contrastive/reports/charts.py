@@ -1,91 +1,14 @@
-"""Which columns of metrics.csv share a chart, and the geometry of its lines."""
+"""Which columns of metrics.csv share a chart, and the points of its lines."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from contrastive.reports.pairs import HEADLINES
-from contrastive.reports.results import LABEL_FREE, PAIR_RETRIEVAL
-from contrastive.reports.style import COLOURS
+import numpy as np
 
-Points = Sequence[tuple[float, float]]
-
-WIDTH, HEIGHT = 340, 160
-LEFT, RIGHT, TOP, BOTTOM = 40, WIDTH - 6, 6, HEIGHT - 20
-MAX_POINTS = 150
-
-
-@dataclass
-class Line:
-    label: str
-    colour: str
-    points: Points
-    run: int | None = None
-
-
-class Chart:
-    """Lines against the step. `share` shows fractions in per cent."""
-
-    width, height, left, right = WIDTH, HEIGHT, LEFT, RIGHT
-
-    def __init__(
-        self, title: str, note: str, lines: list[Line], share: bool, from_zero: bool
-    ) -> None:
-        self.title, self.note, self.lines, self.share = title, note, lines, share
-        steps = [step for line in lines for step, _ in line.points]
-        values = [value for line in lines for _, value in thin(line.points)]
-        values += [0] if from_zero else []
-        self._last_step = max(*steps, 1)
-        self._levels = _round_levels(min(values), max(values))
-
-    def path(self, line: Line) -> str:
-        """A single point is a line of no length, which round caps make a dot."""
-        places = (f"{self._x(step):.1f},{self._y(value):.1f}" for step, value in thin(line.points))
-        return f"M{' '.join(places)}h0"
-
-    def x_ticks(self) -> list[tuple[float, str]]:
-        steps = _round_levels(0, self._last_step)
-        return [(self._x(s), _short(s)) for s in steps if s <= self._last_step and s == int(s)]
-
-    def y_ticks(self) -> list[tuple[float, str]]:
-        return [(self._y(v), f"{100 * v:g}%" if self.share else _short(v)) for v in self._levels]
-
-    def _x(self, step: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * step / self._last_step, 1)
-
-    def _y(self, value: float) -> float:
-        low, high = self._levels[0], self._levels[-1]
-        return round(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low), 1)
-
-
-def thin(points: Points) -> Points:
-    """A long series as the means of equal stretches, between its true first and last points."""
-    if len(points) <= MAX_POINTS + 2:
-        return points
-    size = math.ceil(len(points) / MAX_POINTS)
-    stretches = (points[start : start + size] for start in range(0, len(points), size))
-    means = [(fmean(x for x, _ in part), fmean(y for _, y in part)) for part in stretches]
-    return [points[0], *means, points[-1]]
-
-
-def _round_levels(low: float, high: float) -> list[float]:
-    """A few evenly spaced round numbers that enclose the range."""
-    if high - low <= max(1e-4 * abs(high), 1e-30):
-        low, high = (low - abs(low) / 10, high + abs(high) / 10) if abs(high) > 1e-30 else (0, 1)
-    rough = (high - low) / 4.5
-    power = 10.0 ** math.floor(math.log10(rough))
-    stride = next(power * factor for factor in (1, 2, 2.5, 5, 10, 20) if power * factor >= rough)
-    first, last = math.floor(low / stride + 1e-6), math.ceil(high / stride - 1e-6)
-    return [stride * index for index in range(first, last + 1)]
-
-
-def _short(value: float) -> str:
-    for size, suffix in (1e6, "M"), (1e3, "k"):
-        if size <= abs(value) < 1e9:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
+from contrastive.reports.comparison import Setting
+from contrastive.reports.record import Points, Record, thin
+from contrastive.reports.results import HEADLINES, LABEL_FREE, PAIR_RETRIEVAL
+from contrastive.reports.style import colour, is_number
 
 
 class Topic(NamedTuple):
@@ -149,42 +72,86 @@ TOPICS = [
         "Waiting for data", "Share of the time", {"speed/data_wait": ""}, share=True, from_zero=True
     ),
 ]
+CLOCKS = {"epochs": "epoch", "samples": "speed/samples", "seconds": "speed/seconds"}  # x axes
 
 
-def run_charts(curves: Mapping[str, Points]) -> list[Chart]:
+class Line(NamedTuple):
+    label: str
+    colour: str
+    series: int  # which of the page's clocks it follows
+    points: list[list[float]]  # each [step, value], or [step, mean, sd] over seeds
+
+
+class Chart(NamedTuple):
+    """What the page's script draws."""
+
+    topic: Topic
+    title: str
+    lines: list[Line]
+
+
+def run_charts(run: Record) -> list[Chart]:
     """One run's charts, with related columns together."""
     charts = []
-    for topic in _topics(curves):
-        styles = zip(topic.columns.items(), COLOURS, strict=False)
-        lines = [Line(label, colour, curves[c]) for (c, label), colour in styles if c in curves]
+    for topic in _topics(run.curves):
+        lines = [
+            Line(label, colour(number), 0, _over_seeds([run.curves[column]]))
+            for number, (column, label) in enumerate(topic.columns.items())
+            if column in run.curves
+        ]
         if lines:
-            charts.append(Chart(topic.title, topic.note, lines, topic.share, topic.from_zero))
+            charts.append(Chart(topic, topic.title, lines))
     return charts
 
 
-def overlaid_charts(runs: Sequence[tuple[str, str, Mapping[str, Points]]]) -> list[Chart]:
-    """A chart for each column, with a line for each run: its name, colour and curves."""
+def overlaid_charts(settings: Sequence[Setting]) -> list[Chart]:
+    """A chart for each column, with a line for each setting and a band over its seeds."""
     charts = []
-    for topic in _topics(column for _, _, curves in runs for column in curves):
+    for topic in _topics(column for s in settings for run in s.runs for column in run.curves):
         for column, label in topic.columns.items():
             lines = [
-                Line(name, colour, curves[column], run=index)
-                for index, (name, colour, curves) in enumerate(runs)
-                if column in curves
+                Line(setting.name, setting.colour, number, _over_seeds(curves))
+                for number, setting in enumerate(settings)
+                if (curves := [run.curves[column] for run in setting.runs if column in run.curves])
             ]
             if lines:
                 title = f"{topic.title}: {label}" if label else topic.title
-                charts.append(Chart(title, topic.note, lines, topic.share, topic.from_zero))
+                charts.append(Chart(topic, title, lines))
     return charts
+
+
+def clocks(runs: Sequence[Record]) -> dict[str, list[list[float]]]:
+    """For each x axis but the steps, its value at some steps: the mean over a setting's runs."""
+    found = {axis: [one for run in runs if (one := _clock(run, axis))] for axis in CLOCKS}
+    return {axis: _over_seeds(curves) for axis, curves in found.items() if curves}
+
+
+def _clock(run: Record, axis: str) -> Points:
+    if points := run.curves.get(CLOCKS[axis]):
+        return points
+    # Without those columns, the run's totals give its mean pace.
+    seconds, rate = run.summary.get("seconds"), run.summary.get("images_per_second")
+    if axis == "epochs" or not (is_number(run.steps) and is_number(seconds) and is_number(rate)):
+        return []
+    return [(run.steps, seconds * rate if axis == "samples" else seconds)] if seconds else []
+
+
+def _over_seeds(curves: Sequence[Points]) -> list[list[float]]:
+    """At the longest curve's steps, the mean and sd of the curves that have come so far."""
+    arrays = [np.array(thin(points), np.float64).T for points in curves]
+    steps = max(arrays, key=lambda curve: curve[0, -1])[0]
+    values = np.array([np.interp(steps, x, y, left=np.nan, right=np.nan) for x, y in arrays])
+    columns = [steps, mean := np.nanmean(values, axis=0)]
+    if len(curves) > 1:
+        freedom = (np.isfinite(values).sum(axis=0) - 1).clip(1)
+        columns.append(np.sqrt(np.nansum((values - mean) ** 2, axis=0) / freedom))
+    return [[float(f"{value:.6g}") for value in point] for point in np.transpose(columns).tolist()]
 
 
 def _topics(columns: Iterable[str]) -> Iterator[Topic]:
     """The known topics, then one for each column that they leave out."""
     yield from TOPICS
-    placed = {"step", "epoch"}.union(*(topic.columns for topic in TOPICS))
-    placed |= {
-        f"validation/{key}" for key in (*PAIR_RETRIEVAL, "map")
-    }  # the headlines stand for all
-    yield from (
-        Topic(name, "", {name: ""}) for name in dict.fromkeys(columns) if name not in placed
-    )
+    placed = {"step", *CLOCKS.values()}.union(*(topic.columns for topic in TOPICS))
+    placed |= {f"validation/{key}" for key in (*PAIR_RETRIEVAL, "map")}  # the headlines suffice
+    others = [name for name in dict.fromkeys(columns) if name not in placed]
+    yield from (Topic(name, "", {name: ""}) for name in others)

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -45,14 +45,17 @@ STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def canvas(height: float) -> Iterator["Axes"]:
+def canvas(
+    height: float, width: float = 5.6, changes: Mapping[str, object] | None = None
+) -> Iterator["Axes"]:
     """Axes to draw on, and to pass to `png` before the block ends."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    with warnings.catch_warnings(), style.context(["default", STYLE | {"font.family": _fonts()}]):
+    settings = {**STYLE, "font.family": _fonts(), **(changes or {})}
+    with warnings.catch_warnings(), style.context(["default", settings]):
         warnings.simplefilter("ignore")
-        yield Figure(figsize=(5.6, height), dpi=180, layout="constrained").add_subplot()
+        yield Figure(figsize=(width, height), dpi=180, layout="constrained").add_subplot()
 
 
 def png(axes: "Axes") -> bytes:

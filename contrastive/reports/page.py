@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from contrastive.reports import style
-from contrastive.reports.uncertainty import is_clear_gain, margin
+from contrastive.reports.results import HEADLINES
 from contrastive.runs.outputs import MARK
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -32,6 +32,6 @@ def _environment(folder: Path) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(MARK=MARK, margin=margin, is_clear_gain=is_clear_gain)
+    environment.globals.update(MARK=MARK, HEADLINES=HEADLINES)
     environment.filters.update(number=style.number, percent=style.percent, duration=style.duration)
     return environment

@@ -1,5 +1,6 @@
 """How pages, tables and figures show numbers, and the colours that they share."""
 
+import colorsys
 import math
 from typing import TypeGuard
 
@@ -12,6 +13,15 @@ COLOURS = (
 
 
 DASH = "\N{EN DASH}"
+
+
+def colour(number: int) -> str:
+    """The palette's colours, and after them as many more as are asked for."""
+    if number < len(COLOURS):
+        return COLOURS[number]
+    hue = number * 0.381966 % 1  # the golden angle, which never comes back to a hue
+    channels = colorsys.hls_to_rgb(hue, 0.38 + 0.1 * (number % 3), 0.6)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
 def is_number(value: object) -> TypeGuard[float]:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, variance
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 ONE_SIDED, TWO_SIDED = 1.645, 1.96  # standard errors, for 95% confidence
 
 
@@ -26,6 +29,31 @@ def is_clear_gain(ours: float, theirs: float, count: int) -> bool:
     Both are of the same items, so their errors mostly cancel, and one score's error is allowed.
     """
     return ours - theirs > margin((ours + theirs) / 2, count) * ONE_SIDED / TWO_SIDED
+
+
+def paired_margin(
+    ours: ArrayLike, theirs: ArrayLike, groups: ArrayLike | None = None, are_shares: bool = True
+) -> float:
+    """Half the 95% interval of the mean difference between two models' (N,) scores of N items.
+
+    Items with the same number in `groups` (N,) count as one observation: the variance is that of
+    the groups' summed residuals. For shares one more disagreement is counted, so that a few
+    items on which both models agree prove nothing (after Agresti and Min 2005).
+
+    >>> round(paired_margin([1, 1, 1, 0] * 250, [1, 1, 0, 0] * 250), 3)
+    0.027
+    """
+    from scipy.special import stdtrit
+
+    differences = np.asarray(ours, np.float64) - np.asarray(theirs, np.float64)
+    residuals = differences - differences.mean()
+    if groups is not None:
+        residuals = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
+    if (count := len(residuals)) < 2:
+        return math.inf
+    squared_error = (residuals**2).sum() / len(differences) ** 2 * count / (count - 1)
+    squared_error += 1 / count**2 if are_shares else 0
+    return float(stdtrit(count - 1, 0.975) * math.sqrt(squared_error))
 
 
 def differ_over_seeds(ours: Sequence[float], theirs: Sequence[float]) -> bool:

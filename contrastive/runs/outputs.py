@@ -1,68 +1,277 @@
-"""The guards that keep a command from overwriting its input, or a file that it did not write.
+"""The one rule for replacing a file: this command wrote it, it is unchanged, and it is no input.
 
-`is_own_file` decides what may be replaced or deleted. It knows an output by what it holds, so that
-outputs stay replaceable when they are moved.
+What a command wrote is known by its SHA-256 digest. A single file's is in a hidden receipt beside
+it, an exported folder lists its files' in contrastive.json, and a run's folder in a hidden seal.
 """
 
+import errno
 import hashlib
 import json
 import os
 import re
+import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from glob import escape
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from contrastive.errors import UserError
+from contrastive.runtime.files import atomic_write, write_csv, write_text
 
-Inputs = Iterable[str | os.PathLike[str] | None]
+Inputs = Sequence[str | os.PathLike[str] | None]
 
-MARK = "Written by contrastive"  # in the metadata of pictures and pages
-RELEASED_PAGE = " · contrastive</title>".encode()  # version 0.1 wrote no mark
-MINED = ',\t"negatives": '  # in each line of mined rows; the tab tells them from a user's own
-BYTES_SEARCHED = 1 << 16
-EMBEDDING_ARRAYS = {"embeddings.npy", "paths.npy", "root.npy"}
-SUSPECTS_FILE = "suspect_labels.csv"
-RUN_FILES = {  # what each kind of run may replace in its folder
+SUSPECTS_FILE, SCORES_FILE, REPORT_FILE = "suspect_labels.csv", "scores.csv", "report.html"
+COMMON_FILES = ("config.yaml", "summary.json", "metrics.csv", REPORT_FILE)
+RUN_FILES = {  # what else each kind of run writes in its folder
     "train": ("pictures", "splits.json", "probe.safetensors"),
     "probe": ("pictures", "splits.json", "probe.safetensors", SUSPECTS_FILE),
     "evaluate": ("pictures", "splits.json"),
-    "density": ("pictures", "scores.csv", "density.safetensors"),
+    "density": ("pictures", SCORES_FILE, "density.safetensors"),
 }
-COMMON_FILES = ("config.yaml", "summary.json", "metrics.csv", "report.html")
+TABLES = (".csv", ".jsonl")  # the outputs that a folder of data may be read for
+MARK = "Written by contrastive"  # near the start of pages and pictures
+RELEASED_PAGE = " · contrastive</title>"  # version 0.1 wrote no mark
+MARKER, MARKER_VERSION = "contrastive.json", 2
+SEAL = ".digests.json"
+RECEIPT_LINES = 64
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+LOCATION = re.compile(r"name_or_path$|_file$")  # keys of a Hugging Face config
 # Files that are known by their names: what a killed `atomic_write` left, and a cache's.
 SCRATCH = re.compile(r"/\.[^/]+\.\d+\.partial$|/[0-9a-f]{16}/(origin|v\d+-[^/]+\.(pixels|npz))$")
-MARKER = "contrastive.json"  # in an exported folder: the digest of each file that was written
-MARKER_VERSION = 2
-UNLISTED = re.compile(  # all that was written beside a marker of version 1, which has no digests
-    r"(\d+_(Pooling|Dense|LayerNorm)/)?(config\.json|model\.safetensors)"
-    r"|model-\d{5}-of-\d{5}\.safetensors|model\.safetensors\.index\.json"
-    r"|(tokenizer|tokenizer_config|special_tokens_map|modules|sentence_bert_config)\.json"
-    r"|config_sentence_transformers\.json"
-)
 
 
-def check_output(path: Path, inputs: Inputs = (), header: Sequence[str] = ()) -> None:
-    """Refuse to write `path` if it is one of `inputs`, or a file that another program wrote.
+@dataclass(frozen=True)
+class Output:
+    """A file that `command` writes, having read `inputs`."""
 
-    `header` is the first row of the CSV file that the command writes, which tells an earlier one.
-    """
-    file = _real(path)
-    if any(_is_same(file, given) for given in inputs):
-        raise UserError(f"{path} is also this command's input. Choose another output.")
-    if any(file.name in names for names in RUN_FILES.values()) and kind_of_run(file.parent):
-        raise UserError(f"{path} belongs to the run in that folder. Choose another output.")
-    if file.is_dir():
-        raise UserError(f"{path} is a folder. Name a file in output=.")
-    if file.exists() and not is_own_file(file, header, path.suffix):
+    path: Path
+    command: str
+    inputs: Inputs = ()
+
+    def obstacle(self) -> str | None:
+        """Why writing the file would lose something, and what to do. None if it would not."""
+        file = _real(self.path)
+        if _is_input(file, self.inputs):
+            return f"{self.path} is also this command's input. Choose another output."
+        if file.is_dir():
+            return f"{self.path} is a folder. Name a file in output=."
+        if not file.exists() or (file.is_file() and file.stat().st_size == 0):
+            return None
+        if not (digests := self._digests()):
+            if file.name == REPORT_FILE and self.command == "report" and has_mark(file):
+                return None  # of a run that was stored, or copied, without its hidden files
+            cause = f"exists, and is not an earlier output of `contrastive {self.command}`"
+        elif not file.is_file() or _digest(file) not in digests:
+            cause = f"has changed since `contrastive {self.command}` wrote it"
+        else:
+            return None
+        return f"{self.path} {cause}. Move it away, or choose another output."
+
+    def check(self) -> None:
+        if obstacle := self.obstacle():
+            raise UserError(obstacle)
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A path to write. It then takes the file's place, whole, if that still loses nothing."""
+        file = _real(self.path)
+        with _scratch(file.parent, file.name) as scratch:
+            yield (new := scratch / self.path.name)
+            self.check()
+            self._add_to_receipt(_digest(new))
+            new.replace(file)
+
+    def write(self, content: str | bytes) -> None:
+        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        with self.staged() as new, atomic_write(new) as file:
+            file.write(data)
+
+    def write_csv(self, rows: Iterable[Iterable[object]]) -> None:
+        with self.staged() as new:
+            write_csv(new, rows)
+
+    def remove(self) -> None:
+        """Delete an earlier output that is out of date. Any other file stays."""
+        if self.obstacle() is None:
+            self.path.unlink(missing_ok=True)
+            self._receipt.unlink(missing_ok=True)
+
+    @property
+    def _receipt(self) -> Path:
+        file = _real(self.path)
+        return file.with_name(f".{file.name}.written")
+
+    def _lines(self) -> list[str]:
+        try:
+            return self._receipt.read_text(errors="replace").splitlines()
+        except OSError:
+            return []
+
+    def _digests(self) -> set[str]:
+        entries = (line.partition(" ") for line in self._lines())
+        return {digest for digest, _, command in entries if command == self.command}
+
+    def _add_to_receipt(self, digest: str) -> None:
+        """Earlier digests stay, so that neither a kill nor a second writer disowns the file."""
+        if len(lines := self._lines()) >= RECEIPT_LINES:
+            write_text(self._receipt, "".join(f"{line}\n" for line in lines[-8:]))
+        with self._receipt.open("a") as receipt:
+            receipt.write(f"{digest} {self.command}\n")
+
+
+def has_mark(file: Path) -> bool:
+    """Whether this package made a page or a picture, whatever has happened to it since."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as content:
+        start = content.read(4096)
+    return MARK.encode() in start or RELEASED_PAGE.encode() in start
+
+
+def remove_own(files: Iterable[Path]) -> None:
+    """Delete those of `files` that are this package's scratch or cache files."""
+    for file in list(files):
+        if SCRATCH.search(file.absolute().as_posix()) and file.is_file():
+            file.unlink(missing_ok=True)
+
+
+# Exported folders
+
+
+def check_folder(path: Path, command: str, inputs: Inputs = ()) -> list[str]:
+    """Refuse to export to `path` if that would lose anything. Returns the files to be replaced."""
+    folder, remedy = _real(path), "Choose another output"
+    if not folder.exists():
+        return []
+    marker = _mapping(folder / MARKER)
+    listed = marker.get("files") if isinstance(marker.get("files"), dict) else None
+    # Only real files of this folder count, whatever a marker says.
+    names = [name for name in _names(folder) if name in (listed or ())]
+    names = [name for name in names if _real(folder / name) == folder / name]
+    if _is_input(folder, inputs) or any(_is_input(folder / name, inputs) for name in names):
+        raise UserError(f"{path} holds this command's input. {remedy}.")
+    if folder.is_dir() and not marker and not _names(folder):
+        return []
+    writer = marker.get("command", "export" if "started_from" in marker else "mine")
+    if "format_version" not in marker or writer != command:
         raise UserError(
-            f"{path} exists, and is not an earlier output of this command. Choose another output, "
-            "or delete the file first."
+            f"{path} exists, and is not an earlier output of `contrastive {command}`. {remedy}."
         )
+    if listed is None:
+        raise UserError(
+            f"{path} does not list its files' digests, so they may have changed since the export. "
+            f"{remedy}, or delete the folder."
+        )
+    if changed := _changed(folder, {name: listed[name] for name in names}):
+        raise UserError(
+            f"In {path}, {', '.join(changed)} changed since `contrastive {command}` wrote it. "
+            f"{remedy}, or move that away."
+        )
+    return names
+
+
+@contextmanager
+def exported_folder(
+    path: Path, command: str = "export", inputs: Inputs = (), started_from: str | None = None
+) -> Iterator[Path]:
+    """An empty folder, whose files go to `path` once all are written.
+
+    They take the place of the command's earlier ones, and whatever else `path` holds stays. The
+    result is fit to share: its files have the usual mode, and name no local path.
+    """
+    folder = _real(path)
+    check_folder(path, command, inputs)
+    place = folder if folder.exists() else folder.parent  # on its file system
+    for stale in place.glob(f".{escape(folder.name)}.{'?' * 8}.partial/"):  # of a killed process
+        shutil.rmtree(stale, ignore_errors=True)
+    with _scratch(place, folder.name) as scratch:
+        (new := scratch / "new").mkdir()
+        with _write_errors_explained(path):
+            yield new
+            files = [name for name in _names(new) if (new / name).is_file()]
+            for name in files:
+                _drop_local_paths(new / name)
+            marker: dict[str, object] = {"format_version": MARKER_VERSION, "command": command}
+            if started_from:
+                marker["started_from"] = _without_folders(started_from)
+            marker["files"] = {name: _digest(new / name) for name in files}
+            (new / MARKER).write_text(json.dumps(marker, indent=2))
+        for name in files:  # safetensors makes its files private
+            shutil.copymode(new / MARKER, new / name)
+        if folder.exists():
+            _move_export(new, folder, check_folder(path, command, inputs))
+        else:
+            new.rename(folder)
+
+
+def _move_export(new: Path, folder: Path, old: list[str]) -> None:
+    """Old files go before the marker changes and new ones after, so a kill never mixes the two."""
+    names = [name for name in _names(new) if name != MARKER]
+    if taken := [
+        name
+        for name in names
+        if os.path.lexists(folder / name)
+        and name not in old
+        and not ((new / name).is_dir() and (folder / name).is_dir())
+    ]:
+        raise UserError(
+            f"{folder} holds {', '.join(taken)}, which this command did not write and would "
+            "replace. Choose another output, or move that away."
+        )
+    for name in old:
+        (folder / name).unlink()
+    for inner in {(folder / name).parent for name in old} - {folder}:
+        with suppress(OSError):  # unless the user keeps something there
+            inner.rmdir()
+    for name in (MARKER, *names):
+        if (new / name).is_dir():
+            (folder / name).mkdir(exist_ok=True)
+        else:
+            (new / name).replace(folder / name)
+
+
+@contextmanager
+def _write_errors_explained(path: Path) -> Iterator[None]:
+    """safetensors and tokenizers report the system's errors as plain text, in errors of theirs."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ or error
+        if found := re.search(r"\(os error (\d+)\)", str(cause)):
+            cause = OSError(int(found[1]), os.strerror(int(found[1])))
+        if not (isinstance(cause, OSError) and cause.errno in DISK_IS_FULL):
+            raise
+        raise UserError(
+            f"Could not write {path}: {cause.strerror}. Free some space, or choose another output."
+        ) from error
+
+
+def _drop_local_paths(file: Path) -> None:
+    """transformers records in each config the folder that it was loaded from."""
+
+    def cleaned(config: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: _without_folders(value) if LOCATION.search(key) and type(value) is str else value
+            for key, value in config.items()
+        }
+
+    config = _mapping(file) if file.name.endswith("config.json") else {}
+    if config and (public := json.loads(file.read_bytes(), object_hook=cleaned)) != config:
+        file.write_text(json.dumps(public, indent=2))
+
+
+def _without_folders(name: str) -> str:
+    """A published model's name as it is, and of a local path only its last part."""
+    is_local = Path(name).is_absolute() or name.startswith((".", "~")) or os.path.lexists(name)
+    return Path(name).name if is_local else name
+
+
+# Runs' folders
 
 
 def check_run_folder(path: Path, kind: str, inputs: Inputs = ()) -> None:
@@ -87,37 +296,28 @@ def check_run_folder(path: Path, kind: str, inputs: Inputs = ()) -> None:
         # A run's folder is never read as data, so a class folder must not become one.
         if any(_is_within(folder, one) for one in given) and any(folder.glob("[!.]*")):
             raise UserError(f"{path} is inside the data folder, and is not empty. {remedy}")
+    outputs = [Output(file, kind) for file in written if file.name in (SUSPECTS_FILE, SCORES_FILE)]
+    outputs.append(Output(folder / REPORT_FILE, "report"))
+    changed = _changed(folder, _mapping(folder / SEAL))
+    if changed := changed + [output.path.name for output in outputs if output.obstacle()]:
+        raise UserError(
+            f"In {path}, {', '.join(changed)} may have changed since the run wrote it, and would "
+            "be replaced. Move that away, or choose another run_dir."
+        )
 
 
 @contextmanager
-def exported_folder(path: Path, **facts: Any) -> Iterator[Path]:
-    """An empty folder, whose files go to `path` once all are written. `facts` go in its marker.
-
-    They take the place of an earlier export's. Whatever else `path` holds stays.
-    """
-    folder = _real(path)
-    is_export = "format_version" in _mapping(folder / MARKER)
-    if folder.exists() and not (is_export or (folder.is_dir() and not any(folder.iterdir()))):
-        raise UserError(f"{path} exists and is not an earlier export. Choose another output.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    place = folder if folder.exists() else folder.parent  # on its file system
-    with tempfile.TemporaryDirectory(dir=place, prefix=f".{folder.name}.") as scratch:
-        (new := Path(scratch, "new")).mkdir()
-        yield new
-        files = {name: _digest(new / name) for name in _names(new) if (new / name).is_file()}
-        marker = facts | {"format_version": MARKER_VERSION, "files": files}
-        (new / MARKER).write_text(json.dumps(marker, indent=2))
-        if folder.exists():
-            _move_export(new, folder)
-        else:
-            new.rename(folder)
-
-
-def remove_own(files: Iterable[Path]) -> None:
-    """Delete those of `files` that this package wrote."""
-    for file in list(files):
-        if is_own_file(file):
-            file.unlink(missing_ok=True)
+def sealed_afterwards(folder: Path, kind: str) -> Iterator[None]:
+    """For a run that replaces an earlier one: the next can then tell what has been edited."""
+    (folder / SEAL).unlink(missing_ok=True)  # a killed run leaves nothing worth keeping
+    try:
+        yield
+    finally:
+        records = {*COMMON_FILES, *RUN_FILES[kind]} - {REPORT_FILE, SUSPECTS_FILE, SCORES_FILE}
+        files = [file for name in records for file in (folder / name, *folder.glob(f"{name}/*"))]
+        with suppress(OSError):
+            digests = {f.relative_to(folder).as_posix(): _digest(f) for f in files if f.is_file()}
+            write_text(folder / SEAL, json.dumps(digests, indent=2, sort_keys=True))
 
 
 def kind_of_run(folder: Path) -> str | None:
@@ -137,74 +337,27 @@ def kind_of_run(folder: Path) -> str | None:
     return None
 
 
-def is_own_file(
-    file: Path, header: Sequence[str] = (), suffix: str | None = None, export: Path | None = None
-) -> bool:
-    """Whether `file` is an output of this package, or empty, so that replacing it loses nothing.
-
-    In the exported folder `export`, only a file that is still as the export wrote it counts.
-    """
-    with suppress(OSError, zipfile.BadZipFile):
-        if not file.is_file():
-            return False
-        if export:
-            return _real(file) == file and _is_as_exported(file, export)
-        if (size := file.stat().st_size) == 0 or SCRATCH.search(file.absolute().as_posix()):
-            return True
-        suffix = suffix or file.suffix
-        if suffix == ".npz":
-            with zipfile.ZipFile(file) as archive:
-                return set(archive.namelist()) >= EMBEDDING_ARRAYS
-        with file.open("rb") as content:
-            if suffix == ".onnx":  # whose metadata comes last
-                content.seek(max(0, size - BYTES_SEARCHED))
-            part = content.read(BYTES_SEARCHED)
-        if suffix in (".safetensors", ".onnx"):
-            return b"format_version" in part and b"preprocessing" in part
-        if suffix == ".jsonl":
-            return MINED.encode() in part.partition(b"\n")[0]
-        if header:
-            return part.startswith(",".join(header).encode() + b"\n")
-        return MARK.encode() in part or RELEASED_PAGE in part
-    return False
+def _is_input(file: Path, inputs: Inputs) -> bool:
+    """One of `inputs`, or a table that lies in one. A run's folder is not read for its tables."""
+    given = [_real(one) for one in inputs if one is not None]
+    is_table = file.suffix.lower() in TABLES and file.is_file()
+    return any(
+        _is_same(file, one) or (is_table and _is_within(file, one) and not kind_of_run(one))
+        for one in given
+    )
 
 
-def _is_as_exported(file: Path, folder: Path) -> bool:
-    name, listed = file.relative_to(folder).as_posix(), _mapping(folder / MARKER).get("files")
-    if isinstance(listed, dict):
-        return name in listed and listed[name] == _digest(file)
-    # sentence-transformers adds its version when it saves over a folder, as after more training.
-    was_saved_again = "__version__" in _mapping(folder / "config_sentence_transformers.json")
-    return bool(UNLISTED.fullmatch(name)) and not was_saved_again
+def _changed(folder: Path, digests: dict[str, str]) -> list[str]:
+    """A file that is gone has nothing to lose."""
+    present = [name for name in digests if (folder / name).is_file()]
+    return [name for name in present if _digest(folder / name) != digests[name]]
 
 
-def _move_export(new: Path, folder: Path) -> None:
-    """Old files go before the marker changes and new ones after, so a kill never mixes the two."""
-    old = [name for name in _names(folder) if is_own_file(folder / name, export=folder)]
-    names = [name for name in _names(new) if name != MARKER]
-    if taken := [
-        name
-        for name in names
-        if os.path.lexists(folder / name)
-        and name not in old
-        and not ((new / name).is_dir() and (folder / name).is_dir())
-    ]:
-        raise UserError(
-            f"{folder} holds {', '.join(taken)}, which an export did not write or which changed "
-            "since, and this one would replace. Choose another output, or move that away."
-        )
-    for name in old:
-        (folder / name).unlink()
-    for inner in folder.glob(
-        "[0-9]*_[A-Z]*/"
-    ):  # the earlier export's modules, where nothing is left
-        with suppress(OSError):
-            inner.rmdir()
-    for name in (MARKER, *names):
-        if (new / name).is_dir():
-            (folder / name).mkdir(exist_ok=True)
-        else:
-            (new / name).replace(folder / name)
+@contextmanager
+def _scratch(place: Path, name: str) -> Iterator[Path]:
+    place.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{name}.", place) as folder:
+        yield Path(folder)
 
 
 def _names(folder: Path) -> list[str]:

@@ -28,6 +28,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.csv"
         self.summary = path / "summary.json"
+        self.splits = path / "splits.json"
         self.report = path / "report.html"
         self.pictures = path / "pictures"
         self.checkpoint = path / "checkpoints" / "last.ckpt"

@@ -1,16 +1,18 @@
 """Where Lightning's loggers and this package's run folders and dashboards meet."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning.loggers import Logger, MLFlowLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from contrastive.runs.run_folder import RunFolder, plain
-from contrastive.tracking.dashboard import Dashboard, never_fatal
+from contrastive.runs.run_folder import RunFolder
+from contrastive.tracking.allow_list import PRIVATE
+from contrastive.tracking.dashboard import Dashboard
+from contrastive.tracking.wandb_dashboard import NO_METADATA
 
-BULKY = ("confusion", "per_class_top1", "format_version")
+MLFLOW_NAME = "mlflow.runName"
 
 
 class RunLogger(Logger):
@@ -46,30 +48,37 @@ class RunLogger(Logger):
 
 
 class LoggerDashboard(Dashboard):
-    """Gives a Lightning logger the settings and results, and curves unless a Trainer does that."""
+    """Gives a Lightning logger the settings and results, and curves unless a Trainer does that.
+
+    It also keeps the logger from gathering the program's path and arguments by itself.
+    """
 
     def __init__(self, logger: Logger, curves: bool) -> None:
         self.logger, self.curves = logger, curves
+        if isinstance(logger, MLFlowLogger):
+            logger.tags = dict.fromkeys(_mlflow_source_tags(), PRIVATE) | dict(logger.tags or {})
+        if isinstance(logger, WandbLogger):
+            given = logger._wandb_init.get("settings") or {}
+            given = given if isinstance(given, dict) else given.model_dump(exclude_unset=True)
+            logger._wandb_init["settings"] = NO_METADATA | given
 
-    @never_fatal
     def start(self, folder: RunFolder, config: Mapping[str, Any], *_: Any, **__: Any) -> None:
-        self.logger.log_hyperparams(plain(config))
+        logger = self.logger
+        logger.log_hyperparams(dict(config))
+        if isinstance(logger, MLFlowLogger) and MLFLOW_NAME not in (logger.tags or {}):
+            logger.experiment.set_tag(str(logger.run_id), MLFLOW_NAME, self.run_name or folder.name)
 
-    @never_fatal
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         if self.curves:
             self.logger.log_metrics(dict(metrics), step)
 
-    @never_fatal
     def picture(self, step: int, name: str, path: Path, shows_user_images: bool) -> None:
-        if isinstance(self.logger, MLFlowLogger) and not shows_user_images:
+        if isinstance(self.logger, MLFlowLogger):
             self.logger.experiment.log_artifact(self.logger.run_id, str(path), "pictures")
 
-    @never_fatal
     def summarise(self, summary: Mapping[str, Any]) -> None:
         self.logger.log_metrics(dict(_numbers(summary, "summary")), summary.get("steps"))
 
-    @never_fatal
     def finish(self, exit_code: int) -> None:
         self.logger.save()
         self.logger.finalize("failed" if exit_code else "success")
@@ -77,42 +86,15 @@ class LoggerDashboard(Dashboard):
             self.logger.experiment.finish(exit_code)
 
 
-class Dashboards(Dashboard):
-    """Several dashboards as one."""
+def _mlflow_source_tags() -> list[str]:
+    from mlflow.tracking.context.registry import resolve_tags
 
-    def __init__(self, dashboards: Sequence[Dashboard]) -> None:
-        self.dashboards = dashboards
-        self.wants_encoder = any(dashboard.wants_encoder for dashboard in dashboards)
-
-    def start(self, *args: Any, **kwargs: Any) -> None:
-        for dashboard in self.dashboards:
-            dashboard.start(*args, **kwargs)
-
-    def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        for dashboard in self.dashboards:
-            dashboard.log(step, metrics)
-
-    def picture(self, step: int, name: str, path: Path, shows_user_images: bool) -> None:
-        for dashboard in self.dashboards:
-            dashboard.picture(step, name, path, shows_user_images)
-
-    def summarise(self, summary: Mapping[str, Any]) -> None:
-        for dashboard in self.dashboards:
-            dashboard.summarise(summary)
-
-    def encoder(self, path: Path) -> None:
-        for dashboard in self.dashboards:
-            if dashboard.wants_encoder:
-                dashboard.encoder(path)
-
-    def finish(self, exit_code: int) -> None:
-        for dashboard in self.dashboards:
-            dashboard.finish(exit_code)
+    return [tag for tag in resolve_tags() if not tag.endswith((".type", ".commit"))]
 
 
 def _numbers(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
     for key, value in values.items():
-        if isinstance(value, Mapping) and key not in BULKY:
+        if isinstance(value, Mapping):
             yield from _numbers(value, f"{prefix}/{key}")
-        elif type(value) in (int, float) and key not in BULKY:
+        elif type(value) in (int, float):
             yield f"{prefix}/{key}", value

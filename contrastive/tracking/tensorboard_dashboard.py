@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from contrastive.errors import import_extra
-from contrastive.runs.run_folder import RunFolder, plain
+from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say
-from contrastive.tracking.dashboard import Dashboard, never_fatal
+from contrastive.tracking.dashboard import Dashboard
 
 
 class TensorBoard(Dashboard):
-    """Logs to TensorBoard. `user_images=False` leaves out the figures that show your data."""
+    """Logs to TensorBoard. `user_images=True` adds the figures that show items or classes."""
 
-    def __init__(self, user_images: bool = True) -> None:
+    def __init__(self, user_images: bool = False) -> None:
         import_extra("tensorboard", "tensorboard")
         self.user_images = user_images
         self._writer: Any = None
 
-    @never_fatal
     def start(
         self,
         folder: RunFolder,
@@ -39,15 +38,13 @@ class TensorBoard(Dashboard):
         self._writer.add_text("config", _code_block(config))
         say(f"To watch: tensorboard --logdir {shlex.quote(str(folder.tensorboard))}")
 
-    @never_fatal
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._writer:
             for name, value in metrics.items():
                 self._writer.add_scalar(name, value, step)
 
-    @never_fatal
     def picture(self, step: int, name: str, path: Path, shows_user_images: bool) -> None:
-        if self._writer and (self.user_images or not shows_user_images):
+        if self._writer:
             import numpy as np
             from PIL import Image
 
@@ -55,13 +52,10 @@ class TensorBoard(Dashboard):
                 pixels = np.asarray(image.convert("RGB"))
             self._writer.add_image(f"pictures/{name}", pixels, step, dataformats="HWC")
 
-    @never_fatal
     def summarise(self, summary: Mapping[str, Any]) -> None:
         if self._writer:
-            brief = {key: value for key, value in summary.items() if key != "confusion"}
-            self._writer.add_text("summary", _code_block(brief), summary.get("steps"))
+            self._writer.add_text("summary", _code_block(summary), summary.get("steps"))
 
-    @never_fatal
     def finish(self, exit_code: int) -> None:
         writer, self._writer = self._writer, None
         if writer:
@@ -69,4 +63,4 @@ class TensorBoard(Dashboard):
 
 
 def _code_block(values: Mapping[str, Any]) -> str:
-    return textwrap.indent(json.dumps(plain(values), indent=2), "    ")
+    return textwrap.indent(json.dumps(values, indent=2), "    ")

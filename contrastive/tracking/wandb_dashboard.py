@@ -10,25 +10,37 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from contrastive.errors import UserError
-from contrastive.runs.run_folder import RunFolder, plain
+from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say, warn
-from contrastive.tracking.dashboard import Dashboard, never_fatal
+from contrastive.tracking.dashboard import Cell, Dashboard
 
 MODES = ("auto", "online", "offline", "disabled")
 STEP = "trainer/step"
-SETTINGS: dict[str, Any] = {
-    "silent": True,
+# Left to itself, wandb uploads the command line, the terminal's output, paths and the host's name.
+NO_METADATA: dict[str, Any] = {
     "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "host": "",
+    "program": "contrastive",
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+}
+SETTINGS: dict[str, Any] = {
+    **NO_METADATA,
+    "silent": True,
     "finish_timeout": 120,
+    "finish_timeout_raises": True,
 }
 
 
 class Wandb(Dashboard):
     """Logs to wandb: online if you are logged in, and otherwise offline in the run's folder.
 
-    `user_images=False` leaves out the figures that show your data, and `pictures=False` all
-    figures. `artifact=True` stores the trained encoder as an artifact. A `mode` other than "auto"
-    overrides WANDB_MODE.
+    `user_images=True` adds the figures that show your items or class names, and `pictures=False`
+    leaves out all figures. `artifact=True` stores the trained encoder as an artifact. A `mode`
+    other than "auto" overrides WANDB_MODE.
     """
 
     _open: ClassVar[set["Wandb"]] = set()  # these share wandb's one helper process
@@ -42,7 +54,7 @@ class Wandb(Dashboard):
         tags: Sequence[str] = (),
         mode: str = "auto",
         pictures: bool = True,
-        user_images: bool = True,
+        user_images: bool = False,
         artifact: bool = False,
     ) -> None:
         if mode not in MODES:
@@ -53,7 +65,6 @@ class Wandb(Dashboard):
         self.wants_encoder = artifact
         self._run: Any = None
 
-    @never_fatal
     def start(
         self,
         folder: RunFolder,
@@ -69,15 +80,16 @@ class Wandb(Dashboard):
             return wandb.init(
                 project=str(self.project),
                 entity=self.entity,
-                name=str(self.name or folder.name),
+                name=str(self.name or self.run_name or folder.name),
                 group=str(self.group or group or "") or None,
                 job_type=job_type,
                 tags=self.tags or None,
                 id=run_id,
-                resume="allow" if mode == "online" else None,
+                resume="allow",  # offline too, or `wandb sync` would not append
                 reinit="create_new",
                 dir=folder.path.absolute(),
-                config=plain(config),
+                config=dict(config),
+                settings=wandb.Settings(**SETTINGS),
                 mode=mode,
             )
 
@@ -98,31 +110,38 @@ class Wandb(Dashboard):
         self._run.define_metric(STEP, hidden=True)
         self._run.define_metric("*", step_metric=STEP)
         if mode == "offline":
-            files = folder.wandb / Path(self._run.dir).parent.name
-            say(f"wandb is offline. To upload: wandb sync {shlex.quote(str(files))}")
+            parts = sorted(folder.wandb.glob(f"offline-run-*-{run_id}*"))  # one for each resume
+            say(f"wandb is offline. To upload: {_sync_command(*parts)}")
         elif mode != "disabled":
             say(f"wandb: {self._run.url}")
 
-    @never_fatal
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._run:
             self._run.log({**metrics, STEP: step})
 
-    @never_fatal
     def picture(self, step: int, name: str, path: Path, shows_user_images: bool) -> None:
-        if self._run and self.pictures and (self.user_images or not shows_user_images):
+        if self._run and self.pictures:
             import wandb
 
             self._run.log({f"pictures/{name}": wandb.Image(str(path)), STEP: step})
 
-    @never_fatal
     def summarise(self, summary: Mapping[str, Any]) -> None:
-        if self._run:  # the matrix can hold a million numbers, and has its picture
-            self._run.summary.update(plain({k: v for k, v in summary.items() if k != "confusion"}))
+        if self._run:
+            self._run.summary.update(dict(summary))
 
-    @never_fatal
+    def table(self, name: str, rows: Sequence[Sequence[Cell]]) -> None:
+        if self._run and not self._run.disabled:
+            import wandb
+
+            table = wandb.Table(
+                columns=list(map(str, rows[0])), data=[list(row) for row in rows[1:]]
+            )
+            # As a file of the run. Unbound, it would also be an artifact that is staged in ~.
+            table.bind_to_run(self._run, name, "summary")
+            self._run.summary[name] = table
+
     def encoder(self, path: Path) -> None:
-        if self._run and self.wants_encoder and not self._run.disabled:
+        if self._run and not self._run.disabled:
             import wandb
 
             # A copy beside the log, for a later `wandb sync`; wandb would put its own in ~.
@@ -131,12 +150,15 @@ class Wandb(Dashboard):
             artifact.add_file(str(copy), policy="immutable", skip_cache=True)
             self._run.log_artifact(artifact)
 
-    @never_fatal
     def finish(self, exit_code: int) -> None:
         run, self._run = self._run, None
         try:
             if run:
+                files = Path(run.dir).parent
                 run.finish(exit_code=exit_code)
+        except TimeoutError:
+            command = _sync_command("--include-online", files)
+            warn(f"wandb's server did not take the whole run. To upload: {command}")
         finally:
             was_last = self._open == {self}
             self._open.discard(self)
@@ -156,6 +178,10 @@ class Wandb(Dashboard):
         return "offline"
 
 
+def _sync_command(*arguments: object) -> str:
+    return shlex.join(["wandb", "sync", *map(str, arguments)])
+
+
 def _quiet_session() -> Any:
     """Start wandb's helper process, and take back the hooks that come with it."""
     import wandb
@@ -170,8 +196,9 @@ def _quiet_session() -> Any:
 def _end_session() -> None:
     import wandb
 
-    with suppress(SystemExit):  # which is how wandb reports that its helper died
-        wandb.teardown()
+    if wandb.run is None:  # or the user's own run would end too
+        with suppress(SystemExit):  # which is how wandb reports that its helper died
+            wandb.teardown()
 
 
 def _logged_in(settings: Any) -> bool:

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from contrastive.reports.pairs import EXAMPLES
 from contrastive.reports.report import write_report
+from contrastive.reports.results import EXAMPLES, result_rows, with_gains
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import warn
-from contrastive.tracking import Dashboard
+from contrastive.tracking.dashboard import Dashboard, Dashboards
 from contrastive.training.results.evaluation import Pictures
-
-FREE_OF_USER_DATA = ("similarities", "embedding_map", "singular_values", "confusion")
 
 
 class RunSummary:
@@ -22,7 +20,7 @@ class RunSummary:
     def __init__(
         self, folder: RunFolder, dashboard: Dashboard, objective: str, **facts: Any
     ) -> None:
-        self.folder, self.dashboard = folder, dashboard
+        self.folder, self.dashboard = folder, Dashboards.of(dashboard)
         self.content: dict[str, Any] = {
             "status": "running",
             "steps": 0,
@@ -40,8 +38,8 @@ class RunSummary:
         objective = self.content["objective"]
         measures = results.get("validation", {}) | results.get("label_free", {})
         objective["value"] = measures.get(objective["name"])
-        self.content |= results
-        # They hold the user's data, so they stay out of the summary, which goes to the dashboard.
+        self.content |= with_gains(results)
+        # Their thumbnails would swell the summary.
         if examples := self.content.pop("examples", None):
             write_text(self.folder.pictures / EXAMPLES, json.dumps(examples))
 
@@ -49,12 +47,14 @@ class RunSummary:
         """Record how the run ended."""
         self.save(status=status, **changes)
         self.dashboard.summarise(self.content)
+        if rows := result_rows(self.content):
+            self.dashboard.table("results", rows)
 
     def draw(self, pictures: Pictures) -> None:
         for name, draw in pictures:
             with not_fatal(f"The picture of {name}"):
                 path, step = self.folder.write_picture(name, draw()), self.content["steps"]
-                self.dashboard.picture(step, name, path, name not in FREE_OF_USER_DATA)
+                self.dashboard.picture(step, name, path)
 
     def write_report(self) -> None:
         with not_fatal("The report"):

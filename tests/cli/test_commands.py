@@ -151,11 +151,10 @@ def test_a_sweep_ends_by_ranking_its_jobs_by_the_objective(tmp_path, capsys, obj
     root, rates = tmp_path / "sweep", ["0.0001", "0.1"]
     grid = f"optimizer.lr={','.join(rates)}", f"objective={objective}", "-m"
     assert train(root, *npz_data(tmp_path), *grid) == 0
-    heading, _, *rows = capsys.readouterr().out.partition("Best first")[2].strip().splitlines()[:4]
+    _, _, *rows = capsys.readouterr().out.partition("Best first")[2].strip().splitlines()[:4]
     order = sorted("01", key=lambda job: sign * summary(root / job)["label_free"][objective])
-    assert f"label_free/{objective}" in heading
-    assert [row.split()[::2] for row in rows] == [
-        [job, f"optimizer.lr={rates[int(job)]}"] for job in order
+    assert [[row.split()[cell] for cell in (0, 1, -1)] for row in rows] == [
+        [job, f"label_free/{objective}", f"optimizer.lr={rates[int(job)]}"] for job in order
     ]
 
 

@@ -112,8 +112,11 @@ def test_probe_lists_the_wrong_labels_of_every_split(tmp_path):
     assert "dog → cat?" in (run / "report.html").read_text()
 
     table.write_text(noted := table.read_text().replace("confidence", "confidence,verdict"))
-    assert main([*words, "evaluation.suspect_labels=false", f"run_dir={run}"]) == 0
+    again = [*words, "evaluation.suspect_labels=false", f"run_dir={run}"]
+    assert main(again) == 1
     assert table.read_text() == noted
+    table.rename(run / "verdicts.csv")
+    assert main(again) == 0
     assert "Suspect labels" not in (run / "report.html").read_text()
 
 

@@ -137,3 +137,62 @@ def test_a_run_inside_its_data_resumes():
     shutil.copy("cat/0.png", "runs/a/pictures/views.png")
     assert train("runs/a", *inside, "trainer.max_steps=2", "resume=true") == 0
     assert summary(Path("runs/a"))["classes"] == ["cat", "dog"]
+
+
+@pytest.fixture(scope="module")
+def sources(run):
+    """What the commands read: a run on images and its vectors, and a run on a log."""
+    home, random = run.parent, np.random.default_rng(0)
+    assert main(["embed", f"checkpoint={run}", f"output={home}/vectors.npz"]) == 0
+    np.save(home / "rows.npy", random.normal(size=(60, 2)))
+    (home / "log").mkdir()
+    rows = [f"u{user},i{item}" for user in range(12) for item in random.permutation(20)[:8]]
+    (home / "log/train.csv").write_text("\n".join(["user,item", *rows]))
+    log = ["experiment=recommender", f"data.root={home}/log", "data.query=user", "data.key=item"]
+    assert main(["train", *log, *QUIET, "epochs=1", f"run_dir={home}/recommender"]) == 0
+    return home
+
+
+PROBE = "probe checkpoint=HOME/run run_dir=out " + " ".join(QUIET)
+DENSITY = "density input=HOME/rows.npy run_dir=out logger=none max_steps=1 density_noise=gaussian"
+
+
+@pytest.mark.parametrize(
+    ("words", "written"),
+    [
+        ("embed checkpoint=HOME/run", "features.npz"),
+        ("export checkpoint=HOME/run", "encoder.safetensors"),
+        ("views data=folder data.root=HOME/photos data.image_size=8", "views.png"),
+        ("predict checkpoint=HOME/run", "labels.csv labels.html"),
+        ("search input=HOME/vectors.npz", "hits.csv hits.html"),
+        ("recommend checkpoint=HOME/recommender", "recommendations.csv"),
+        ("mine checkpoint=HOME/recommender", "mined.jsonl"),
+        ("mine checkpoint=HOME/recommender output=mined", "mined/train.jsonl"),
+        (PROBE, "out/suspect_labels.csv out/report.html out/config.yaml out/probe.safetensors"),
+        (
+            "evaluate checkpoint=HOME/recommender run_dir=out " + " ".join(QUIET[:2]),
+            "out/splits.json",
+        ),
+        (DENSITY, "out/scores.csv out/report.html out/density.safetensors"),
+    ],
+    ids=lambda text: text.split()[0],
+)
+def test_every_command_replaces_its_output_unless_it_was_edited(sources, words, written, capsys):
+    words = words.replace("HOME", str(sources)).split()
+    assert main(words) == main(words) == 0
+    for file in map(Path, written.split()):
+        file.write_bytes((original := file.read_bytes()) + b"\n")
+        before = files()
+        assert main(words) == 1
+        assert "changed since" in capsys.readouterr().err
+        assert files() == before
+        file.write_bytes(original)
+
+
+def test_recommend_keeps_a_log_that_looks_like_its_output(sources, capsys):
+    log = shutil.copytree(sources / "log", Path("log")) / "train.csv"
+    words = ["recommend", f"checkpoint={sources}/recommender", f"output={log}"]
+    log.write_text(ratings := "user,item,score\nu0,i0,5\n")
+    assert main(words) == main([*words, "data.root=log"]) == 1
+    assert log.read_text() == ratings
+    assert "this command's input" in capsys.readouterr().err

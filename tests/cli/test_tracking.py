@@ -20,6 +20,7 @@ def test_a_run_without_login_or_terminal_is_logged_offline(tmp_path, monkeypatch
     settings = (
         "logger=wandb",
         "logger.artifact=true",
+        "logger.user_images=true",
         "monitor.pictures=true",
         "monitor.every_n_steps=2",
     )

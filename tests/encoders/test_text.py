@@ -139,7 +139,7 @@ def test_an_export_replaces_only_an_earlier_export(bert, tmp_path):
     export_sentence_model(encoder, nn.Identity(), tmp_path / "out")
     assert not (tmp_path / "out" / "2_Dense").exists()
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    with pytest.raises(UserError, match="not an earlier export"):
+    with pytest.raises(UserError, match="not an earlier output"):
         export_sentence_model(encoder, nn.Identity(), bert)
 
 

@@ -25,7 +25,6 @@ from contrastive.encoders import (
 )
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import write_checkpoint
-from contrastive.runs.outputs import is_own_file
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
 
@@ -70,7 +69,6 @@ def test_a_tower_comes_back_from_a_checkpoint_and_an_export_alone(kind, tmp_path
     export_tower(loaded, file := tmp_path / "key.safetensors")
     assert torch.equal(loaded(ITEMS[kind]), expected)
     assert torch.equal(load_encoder(file)(ITEMS[kind]), expected)
-    assert is_own_file(file)
 
 
 @pytest.mark.parametrize("kind", ITEMS)

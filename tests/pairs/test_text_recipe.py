@@ -31,7 +31,7 @@ def test_the_start_is_the_published_model_and_the_result_exports(tmp_path, capsy
     assert published.shape == ours.shape
     assert not torch.allclose(published, ours, atol=1e-2)
     assert main(["export", f"checkpoint={run}", f"output={run}"]) == 1
-    assert "not an earlier export" in capsys.readouterr().err
+    assert "this command's input" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("apart", ["share_towers=false", "key_encoder.lr_scale=1.0"])

@@ -91,4 +91,4 @@ def test_no_other_file_is_overwritten(output, theirs, message, tmp_path, capsys)
 def test_a_runs_report_is_not_overwritten(tmp_path, capsys):
     run = shutil.copytree(PROBE.with_name("run_v1"), tmp_path / "run")
     assert predict(PROBE, run / "report.csv", "data=digits") == 1
-    assert "the run's own" in capsys.readouterr().err
+    assert "belongs to the run" in capsys.readouterr().err

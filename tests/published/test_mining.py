@@ -40,8 +40,8 @@ def test_only_training_rows_are_written_and_no_positive_is_a_negative(bert, tmp_
     assert [row["n"] for row in mined] == [*range(30), 0, 2, 3]
     assert set(mined[0]["negatives"]) == {row["a"] for row in rows[2:30]}
     assert list(mined[0]) == ["q", "a", "n", "split", "negatives"]
-    write_lines("mined.jsonl", mined)
-    assert "not an earlier output" in refusal(capsys, "mine", *command)
+    write_lines("mined.jsonl", mined[1:])
+    assert "has changed since" in refusal(capsys, "mine", *command)
     assert "negatives must be" in refusal(capsys, "mine", *command, "negatives=0")
 
 

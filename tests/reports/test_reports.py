@@ -1,14 +1,14 @@
-import math
 import re
 
+import numpy as np
 import pytest
 from rich.console import Console
+from scipy import stats
 
 from contrastive.errors import UserError
 from contrastive.reports.page import render_page
 from contrastive.reports.report import write_report
-from contrastive.reports.results import results_table
-from contrastive.runs.run_folder import write_rows
+from contrastive.reports.results import results_table, with_gains
 
 UNLABELLED = {"linear_top1": None, "knn_top1": None, "five_shot_top1": None, "validation": {}}
 
@@ -51,26 +51,6 @@ def test_a_running_run_shows_its_latest_step(make_run):
     assert "3 of 1,200 steps" in " ".join(report(folder.path).split())
 
 
-def test_long_flat_and_diverged_curves_stay_small_and_finite(make_run):
-    folder = make_run("a")
-    wild = [math.nan, math.inf, 1e308, -1e308, 1e90, 1e-320]
-    rows = [
-        {
-            "step": i,
-            "long": math.sin(i),
-            "flat": 0.2,
-            "zero": 0,
-            "wild": wild[i % 6],
-            "nan": wild[0],
-        }
-        for i in range(20_000)
-    ]
-    write_rows(folder.metrics, rows)
-    paths = re.findall(r' d="(.*?)"', report(folder.path))
-    assert len(paths) == 4
-    assert all(re.fullmatch(r"M[\d., ]{,2000}h0", path) for path in paths)
-
-
 def test_runs_rank_by_validation_and_never_by_test(make_run, tmp_path):
     make_run("a", linear_top1=1.0, validation={})
     make_run("b", linear_top1=0.9, validation={"linear_top1": 0.5})
@@ -86,7 +66,7 @@ def test_without_labels_runs_rank_by_a_label_free_measure(make_run, tmp_path, ob
         make_run(name, **UNLABELLED, label_free=measures, objective={"name": objective})
     page = report(tmp_path)
     assert ranking(page) == order
-    assert "Test, %" not in page
+    assert ">Test<" not in page
     assert "need no labels" in report(tmp_path / "a")
 
 
@@ -176,10 +156,60 @@ def test_a_pretrained_start_is_not_called_untrained(make_run):
     assert "Pretrained encoder 67.8" in " ".join(printed(results_table(folder.read_summary())))
 
 
-def test_someone_elses_page_is_not_replaced(make_run, tmp_path):
+@pytest.mark.parametrize("name", [".", "a"])
+def test_an_edited_page_is_not_replaced(make_run, tmp_path, name):
     make_run("a")
-    assert report(tmp_path) and report(tmp_path)
-    (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(UserError, match="not written by contrastive"):
-        write_report(tmp_path)
-    assert (tmp_path / "report.html").read_text() == "mine"
+    assert report(tmp_path / name)
+    (tmp_path / name / "report.html").write_text(edited := report(tmp_path / name) + "my notes")
+    with pytest.raises(UserError, match="has changed since"):
+        write_report(tmp_path / name)
+    assert (tmp_path / name / "report.html").read_text() == edited
+
+
+def gains(folder):
+    found = re.findall(r'<small class="gain".*?>(.*?)</small>', report(folder.path), re.S)
+    return [" ".join(re.sub("<.*?>", "", text).split()) for text in found]
+
+
+def test_a_gain_is_against_the_strongest_baseline_with_a_paired_interval(make_run):
+    random = np.random.default_rng(0)
+    pixels = random.random(400) < 0.8
+    ours, untrained = pixels & (random.random(400) < 0.95), random.random(400) < 0.7
+
+    def scores(right):
+        return {"linear_top1": right.mean().item(), "per_item": {"linear_top1": right}}
+
+    baselines = {"untrained": scores(untrained), "pixels": scores(pixels)}
+    results = with_gains(scores(ours) | {"baselines": baselines})
+    assert "per_item" not in str(results)
+    low, high = stats.ttest_rel(1.0 * ours, 1.0 * pixels).confidence_interval()
+    difference, margin = pytest.approx((low + high) / 2), pytest.approx((high - low) / 2, rel=0.05)
+    expected = {"baseline": "pixels", "difference": difference, "margin": margin}
+    assert results["gains"] == {"linear_top1": expected}
+    gain, sizes = results["gains"]["linear_top1"], {"linear_top1": 400}
+    text = f"{100 * gain['difference']:.1f} ± {100 * gain['margin']:.1f} points against raw pixels"
+    assert gains(make_run("a", **results, sample_sizes=sizes)) == [text]
+    # Without the items' scores, the two errors add up, and hide the same loss.
+    (text,) = gains(make_run("b", **results | {"gains": {}}, sample_sizes=sizes))
+    assert text.endswith("against raw pixels, within the error")
+
+
+def test_pairs_are_set_against_their_strongest_baseline_too(make_run):
+    def retrieval(score):
+        return {"retrieval": {"query_to_key": {"ndcg_at_10": score}}}
+
+    baselines = {"untrained": retrieval(0.01), "most_popular": retrieval(0.3)}
+    widths = {"8": retrieval(0.9)}  # which are no baselines
+    folder = make_run("a", **UNLABELLED, **retrieval(0.2), baselines=baselines, widths=widths)
+    assert gains(folder) == ["-10.0 points against most popular"]
+
+
+def test_measures_that_are_no_shares_keep_their_unit_and_direction(make_run, tmp_path):
+    for name, error in ("a", 7.5), ("b", 4.25):
+        scores = {"linear_r2": -0.5, "linear_mae": error}
+        baselines = {"untrained": {"linear_mae": 9.0}, "raw": {"linear_mae": 5.0}}
+        changes = {"validation": scores, "objective": {"name": "linear_mae"}}
+        folder = make_run(name, **UNLABELLED | scores | changes, baselines=baselines)
+    assert ranking(report(tmp_path)) == ["b", "a"]
+    assert gains(folder) == ["-0.750 against raw values"]
+    assert "Trained encoder -0.500 4.25" in printed(results_table(folder.read_summary()))

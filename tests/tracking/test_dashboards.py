@@ -10,17 +10,21 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from contrastive.errors import UserError
 from contrastive.runs.run_folder import RunFolder
 from contrastive.tracking import TensorBoard, Wandb, wandb_dashboard
+from contrastive.tracking.dashboard import Dashboards
 from tests.tracking.wandb_reader import read_offline_run
 
 CONFIG = {"head": {"temperature": 0.2}, "epochs": 3}
 
 
 def play(dashboard, folder, png, exit_code=0):
+    dashboard = Dashboards([dashboard])
     dashboard.start(folder, CONFIG, "abc123", group="sweep")
     dashboard.log(10, {"train/loss": 2.5})
     dashboard.log(20, {"train/loss": 1.5})
     dashboard.picture(20, "views", folder.write_picture("views", png), shows_user_images=True)
-    dashboard.picture(20, "map", folder.write_picture("map", png), shows_user_images=False)
+    dashboard.picture(
+        20, "similarities", folder.write_picture("similarities", png), shows_user_images=False
+    )
     dashboard.summarise({"linear_top1": 0.9, "validation": {"knn_top1": 0.8}})
     export = folder.path / "encoder.safetensors"
     export.write_text("weights")
@@ -45,7 +49,7 @@ def logged_out(monkeypatch, tmp_path):
 
 def test_an_offline_run_reads_back_whole(folder, png, capfd):
     hooks = sys.exit, sys.excepthook
-    play(Wandb(artifact=True), folder, png)
+    play(Wandb(artifact=True, user_images=True), folder, png)
     printed = capfd.readouterr()
     assert (printed.out.count("\n"), printed.err) == (1, "")
     assert f"wandb sync {folder.wandb}" in printed.out
@@ -56,15 +60,15 @@ def test_an_offline_run_reads_back_whole(folder, png, capfd):
     assert (run.id, run.group, run.config, run.finished) == ("abc123", "sweep", CONFIG, True)
     curve = [(row[run.x_axis], row["train/loss"]) for row in run.history if "train/loss" in row]
     assert curve == [(10, 2.5), (20, 1.5)]
-    assert run.pictures == {"views", "map"}
+    assert run.pictures == {"views", "similarities"}
     assert (run.summary["linear_top1"], run.summary["validation"]) == (0.9, {"knn_top1": 0.8})
     assert [file.read_text() for file in run.artifacts] == ["weights"]
     assert run.artifacts[0].is_relative_to(folder.wandb)
 
 
-@pytest.mark.parametrize(("switch", "left"), [("user_images", {"map"}), ("pictures", set())])
+@pytest.mark.parametrize(("switch", "left"), [({}, {"similarities"}), ({"pictures": False}, set())])
 def test_pictures_can_be_held_back(folder, png, switch, left):
-    play(Wandb(**{switch: False}), folder, png)
+    play(Wandb(**switch), folder, png)
     run = read_offline_run(folder)
     assert (run.pictures, run.artifacts) == (left, [])
     assert len(list(folder.wandb.glob("offline-*/**/*.png"))) == len(left)
@@ -86,7 +90,7 @@ def test_runs_in_one_process_are_separate_and_a_resume_keeps_its_id(tmp_path):
 def test_no_login_and_no_terminal_means_offline_without_a_prompt(folder, logged_out):
     script = (
         "import pathlib, sys; from contrastive.tracking import Wandb; w = Wandb();"
-        "from contrastive.tracking.run_folder import RunFolder;"
+        "from contrastive.runs.run_folder import RunFolder;"
         "w.start(RunFolder(pathlib.Path(sys.argv[1])), {}, 'a'); w.finish(0)"
     )
     command = [sys.executable, "-c", script, folder.path]
@@ -142,17 +146,19 @@ def test_a_dashboard_that_cannot_start_is_one_warning(kind, folder, png, capfd):
 
 
 def test_later_failures_are_one_warning_and_the_run_still_finishes(folder, capfd):
-    dashboard = Wandb()
+    dashboard = Dashboards([Wandb()])
     dashboard.start(folder, {}, "a")
     for step in 1, 2:
-        dashboard.picture(step, "map", folder.path / "missing.png", shows_user_images=False)
+        dashboard.picture(
+            step, "similarities", folder.path / "missing.png", shows_user_images=False
+        )
     dashboard.finish(0)
     assert capfd.readouterr().out.count("Warning") == 1
     assert read_offline_run(folder).finished
 
 
 def test_tensorboard_shows_a_resumed_run_once(folder, png):
-    play(TensorBoard(user_images=False), folder, png)
+    play(TensorBoard(), folder, png)
     folder.append_metrics(10, {"train/loss": 2.5})
     resumed = TensorBoard()
     resumed.start(folder, CONFIG, "abc123")
@@ -160,7 +166,7 @@ def test_tensorboard_shows_a_resumed_run_once(folder, png):
     resumed.finish(0)
     events = EventAccumulator(str(folder.tensorboard)).Reload()
     assert [(e.step, e.value) for e in events.Scalars("train/loss")] == [(10, 2.5), (20, 1.0)]
-    assert events.Tags()["images"] == ["pictures/map"]
+    assert events.Tags()["images"] == ["pictures/similarities"]
 
 
 def test_tensorboard_names_its_extra(monkeypatch):

@@ -7,31 +7,32 @@ from omegaconf import OmegaConf
 
 from contrastive.cli.building.build import build
 from contrastive.errors import UserError, import_extra
-from contrastive.tracking import Dashboard
+from contrastive.tracking.dashboard import Dashboard, Dashboards
 
 
-def build_all(node: Any) -> list[Any]:
+def build_all(node: Any, only: str | None = None) -> list[Any]:
+    """Each object under `node`, or each whose `_target_` is `only`."""
     plain = OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
-    return [build(one) for one in _with_targets(plain)]
+    return [build(one) for one in _with_targets(plain) if only in (None, one["_target_"])]
 
 
-def make_loggers(node: Any, has_trainer: bool) -> tuple[Dashboard, list[Any]]:
+def make_loggers(
+    node: Any, has_trainer: bool, run_name: str | None = None
+) -> tuple[Dashboards, list[Any]]:
     """One dashboard that stands for all the loggers, and the Lightning loggers among them."""
     if "MLFlowLogger" in str(node):
         import_extra("mlflow", "mlflow")
     built = build_all(node)
-    if len(built) == 1 and isinstance(built[0], Dashboard):
-        return built[0], []
-    from pytorch_lightning.loggers import Logger
-
-    from contrastive.tracking.loggers import Dashboards, LoggerDashboard
-
-    loggers = [one for one in built if not isinstance(one, Dashboard)]
-    if wrong := [type(one).__name__ for one in loggers if not isinstance(one, Logger)]:
-        raise UserError(f"logger must build Lightning loggers or Dashboards, not a {wrong[0]}.")
     dashboards = [one for one in built if isinstance(one, Dashboard)]
-    dashboards += [LoggerDashboard(logger, curves=not has_trainer) for logger in loggers]
-    return Dashboards(dashboards), loggers
+    if loggers := [one for one in built if not isinstance(one, Dashboard)]:
+        from pytorch_lightning.loggers import Logger
+
+        from contrastive.tracking.loggers import LoggerDashboard
+
+        if wrong := [type(one).__name__ for one in loggers if not isinstance(one, Logger)]:
+            raise UserError(f"logger must build Lightning loggers or Dashboards, not a {wrong[0]}.")
+        dashboards += [LoggerDashboard(logger, curves=not has_trainer) for logger in loggers]
+    return Dashboards(dashboards, run_name), loggers
 
 
 def _with_targets(node: Any) -> Iterator[Mapping[str, Any]]:

@@ -15,12 +15,12 @@ from contrastive.data.embeddings import Embeddings, read_embeddings
 from contrastive.density import FitWarning, NCEDensity, page
 from contrastive.density.space import as_rows, as_training_rows, check_width
 from contrastive.errors import UserError
+from contrastive.runs.outputs import SCORES_FILE, Output
 from contrastive.runs.run_folder import RunFolder
-from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import Bar, say, warn
 from contrastive.tracking import Dashboard
 
-MODEL, SCORES = "density.safetensors", "scores.csv"
+MODEL = "density.safetensors"
 
 
 def run(job: Job) -> None:
@@ -40,7 +40,7 @@ def run(job: Job) -> None:
         as_rows(rows, density.space_.columns)
 
     with job.tracked() as (folder, dashboard):
-        for stale in (folder.metrics, folder.report, folder.path / SCORES):
+        for stale in (folder.metrics, folder.report, folder.path / SCORES_FILE):
             stale.unlink(missing_ok=True)
         summary: dict[str, object] = {"kind": "density", "status": "running", "warnings": []}
         folder.write_summary(summary)
@@ -86,7 +86,9 @@ def _record(
     is_numbered = collection.ids is None and all(name.isdecimal() for name in names)
     heading = "row" if is_numbered else "path"
     ranked = ((str(names[i]), scores[i].item()) for i in order)
-    write_csv(folder.path / SCORES, chain([(heading, "log_density")], ranked))
+    Output(folder.path / SCORES_FILE, "density").write_csv(
+        chain([(heading, "log_density")], ranked)
+    )
 
     steps = int(density.history_[-1]["step"]) if density.history_ else 0
     histogram = page.histogram(scores)
@@ -94,7 +96,7 @@ def _record(
     dashboard.picture(steps, "log_density", picture, shows_user_images=False)
     file = Path(str(job.config.input))
     html, cautions = page.render(file, collection, scores, density, histogram, job.command)
-    write_text(folder.report, html)
+    Output(folder.report, "report").write(html)
 
     check = density.check_
     say(f"The model's total mass is {check.mass:.3f} +/- {check.mass_error:.3f}")
@@ -107,7 +109,8 @@ def _record(
         say(f"{score:12.5g}  {ascii(name) if not name.isprintable() else name}")
     for caution in cautions:
         warn(caution)
-    say(f"Scores: {folder.path / SCORES}\nModel:  {folder.path / MODEL}\nReport: {folder.report}")
+    say(f"Scores: {folder.path / SCORES_FILE}\nModel:  {folder.path / MODEL}")
+    say(f"Report: {folder.report}")
     return {
         "status": "finished",
         "rows": len(scores),

@@ -6,7 +6,7 @@ import torch
 from contrastive.cli.building.data import data_options, is_pairs
 from contrastive.cli.building.models import named_items, ready_model
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_path
+from contrastive.cli.outputs import output_file
 from contrastive.data.embeddings import write_embeddings
 from contrastive.evaluation.features import embed_column, rows_of_items
 from contrastive.models.base import ItemEncoder
@@ -19,11 +19,11 @@ LONGEST_NAME = 2_000  # characters; NumPy pads every name to the longest
 
 
 def run(job: Job) -> None:
-    output = output_path(job, ".npz")
-    with atomic_write(output) as file:  # opened first, so that a bad path costs no waiting
+    output = output_file(job, ".npz")
+    with output.staged() as new, atomic_write(new) as file:  # first, so a bad path costs no wait
         write_embeddings(file, arrays := _embed(job))
     count, width = arrays["embeddings"].shape
-    say(f"Wrote {counted(count, 'embedding')} of width {width} to {output}")
+    say(f"Wrote {counted(count, 'embedding')} of width {width} to {output.path}")
 
 
 def _embed(job: Job) -> dict[str, np.ndarray]:

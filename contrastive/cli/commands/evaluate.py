@@ -12,7 +12,7 @@ from contrastive.cli.job import Job, escaped
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
-from contrastive.reports.pairs import directions, retrieval_table
+from contrastive.reports.results import results_table
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say
 from contrastive.training.results.pairs import PairEvaluation
@@ -54,5 +54,5 @@ def run(job: Job) -> float:
         summary.close("finished", warnings=data.warnings)
         summary.write_report()
         say(f"Report: {folder.report}")
-        say(retrieval_table(directions(summary.content)))
+        say(results_table(summary.content))
     return folder.objective()

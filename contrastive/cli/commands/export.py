@@ -1,5 +1,6 @@
 """`contrastive export`: write an encoder, or the towers of a run on pairs, for other programs."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from contrastive.cli.building.data import is_pairs
@@ -16,7 +17,7 @@ from contrastive.cli.building.models import (
     scale_of,
 )
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_path
+from contrastive.cli.outputs import output_file
 from contrastive.errors import UserError
 from contrastive.modalities.joint_export import export_towers
 from contrastive.modalities.published import published_kinds
@@ -24,6 +25,7 @@ from contrastive.models.export import export_tower
 from contrastive.models.loading import saved_kinds
 from contrastive.models.tower import TOWERS, Model, narrowed
 from contrastive.runs.checkpoints import BEST, LAST, find_checkpoint
+from contrastive.runs.outputs import check_folder
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.terminal import say, warn
 
@@ -35,28 +37,30 @@ def run(job: Job) -> None:
     config, output = job.config, Path(str(job.config.output)).expanduser()
     if not isinstance(config.int8, bool):
         raise UserError(f"int8 must be true or false, not {config.int8!r}.")
-    if is_file := output.suffix in ENDINGS:  # a folder's export guards it
-        output = output_path(job, *ENDINGS)
+    file = output_file(job, *ENDINGS) if output.suffix in ENDINGS else None
+    if file is None:
+        check_folder(output, "export", job.inputs())
     kinds = (
         published_kinds(config.model) if config.model else saved_kinds(config.checkpoint).values()
     )
     is_changed = config.width or config.int8 or config.pca is not None
-    if len(set(kinds)) == 2 and not (is_file or config.tower or is_changed):
+    if len(set(kinds)) == 2 and not (file or config.tower or is_changed):
         towers = both_towers(job)
         export_towers(list(towers.values()), scale_of(job, towers), output)
     else:
         model = _model(job) if config.pca is None else _reduced_model(job)
-        export_tower(narrowed(model, config.width), output, config.int8)
+        with file.staged() if file else nullcontext(output) as path:
+            export_tower(narrowed(model, config.width), path, config.int8)
     say(f"Wrote {output}")
     if (
         config.checkpoint
-        and (file := find_checkpoint(Path(config.checkpoint)).absolute()).name == LAST
+        and (saved := find_checkpoint(Path(config.checkpoint)).absolute()).name == LAST
     ):
-        said = RunFolder(file.parents[1]).read_summary().get("warnings", [])
-        if file.with_name(BEST).exists() and any(BEST in warning for warning in said):
+        said = RunFolder(saved.parents[1]).read_summary().get("warnings", [])
+        if saved.with_name(BEST).exists() and any(BEST in warning for warning in said):
             warn(
                 "These are the run's last weights, and earlier ones validated better. To export "
-                f"those, set checkpoint={file.with_name(BEST)}."
+                f"those, set checkpoint={saved.with_name(BEST)}."
             )
 
 

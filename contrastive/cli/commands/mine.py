@@ -10,13 +10,13 @@ import torch
 from contrastive.cli.building.data import is_pairs
 from contrastive.cli.building.models import named_towers
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_path
+from contrastive.cli.outputs import output_file
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.sources.pairs import PairTable
 from contrastive.errors import UserError
 from contrastive.evaluation.mining import check_mining, mine_pairs
-from contrastive.runs.outputs import MINED, exported_folder
+from contrastive.runs.outputs import exported_folder
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import counted, say, warn
 
@@ -29,13 +29,11 @@ def run(job: Job) -> None:
     if not is_pairs(config):
         raise UserError("Mining needs pairs. Add data=pairs or data=beir, and data.root.")
     if output.suffix:
-        output_path(job, ".jsonl")
-        data, negatives = _mined(job)
-        _write(output, _lines(data, "train", negatives))
+        with output_file(job, ".jsonl").staged() as file:
+            data, negatives = _mined(job)
+            _write(file, _lines(data, "train", negatives))
     else:
-        if any(Path(one).expanduser().resolve() == output.resolve() for one in job.inputs()):
-            raise UserError(f"{output} is also this command's input. Choose another output.")
-        with exported_folder(output) as folder:
+        with exported_folder(output, "mine", job.inputs()) as folder:
             data, negatives = _mined(job)
             for name in (name for name in FILES if len(data.splits[name])):
                 _write(folder / FILES[name], _lines(data, name, negatives))
@@ -81,11 +79,10 @@ def _lines(data: Data, split: str, negatives: dict[int, list[Any]]) -> Iterator[
     skipped = ["negatives"] * (split == "train")
     columns = {name: cells for name, cells in table.reader.whole().items() if name not in skipped}
     for row in data.chosen.named()[split].tolist():
-        own = {name: cells[row] for name, cells in columns.items()}
-        line = json.dumps(own, ensure_ascii=False, default=_plain)
+        line = {name: cells[row] for name, cells in columns.items()}
         if split == "train":
-            line = f"{line[:-1]}{MINED}{json.dumps(negatives.get(row, []), ensure_ascii=False)}}}"
-        yield line
+            line["negatives"] = negatives.get(row, [])
+        yield json.dumps(line, ensure_ascii=False, default=_plain)
 
 
 def _plain(cell: Any) -> str:

@@ -9,34 +9,33 @@ from contrastive.cli.building.models import (
     scale_of,
 )
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import result_paths
+from contrastive.cli.outputs import table_and_page
 from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
 from contrastive.predict import results
 from contrastive.predict.classifier import Classifier, check_classes, zero_shot_classifier
 from contrastive.predict.saving import find_probe, read_classifier
-from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import counted, say, warn
 
 
 def run(job: Job) -> None:
     config = job.config
-    table, page = result_paths(job, results.HEADER, config.data.root)
+    table, page = table_and_page(job)
     classifier, source = _probe(job) if config.classes is None else _zero_shot(job)
     placed(job, classifier.encoder)
     for note in source.notes:
         say(note)
     found = classifier.predict(source, **data_options(config))
 
-    write_csv(table, results.prediction_table(found))
-    write_text(page, results.prediction_page(found, classifier, table.name))
+    table.write_csv(results.prediction_table(found))
+    page.write(results.prediction_page(found, classifier, table.path.name))
     for warning in results.calibration_warnings(classifier):
         warn(warning)
     noun = source.column.modality.plural
     for split, (share, count) in results.agreement(found, classifier.classes).items():
         say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
-    say(f"Wrote {counted(len(found.rows), 'label')} to {table}\nPage: {page}")
+    say(f"Wrote {counted(len(found.rows), 'label')} to {table.path}\nPage: {page.path}")
 
 
 def _probe(job: Job) -> tuple[Classifier, Table]:

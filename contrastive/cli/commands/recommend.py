@@ -10,7 +10,7 @@ from torch import Tensor
 
 from contrastive.cli.building.data import data_options, is_pairs, make_catalogue, make_users
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_path
+from contrastive.cli.outputs import output_file
 from contrastive.data.columns import Column
 from contrastive.data.notices import some
 from contrastive.data.sources.pairs import DescribedIds
@@ -24,7 +24,6 @@ from contrastive.modality import modality_of
 from contrastive.models.loading import load_towers
 from contrastive.models.tower import Tower
 from contrastive.runs.checkpoints import find_checkpoint, read_checkpoint
-from contrastive.runtime.files import write_csv
 from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search.recommend import HEADER, WasSeen, recommend
 
@@ -32,7 +31,7 @@ from contrastive.search.recommend import HEADER, WasSeen, recommend
 def run(job: Job) -> None:
     config = job.config
     check_top(config.top)
-    output, (query, key) = output_path(job, ".csv", header=HEADER), _towers(job)
+    output, (query, key) = output_file(job, ".csv"), _towers(job)
     log = make_users(job, key.kind)
     for warning in log.warnings:
         warn(warning)
@@ -51,7 +50,7 @@ def run(job: Job) -> None:
             counts[user] += 1
             yield users.names[user], items.names[item], round(score, 6)
 
-    write_csv(output, table())
+    output.write_csv(table())
     if unknown := _without_vector(items, keys):
         say(f"{len(unknown):,} items are new to the run, and are not ranked: {some(unknown, 3)}.")
     if new := _without_vector(users, queries):
@@ -62,7 +61,7 @@ def run(job: Job) -> None:
     if short := int((counts < config.top).sum()):
         say(f"{short:,} users have fewer than {config.top} unseen items left.")
     written = counted(int(counts.sum()), "recommendation")
-    say(f"Wrote {written} for {counted(len(users), 'user')} to {output}")
+    say(f"Wrote {written} for {counted(len(users), 'user')} to {output.path}")
 
 
 def _towers(job: Job) -> tuple[Tower, Tower]:

@@ -8,18 +8,16 @@ from contrastive.cli.building.data import data_options
 from contrastive.cli.building.encoders import prompted
 from contrastive.cli.building.models import named_model, ready_model, saved_model
 from contrastive.cli.job import Job
-from contrastive.cli.outputs import result_paths
+from contrastive.cli.outputs import table_and_page
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_kinds
 from contrastive.modality import modality_of
 from contrastive.models.loading import saved_digests, saved_kinds
 from contrastive.models.tower import Tower, encoder_of, narrowed
-from contrastive.runs.outputs import is_own_file
-from contrastive.runtime.files import write_csv, write_text
 from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search import Embeddings, read_embeddings
-from contrastive.search.matches import HEADER, WITH_PROBABILITY, find_matches, saved_match_model
+from contrastive.search.matches import find_matches, saved_match_model
 from contrastive.search.page import search_page
 from contrastive.search.queries import (
     REMEDY,
@@ -36,9 +34,7 @@ def run(job: Job) -> None:
         raise UserError(
             "Nothing to search. Name the output of `contrastive embed`: input=features.npz."
         )
-    has_more = is_own_file(Path(str(config.output)).expanduser(), WITH_PROBABILITY)
-    header = WITH_PROBABILITY if has_more else HEADER  # of an earlier output
-    table, page = result_paths(job, header, config.input, config.query)
+    table, page = table_and_page(job)
     collection = read_embeddings(config.input)
     queries, warnings, encoder = _queries(job, collection)
     device = choose_device(config.trainer.accelerator)
@@ -52,12 +48,12 @@ def run(job: Job) -> None:
     for warning in warnings:
         warn(warning)
 
-    write_csv(table, found.table())
-    write_text(page, search_page(found, Path(config.input).name, table.name, warnings, encoder))
+    table.write_csv(found.table())
+    page.write(search_page(found, Path(config.input).name, table.path.name, warnings, encoder))
     if queries and (found.unanswered or config.min_probability is not None):
         say(f"No answer for {found.unanswered:,} of {len(queries.names):,} queries.")
     noun = ("pair", "pairs") if queries is None else ("match", "matches")
-    say(f"Wrote {counted(len(found.pairs), *noun)} to {table}\nPage: {page}")
+    say(f"Wrote {counted(len(found.pairs), *noun)} to {table.path}\nPage: {page.path}")
 
 
 def _are_of_run(job: Job, *sides: Embeddings) -> bool:

@@ -21,7 +21,6 @@ from contrastive.cli.job import Job
 from contrastive.cli.launch import launch
 from contrastive.cli.processes import process_group
 from contrastive.errors import UserError
-from contrastive.reports.pairs import directions, retrieval_table
 from contrastive.reports.results import results_table
 from contrastive.runtime import distributed
 from contrastive.runtime.signals import Stopped
@@ -54,7 +53,7 @@ def _train(job: Job) -> None:
     folder = job.folder()
     if saved := resume.saved_run(folder, job.config.resume):
         job = resume.with_own_settings(job, saved)
-    dashboard, loggers = make_loggers(job.config.logger, has_trainer=True)
+    dashboard, loggers = make_loggers(job.config.logger, True, job.run_name)
     job, module, datamodule = assemble(job, saved)
     datamodule.load()
     config, settings, data = job.config, job.settings(), datamodule.data
@@ -96,4 +95,4 @@ def _train(job: Job) -> None:
             ending = f"Ended at step {summary['steps']} of {summary['total_steps']}"
             say(f"{ending}: {summary['stop_reason']}")
         say(f"Report: {folder.report}")
-        say(retrieval_table(found) if (found := directions(summary)) else results_table(summary))
+        say(results_table(summary))

@@ -56,7 +56,7 @@ def export_text_onnx(
         "prompt": encoder.prompt,
         "preprocessing": "put prompt before each text; apply tokenizer, which is a tokenizer.json "
         "and truncates; pad on the right with any id, where attention_mask is 0",
-        "format_version": "1",  # after the long tokenizer, where `is_own_file` looks for it
+        "format_version": "1",
     }
     if int8:
         model = _quantised(model)

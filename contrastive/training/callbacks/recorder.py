@@ -1,11 +1,13 @@
 """A run's folder, report and dashboards, from its first step to its summary, however it ends."""
 
+import hashlib
 import json
 import os
 import secrets
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,9 @@ from contrastive.errors import UserError
 from contrastive.runs.outputs import check_run_folder
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
+from contrastive.runtime.recorded import CALL, OWN, PARTIAL, describe
 from contrastive.runtime.signals import Stopped
-from contrastive.tracking import Dashboard
+from contrastive.tracking.dashboard import Dashboard, Dashboards
 from contrastive.tracking.loggers import RunLogger
 from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
 from contrastive.training.callbacks.checkpoint import refuse_to_overwrite
@@ -27,7 +30,13 @@ from contrastive.training.callbacks.health import HealthWarnings
 from contrastive.training.callbacks.lookup import find_callback
 from contrastive.training.callbacks.speed import SpeedMonitor
 from contrastive.training.progress import steps_in_all
+from contrastive.training.saved_parts import describe_parts
 from contrastive.training.summary import RunSummary, not_fatal
+
+STATE = (  # attributes that are no settings
+    *("seed", "training", "epochs_done", "last_batch_size", "batch_size", "training_items"),
+    *("prepare_data_per_node", "allow_zero_length_dataloader_with_multiple_devices"),
+)
 
 
 class RunRecorder(Callback):
@@ -39,7 +48,7 @@ class RunRecorder(Callback):
     Args:
         run_dir: by default the Trainer's `default_root_dir`.
         dashboard: such as `contrastive.tracking.Wandb()`.
-        settings: plain values that describe the run, for config.yaml and the dashboard.
+        settings: plain values for config.yaml and the dashboard, beside the module's parts.
         objective: the validation result that the summary singles out.
         facts: more plain values for the summary.
     """
@@ -52,7 +61,7 @@ class RunRecorder(Callback):
         objective: str = "auto",
         **facts: Any,
     ) -> None:
-        self.run_dir, self.dashboard = run_dir, dashboard or Dashboard()
+        self.run_dir, self.dashboard = run_dir, Dashboards.of(dashboard)
         self.settings, self.objective, self.facts = dict(settings or {}), objective, facts
         self.run_id: str = facts.pop("run_id", None) or secrets.token_hex(4)
         self.group: str | None = facts.pop("group", None)
@@ -83,15 +92,24 @@ class RunRecorder(Callback):
         objective = task.evaluation.objective(self.objective)
         if not trainer.is_global_zero:
             return
-        settings = self.settings or dict(module.hparams)
+        settings = self.settings
+        if "command" not in self.facts:  # whose settings are complete
+            settings = _settings_of(module) | settings
+        if self._first_step:  # a sweep's job may be resumed by itself
+            with suppress(UserError):
+                earlier = folder.read_summary()
+                self.group = self.group or earlier.get("group")
+                self.dashboard.run_name = self.dashboard.run_name or earlier.get("run_name")
         folder.rewind_metrics(self._first_step)
         facts = task.evaluation.facts() | {"kind": "train", "run_id": self.run_id} | self.facts
+        if self.group:
+            facts |= {"group": self.group, "run_name": self.dashboard.run_name}
         self.summary = RunSummary(folder, self.dashboard, objective, **facts)
         self.summary.save(steps=self._first_step)
         folder.write_config(settings)
         self.dashboard.start(folder, settings, self.run_id, self.group, "train")
         if task.data is not None:
-            write_text(folder.path / "splits.json", json.dumps(task.data.record(), indent=1))
+            write_text(folder.splits, json.dumps(task.data.record(), indent=1))
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._logger.epochs_done = lambda: module.epochs_done
@@ -148,6 +166,45 @@ class RunRecorder(Callback):
         finally:
             self.summary, self.at_end = None, []
             self.dashboard.finish(exit_code)
+
+
+def _settings_of(module: Any) -> dict[str, Any]:
+    """What a run from Python was given, so that a report can tell its seeds from its settings."""
+    trainer, parts = module.trainer, describe_parts(module)
+    given = module.given_parts | {"optimizer": module.make_optimizer, "schedule": module.schedule}
+    for name, part in given.items():
+        if isinstance(parts.get(name), dict) and OWN in parts[name]:  # described only by its name
+            parts[name] |= _attributes(getattr(part, "keywords", part))
+    for name, tower in zip(("encoder", "key_encoder"), module.learner.towers, strict=False):
+        layers = hashlib.sha256(str(tower.encoder).encode()).hexdigest()[:8]
+        parts[name] = {OWN: type(tower.encoder).__name__, "layers": layers}
+        parts[name] |= _attributes(tower.encoder)
+    parts["module"] = {OWN: type(module).__name__}
+    if not type(module).__module__.startswith("contrastive."):
+        parts["module"] |= _attributes(module)
+    loader = trainer.datamodule or trainer.fit_loop._data_source.instance
+    flags = ("precision", "max_steps", "accumulate_grad_batches", "gradient_clip_val", "world_size")
+    parts["trainer"] = {flag: getattr(trainer, flag) for flag in flags}
+    parts |= {"epochs": trainer.max_epochs, "batch_size": getattr(loader, "batch_size", None)}
+    parts["data"] = {"training_items": module.training_items, **_attributes(loader)}
+    return describe(module.hparams) | {name: _with_target(part) for name, part in parts.items()}
+
+
+def _attributes(part: object) -> dict[str, Any]:
+    """An object's public numbers and words, which are mostly its constructor's arguments."""
+    values = part if isinstance(part, dict) else getattr(part, "__dict__", {})
+    return {
+        name: value
+        for name, value in values.items()
+        if type(value) in (bool, int, float, str) and not (name[0] == "_" or name in STATE)
+    }
+
+
+def _with_target(part: Any) -> Any:
+    """With its class under `_target_`, as in the command's settings."""
+    if not isinstance(part, dict):
+        return part
+    return {"_target_" if key in (CALL, OWN, PARTIAL) else key: part[key] for key in part}
 
 
 def _ending(trainer: Trainer, module: Any) -> tuple[str, str]:

@@ -10,7 +10,7 @@ class SpeedMonitor(Callback):
     """Logs speed/images_per_second since the last logged step, excluding logging and validation.
 
     With one of this package's data modules it also logs speed/data_wait, the fraction of that time
-    spent waiting for the loader.
+    spent waiting for the loader. speed/seconds and speed/samples are the totals so far.
     """
 
     state_key = "Monitor"  # as in released checkpoints
@@ -38,9 +38,10 @@ class SpeedMonitor(Callback):
         measures = {"speed/images_per_second": self._row_images / self._row_seconds}
         if self._loader_clock is not None:
             measures["speed/data_wait"] = self._row_waited / self._row_seconds
-        module.log_dict(measures, batch_size=1)
         self.seconds += self._row_seconds
         self.images += self._row_images
+        totals = {"speed/seconds": self.seconds, "speed/samples": float(self.images)}
+        module.log_dict(measures | totals, batch_size=1)
         self._row_seconds, self._row_waited, self._row_images = 0.0, 0.0, 0
 
     def on_validation_start(self, *_: Any) -> None:
