@@ -1,5 +1,6 @@
 """Hugging Face models: fetched by name or folder, and rebuilt from a config without a network."""
 
+import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from contrastive.errors import UserError, import_extra
 from contrastive.models.weights import HEADS, File, read_weights, refuse_misfits, without_prefix
@@ -20,6 +21,12 @@ INPUTS = {"image": "pixel_values", "text": "input_ids"}
 OTHER_HALF = {
     "text": ("vision_model", "visual_projection", "logit_scale", "logit_bias"),
     "image": ("text_model", "text_projection", "logit_scale", "logit_bias"),
+}
+LOADING = {
+    "dtype": torch.float32,
+    "output_loading_info": True,
+    "ignore_mismatched_sizes": True,
+    "use_kernels": False,  # or on a GPU, train() and eval() fetch code from the hub
 }
 
 
@@ -106,16 +113,14 @@ def load_model(name: str, kind: str, pretrained: bool, weights: File | None) -> 
     config = read_config(name)
     if not pretrained and weights is None:
         return _trimmed(_new_model(config, kind), kind, name)
-    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    options["use_kernels"] = False  # or on a GPU, train() and eval() fetch code from the hub
     if weights is None:
         loader = _auto_class(config, kind)
-        model, report = loader.from_pretrained(name, trust_remote_code=False, **options)
+        model, report = loader.from_pretrained(name, trust_remote_code=False, **LOADING)
     else:  # through the library, which knows the names that its keys had in older versions
         empty = _new_model(config, kind)
         given = without_prefix(read_weights(weights), empty.state_dict())
         model, report = type(empty).from_pretrained(
-            None, config=config, state_dict=given, **options
+            None, config=config, state_dict=given, **LOADING
         )
     if getattr(model, "_hf_peft_config_loaded", False):
         raise UserError(
@@ -147,8 +152,35 @@ def rebuild_model(config: dict[str, Any], kind: str) -> Any:
         )
 
 
+def rename_old_keys(holder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Before `holder.model` loads weights, give them the names of this version of transformers."""
+    model, prefix = holder.get_submodule("model"), f"{prefix}model."
+    given = {key.removeprefix(prefix): w for key, w in weights.items() if key.startswith(prefix)}
+    wanted = model.state_dict().keys()
+    if not (wanted - given.keys() and given.keys() - wanted):
+        return
+    with fetching(type(model).__name__), torch.random.fork_rng(devices=[]):
+        converted, report = type(model).from_pretrained(  # type: ignore[attr-defined]
+            None, config=copy.deepcopy(model.config), state_dict=dict(given), **LOADING
+        )
+    if report["unexpected_keys"] or report["mismatched_keys"] or wanted & {*report["missing_keys"]}:
+        return  # they are another model's, which the caller will report
+    for key in given:
+        del weights[prefix + key]
+    weights.update({prefix + k: w for k, w in converted.state_dict().items() if k in wanted})
+
+
+def is_static(name: str) -> bool:
+    """Whether it is a table of token vectors, as sentence-transformers and model2vec save one."""
+    if modules := read_json(name, "modules.json"):
+        return bool(modules[0]["type"].endswith(".StaticEmbedding"))
+    return (read_json(name, "config.json") or {}).get("model_type") == "model2vec"
+
+
 def kinds_of(name: str) -> list[str]:
     """What a model reads, from its config alone."""
+    if is_static(name):
+        return ["text"]
     model = library().MODEL_MAPPING[type(read_config(name))]
     model = model[0] if isinstance(model, tuple) else model
     if has_two_towers(model):
@@ -169,11 +201,6 @@ def has_two_towers(model: Any) -> bool:
     return hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
 
 
-def pooled(output: Any) -> Tensor:
-    """What `get_text_features` or `get_image_features` gave, in any version of the library."""
-    return output if isinstance(output, Tensor) else output.pooler_output
-
-
 def _record_absence(snapshot: Path | None, file: str) -> None:
     """As the hub's client does, except after a mirror's 404, which lacks the Hub's headers."""
     if snapshot:
@@ -192,9 +219,6 @@ def read_config(name: str) -> Any:
             f"{name} has a quantization_config, which is not supported. Name the model that it "
             "was made from."
         )
-    version = tuple(map(int, transformers.__version__.split(".")[:2]))
-    if settings.get("is_causal") is False and version < (5, 2):
-        raise UserError(f"{name} has is_causal=false. Upgrade to transformers 5.2 or later.")
     return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 

@@ -3,7 +3,10 @@
 import pytest
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from contrastive.encoders import AudioEncoder, Encoder, SeriesEncoder
 from contrastive.methods.caching import in_micro_batches
 from contrastive.modalities.image.encoders.pooling import GridPool
 from tests.simulated import SimulatedDevice
@@ -15,6 +18,34 @@ def test_any_map_is_pooled_to_any_grid(height, width, grid):
     with SimulatedDevice("mps") as mps:
         pooled = GridPool(grid)(maps.to(mps.device)).cpu()
     torch.testing.assert_close(pooled, nn.AdaptiveAvgPool2d(grid)(maps))
+
+
+class PoolingLayouts(TorchDispatchMode):
+    def __enter__(self):
+        self.are_contiguous = []
+        return super().__enter__()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten.avg_pool2d.default:
+            self.are_contiguous.append(args[0].is_contiguous())
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda"])
+@pytest.mark.parametrize("kind", ["series", "audio", "image"])
+def test_no_average_pool_gets_channels_last_where_that_is_wrong(kind, device, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.13.0"))
+    layers = nn.Conv2d(3, 4, 3), nn.AvgPool2d(3, 2, 1), nn.Flatten()
+    encoder, shape = {
+        "series": (SeriesEncoder([0, 0], [1, 1], [1, 1]), (2, 2, 40)),
+        "audio": (AudioEncoder(), (2, 48, 40)),
+        "image": (Encoder(nn.Sequential(*layers), 8), (2, 3, 8, 8)),
+    }[kind]
+    expected = encoder.features(batch := torch.rand(shape))
+    with SimulatedDevice(device) as gpu, PoolingLayouts() as pools:
+        found = encoder.to(gpu.device).features(batch.to(gpu.device)).cpu()
+    assert pools.are_contiguous and all(pools.are_contiguous)
+    torch.testing.assert_close(found, expected)
 
 
 class Masked(nn.Linear):

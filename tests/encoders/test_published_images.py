@@ -4,7 +4,8 @@ import pytest
 import timm
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from torchvision.transforms.v2.functional import to_pil_image
 
@@ -108,3 +109,17 @@ def test_a_timm_model_has_its_own_transform_through_either_library(name, tmp_pat
     for encoder in (through_timm, from_transformers("auto", tmp_path)):
         assert_close(exported(encoder, tmp_path)(PHOTOS), expected, atol=2e-3, rtol=0)
     assert from_timm("auto", name).resizing == CROP  # random weights expect nothing
+
+
+@pytest.mark.parametrize("kind", ["vit", "dinov2"])
+def test_weights_load_under_the_names_of_an_older_transformers(tmp_path, kind):
+    encoder = from_transformers(16, tiny_model(kind, tmp_path)).eval()
+    export_tower(encoder, file := tmp_path / "old.safetensors")
+    encoder.backbone.model.save_pretrained(tmp_path / "saved")  # under the first names
+    old = load_file(tmp_path / "saved" / "model.safetensors")
+    assert "encoder.layer.0.attention.attention.query.weight" in old
+    with safe_open(file, "pt") as export:
+        metadata = export.metadata()
+    save_file({f"model.{key}": weight for key, weight in old.items()}, file, metadata)
+    images = torch.randint(256, (2, 3, 16, 16), dtype=torch.uint8)
+    torch.testing.assert_close(load_encoder(file)(images), encoder(images))

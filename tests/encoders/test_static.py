@@ -5,6 +5,7 @@ import signal
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
@@ -12,7 +13,7 @@ from contrastive import load_encoder
 from contrastive.cli.main import main
 from contrastive.encoders import static_encoder
 from contrastive.errors import UserError
-from contrastive.modalities.text.token_cache import TokenCache
+from contrastive.modalities.text.tokenizer import TokenCache
 from tests.pairs.tables import arguments, text_table, train, write_rows
 from tests.runs import assert_same_state, checkpoint, fault, finish, spawn, summary
 from tests.tiny_models import VOCABULARY, WORDS, tiny_model
@@ -66,7 +67,7 @@ def test_cached_tokens_are_the_tokenizers_own(splitter, monkeypatch):
     cache = TokenCache(tokenizer, 40)
     assert cache.by_words == (splitter in ("BertPreTokenizer", "Whitespace"))
     for room, texts in ((10**6, ODD[:2]), (10**6, ODD), (0, ODD[::-1])):
-        monkeypatch.setattr("contrastive.modalities.text.token_cache.MOST_BYTES", room)
+        monkeypatch.setattr("contrastive.modalities.text.tokenizer.MOST_BYTES", room)
         expected = [tokenizer.encode(text, add_special_tokens=False).ids[:40] for text in texts]
         tokens, lengths = cache(texts)
         assert tokens.tolist() == [token for own in expected for token in own]
@@ -74,7 +75,9 @@ def test_cached_tokens_are_the_tokenizers_own(splitter, monkeypatch):
 
 
 @pytest.mark.parametrize("projector", ["null", "[8]"])
-def test_the_export_gives_the_same_vectors_in_sentence_transformers(tmp_path, bert, projector):
+def test_the_export_gives_the_same_vectors_in_sentence_transformers(
+    tmp_path, bert, projector, capsys
+):
     own = ["epochs=2", "query_encoder.max_length=5", f"projector.hidden={projector}"]
     assert train(tmp_path / "run", *static_pairs(tmp_path, bert), *own) == 0
     folder = tmp_path / "export"
@@ -82,12 +85,26 @@ def test_the_export_gives_the_same_vectors_in_sentence_transformers(tmp_path, be
     ours = load_encoder(tmp_path / "run")(TEXTS)
     theirs = SentenceTransformer(str(folder), device="cpu").encode(TEXTS, convert_to_tensor=True)
     torch.testing.assert_close(theirs, ours, atol=1e-5, rtol=0)
-    if projector == "null":
-        again = torch.nn.functional.normalize(static_encoder(folder).eval()(TEXTS))
-        torch.testing.assert_close(again, ours)
-    else:
-        with pytest.raises(UserError, match="module 1_Dense"):
-            static_encoder(folder)
+    again = tmp_path / "again.safetensors"
+    assert main(["export", f"model={folder}", f"output={again}"]) == 0
+    torch.testing.assert_close(load_encoder(again)(TEXTS), ours)
+    assert main(["export", f"model={folder}", f"output={tmp_path / 'model.onnx'}"]) == 1
+    assert "A static tower has no ONNX export" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_quantised", [False, True])
+def test_a_model2vec_folder_gives_the_mean_of_its_known_tokens(tmp_path, bert, is_quantised):
+    tensors = {"embeddings": (table := torch.randn(len(VOCABULARY), 4))}
+    if is_quantised:
+        mapping, weights = torch.arange(len(table)) % 5, torch.rand(len(table))
+        tensors = {"embeddings": table[:5], "mapping": mapping, "weights": weights}
+        table = table[mapping] * weights[:, None]
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "tokenizer.json").write_bytes((bert / "tokenizer.json").read_bytes())
+    (tmp_path / "config.json").write_text('{"model_type": "model2vec"}')
+    (found,) = static_encoder(tmp_path).eval()(["zebra red okapi cat"])
+    expected = table[VOCABULARY.index("red")] + table[VOCABULARY.index("cat")]
+    torch.testing.assert_close(found / found.norm(), expected / expected.norm())
 
 
 @pytest.mark.parametrize("choice", ["encoder=static", "experiment=static_text"])

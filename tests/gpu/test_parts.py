@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from contrastive import augment
+from contrastive import augment, encoders
 from contrastive.cli.building.build import build
 from contrastive.methods.caching import in_micro_batches
 from contrastive.training.optimizers import LARS
@@ -87,3 +87,19 @@ def test_micro_batches_replay_the_gpus_dropout():
     _, z = in_micro_batches(network, x.__getitem__, 6, 2)
     z.sum().backward()
     torch.testing.assert_close(network.bias.grad, 2.0 * (z != 0).sum(0))
+
+
+@pytest.mark.parametrize("kind", ["series", "audio", "image"])
+def test_gradients_through_padded_average_pools_match_the_cpu(kind):
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.AvgPool2d(3, 2, 1), torch.nn.Flatten()
+    encoder, shape = {
+        "series": (encoders.SeriesEncoder([0, 0], [1, 1], [1, 1]), (4, 2, 90)),
+        "audio": (encoders.AudioEncoder(), (4, 48, 90)),
+        "image": (encoders.Encoder(torch.nn.Sequential(*layers), 16), (4, 3, 16, 16)),
+    }[kind]
+    batch, gradients = torch.rand(shape, dtype=torch.float64), []
+    for device in ("cuda", "cpu"):
+        moved = copy.deepcopy(encoder).to(device, torch.float64)
+        loss = moved.features(batch.to(device)).square().sum()
+        gradients.append(torch.autograd.grad(loss, next(moved.parameters()))[0])
+    assert relative_error(*gradients) < 1e-6

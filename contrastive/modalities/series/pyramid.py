@@ -121,6 +121,8 @@ def _runs(longest_first: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
 
 
 def _halved(x: Tensor, mask: Tensor) -> Tensor:
+    # With channels last, its gradient is wrong on MPS, and on CUDA before torch 2.14.
+    x = x if x.is_cpu else x.contiguous()
     return avg_pool2d(x, (1, 3), (1, 2), (0, 1)) * mask.to(x)
 
 

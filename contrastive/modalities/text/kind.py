@@ -18,6 +18,7 @@ from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import list_in
 from contrastive.errors import UserError
+from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
 from contrastive.modalities.text.onnx_export import export_text_onnx
@@ -95,11 +96,24 @@ class Texts(Modality):
 
     def from_transformers(
         self, image_size: Any = None, resize: str = "auto", **settings: Any
-    ) -> TextEncoder:
-        return text_encoder(**settings)
+    ) -> TextEncoder | StaticEncoder:
+        with huggingface.fetching(name := huggingface.locate(settings["name"])):
+            is_static = huggingface.is_static(name)
+        if not is_static:
+            return text_encoder(**settings)
+        if settings.pop("pooling", "auto") not in ("auto", "mean"):
+            raise UserError(f"{name} is a static model, which takes the mean. Drop pooling.")
+        given = {key: value for key, value in settings.items() if value is not None}
+        if unused := given.keys() & {"weights", "lora"}:
+            raise UserError(f"{name} is a static model. Drop {min(unused)}.")
+        return static_encoder(**given)
 
     def export(self, model: Any, path: Path) -> bool:
         encoder, is_onnx = encoder_of(model), path.suffix == ".onnx"
+        if is_onnx and isinstance(encoder, StaticEncoder):
+            raise UserError(
+                "A static tower has no ONNX export. End the name in .safetensors, or name a folder."
+            )
         if is_onnx and isinstance(encoder, TextEncoder):
             export_text_onnx(encoder, _projector(model), path)
         elif not is_onnx and isinstance(encoder, TextEncoder | StaticEncoder):

@@ -39,6 +39,7 @@ class TextModel(nn.Module):
             raise UserError(f"pooling must be auto or one of {', '.join(POOLINGS)}, not {unknown}.")
         self.model, self.pad_id, self.pooling, self.layers = model, pad_id, pooling, layers
         model.config.use_cache = False
+        self.register_load_state_dict_pre_hook(huggingface.rename_old_keys)
 
     def forward(self, tokens: Tensor) -> Tensor:
         lengths, order = (tokens != END).sum(1).cpu().sort(stable=True)
@@ -76,7 +77,7 @@ class TextModel(nn.Module):
 
     def _pooled(self, inputs: dict[str, Tensor], start: Tensor) -> Tensor:
         if not self.pooling:
-            return huggingface.pooled(self.model.get_text_features(**inputs))
+            return self.model.get_text_features(**inputs).pooler_output
         model = self.model.text_model if huggingface.has_two_towers(self.model) else self.model
         hidden, mask = model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
         return torch.cat([pool(hidden, mask, name, start) for name in self.pooling], 1)

@@ -14,8 +14,7 @@ from contrastive.errors import UserError
 from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder
 from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAGS
-from contrastive.modalities.text.static import StaticEncoder
-from contrastive.modalities.text.static_format import TABLE_KEY
+from contrastive.modalities.text.static import TABLE_KEY, StaticEncoder
 from contrastive.modalities.text.tokenizer import special_ids
 from contrastive.models.layers import ACTIVATIONS, Adapter, Normalize, Truncate, flatten_layers
 from contrastive.runs.outputs import exported_folder
@@ -39,8 +38,8 @@ def _write_static(encoder: StaticEncoder, projector: nn.Module, folder: Path) ->
     tokenizer.enable_truncation(encoder.max_length)
     tokenizer.save(str(folder / "tokenizer.json"))
     save_file({TABLE_KEY: encoder.backbone.weight.detach().cpu()}, folder / "model.safetensors")
-    layers = [*flatten_layers(projector), Normalize()]
-    _write_modules(folder, "StaticEmbedding", _as_modules(layers, encoder.width))
+    layers = [*encoder.layers, *flatten_layers(projector), Normalize()]
+    _write_modules(folder, "StaticEmbedding", _as_modules(layers, encoder.backbone.embedding_dim))
     _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"})
 
 
@@ -105,6 +104,9 @@ def save_tokenizer(encoder: TextEncoder, folder: Path) -> None:
         model_max_length=encoder.max_length,
         model_input_names=["input_ids", *["attention_mask"] * has_mask],
     ).save_pretrained(folder)
+    # transformers 4, which many programs still serve with, knows the class only by this name.
+    config = json.loads((file := folder / "tokenizer_config.json").read_bytes())
+    _write_json(file, config | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
 def _special_tokens(encoder: TextEncoder) -> dict[str, str]:

@@ -58,7 +58,7 @@ def read_sentence_settings(name: str, model_type: str) -> SentenceSettings:
         elif kind == "Normalize":
             settings.layers.append(Normalize())
         elif kind in ("Dense", "LayerNorm"):
-            settings.layers.extend(_weighted_layers(name, folder))
+            settings.layers.extend(read_weighted_layers(name, folder))
         else:
             raise UserError(
                 f"{name} has a {kind} module in place {place}, which is not supported. "
@@ -115,7 +115,8 @@ def _read_pooling(name: str, folder: str) -> tuple[list[str], bool]:
     return [named] if isinstance(named, str) else list(named), pools_prompt
 
 
-def _weighted_layers(name: str, folder: str) -> list[nn.Module]:
+def read_weighted_layers(name: str, folder: str) -> list[nn.Module]:
+    """A Dense or LayerNorm module."""
     config = read_json(name, file := f"{folder}/config.json")
     layers: list[nn.Module]
     if "dimension" in config:

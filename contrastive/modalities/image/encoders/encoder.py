@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from contrastive.data.views import Augmented, View
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
+from contrastive.modalities.image.encoders.pooling import correct_pooling
 from contrastive.modalities.image.encoders.resizing import CROP, Resizing, centre_crop
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
@@ -125,7 +126,8 @@ class Encoder(BaseEncoder):
         if views.is_cpu and views.numel() > LARGE_BATCH and not views.requires_grad:
             return self.backbone(self._normalised_in_parts(views))
         normalised = (views - self.mean).div_(self.std).expand(-1, self.bands, -1, -1)
-        return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
+        with correct_pooling(views):
+            return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
 
     def blank(self, count: int, size: Size | None = None) -> Tensor:
         """Black views (count, C, H, W), with which to try `features`."""

@@ -1,7 +1,13 @@
-"""Average pooling onto a grid, on every device."""
+"""Average pooling, on every device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.overrides import TorchFunctionMode
 
 
 class GridPool(nn.AdaptiveAvgPool2d):
@@ -39,3 +45,26 @@ def pool_cells(maps: Tensor, grid: int) -> Tensor:
     rows, columns = shares(maps.shape[2]), shares(maps.shape[3])
     weights = (rows[:, None, :, None] * columns[:, None]).reshape(grid**2, -1).to(maps.dtype)
     return torch.bmm(weights.expand(maps.shape[0], -1, -1), maps.flatten(2).mT).mT
+
+
+def correct_pooling(images: Tensor) -> AbstractContextManager[object]:
+    """The context in which to run any backbone on channels-last `images`.
+
+    In that layout average pooling is wrong on MPS, and so is its gradient on CUDA before torch
+    2.14, if it pads. Backbones such as Inception call it as a function, which no hook would reach.
+    """
+    is_faulty = images.is_mps or (images.is_cuda and torch.__version__ < "2.14")
+    return _ContiguousPooling() if is_faulty else nullcontext()
+
+
+class _ContiguousPooling(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        if func in (avg_pool2d, adaptive_avg_pool2d) and args:
+            args = args[0].contiguous(), *args[1:]
+        return func(*args, **(kwargs or {}))

@@ -41,6 +41,7 @@ class VisionModel(nn.Module):
         # These models take another size than they were trained on only if asked.
         resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
+        self.register_load_state_dict_pre_hook(huggingface.rename_old_keys)
 
     def forward(self, images: Tensor) -> Tensor:
         with cpu_kernels(self, images):
@@ -49,7 +50,7 @@ class VisionModel(nn.Module):
     def _pooled(self, images: Tensor) -> Tensor:
         if huggingface.has_two_towers(self.model):
             if self.pooling == "auto":
-                return huggingface.pooled(self.model.get_image_features(images, **self.options))
+                return self.model.get_image_features(images, **self.options).pooler_output
             output = self.model.vision_model(images, **self.options)
         else:
             output = self.model(images, **self.options)
