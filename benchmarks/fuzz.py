@@ -34,7 +34,7 @@ from contrastive.data.tables.formats import read_sheet
 from contrastive.data.tables.lists import parse_list
 from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.decoding.decode import IMAGE_NAME
 from contrastive.modality import modalities
 
 Target = Callable[[bytes, random.Random, Path], None]

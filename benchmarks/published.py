@@ -27,8 +27,7 @@ from torch.nn.functional import normalize
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from contrastive.encoders import Tower, from_transformers, text_encoder
-from contrastive.modalities.joint_export import export_towers
-from contrastive.modalities.published import published_scale
+from contrastive.modalities.published import export_towers, published_scale
 from contrastive.models.export import export_tower
 from contrastive.models.layers import Adapter
 

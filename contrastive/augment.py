@@ -2,13 +2,23 @@
 
 from contrastive.data.views import ItemViews
 from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
-from contrastive.modalities.image.augment.colour import ColorJitter, Grayscale, Solarize
-from contrastive.modalities.image.augment.crop import CenterCrop, ResizedCrop
-from contrastive.modalities.image.augment.damage import Erase, GaussianBlur, GaussianNoise
+from contrastive.modalities.image.augment.colour import (
+    ColorJitter,
+    Erase,
+    GaussianBlur,
+    GaussianNoise,
+    Grayscale,
+    Solarize,
+)
+from contrastive.modalities.image.augment.geometry import (
+    Affine,
+    CenterCrop,
+    Flip,
+    QuarterTurn,
+    ResizedCrop,
+)
 from contrastive.modalities.image.augment.operation import Operation
-from contrastive.modalities.image.augment.per_image import PerImage
-from contrastive.modalities.image.augment.views import Views
-from contrastive.modalities.image.augment.warp import Affine, Flip, QuarterTurn
+from contrastive.modalities.image.augment.views import PerImage, Views
 from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modalities.vector.corruption import Corruption
 

@@ -7,7 +7,7 @@ from contrastive.modalities.id.hybrid import hybrid_encoder
 from contrastive.modalities.ids.encoder import IdListEncoder
 from contrastive.modalities.image.encoders.backbones import from_timm, from_torchvision, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder
-from contrastive.modalities.image.encoders.vision import from_transformers
+from contrastive.modalities.image.encoders.published import from_transformers
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.modalities.row.encoder import RowEncoder
 from contrastive.modalities.series.encoder import SeriesEncoder

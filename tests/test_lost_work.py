@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from contrastive.cli.main import main
 from contrastive.data import Folder, load_data
+from contrastive.data.cache import Entry
 from contrastive.encoders import IdEncoder
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import write_checkpoint
@@ -141,12 +142,14 @@ def test_a_checkpoint_clears_away_only_unfinished_checkpoints(tmp_path):
 
 def test_the_cache_clears_away_only_its_own_files(tmp_path):
     runs.photo_folder(tmp_path / "photos")
-    gone = {"0123456789abcdef/origin": str(tmp_path / "gone"), "0123456789abcdef/v2-0.pixels": "0"}
-    mine = {"trip/origin": "Lisbon", "trip/1.jpg": "mine", "fedcba9876543210/1.jpg": "mine"}
-    write(tmp_path / "images", gone | mine | {"fedcba9876543210/origin": "Lisbon"})
+    gone = Entry(tmp_path / "decoded", "key", origin=tmp_path / "gone")
+    with gone.locked():
+        gone.save(gone.write_records([b"0"])[1])
+    mine = {"trip/1.jpg": "mine", "trip.npz": "mine", f"{'f' * 24}.npz": "mine"}
+    write(tmp_path / "decoded", mine)
     load_data(Folder(tmp_path / "photos"), image_size=8, cache="disk", cache_dir=tmp_path)
-    assert all((tmp_path / "images" / name).exists() for name in mine)
-    assert not (tmp_path / "images" / "0123456789abcdef").exists()
+    assert all((tmp_path / "decoded" / name).exists() for name in mine)
+    assert not gone.path.exists() and len(list(tmp_path.rglob("*.records"))) == 1
 
 
 def test_saved_vectors_go_to_their_own_ids():

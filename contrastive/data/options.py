@@ -1,8 +1,6 @@
 """The settings under `data` that say how items are read and kept."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from contrastive.data.columns import Options
@@ -30,9 +28,3 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     if options["cache"] not in CACHES:
         raise UserError(f"data.cache is {options['cache']!r}. Use one of {', '.join(CACHES)}.")
     return options
-
-
-def cache_directory(given: str | os.PathLike[str] | None) -> Path:
-    """`given`, else $CONTRASTIVE_CACHE, else ~/.cache/contrastive."""
-    directory = given or os.environ.get("CONTRASTIVE_CACHE") or "~/.cache/contrastive"
-    return Path(directory).expanduser().resolve()

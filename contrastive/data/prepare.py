@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.cache import cache_directory
 from contrastive.data.columns import Column, Options
 from contrastive.data.description import description, learning_warnings
 from contrastive.data.notices import printable, report_skipped
-from contrastive.data.options import cache_directory, checked_options
+from contrastive.data.options import checked_options
 from contrastive.data.sources.pairs import DescribedIds
 from contrastive.data.split import Side, Split
 from contrastive.data.splits.building import make_splits

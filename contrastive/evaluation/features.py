@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from contrastive.data.batch import Batch, Features
+from contrastive.data.cache import Entry
 from contrastive.data.columns import Column, Options, Read
 from contrastive.data.loader import load_batches
 from contrastive.data.notices import Notices, report_skipped
@@ -23,7 +22,6 @@ from contrastive.models.base import BaseEncoder, device_of
 from contrastive.models.statistics import evaluating
 from contrastive.models.tower import Model, encoder_of
 from contrastive.runtime import distributed
-from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import say, track
 
 Part = tuple[Any, Tensor]  # anything whose `[numbers]` is a batch, and the numbers that are wanted
@@ -123,24 +121,20 @@ def rows_of_items(table: Table, numbers: list[int], count: int) -> tuple[Tensor,
 
 def frozen_features(encoder: BaseEncoder, column: Column, folder: Path | None) -> Features:
     """What a frozen encoder makes of every item. It is kept in `folder` for the next run."""
-    file = folder and _cache_file(encoder, column, folder)
-    features = None
-    if file:
-        with suppress(OSError, SafetensorError, KeyError):
-            saved = load_file(file)
-            is_whole = saved["sum"].equal(_checksum(saved["features"]))
-            features = saved["features"].clone() if is_whole else None
+    entry = folder and _cache_entry(encoder, column, folder)
+    saved = entry.load() if entry else None
     # Machines may not share the folder, and all of them encode or none does.
-    if distributed.largest(int(features is None)) or features is None:
-        features = embed_items(encoder, column, torch.arange(len(column)))
-        if file and distributed.rank() == 0:
-            with suppress(OSError), atomic_write(file) as opened:
-                opened.write(save({"features": features, "sum": _checksum(features)}))
+    if not distributed.largest(int(saved is None)) and saved is not None:
+        return Features(torch.from_numpy(saved["features"]))
+    features = embed_items(encoder, column, torch.arange(len(column)))
+    if entry and distributed.rank() == 0:
+        with suppress(OSError), entry.locked():
+            entry.save({"features": features.numpy()})
     return Features(features)
 
 
-def _cache_file(encoder: BaseEncoder, column: Column, folder: Path) -> Path | None:
-    """Named by all that the features depend on; None for a backbone whose code is the user's."""
+def _cache_entry(encoder: BaseEncoder, column: Column, folder: Path) -> Entry | None:
+    """Keyed by all that the features depend on; None for a backbone whose code is the user's."""
     described = column.modality.describe(encoder)
     if described is None or described.get("architecture", True) is None:
         return None
@@ -150,8 +144,4 @@ def _cache_file(encoder: BaseEncoder, column: Column, folder: Path) -> Path | No
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return folder / "features" / f"{digest.hexdigest()[:32]}.safetensors"
-
-
-def _checksum(features: Tensor) -> Tensor:
-    return torch.tensor(list(hashlib.sha256(features.numpy().data).digest()), dtype=torch.uint8)
+    return Entry(folder / "features", digest.hexdigest())

@@ -185,7 +185,9 @@ def kinds_of(name: str) -> list[str]:
     model = model[0] if isinstance(model, tuple) else model
     if has_two_towers(model):
         return list(INPUTS)
-    if kinds := [kind for kind, own in INPUTS.items() if own == model.main_input_name]:
+    if kinds := [
+        kind for kind, main_input in INPUTS.items() if main_input == model.main_input_name
+    ]:
         return kinds
     raise UserError(f"{name} reads neither texts nor images. Name a model that does.")
 

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from contrastive.encoders import AudioEncoder, Encoder, SeriesEncoder
 from contrastive.methods.caching import in_micro_batches
-from contrastive.modalities.image.encoders.pooling import GridPool
+from contrastive.modalities.image.encoders.small_cnn import GridPool
 from tests.simulated import SimulatedDevice
 
 

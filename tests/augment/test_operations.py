@@ -9,8 +9,7 @@ import torchvision.transforms.v2.functional as tv
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 
 from contrastive import augment
-from contrastive.modalities.image.augment.boxes import Boxes
-from contrastive.modalities.image.augment.crop import crop_one_by_one, crop_together
+from contrastive.modalities.image.augment.geometry import Boxes, crop_one_by_one, crop_together
 
 N = 24
 both_depths = pytest.mark.parametrize("channels", [1, 3])

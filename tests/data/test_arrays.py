@@ -39,7 +39,7 @@ def test_grey_and_alpha(npz):
     assert np.array_equal(npz(images=PIXELS[:, 0]).column.decoder.read(1), PIXELS[1, :1])
     clear = npz(images=np.zeros((1, 6, 5, 4), np.uint8))
     assert (
-        with_pixel_format(clear.column.decoder, channels="rgb").read(0).tolist()
+        with_pixel_format(clear.column.decoder, {"channels": "rgb"}).read(0).tolist()
         == [[[255] * 5] * 6] * 3
     )
 

@@ -5,9 +5,8 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 from torchvision.datasets import ImageFolder
 
-from contrastive.data import TorchDataset, load_data
+from contrastive.data import TorchDataset, decoded, load_data
 from contrastive.errors import UserError
-from contrastive.modalities.image.storage import store as storage
 
 PIXELS = torch.arange(90, dtype=torch.uint8).view(3, 6, 5)
 ARRAY = PIXELS.permute(1, 2, 0).numpy()
@@ -41,7 +40,7 @@ def test_a_test_dataset_class_names_and_a_bad_file(make_images):
 
 
 def test_a_large_dataset_is_streamed(monkeypatch):
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(decoded, "MEMORY_BYTES", 100)
     train = load_data([PIXELS] * 4, image_size=6).train
     assert train.column.streamed and torch.equal(train[[3]].items.pixels[0], PIXELS)
 

@@ -6,9 +6,8 @@ import tifffile
 import torch
 from PIL import Image
 
-from contrastive.data import Folder, Npz, TorchDataset, load_data, read_image
+from contrastive.data import Folder, Npz, TorchDataset, cache, load_data, read_image
 from contrastive.errors import UserError
-from contrastive.modalities.image.storage import cache
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 
@@ -92,7 +91,7 @@ def test_a_zeroed_cache_is_rebuilt(folder, tmp_path, monkeypatch, verified, star
     monkeypatch.setattr(cache, "VERIFIED_BYTES", verified)
     source = folder(*[(255 * RAMP).astype("u1")] * 4)
     before, _ = loaded(source, cache="disk", cache_dir=tmp_path)
-    with next(tmp_path.rglob("*.pixels")).open("r+b") as file:
+    with next(tmp_path.rglob("*.records")).open("r+b") as file:
         file.seek(start)
         file.write(bytes(50 if start else before.numel()))
     assert torch.equal(loaded(source, cache="disk", cache_dir=tmp_path)[0], before)

@@ -5,31 +5,29 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from contrastive.data import Folder, load_data
-from contrastive.modalities.image.storage import saved_survey
-from contrastive.modalities.image.storage import store as storage
+from contrastive.data import Folder, decoded, load_data
 
 NAMES = [f"{number:02}.png" for number in range(40)]
 
 
 @pytest.fixture
 def load(make_images, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 100)
-    monkeypatch.setattr(storage, "DISK_BYTES", 1000)
+    monkeypatch.setattr(decoded, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(decoded, "DISK_BYTES", 1000)
     root = make_images(*NAMES)
     return lambda cache: load_data(Folder(root), image_size=8, cache=cache, cache_dir=tmp_path)
 
 
 @pytest.fixture
 def scans(monkeypatch):
-    calls, scan = [], storage.scan
-    for module in (storage, saved_survey):
-        monkeypatch.setattr(module, "scan", lambda *a, **k: calls.append(a) or scan(*a, **k))
+    """Gains an entry for each pass that keeps nothing."""
+    calls, scan = [], decoded.scan
+    monkeypatch.setattr(decoded, "scan", lambda *a: (a[-1] or calls.append(a), scan(*a))[1])
     return calls
 
 
 def test_a_huge_cache_is_written_only_when_asked_for(load, tmp_path, capsys):
-    assert load("auto").train.column.streamed and not list(tmp_path.rglob("*.pixels"))
+    assert load("auto").train.column.streamed and not list(tmp_path.rglob("*.records"))
     assert "data.cache=disk" in capsys.readouterr().out
     assert not load("disk").train.column.streamed
     assert not load("auto").train.column.streamed  # once it is there, it is used

@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 
 from contrastive.data import Folder, load_data, read_image
 from contrastive.errors import UserError
+from contrastive.modalities.image.decoding import tiff
 from contrastive.modalities.image.decoding.decode import decode_picture
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
@@ -129,14 +130,18 @@ def test_a_fourth_band_is_alpha_only_if_the_file_says_so(tmp_path, dtype):
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
 @pytest.mark.parametrize("cache", ["memory", "disk"])
-def test_further_pages_get_a_notice(tmp_path, capsys, dtype, cache):
+def test_one_of_several_pages_must_be_named(tmp_path, dtype, cache):
     pages = np.stack([np.roll(RAMP, page) for page in range(27)])
     (root := tmp_path / "images").mkdir()
     tifffile.imwrite(root / "stack.tif", stored_as(pages, dtype))
-    for _ in range(2):  # the second time from the cache
-        data = load_data(Folder(root), image_size=32, cache=cache, cache_dir=tmp_path / "cache")
-        assert "stack.tif: only the first of 27 pages" in "".join(capsys.readouterr())
-    assert np.array_equal(data.train[[0]].items.pixels[0], pages[:1])
+    options = {"image_size": 32, "cache": cache, "cache_dir": tmp_path / "cache"}
+    with pytest.raises(UserError, match=r"27 pages; name one, as in data\.page=0"):
+        load_data(Folder(root), max_unreadable=0, **options)
+    for page in (0, 5):
+        data = load_data(Folder(root), page=page, **options)
+        assert np.array_equal(data.train[[0]].items.pixels[0], pages[page : page + 1])
+    with pytest.raises(UserError, match="no page 27"):
+        read_image(root / "stack.tif", page=27)
     assert np.array_equal(read_image(root / "stack.tif", channels="all"), pages)
 
 
@@ -145,8 +150,25 @@ def test_a_microscopes_channels_are_bands(tmp_path, kind):
     bands = np.stack([np.roll(RAMP, band) for band in range(5)])
     stack = stored_as(np.stack([bands, 0 * bands]), "u2")
     tifffile.imwrite(tmp_path / "a.tif", stack, metadata={"axes": "ZCYX"}, **{kind: True})
-    picture = decode_picture((tmp_path / "a.tif").read_bytes())
-    assert np.array_equal(picture.pixels, bands) and "first of 2" in picture.notice
+    assert np.array_equal(read_image(tmp_path / "a.tif", page=0), bands)
+    assert not read_image(tmp_path / "a.tif", page=1).any()
+    with pytest.raises(UserError, match="2 pages"):
+        read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("has_extra", [True, False])
+def test_a_thumbnail_is_no_page(tmp_path, monkeypatch, has_extra):
+    if not has_extra:
+        monkeypatch.setattr(tiff, "find_spec", lambda _: None)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(RAMP.astype("u1"))
+        file.write(RAMP[::2, ::2].astype("u1"), subfiletype=1)
+    assert np.array_equal(read_image(tmp_path / "a.tif")[0], RAMP)
+    first, second = (Image.new("CMYK", (8, 8), (0, 0, 0, black)) for black in (0, 255))
+    first.save(tmp_path / "b.tif", save_all=True, append_images=[second])
+    assert [int(read_image(tmp_path / "b.tif", page=n).max()) for n in (0, 1)] == [255, 0]
+    with pytest.raises(UserError, match="2 pages"):
+        read_image(tmp_path / "b.tif")
 
 
 def test_many_bands_are_read_in_silence(tmp_path, caplog):

@@ -9,10 +9,9 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from contrastive.data import Folder, load_data, read_image
+from contrastive.data import Folder, decoded, load_data, read_image
+from contrastive.data.cache import Entry
 from contrastive.errors import UserError
-from contrastive.modalities.image.storage import cache
-from contrastive.modalities.image.storage import store as storage
 
 NAMES = [f"{number:02}.png" for number in range(40)]
 
@@ -29,8 +28,8 @@ def load(tmp_path):
 @pytest.fixture
 def builds(monkeypatch):
     """Gains an entry each time a disk cache is written."""
-    calls, scan = [], cache.scan
-    monkeypatch.setattr(cache, "scan", lambda *args: calls.append(args) or scan(*args))
+    calls, write = [], Entry.write_records
+    monkeypatch.setattr(Entry, "write_records", lambda *args: calls.append(1) or write(*args))
     return calls
 
 
@@ -99,11 +98,11 @@ def test_the_disk_cache_follows_the_files(make_images, load, builds, tmp_path):
     assert len(load(root, "disk")) == 2
 
     load(root.rename(tmp_path / "moved"), "disk")
-    assert len(list(tmp_path.rglob("*.pixels"))) == 1
+    assert len(list(tmp_path.rglob("*.records"))) == 1
     assert torch.equal(everything(first).items.pixels, before)  # a run in progress is not disturbed
 
 
-@pytest.mark.parametrize("suffix", ["pixels", "npz"])
+@pytest.mark.parametrize("suffix", ["records", "npz"])
 def test_a_damaged_cache_is_rebuilt(make_images, load, tmp_path, suffix):
     root = make_images("a.png")
     load(root, "disk")
@@ -119,14 +118,14 @@ def test_callers_at_once_build_one_cache(make_images, load, builds):
 
 
 def test_many_small_images_are_decoded_once_across_runs(make_images, load, builds, monkeypatch):
-    monkeypatch.setattr(storage, "MANY_IMAGES", 10)
+    monkeypatch.setattr(decoded, "MANY_ITEMS", 10)
     root = make_images(*NAMES)
     assert load(root).column.in_memory and load(root).column.in_memory
     assert len(builds) == 1
 
 
 def test_auto_uses_the_disk_only_if_it_has_room(make_images, load, monkeypatch):
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(decoded, "MEMORY_BYTES", 100)
     images = load(make_images("a.png"))
     assert not images.column.in_memory and not images.column.streamed
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
@@ -142,3 +141,11 @@ def test_large_pictures_are_the_same_in_their_own_layout(make_images, load, kind
     pixels = load(root, kind, image_size=224)[[1, 0]].items.pixels
     assert pixels.is_contiguous(memory_format=torch.channels_last)
     assert torch.equal(pixels, torch.stack([read_image(root / f"{name}.png") for name in "ba"]))
+
+
+@pytest.mark.parametrize("cache", ["disk", "none"])
+def test_only_its_owner_can_read_the_cache(make_images, load, tmp_path, monkeypatch, cache):
+    monkeypatch.setattr(decoded, "MANY_ITEMS", 1)
+    load(make_images("a.png"), cache)
+    paths = [path for path in (tmp_path / "cache").rglob("*") if path.suffix != ".lock"]
+    assert len(paths) > 1 and not any(path.stat().st_mode & 0o077 for path in paths)

@@ -23,7 +23,7 @@ from contrastive.encoders import (
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_column, encode
 from contrastive.modalities.image.decoding.decoders import with_pixel_format
-from contrastive.modalities.image.encoders.stem import first_convolution, patch_size
+from contrastive.modalities.image.encoders.resizing import first_convolution, patch_size
 from contrastive.modalities.image.pixel_format import PixelFormat
 from tests.runs import ROOT
 from tests.tiny_models import tiny_model
@@ -130,7 +130,9 @@ def test_images_that_do_not_suit_the_encoder(tmp_path):
     encoder = tiny()
     encoder.adapt(PixelFormat(range=(4, 44)))
     with pytest.raises(UserError, match=r"takes 3 bands.*have 13.*data\.channels"):
-        with_pixel_format(Folder(tmp_path / "scans").column.decoder, trained=encoder.pixel_format)
+        with_pixel_format(
+            Folder(tmp_path / "scans").column.decoder, {}, trained=encoder.pixel_format
+        )
     with pytest.raises(UserError, match=r"\(N, 3, H, W\)"):
         encoder(torch.zeros(1, 13, 8, 8))
     with pytest.warns(UserWarning, match="raw=True"):
@@ -159,3 +161,34 @@ def test_an_adapted_hugging_face_model_loads_again(tmp_path):
 def test_a_large_batch_is_normalised_like_a_small_one():
     encoder, views = Encoder(torch.nn.Identity(), 224), torch.rand(30, 3, 224, 224)
     assert torch.equal(encoder.features(views), (views - encoder.mean) / encoder.std)
+
+
+def test_bands_in_different_units_get_a_range_each(tmp_path):
+    unit = np.random.default_rng(0).random((6, 2, 16, 16), "f4")
+    values = unit * np.array([4000, 1], "f4")[:, None, None]
+    for n, image in enumerate(values):
+        np.save(tmp_path / f"{n}.npy", image)
+    data, encoder = load_data(Folder(tmp_path), image_size=16), small_cnn(16).eval()
+    pixels = data.column[torch.arange(6)].pixels
+    np.testing.assert_allclose(pixels / 255, unit, atol=0.01)
+    encoder.adapt_to(data.column)
+    expected = encoder.features(pixels / 255).detach()
+    for name in ("a.safetensors", "a.onnx"):
+        export_tower(encoder, tmp_path / name)
+    torch.testing.assert_close(
+        load_encoder(tmp_path / "a.safetensors")(torch.tensor(values)), expected
+    )
+    (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"images": values})
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    with pytest.raises(UserError, match="is for 3 bands"):
+        load_data(Folder(tmp_path), image_size=16, range=[[0, 1]] * 3)
+
+
+def test_images_in_other_units_than_the_encoder_s_are_refused(tmp_path):
+    for n in range(4):
+        np.save(tmp_path / f"{n}.npy", np.random.default_rng(n).random((8, 8), "f4"))
+    (encoder := small_cnn(8)).adapt(PixelFormat(range=(0, 4000)))
+    options = {"encoders": [encoder], "as_trained": True}
+    with pytest.raises(UserError, match="blank in the encoder's intensity range, 0 to 4000"):
+        load_data(Folder(tmp_path), **options)
+    assert len(load_data(Folder(tmp_path), range=[0, 4000], **options).train) == 4

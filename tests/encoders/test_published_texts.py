@@ -17,8 +17,7 @@ from torch.testing import assert_close
 from contrastive.encoders import TextEncoder, text_encoder
 from contrastive.errors import UserError
 from contrastive.modalities.huggingface import find_file
-from contrastive.modalities.text.model import POOLINGS
-from contrastive.modalities.text.prompts import Prompts
+from contrastive.modalities.text.model import POOLINGS, Prompts
 from contrastive.modalities.text.sentence_export import export_sentence_model
 from tests.tiny_models import edit_json, tiny_model
 

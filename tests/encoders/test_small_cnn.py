@@ -11,8 +11,8 @@ from contrastive.augment import Views
 from contrastive.encoders import small_cnn
 from contrastive.errors import UserError
 from contrastive.modalities.image.encoders.backbones import rebuild
-from contrastive.modalities.image.encoders.pooling import pool_cells
-from contrastive.modalities.image.encoders.stem import adapt_stem
+from contrastive.modalities.image.encoders.resizing import adapt_stem
+from contrastive.modalities.image.encoders.small_cnn import pool_cells
 from contrastive.models.tower import make_tower
 
 

@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from contrastive.encoders import Tower, text_encoder
+from contrastive.modalities.text.model import Prompts
 from contrastive.modalities.text.onnx_export import SAMPLES, export_text_onnx
-from contrastive.modalities.text.prompts import Prompts
 from tests.tiny_models import tiny_model
 
 TEXTS = ["a red cat sits on the mat", "dog", "a bird flies far away " * 6]

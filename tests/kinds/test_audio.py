@@ -19,6 +19,7 @@ from contrastive.augment import BackgroundNoise, BandWarp, Equalizer
 from contrastive.data import Folder, TableItems, load_data
 from contrastive.encoders import AudioEncoder
 from contrastive.errors import UserError
+from contrastive.modalities.audio import kind
 from contrastive.modalities.audio.sound import FORMAT_NAMES, read_sound
 from tests.kinds.signals import call, write_signals
 from tests.shards.writing import write_tar
@@ -166,7 +167,7 @@ def test_a_long_sound_is_cut_with_a_notice(capsys):
         encoder([samples])
 
 
-@pytest.mark.parametrize("cache", ["auto", "none"])
+@pytest.mark.parametrize("cache", ["auto", "disk", "none"])
 def test_a_folder_s_bad_files_are_named_and_skipped(tmp_path, cache):
     clips = write_signals(tmp_path).parent / "clips"
     (clips / "red" / "text.wav").write_text("no sound")
@@ -183,6 +184,30 @@ def test_a_folder_s_bad_files_are_named_and_skipped(tmp_path, cache):
     files = [clips / data.table.paths[row] for row in data.test.rows]
     assert torch.equal(encoder(data.test[range(len(files))].items), encoder(files))
     assert data.column.streamed == (cache == "none")
+
+
+def test_sounds_are_decoded_once_for_each_front_end(tmp_path, monkeypatch):
+    clips, reads = write_signals(tmp_path).parent / "clips", []
+    monkeypatch.setattr(kind, "read_sound", lambda *args: reads.append(1) or read_sound(*args))
+    counts, loads = [], []
+    for bands in (48, 8, 48):
+        loads.append(load_data(Folder(clips), encoders=[AudioEncoder(bands)], cache="disk"))
+        counts.append(len(reads))
+        reads.clear()
+    assert counts[0] == counts[1] == counts[2] + 36  # a few are sampled each time
+    assert len({data.fingerprint for data in loads}) == 1
+    assert [len(data.training_items()[0].values) for data in loads] == [48, 8, 48]
+
+
+def test_bare_names_are_found_in_any_fold(tmp_path):
+    for n in range(4):
+        (folder := tmp_path / "audio" / f"fold{n % 2}").mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"7061-6-0-{n}.wav", call(n, 0.1, 8_000), 8_000)
+    (tmp_path / "metadata").mkdir()
+    rows = [f"7061-6-0-{n}.wav,{n % 2},dog" for n in range(4)]
+    (table := tmp_path / "metadata" / "t.csv").write_text("\n".join(["slice,fold,class", *rows]))
+    data = load_data(TableItems(table, "slice", image_dir=tmp_path / "audio"))
+    assert len(data.train) == 4 and not data.skipped
 
 
 def test_images_with_a_sound_each_are_images_unless_the_kind_is_set(tmp_path):

@@ -126,11 +126,131 @@ def test_windows_follow_the_time_and_span_no_group_or_pause(tmp_path):
         SeriesItems(both, window=2, columns={"time": "at"})
 
 
-def test_a_recording_s_doubtful_columns_and_times_are_named(tmp_path):
-    rows = [{"at": t + 2 * (t > 9), "x": t % 3, "subject": t // 20} for t in range(40)]
-    listing = SeriesItems(write_csv(tmp_path / "t.csv", rows), window=8, columns={"time": "at"})
-    assert "time skips steps, in 1 of" in listing.warnings[0]
-    assert "look like ids or labels: subject." in listing.warnings[1]
+def windows_of(tmp_path, cells, window, **options):
+    pd.DataFrame(cells).to_csv(tmp_path / "t.csv", index=False)
+    return SeriesItems(tmp_path / "t.csv", window=window, stride=window, **options)
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [
+        (".tsv", "-1\t0.5\t2\tNaN\n1\t3\t4e0\t5\n"),
+        (".txt", "  -1.0000000e+00   5.0e-01   2.0\r\n   1.0000000e+00   3.0   4.0   5.0\r\n"),
+        ("", "-1,0.5,2,\n1,3,4,5"),
+    ],
+)
+def test_the_ucr_archive_s_files(tmp_path, ending, text):
+    for name in (f"Set_TRAIN{ending}", f"Set_TEST{ending}", "README.md", "Set_TRAIN.arff"):
+        (tmp_path / name).write_text(text)
+    table = SeriesItems(tmp_path)
+    assert values_of(table) == [[[0.5, 2]], [[3, 4, 5]]] * 2
+    assert (classes_of(table), table.splits.tolist()) == (["-1", "1"] * 2, [0, 0, 2, 2])
+    assert values_of(SeriesItems(tmp_path / f"Set_TRAIN{ending}")) == values_of(table)[:2]
+
+
+@pytest.mark.parametrize(("name", "words"), [("a.arff", "Weka's ARFF"), ("a.tsf", "Monash")])
+def test_formats_that_are_not_read_are_named(tmp_path, name, words):
+    (tmp_path / name).write_text("@relation a\n@data\n1,2\n")
+    for root in (tmp_path, tmp_path / name):
+        with pytest.raises(UserError, match=words):
+            SeriesItems(root, window=2)
+
+
+@pytest.mark.parametrize("cache", ["auto", "disk"])
+def test_a_folder_of_recordings_with_columns_parted_by_spaces(tmp_path, cache):
+    for n, place in enumerate(["train/run", "train/run", "train/sit", "test/sit"]):
+        (tmp_path / place).mkdir(parents=True, exist_ok=True)
+        (tmp_path / place / f"{n}.txt").write_text("".join(f"{n}.5  {t}.5\n" for t in range(5)))
+    (tmp_path / "train" / "labels.txt").write_text("1 2 3\n4 5 6\n")
+    whole = load_data(SeriesItems(tmp_path), cache=cache)
+    assert (len(whole.train), whole.classes, [*whole.skipped]) == (
+        3,
+        ["run", "sit"],
+        ["train/labels.txt"],
+    )
+    assert whole.test[[0]].items[0].values.tolist() == [[3.5] * 5, [0.5, 1.5, 2.5, 3.5, 4.5]]
+    windows = SeriesItems(tmp_path, window=2, stride=2)
+    expected = [[[n + 0.5] * 2, [t + 0.5, t + 1.5]] for n in (3, 0, 1, 2) for t in (0, 2)]
+    assert values_of(windows) == expected
+    assert classes_of(windows) == ["sit"] * 2 + ["run"] * 4 + ["sit"] * 2
+    assert (windows.splits.tolist(), len(windows.groups.unique())) == ([2] * 2 + [0] * 6, 4)
+
+
+@pytest.mark.parametrize("minutes", [5, 30, 60])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_rows_keep_their_order_when_the_clock_is_put_back(tmp_path, minutes, direction):
+    utc = pd.date_range("2013-10-26 23:00", periods=48, freq=f"{minutes}min", tz="UTC")
+    local = utc.tz_convert("Europe/Berlin").tz_localize(None)
+    columns = {"timestamp": local[::direction], "x": np.arange(48.0)[::direction]}
+    table = windows_of(tmp_path, columns, 48, columns={"time": "timestamp"})
+    assert values_of(table) == [[list(range(48))]]
+
+
+def test_skipped_steps_are_filled_in(tmp_path):
+    at = np.array([0, 1, 2, 5, 6, 7, 8, 9])
+    table = windows_of(tmp_path, {"at": at / 10, "x": 2 * at}, 10, columns={"time": "at"})
+    np.testing.assert_allclose(values_of(table), [[2 * np.arange(10)]], atol=1e-5)
+
+
+@pytest.mark.parametrize("time", [None, "time"])
+def test_two_rates_are_refused_or_put_on_one_grid(tmp_path, time):
+    t = np.concatenate([np.arange(200) / 50, np.arange(80) / 20])
+    columns = {"time": t, "x": np.sin(t), "logger": ["fast"] * 200 + ["slow"] * 80}
+    with pytest.raises(UserError, match=r"data\.interval=0\.05 "):
+        windows_of(tmp_path, columns, 80, columns={"time": time, "group": "logger"})
+    roles = {"time": "time", "group": "logger"}
+    table = windows_of(tmp_path, columns, 80, columns=roles, interval=0.05)
+    np.testing.assert_allclose(values_of(table), [[np.sin(t[200:])]] * 2, atol=1e-4)
+
+
+def test_files_at_two_rates_get_one_vector(tmp_path):
+    for rate in (20, 50):
+        t = np.arange(4 * rate + 1) / rate
+        pd.DataFrame({"time": t, "x": np.sin(t)}).to_csv(tmp_path / f"{rate}.csv", index=False)
+    encoder = SeriesEncoder.fitted(load_data(SeriesItems(tmp_path)).training_items())
+    encoder = SeriesEncoder(**encoder.description())
+    torch.testing.assert_close(*encoder(sorted(tmp_path.iterdir())), atol=1e-2, rtol=0)
+
+
+def test_recordings_shorter_than_a_window_are_kept(tmp_path):
+    columns = {"trip": [0] * 8 + [1] * 3, "label": ["bus"] * 8 + ["walk"] * 3, "x": range(11)}
+    table = windows_of(tmp_path, columns, 4, columns={"group": "trip"})
+    assert (values_of(table)[-1], classes_of(table)) == ([[8, 9, 10]], ["bus", "bus", "walk"])
+    assert len(windows_of(tmp_path, columns, 4, columns={"group": "trip"}, min_steps=4)) == 2
+
+
+def test_a_meter_and_a_temperature_keep_their_values(tmp_path):
+    rises, warmth = np.arange(8) ** 2 / 64, 20 + np.arange(8) ** 0.5
+    columns = {"t": np.arange(8) / 4, "meter": 123_456_789 + rises, "T": warmth}
+    items = load_data(windows_of(tmp_path, columns, 4)).training_items()
+    encoder = SeriesEncoder.fitted(items)
+    assert encoder.channels == ["meter", "T"] and items[0].checksum() != items[1].checksum()
+    expected = [(x - x.mean()) / x.std() for x in (rises, warmth)]
+    np.testing.assert_allclose(np.concatenate([*encoder.prepare(items)], 1), expected, atol=1e-5)
+    assert len(values_of(windows_of(tmp_path, {"T": range(8), "x": warmth}, 8))[0]) == 1
+
+
+def test_ids_and_labels_are_no_channels_unless_named(tmp_path):
+    t = np.arange(60)
+    columns = {"x": t % 3, "activity_id": t // 2, "subject": t // 30, "mode": t // 20 + 5}
+    columns |= {"meter": t // 6, "label": t // 20}
+    items = load_data(windows_of(tmp_path, columns, 4)).training_items()
+    assert SeriesEncoder.fitted(items).channels == ["x", "meter"]
+    named = load_data(windows_of(tmp_path, columns, 4, input=["x", "mode"])).training_items()
+    encoder = SeriesEncoder.fitted(named)
+    later = load_data(windows_of(tmp_path, columns, 4), encoders=[encoder]).training_items()
+    assert encoder.channels == ["x", "mode"] and later[0] == named[0]
+    with pytest.raises(UserError, match=r"label is also in data\.input"):
+        windows_of(tmp_path, columns, 4, input=["x", "label"], columns={"label": "label"})
+
+
+def test_an_array_with_time_before_channels_is_refused_until_its_axes_are_named(tmp_path):
+    np.savez(file := tmp_path / "a.npz", x := np.random.default_rng(0).random((5, 40, 3), "f4"))
+    with pytest.raises(UserError, match=r"data\.channel_axis=1"):
+        load_data(SeriesItems(file))
+    for axis, expected in enumerate([x[0], x[0].T]):
+        items = load_data(SeriesItems(file), channel_axis=axis).training_items()
+        np.testing.assert_equal(items[0].values, expected)
 
 
 @pytest.mark.parametrize(("columns", "unit"), [({}, "steps"), ({"time": "time"}, "their own unit")])

@@ -83,7 +83,7 @@ def test_frozen_features_are_kept_until_the_weights_change_or_the_file_is_damage
     first = frozen_features(tower.encoder, column, tmp_path).values
     assert frozen_features(tower.encoder, column, tmp_path).values.equal(first) and len(passes) == 1
 
-    (file,) = (tmp_path / "features").iterdir()
+    (file,) = (tmp_path / "features").glob("*.npz")
     file.write_bytes(file.read_bytes()[:-40] + bytes(40))
     assert frozen_features(tower.encoder, column, tmp_path).values.equal(first) and len(passes) == 2
     tower.encoder.backbone[0].bias.data += 1

@@ -10,8 +10,8 @@ from contrastive.data import load_data, read_pairs
 from contrastive.data.shards import index
 from contrastive.data.shards.reader import holds_shards
 from contrastive.errors import UserError
+from contrastive.modalities.image.column import stretch
 from contrastive.modalities.image.decoding.decode import decode_picture
-from contrastive.modalities.image.storage.scan import stretch
 from tests.shards.writing import picture, sample, uneven_tars, write_hub, write_tar
 
 

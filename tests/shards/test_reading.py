@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from contrastive.data import Shards, load_data
+from contrastive.data import Shards, decoded, load_data
 from contrastive.data.shards import index
 from contrastive.data.shards.listing import names_shards
 from contrastive.errors import UserError
-from contrastive.modalities.image.storage import saved_survey
 from tests.shards.writing import picture, sample, uneven_tars, write_files, write_hub, write_tar
 
 
@@ -206,7 +205,7 @@ def test_only_new_shards_and_damaged_indexes_are_read_again(tmp_path, monkeypatc
     first = Shards(root)
     monkeypatch.setattr(index, "_scan", lambda s, w: scanned.append(s.name) or scan(s, w))
     write_tar(root / "003.tar", [sample(24)])
-    saved = first.samples.indexes[1].path
+    saved = first.samples.indexes[1].entry.path
     saved.write_bytes(saved.read_bytes().replace(b"00004.jpg", b"00009.jpg"))
     assert contents(Shards(root)) == [picture(n) for n in range(25)]
     assert scanned == ["001.tar", "003.tar"]
@@ -230,21 +229,21 @@ def test_the_first_scan_goes_on_where_it_stopped_and_is_never_repeated(tmp_path,
     root = uneven_tars(tmp_path / "shards")
     write_tar(root / "003.tar", [sample(24, jpg=b"no image"), sample(25)])
     expected = load_data(Shards(root), image_size=8, cache="memory")
-    scanned, scan = [], saved_survey.scan
+    scanned, scan = [], decoded.scan
 
-    def interrupted(*arguments, rows, **options):
+    def interrupted(decoding, survey, rows, *others):
         scanned.append(rows.start)
         if len(scanned) == 2:
             raise KeyboardInterrupt
-        return scan(*arguments, rows=rows, **options)
+        return scan(decoding, survey, rows, *others)
 
-    monkeypatch.setattr(saved_survey, "IMAGES_PER_PART", 10)
-    monkeypatch.setattr(saved_survey, "scan", interrupted)
+    monkeypatch.setattr(decoded, "ITEMS_PER_PART", 10)
+    monkeypatch.setattr(decoded, "scan", interrupted)
     with pytest.raises(KeyboardInterrupt):
         load_data(Shards(root), image_size=8, cache="none")
     for _ in range(2):
         data = load_data(Shards(root), image_size=8, cache="none")
         assert (data.fingerprint, data.skipped) == (expected.fingerprint, expected.skipped)
-        assert data.column.values.aspects.equal(expected.column.values.aspects)
+        assert (data.column.values.survey.aspects == expected.column.values.survey.aspects).all()
         assert data.train[range(9)].items.pixels.equal(expected.train[range(9)].items.pixels)
     assert scanned == [0, 10, 10, 20]

@@ -19,8 +19,7 @@ from contrastive.cli.building.models import (
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_file
 from contrastive.errors import UserError
-from contrastive.modalities.joint_export import export_towers
-from contrastive.modalities.published import published_kinds
+from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower
 from contrastive.models.loading import saved_kinds
 from contrastive.models.tower import TOWERS, Model, narrowed

@@ -2,25 +2,21 @@
 
 import hashlib
 import json
-import zipfile
 from array import array
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from contrastive.data.cache import Arrays, Entry
 from contrastive.data.shards.shard import Shard
 from contrastive.data.table import SplitName, class_name
 from contrastive.errors import UserError
 from contrastive.modality import modalities
-from contrastive.runtime.files import atomic_write
 
-FORMAT_VERSION = 1  # raise it when the arrays' meaning changes
 NAMES_KEPT = 3  # of the samples that are left out
-DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
 
 
 class Wanted(NamedTuple):
@@ -48,28 +44,16 @@ class Index:
 
     def __init__(self, shard: Shard, wanted: Mapping[str, Wanted], directory: Path) -> None:
         self.shard, self.wanted = shard, wanted
-        key = ascii((FORMAT_VERSION, str(shard.path), dict(wanted)))
-        self.path = directory / "shards" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.npz"
+        self.entry = Entry(directory / "shards", (str(shard.path), dict(wanted)))
         self.has_changed = False  # since an earlier index
-        self._unsaved: dict[str, np.ndarray] | None = None
+        self._unsaved: Arrays | None = None
         self.facts = self._saved_facts()
 
     def __len__(self) -> int:
         return int(self.facts["samples"])
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if self._unsaved is not None:
-            return self._unsaved[name]
-        try:
-            with np.load(self.path, allow_pickle=False) as arrays:
-                return arrays[name]
-        except DAMAGE as error:
-            with suppress(OSError):
-                self.path.unlink()
-            raise UserError(
-                f"The index of {self.shard.path}, {self.path}, is gone or damaged. Run the same "
-                "command again to rebuild it."
-            ) from error
+        return self.entry.read(name) if self._unsaved is None else self._unsaved[name]
 
     @property
     def is_current(self) -> bool:
@@ -83,13 +67,11 @@ class Index:
         """Read the whole shard, unless another process has, or is at it and `wait` is off."""
         earlier, arrays = self.facts.get("digest"), None
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_suffix(".lock"), timeout=-1 if wait else 0):
+            with self.entry.locked(wait):
                 self.facts = self._saved_facts()
                 if not self.is_current:
                     self.facts, arrays = _scan(self.shard, self.wanted)
-                    with atomic_write(self.path) as file:
-                        np.savez(file, facts=json.dumps(self.facts).encode(), **arrays)
+                    self.entry.save({"facts": json.dumps(self.facts).encode(), **arrays})
         except Timeout:
             return
         except OSError:  # of the cache: a shard's own are UserErrors
@@ -99,10 +81,8 @@ class Index:
         self.has_changed = earlier not in (None, self.facts["digest"])
 
     def _saved_facts(self) -> dict[str, Any]:
-        with suppress(*DAMAGE), zipfile.ZipFile(self.path) as file:
-            if file.testzip() is None:  # the arrays' checksums
-                return dict(json.loads(np.load(file.open("facts.npy")).item()))
-        return {}
+        saved = self.entry.load("facts")
+        return dict(json.loads(saved["facts"].item())) if saved else {}
 
 
 def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], dict[str, Any]]:

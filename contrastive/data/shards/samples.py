@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.cache import cache_directory
 from contrastive.data.notices import some
-from contrastive.data.options import cache_directory
 from contrastive.data.shards.index import Index, Wanted
 from contrastive.data.shards.listing import find_shards
 from contrastive.data.table import SPLIT_NAMES, SplitName

@@ -49,8 +49,9 @@ class Folder(Table):
     paths: list[str]
     notes: list[str]
 
-    def __init__(self, root: Root, labels: str = "auto", kind: str = "auto") -> None:
-        modality = kind_of_folder(root) if kind == "auto" else choose_modality([], kind)
+    def __init__(self, root: Root, labels: str = "auto", kind: str | Modality = "auto") -> None:
+        modality = kind_of_folder(root) if kind == "auto" else kind
+        modality = choose_modality([], modality) if isinstance(modality, str) else modality
         if modality.file_name is None:
             raise UserError(f"data=folder does not read {modality.plural}. Use data=table.")
         self.root = locate(root, f"the folder that holds your {(noun := modality.plural)}")

@@ -12,7 +12,7 @@ from contrastive.data.notices import some
 from contrastive.data.table import SPLIT_NAMES, SplitName, locate
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import is_table, read_sheet, table_stem
-from contrastive.data.tables.sheet import Sheet
+from contrastive.data.tables.sheet import DecimalMark, Sheet
 from contrastive.errors import UserError
 
 Heading = str | int | Sequence[str] | None  # one column or several; None is the usual one, if any
@@ -46,6 +46,7 @@ class TableReader:
     samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
     corpus: Sequence[Any] = ()  # for pairs: cells of more keys, which are in no row
     min_score: float | None = None  # for pairs: the least score of a match
+    decimal_mark: DecimalMark = None  # what its files show of how they write numbers
     is_literal = False  # whether its items are files' names as the system spells them
     is_nested = False  # whether a bare file name may be in any folder below `root`
     _rows: Sequence[int] | None = None  # those that `keep` chose
@@ -139,6 +140,7 @@ class TableFiles(TableReader):
         hints = [name for role in asked if not asked[role] for name in usual.get(role, ())]
         files = split_files(path) if path.is_dir() else {SplitName.TRAIN: folder / given.name}
         self._sheets = [read_sheet(f, named, encoding, strip, hints) for f in files.values()]
+        self.decimal_mark = next(filter(None, (s.decimal_mark for s in self._sheets)), None)
         self._starts = [0, *accumulate(len(sheet.places) for sheet in self._sheets)]
         self.warnings = [warning for sheet in self._sheets for warning in sheet.warnings]
         for sheet, split in zip(self._sheets, files, strict=True):

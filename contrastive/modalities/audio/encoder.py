@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from contrastive.data.decoded import Unreadable
-from contrastive.modalities.audio.log_mel import LogMel, Spectrogram
-from contrastive.modalities.audio.sound import Sound, read_sound
+from contrastive.modalities.audio.sound import LogMel, Sound, Spectrogram, read_sound
 from contrastive.modalities.audio.views import loudest
-from contrastive.modalities.series.pyramid import PaddingEncoder, Pyramid, each
+from contrastive.modalities.series.encoder import PaddingEncoder, Pyramid, each
 from contrastive.modalities.series.series import steps_of
 from contrastive.models.freezing import Freeze
 from contrastive.runtime.terminal import warn
@@ -79,9 +78,8 @@ class AudioEncoder(PaddingEncoder):
     def notices(self, items: Any) -> list[str]:
         most = self.log_mel.max_seconds
         is_cut = any(as_sound(item, most).seconds > most for item in items)
-        return [
-            f"only the first {most:g} s of a sound are heard. Raise encoder.max_seconds."
-        ] * is_cut
+        notice = f"only the first {most:g} s of a sound are heard. Raise encoder.max_seconds."
+        return [notice] if is_cut else []
 
     def description(self) -> dict[str, Any]:
         return asdict(self.log_mel) | {"widths": self.widths, "kernel": self.kernel}

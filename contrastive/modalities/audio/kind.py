@@ -1,7 +1,8 @@
 """Audio: sound files, at any rates and of any lengths."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.data.columns import Column
-from contrastive.data.decoded import DecodedColumn
+from contrastive.data.columns import Column, Options
+from contrastive.data.decoded import DecodedColumn, content_hash
+from contrastive.data.decoding import Decoding, Facts, pack_array, unpack_array
 from contrastive.data.files import Files
 from contrastive.data.sources.folder import Folder
 from contrastive.data.sources.items import TableItems
@@ -21,8 +23,15 @@ from contrastive.data.tables.cells import as_file
 from contrastive.data.views import Steps
 from contrastive.errors import UserError
 from contrastive.modalities.audio.encoder import HEARD, AudioEncoder
-from contrastive.modalities.audio.log_mel import LogMel, Spectrogram
-from contrastive.modalities.audio.sound import SOUND_NAME, SOUND_START, Sound, read_sound
+from contrastive.modalities.audio.sound import (
+    FORMAT_NAMES,
+    SOUND_NAME,
+    SOUND_START,
+    LogMel,
+    Sound,
+    Spectrogram,
+    read_sound,
+)
 from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
 from contrastive.modalities.series.kind import OverTime
 from contrastive.modalities.series.views import TimeCrop
@@ -32,13 +41,40 @@ from contrastive.modalities.series.views import TimeCrop
 class SoundColumn(DecodedColumn):
     files: Files = field(repr=False)
 
-    def decode(self, number: int) -> Sound:
-        content = self.files.content(number)
-        return read_sound(content if isinstance(content, bytes) else Path(content))
+    def decoding(self, encoder: Any, options: Options) -> "SoundDecoding":
+        return SoundDecoding(self.files, getattr(encoder, "log_mel", None))
 
-    def converter(self, encoder: Any) -> Callable[[Any], Any]:
-        """A spectrogram is smaller than its sound, and is then made only once."""
-        return getattr(encoder, "log_mel", None) or super().converter(encoder)
+
+class SoundDecoding(Decoding[Sound, Sound | Spectrogram]):
+    """With a `log_mel`, only what is heard is decoded, and only its spectrogram is kept."""
+
+    def __init__(self, files: Files, log_mel: LogMel | None) -> None:
+        self.files, self.log_mel, self.variant = files, log_mel, log_mel
+        self.title, self.root = files.title, files.root
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def stamp(self) -> str | None:
+        return self.files.stamp()
+
+    def read(self, number: int) -> Sound:
+        content = self.files.content(number)
+        max_seconds = self.log_mel.max_seconds if self.log_mel else math.inf
+        return read_sound(content if isinstance(content, bytes) else Path(content), max_seconds)
+
+    def facts(self, item: Sound) -> Facts:
+        return Facts(content_hash(item.values))
+
+    def convert(self, item: Sound) -> Sound | Spectrogram:
+        return self.log_mel(item) if self.log_mel else item
+
+    def pack(self, item: Sound | Spectrogram) -> bytes:
+        return pack_array(item.values, item.rate if isinstance(item, Sound) else item.seconds)
+
+    def unpack(self, record: bytes) -> Sound | Spectrogram:
+        values, (number,) = unpack_array(record)
+        return Spectrogram(values, number, self.log_mel) if self.log_mel else Sound(values, number)
 
 
 class Audio(OverTime):
@@ -46,7 +82,7 @@ class Audio(OverTime):
     encoder_class = AudioEncoder
     priority = 28  # a folder of images with a sound for each is one of images
     file_name = SOUND_NAME
-    file_formats = "WAV, FLAC, OGG, Opus, MP3 or AIFF"
+    file_formats = FORMAT_NAMES
     needs_items = False
     argument = "highest"
     encoder_options = "audio"

@@ -26,18 +26,27 @@ from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.views import Pipeline, Views
 from contrastive.modalities.image.column import image_column
-from contrastive.modalities.image.decoding.decode import is_8_bit, read_image
+from contrastive.modalities.image.decoding.decode import (
+    FORMAT_NAMES,
+    IMAGE_NAME,
+    choose_images,
+    is_8_bit,
+    read_image,
+)
 from contrastive.modalities.image.decoding.decoders import FileDecoder
-from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, IMAGE_NAME, choose_images
 from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
-from contrastive.modalities.image.encoders.processors import save_processor
-from contrastive.modalities.image.encoders.vision import from_transformers
-from contrastive.modalities.image.pixel_format import AUTO, as_rgb
+from contrastive.modalities.image.encoders.published import from_transformers, save_processor
+from contrastive.modalities.image.pixel_format import (
+    AUTO,
+    as_rgb,
+    as_size,
+    height_width,
+    scale_size,
+)
 from contrastive.modalities.image.pixels import Pixels, from_loader, is_images
 from contrastive.modalities.image.settings import encoder_settings
-from contrastive.modalities.image.sizes import as_size, height_width, scale_size
 from contrastive.modalities.image.sources.arrays import Digits, Npz, Torchvision
 from contrastive.modalities.image.sources.datasets import TorchDataset
 from contrastive.modalities.image.sources.files import ImageTable, Shards, read_listed
@@ -57,7 +66,12 @@ class Images(Modality):
     file_name = IMAGE_NAME
     file_formats = FORMAT_NAMES
     readers = (Digits, ImageTable, Npz, Shards, TorchDataset, Torchvision, read_image)
-    options: ClassVar[dict[str, Any]] = {"image_size": None, "channels": "auto", "range": "auto"}
+    options: ClassVar[dict[str, Any]] = {
+        "image_size": None,
+        "channels": "auto",
+        "range": "auto",
+        "page": None,
+    }
     needs_items = False
     argument = "image_size"
     encoder_options = "transformers, timm, torchvision, resnet18 or small_cnn"
@@ -170,7 +184,7 @@ class Images(Modality):
             pipeline = copy.copy(pipeline)
             sides = zip(*map(height_width, (pipeline.size, size, first.image_size)), strict=True)
             pipeline.size = as_size(
-                [max(1, round(view * own / other)) for view, own, other in sides]
+                [max(1, round(view * full / other)) for view, full, other in sides]
             )
         return pipeline
 
@@ -218,9 +232,11 @@ class Images(Modality):
         save_processor(encoder, folder)
 
     def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor:
-        own = size or encoder.image_size
+        shown = size or encoder.image_size
         return as_rgb(
-            centre_crops(items, scale_size(own, min(1, LARGEST_PICTURE / max(height_width(own)))))
+            centre_crops(
+                items, scale_size(shown, min(1, LARGEST_PICTURE / max(height_width(shown))))
+            )
         )
 
     def views_pictures(self, items: Items, views: Any, generator: torch.Generator) -> list[Tensor]:

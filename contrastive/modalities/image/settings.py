@@ -7,9 +7,9 @@ from typing import Any
 
 from contrastive.data.files import Unreadable
 from contrastive.modalities.image.decoding.decoders import Decoder, with_pixel_format
-from contrastive.modalities.image.encoders.processors import own_size
-from contrastive.modalities.image.encoders.stem import patch_size
-from contrastive.modalities.image.sizes import as_size, plain_size, scale_size
+from contrastive.modalities.image.encoders.published import own_size
+from contrastive.modalities.image.encoders.resizing import patch_size
+from contrastive.modalities.image.pixel_format import as_size, plain_size, scale_size
 
 IMAGES_MEASURED, SIZE_STEP, PRETRAINED_SIZE = 16, 16, 224
 ZOOS = ("from_timm", "from_torchvision", "from_transformers", "transformers_encoder")
@@ -19,23 +19,23 @@ def encoder_settings(
     config: MutableMapping[str, Any], group: str, decoder: Decoder, saved: Any, build: Any
 ) -> dict[str, Any]:
     """See `Modality.configure`. A tower that names no encoder takes the run's `encoder`."""
-    data, own, is_tower = config["data"], config[group], group != "encoder"
+    data, given, is_tower = config["data"], config[group], group != "encoder"
     if saved is not None and (data["image_size"] == "auto" or config.get("checkpoint")):
         data["image_size"] = plain_size(saved.image_size)  # only training may change it
     elif is_tower and data["image_size"] == "auto":
-        if own.get("image_size", "auto") != "auto":
-            data["image_size"] = own["image_size"]
-        elif own.get("pretrained"):
-            data["image_size"] = plain_size(own_size(own) or PRETRAINED_SIZE)
+        if given.get("image_size", "auto") != "auto":
+            data["image_size"] = given["image_size"]
+        elif given.get("pretrained"):
+            data["image_size"] = plain_size(own_size(given) or PRETRAINED_SIZE)
     data["image_size"] = size = plain_size(as_size(_settled(config, decoder, build)))
     if saved is not None and not is_tower:
         saved.image_size = as_size(size)
         if saved.name not in (None, "small_cnn"):  # the rate of the default encoder is too high
             config["recipe"].pop("adamw_lr", None)
-    settings = dict(own)
-    if "_target_" not in own:
+    settings = dict(given)
+    if "_target_" not in given:
         settings = dict(config["encoder"]) | {
-            k: v for k, v in own.items() if v not in ("auto", None)
+            k: v for k, v in given.items() if v not in ("auto", None)
         }
     is_open = settings.get("image_size") == "auto" or "_target_" not in settings
     return settings | ({"image_size": size} if is_open else {})
@@ -49,9 +49,7 @@ def _settled(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
     if encoder.get("pretrained") or encoder.get("weights"):
         is_own = encoder.get("pretrained") and size == PRETRAINED_SIZE  # no recipe has chosen one
         return (own_size(encoder) if is_own else None) or size
-    decoder = with_pixel_format(
-        decoder, *(config["data"].get(key, "auto") for key in ("channels", "range"))
-    )
+    decoder = with_pixel_format(decoder, config["data"])
     if (fitting := -(-_usual_side(decoder, size) // SIZE_STEP) * SIZE_STEP) >= size:
         return size
     package, _, factory = str(encoder.get("_target_")).rpartition(".")

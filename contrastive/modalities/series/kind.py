@@ -1,13 +1,14 @@
 """Series: numbers over time, with any number of channels, of any length, and with gaps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -20,18 +21,18 @@ from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.lists import parse_list
 from contrastive.data.views import Steps
 from contrastive.errors import UserError
-from contrastive.modalities.series.column import SAMPLED, SeriesColumn, short_place
 from contrastive.modalities.series.encoder import SeriesEncoder
-from contrastive.modalities.series.files import TABLE_NAME, read_series
-from contrastive.modalities.series.pictures import line_pictures
-from contrastive.modalities.series.series import Series, padded, steps_of
-from contrastive.modalities.series.source import SeriesItems
+from contrastive.modalities.series.series import TABLE_NAME, Series, padded, read_series, steps_of
+from contrastive.modalities.series.source import SeriesColumn, SeriesItems, short_place
 from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modality import Modality, share_of
 
 ONE_LENGTH = 0.8  # flat lists are vectors if this share of them have one length
 MOST_RAW = 2_048  # values of one item in the raw baseline
 PICTURE_SIDE, VIEWS_SHOWN = 128, 8
+COLOURS = ("navy", "darkorange", "seagreen", "crimson", "purple", "teal")  # of the first channels
+SMOOTHING = 3  # lines are drawn this many times as large, and then reduced
+MOST_POINTS = 2_000
 
 
 class OverTime(Modality):
@@ -82,6 +83,7 @@ class TimeSeries(OverTime):
     argument = "series"
     encoder_options = "series"
     plural = "series"
+    options: ClassVar[dict[str, Any]] = {"channel_axis": "auto"}
     readers = (SeriesItems,)
 
     def recognise(self, cell: Any) -> bool:
@@ -120,16 +122,8 @@ class TimeSeries(OverTime):
         rows = zip(items, are_files, cells.first_rows, strict=True)
         names = [item if is_file else short_place(table, row) for item, is_file, row in rows]
         root = table.root if any(are_files) else None
-        return SeriesColumn(cells.heading, self, names, root=root, cells=items)
-
-    def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
-        readable = column[counts.nonzero()[:SAMPLED, 0]]
-        channels, steps = readable[0].values.shape if readable else (0, 0)
-        if channels > 2 * steps:
-            yield (
-                f"A series has {channels:,} channels of {steps:,} steps. If it is the other way "
-                "round, swap the axes: they are read as (channels, time)."
-            )
+        title = f"{table.title}, column {cells.heading}"
+        return SeriesColumn(cells.heading, self, names, root=root, cells=items, title=title)
 
     def claims_query(self, query: str) -> int:
         is_file = TABLE_NAME.search(query) or query.lower().endswith((".npy", ".npz", ".ts"))
@@ -175,3 +169,20 @@ def _numbers(cell: Any) -> np.ndarray | None:
         if (listed := parse_list(cell)) and not isinstance(listed[0], str):
             return Series.of(listed).values
     return None
+
+
+def line_pictures(arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
+    """uint8 (N, 3, size, size) of N arrays (C, T), each on the axes of its one of `frames`."""
+    side, pictures = SMOOTHING * size, []
+    for values, frame in zip(arrays, frames, strict=True):
+        low, high = np.nanmin(frame), np.nanmax(frame)
+        xs = side * (np.arange(values.shape[1]) + 0.5) / frame.shape[1]
+        ys = side * (0.5 - 0.8 * (values - (low + high) / 2) / ((high - low) or 1))
+        picture = Image.new("RGB", (side, side), "#f4f4f2")
+        for colour, channel in zip(COLOURS, ys, strict=False):
+            points = np.stack([xs, channel], axis=1)[np.isfinite(channel)]
+            points = points[:: len(points) // MOST_POINTS + 1].ravel().tolist()
+            if points:
+                ImageDraw.Draw(picture).line(points + points[-2:], colour, SMOOTHING)
+        pictures.append(np.asarray(picture.reduce(SMOOTHING)))
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)

@@ -30,8 +30,8 @@ class SeriesStep:
 
     def require(self, name: str, holds: Any, rule: str) -> None:
         if not holds:
-            own = type(self).__name__
-            raise UserError(f"{own}'s {name} must be {rule}, not {getattr(self, name)!r}.")
+            step = type(self).__name__
+            raise UserError(f"{step}'s {name} must be {rule}, not {getattr(self, name)!r}.")
 
 
 @built_in

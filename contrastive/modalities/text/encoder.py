@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError, import_extra
 from contrastive.modalities import huggingface
-from contrastive.modalities.text.model import END, TextModel, unpooled
-from contrastive.modalities.text.prompts import Prompts
+from contrastive.modalities.text.model import END, Prompts, TextModel, unpooled
 from contrastive.modalities.text.sentence_format import read_sentence_settings
 from contrastive.modalities.text.tokenizer import load_tokenizer, special_ids
 from contrastive.models.base import ItemEncoder, as_strings
@@ -178,9 +177,9 @@ def text_encoder(
     name = huggingface.locate(name)
     with huggingface.fetching(name):
         model = huggingface.load_model(name, "text", pretrained, weights)
-        own = read_sentence_settings(name, model.config.model_type)
-        tokenizer = load_tokenizer(name, own.lower_case)
-        if tokenizer.chat_template and own.chats and pooling == "auto":
+        published = read_sentence_settings(name, model.config.model_type)
+        tokenizer = load_tokenizer(name, published.lower_case)
+        if tokenizer.chat_template and published.chats and pooling == "auto":
             raise UserError(
                 f"sentence-transformers would put each text into the chat_template of {name}, "
                 "which is not supported. To read the bare texts, name a pooling, such as "
@@ -188,12 +187,12 @@ def text_encoder(
             )
         if dropout is not None:
             _set_dropout(model, dropout)
-        poolings = own.pooling or _default_pooling(model) if pooling == "auto" else [pooling]
-        backbone = TextModel(model, tokenizer.pad_token_id or 0, poolings, own.layers)
-        length = _max_length(model, tokenizer, max_length, own.max_length)
+        poolings = published.pooling or _default_pooling(model) if pooling == "auto" else [pooling]
+        backbone = TextModel(model, tokenizer.pad_token_id or 0, poolings, published.layers)
+        length = _max_length(model, tokenizer, max_length, published.max_length)
         special = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
         content = tokenizer.backend_tokenizer.to_str()
-        encoder = TextEncoder(backbone, content, length, name, own.prompts, special)
+        encoder = TextEncoder(backbone, content, length, name, published.prompts, special)
     encoder.pretrained = pretrained or weights is not None
     return encoder.tune(freeze, lr_scale, lora)
 
@@ -205,7 +204,7 @@ def _default_pooling(model: Any) -> list[str]:
     return ["lasttoken" if generates and getattr(model.config, "is_causal", True) else "mean"]
 
 
-def _max_length(model: Any, tokenizer: Any, asked: int | None, own: int | None) -> int:
+def _max_length(model: Any, tokenizer: Any, asked: int | None, usual: int | None) -> int:
     config = getattr(model.config, "text_config", model.config)
     positions = getattr(config, "max_position_embeddings", None) or math.inf
     # RoBERTa and its kin number their positions from after the padding id.
@@ -213,7 +212,7 @@ def _max_length(model: Any, tokenizer: Any, asked: int | None, own: int | None) 
     if getattr(table, "padding_idx", None) is not None:
         positions -= table.padding_idx + 1  # type: ignore[union-attr]
     if asked is None:
-        stated = min(own or tokenizer.model_max_length, positions)
+        stated = min(usual or tokenizer.model_max_length, positions)
         return int(stated) if stated < 1e9 else DEFAULT_MAX_LENGTH
     least = tokenizer.num_special_tokens_to_add() + 1
     if type(asked) is not int or not least <= asked <= positions:

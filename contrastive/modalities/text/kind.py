@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,6 @@ from contrastive.modalities.text.static import StaticEncoder, static_encoder
 from contrastive.modality import Modality, names_a_file, share_of
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
-from contrastive.runtime.terminal import warn
 
 TEXTS_AT_ONCE = 4096
 
@@ -73,10 +71,10 @@ class Texts(Modality):
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         if isinstance(items, Tensor):
-            warnings.warn(
-                "A batch holds numbers, which are read as the texts of pairs. If they are labels, "
-                "give the module views=ItemViews(), so that it trains on single texts.",
-                stacklevel=1,
+            raise UserError(
+                "A batch holds numbers where the texts of pairs belong. If they are labels, give "
+                "the module views=ItemViews(), so that it trains on single texts. If they are "
+                "texts, pass them as strings."
             )
         return super().identified(as_names(items, self.name), encoder, first_id)
 
@@ -128,9 +126,13 @@ class Texts(Modality):
         return is_ours
 
     def save_preprocessing(self, encoder: Any, folder: Path) -> None:
-        save_tokenizer(encoder, folder)
         if encoder.prompt:
-            warn(f"transformers keeps no prompt. Put {encoder.prompt!r} before each text yourself.")
+            raise UserError(
+                f"A folder for transformers has no place for the prompt {encoder.prompt!r}. Set "
+                "prompts.query=null prompts.key=null and put it before each text yourself, or "
+                "export each tower to a .safetensors file."
+            )
+        save_tokenizer(encoder, folder)
 
 
 def _projector(model: Any) -> nn.Module:

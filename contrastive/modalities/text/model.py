@@ -1,5 +1,6 @@
-"""A transformer and its pooling, run on groups of texts of like length."""
+"""A transformer with its prompts and its pooling, run on groups of texts of like length."""
 
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ POOLINGS = ("mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_to
 PASS_COST = {"cpu": 150, "accelerator": 8192}
 # Models that use token ids only to look up their embeddings, which all groups can do at once.
 PLAIN_LOOKUP = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+# The names under which sentence-transformers looks for each side's prompt.
+NAMES = {"query": ("query",), "key": ("document", "passage", "corpus")}
 
 
 class TextModel(nn.Module):
@@ -46,7 +49,7 @@ class TextModel(nn.Module):
         sizes = group_sizes(lengths, PASS_COST["cpu" if tokens.is_cpu else "accelerator"])
         order, places = (to_device(rows, tokens.device) for rows in (order, order.argsort()))
         parts = zip(tokens[order].long().split(sizes), lengths.split(sizes), strict=True)
-        groups = [group[:, : int(own[-1])] for group, own in parts]
+        groups = [group[:, : int(group_lengths[-1])] for group, group_lengths in parts]
         with cpu_kernels(self, tokens):
             vectors = self.pooled(groups)
         return self.layers(vectors[places])
@@ -121,3 +124,39 @@ def group_sizes(lengths: Tensor, pass_cost: int) -> list[int]:
         sizes.append(int(edges[end] - edges[start[end]]))
         end = start[end]
     return sizes[::-1]
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A model's prompts.
+
+    Args:
+        named: the text of each, by its name in sentence-transformers.
+        default: the one for a text that is neither a query nor a key.
+        pooled: whether the prompt's own tokens count in the pooling.
+    """
+
+    named: dict[str, str] = field(default_factory=dict)
+    default: str = ""
+    pooled: bool = True
+
+    def of(self, side: str | None) -> str:
+        """The prompt for a "query" or a "key". If neither has its own, both take the default."""
+        by_side = {
+            each: next((self.named[name] for name in names if name in self.named), None)
+            for each, names in NAMES.items()
+        }
+        if side is None or set(by_side.values()) == {None}:
+            return self.default
+        return by_side[side] or ""
+
+    def with_sides(self, **sides: str | None) -> "Prompts":
+        """With these prompts for `query` and `key`. "auto" keeps a side's own, and None is none."""
+        for side, text in sides.items():
+            if not isinstance(text, str | None):
+                raise UserError(f"prompts.{side} must be auto or a text in quotes, not {text!r}.")
+        texts = {side: self.of(side) for side in NAMES}
+        texts |= {side: text or "" for side, text in sides.items() if text != "auto"}
+        named = self.named | {NAMES[side][0]: text for side, text in texts.items()}
+        is_one = texts["query"] == texts["key"]  # then a text needs no side
+        return replace(self, named=named, default=texts["key"] if is_one else self.default)

@@ -80,15 +80,17 @@ def _write_modules(folder: Path, first: str, modules: Iterable[Module]) -> None:
     """`first` is the class of the module whose files are in `folder` itself."""
     listed = [{"idx": 0, "name": "0", "path": "", "type": f"sentence_transformers.models.{first}"}]
     for place, (kind, config, weights) in enumerate(modules, 1):
-        own = folder / f"{place}_{kind}"
-        own.mkdir()
+        subfolder = folder / f"{place}_{kind}"
+        subfolder.mkdir()
         if config:
-            _write_json(own / "config.json", config)
+            _write_json(subfolder / "config.json", config)
         if weights:
             plain = {key: value.detach().cpu().contiguous() for key, value in weights.items()}
-            save_file(plain, own / "model.safetensors")
+            save_file(plain, subfolder / "model.safetensors")
         module_type = f"sentence_transformers.models.{kind}"
-        listed.append({"idx": place, "name": str(place), "path": own.name, "type": module_type})
+        listed.append(
+            {"idx": place, "name": str(place), "path": subfolder.name, "type": module_type}
+        )
     _write_json(folder / "modules.json", listed)
 
 
@@ -102,7 +104,7 @@ def save_tokenizer(encoder: TextEncoder, folder: Path) -> None:
         padding_side="right",
         truncation_side=encoder.tokenizer.truncation["direction"],
         model_max_length=encoder.max_length,
-        model_input_names=["input_ids", *["attention_mask"] * has_mask],
+        model_input_names=["input_ids", "attention_mask"] if has_mask else ["input_ids"],
     ).save_pretrained(folder)
     # transformers 4, which many programs still serve with, knows the class only by this name.
     config = json.loads((file := folder / "tokenizer_config.json").read_bytes())

@@ -10,7 +10,7 @@ from torch import nn
 
 from contrastive.errors import UserError
 from contrastive.modalities.huggingface import find_file, read_json
-from contrastive.modalities.text.prompts import Prompts
+from contrastive.modalities.text.model import Prompts
 from contrastive.models.layers import BY_NAME, Normalize, Truncate
 from contrastive.models.weights import read_weights
 from contrastive.runtime.terminal import warn

@@ -2,11 +2,13 @@
 
 import io
 import os
+import re
 import stat
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,22 +18,37 @@ from torch import Tensor
 
 from contrastive.data.files import Unreadable
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.measure import measure
+from contrastive.modalities.image.decoding.dicom import DICOM
+from contrastive.modalities.image.decoding.formats import HEIC, JPEG2000, NPY, PILLOW
 from contrastive.modalities.image.decoding.raster import (
     MAX_PIXELS,
     TOO_LARGE,
+    Format,
     Raster,
+    measure,
 )
-from contrastive.modalities.image.decoding.readers import FORMAT_NAMES, reader_for
+from contrastive.modalities.image.decoding.tiff import TIFF
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
 from contrastive.runtime.terminal import warn
 
+LOST = "when scaled to the intensity range; check data.range"
 NEARLY_BLACK = 32
 FEWEST_LEVELS = 4  # between the darkest and the lightest pixel
 
 # Pillow's own limit would refuse a phone's 200-megapixel photo, and cannot be set for one call.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+HEAD_BYTES = 132
+# DICOM comes first, because its preamble may be a TIFF header. Pillow takes the rest.
+FORMATS = (DICOM, TIFF, HEIC, JPEG2000, NPY, PILLOW)
+FORMAT_NAMES = "JPEG, PNG, TIFF, WebP, BMP, GIF, AVIF, PPM, HEIC, JPEG 2000, DICOM or .npy"
+IMAGE_NAME = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|tiff?|btf|webp|bmp|gif|avif|p[bgnp]m|hei[cf]|hif|jp[2xf]|j2[kc]|"
+    r"dcm|dicom|ima|npy)$",
+    re.IGNORECASE,
+)
+# DICOM files are often called IM0001 or 1.2.840.5.
+SCANNER_NAME = re.compile(r"(^|/)[^./]+$|\.\d+$")
 
 
 @dataclass(frozen=True)
@@ -59,21 +76,23 @@ def read_image(
     *,
     draft: int | None = None,
     channels: str | Sequence[int] = "auto",
-    range: str | Sequence[float] = "auto",
+    range: str | Sequence[float] | Sequence[Sequence[float]] = "auto",
     raw: bool = False,
+    page: int | None = None,
 ) -> Tensor:
     """Decode a file of up to `MAX_PIXELS` pixels to uint8 (C, H, W), upright. Grey gives C = 3.
 
     Args:
         draft: a JPEG may come at 1/2, 1/4 or 1/8 size, with no side shorter than this.
         channels: as `data.channels`.
-        range: [black, white]. By default the full range of the file's type.
+        range: [black, white], or such a pair for each band. By default the type's range.
         raw: give the values of an image of more than 8 bits unscaled, as float32. A trained
             encoder takes these, and applies its own range. With a `range`, a DICOM file's window
             is left off, as in training.
+        page: as `data.page`.
     """
     is_given = not isinstance(range, str)
-    form = PixelFormat(channels, range, None, is_given, not is_given)  # type: ignore[arg-type]
+    form = PixelFormat(channels, range, None, is_given, not is_given, page)  # type: ignore[arg-type]
     try:
         with open_file(os.path.expanduser(path)) as file:  # noqa: PTH111
             raster = read_raster(file, form, draft)
@@ -88,7 +107,7 @@ def read_image(
 def read_preview(path: str | os.PathLike[str], draft: int | None) -> Picture:
     """One file to be shown, in an intensity range that is measured on it alone."""
     with open_file(os.fspath(path)) as file:
-        raster = read_raster(file, AUTO, draft)
+        raster = read_raster(file, PixelFormat(page=0), draft)
     return Picture.of(raster.pixels(measure(lambda *_: raster, 1, AUTO)[0]))
 
 
@@ -115,13 +134,13 @@ def decode_picture(
 
 def read_raster(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     with _causes():
-        return reader_for(file).read(file, form, draft)
+        return format_of(file).read(file, form, draft)
 
 
 def is_8_bit(file: BinaryIO) -> bool:
     """Whether the header alone shows an ordinary picture: grey or colour, and 8 bits deep."""
     with _causes():
-        answer = reader_for(file).is_8_bit(file)
+        answer = format_of(file).is_8_bit(file)
         file.seek(0)
     return answer
 
@@ -149,7 +168,7 @@ def _how_lost(pixels: Tensor, form: PixelFormat) -> str:
         look = "a uniform grey"
     else:
         return ""
-    return f"{look} when scaled to the intensity range; check data.range"
+    return f"{look} {LOST}"
 
 
 def open_file(path: str) -> BinaryIO:
@@ -187,3 +206,36 @@ def _causes() -> Iterator[None]:
         reason = " ".join(str(error).split()) or type(error).__name__
         verdict = "it is damaged" if "truncated" in reason.lower() else "its codec cannot decode it"
         raise Unreadable(f"{verdict} ({reason})") from error
+
+
+def format_of(file: BinaryIO) -> Format:
+    """By its first bytes rather than by its name."""
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    return next(candidate for candidate in FORMATS if candidate.accepts(head))
+
+
+def choose_images(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The images among the files of a folder, and the rest.
+
+    .npy files count only if they outnumber the other images, for they may be masks or labels.
+    """
+    images: list[str] = []
+    rest: list[str] = []
+    for path in paths:
+        is_image = IMAGE_NAME.search(path) or (SCANNER_NAME.search(path) and _is_dicom(root / path))
+        (images if is_image else rest).append(path)
+    arrays = {path for path in images if path.lower().endswith(".npy")}
+    if 2 * len(arrays) > len(images):
+        return images, rest
+    return [path for path in images if path not in arrays], [*rest, *arrays]
+
+
+def _is_dicom(path: Path) -> bool:
+    if path.name.upper() == "DICOMDIR" or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return DICOM.accepts(file.read(HEAD_BYTES))
+    except OSError:
+        return False

@@ -5,6 +5,7 @@ import hashlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,17 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.columns import Options
 from contrastive.data.files import Files, Unreadable
+from contrastive.data.notices import some
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import (
+    LOST,
     Picture,
     decode_picture,
     is_8_bit,
     open_file,
     read_raster,
 )
-from contrastive.modalities.image.decoding.measure import measure
-from contrastive.modalities.image.decoding.raster import Raster, value_range
+from contrastive.modalities.image.decoding.raster import FEWEST_IMAGES, Raster, measure, value_range
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat, Range
 
 CONVERTED_AT_ONCE = 2**24  # values; as floats they take four times the room
@@ -146,8 +149,7 @@ class ArrayDecoder(Decoder):
 
 def with_pixel_format(
     decoder: Decoder,
-    channels: str | Sequence[int] = "auto",
-    range: str | Sequence[float] = "auto",
+    options: Options,
     trained: PixelFormat | None = None,
 ) -> Decoder:
     """`decoder`, decoding every image in one `PixelFormat`, and with a note of its range.
@@ -155,10 +157,14 @@ def with_pixel_format(
     What is "auto" comes from `trained`, the format of an encoder, or else is measured. A decoder
     that has its format already keeps it, unless something else is asked for.
     """
-    asked = PixelFormat(channels, range)  # type: ignore[arg-type]
+    asked = PixelFormat(
+        **{key: options[key] for key in ("channels", "range", "page") if key in options}
+    )
     form = trained or decoder.pixel_format
     if asked.channels not in ("auto", form.channels):
         form = replace(form, channels=asked.channels, bands=trained.bands if trained else None)
+    if asked.page is not None:
+        form = replace(form, page=asked.page)
     if is_set := asked.range not in ("auto", form.range):
         form = replace(form, range=asked.range, use_window=isinstance(asked.range, str))
     if form.bands and form == decoder.pixel_format:
@@ -170,22 +176,42 @@ def with_pixel_format(
             f"The encoder takes {form.bands} bands, and the images in {decoder.title} have "
             f"{found.bands}. Choose bands with data.channels, or train on them with init_from."
         )
+    if len(found.ranges) not in (0, 1, found.bands):
+        raise UserError(
+            f"The intensity range is for {len(found.ranges)} bands, and the images in "
+            f"{decoder.title} have {found.bands}. Set data.range to one pair, or one for each band."
+        )
     if is_set:
         found = replace(found, scale_8_bit=not deep and not isinstance(found.range, str))
     decoder = decoder.with_format(found)
+    if deep and form.ranges and asked.range == "auto" and _are_most_lost(decoder):
+        raise UserError(
+            f"Most images in {decoder.title} are blank in the encoder's intensity range, "
+            f"{_in_words(found.ranges)}. Set data.range to black and white in their own units, or "
+            "to that range if they really are blank."
+        )
     if deep or found.scale_8_bit:
         origin = "as set" if is_set else "saved with the encoder"
         if form.range == "auto":
             origin = f"measured on {deep:,} images; data.range changes it"
         others = [note for note in decoder.notes if not note.startswith("Intensity range")]
-        decoder.notes = [*others, f"Intensity range: {_in_words(found.range)} ({origin})."]
+        decoder.notes = [*others, f"Intensity range: {_in_words(found.ranges)} ({origin})."]
     return decoder
 
 
-def _in_words(limits: Range | str) -> str:
-    if isinstance(limits, str):
+def _are_most_lost(decoder: Decoder) -> bool:
+    lost = []
+    for index in range(0, len(decoder), max(1, len(decoder) // FEWEST_IMAGES)):
+        with suppress(Unreadable):
+            lost.append(LOST in decoder.decode(index).notice)
+    return sum(lost) > max(1, 0.9 * len(lost))
+
+
+def _in_words(ranges: list[Range]) -> str:
+    if not ranges:
         return "the full range of each image's type"
-    return f"{limits[0]:g} to {limits[1]:g}, from black to white"
+    listed = some([f"{black:g} to {white:g}" for black, white in ranges], 16)
+    return f"{listed}, from black to white" + (", band by band" if len(ranges) > 1 else "")
 
 
 def _converted(values: np.ndarray, form: PixelFormat) -> Tensor:

@@ -11,13 +11,15 @@ from typing import Any
 from torch import nn
 
 from contrastive.errors import UserError, import_extra
-from contrastive.modalities.image.encoders import processors
 from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
+from contrastive.modalities.image.encoders.published import of_timm, rebuild_vision
+from contrastive.modalities.image.encoders.resizing import (
+    adapt_stem,
+    first_convolution,
+    load_weights,
+)
 from contrastive.modalities.image.encoders.small_cnn import SmallCNN
-from contrastive.modalities.image.encoders.stem import adapt_stem, first_convolution, load_weights
-from contrastive.modalities.image.encoders.vision import rebuild_vision
-from contrastive.modalities.image.pixel_format import PixelFormat
-from contrastive.modalities.image.sizes import as_size, height_width, plain_size
+from contrastive.modalities.image.pixel_format import PixelFormat, as_size, height_width, plain_size
 from contrastive.models.freezing import Freeze
 from contrastive.models.weights import File
 
@@ -154,9 +156,11 @@ def from_timm(
     is_new, pretrained = not pretrained and weights is None, pretrained and weights is None
     with _fetching(name):
         published = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    own = processors.of_timm(published.to_dict())
-    image_size = own.size_for(image_size, name)
-    resizing = own.described(image_size, "crop" if is_new and resize == "auto" else resize, name)
+    processor = of_timm(published.to_dict())
+    image_size = processor.size_for(image_size, name)
+    resizing = processor.described(
+        image_size, "crop" if is_new and resize == "auto" else resize, name
+    )
     with _fetching(name):
         # Only transformers take a size, and only some of them can vary it for multi-crop.
         for sizing in (

@@ -13,20 +13,28 @@ from torch import Tensor, nn
 from contrastive.data.views import Augmented, View
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
-from contrastive.modalities.image.encoders.pooling import correct_pooling
-from contrastive.modalities.image.encoders.resizing import CROP, Resizing, centre_crop
-from contrastive.modalities.image.encoders.small_cnn import SmallCNN
-from contrastive.modalities.image.encoders.stem import adapt_stem, patch_size
+from contrastive.modalities.image.encoders.resizing import (
+    CROP,
+    Resizing,
+    adapt_stem,
+    centre_crop,
+    patch_size,
+)
+from contrastive.modalities.image.encoders.small_cnn import SmallCNN, correct_pooling
 from contrastive.modalities.image.pixel_format import (
     AUTO,
     FULL_RANGES,
     PixelFormat,
+    Size,
+    as_size,
+    height_width,
     on_white,
+    plain_size,
+    scale_size,
     to_uint8,
     to_unit,
 )
 from contrastive.modalities.image.pixels import Cropped, Pixels, ReadyViews
-from contrastive.modalities.image.sizes import Size, as_size, height_width, plain_size, scale_size
 from contrastive.models.base import BaseEncoder
 from contrastive.models.cpu_kernels import lay_out_attention
 from contrastive.models.statistics import evaluating
@@ -272,9 +280,9 @@ class Encoder(BaseEncoder):
             return to_uint8(form.scale(pixels))
         if has_range and form.range not in FULL_RANGES:
             warnings.warn(
-                f"This encoder has the intensity range {list(form.range)}, and assumes that uint8 "
-                "images are already scaled to it. To have it scale them, pass the files' own "
-                "values: read_image(path, raw=True).",
+                f"This encoder has the intensity range {form.description()['range']}, and assumes "
+                "that uint8 images are already scaled to it. To have it scale them, pass the "
+                "files' own values: read_image(path, raw=True).",
                 stacklevel=2,
             )
         return pixels

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from contrastive.errors import import_extra
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.resizing import portable_centre_crop
-from contrastive.modalities.image.pixel_format import to_uint8
-from contrastive.modalities.image.sizes import height_width
+from contrastive.modalities.image.pixel_format import height_width, to_uint8
 from contrastive.models.layers import Normalize
 from contrastive.runtime.files import atomic_write
 

@@ -1,15 +1,20 @@
-"""A backbone small enough to train on a CPU."""
+"""A backbone small enough to train on a CPU, with its whitening and its pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.overrides import TorchFunctionMode
 
 from contrastive.errors import UserError
-from contrastive.modalities.image.encoders.pooling import GridPool, pool_cells
-from contrastive.modalities.image.encoders.whitening import WhitenedConv2d
 from contrastive.models.layers import MeanOfCells
+from contrastive.precision import full_precision
+
+NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
 
 
 class SmallCNN(nn.Sequential):
@@ -81,3 +86,94 @@ class SmallCNN(nn.Sequential):
     def projector_input(self) -> MeanOfCells | None:
         """What stands between the features and the projector, if anything does."""
         return MeanOfCells(*self._pooled) if self._pooled else None
+
+
+class WhitenedConv2d(nn.Conv2d):
+    """A convolution whose filters act on ZCA-whitened patches: filters = weight @ covariance^-1/2.
+
+    Most of a patch's variance is its mean brightness, so plain random filters all see nearly the
+    same thing, and edges take long to learn. The whitening is folded into the filters, and so
+    costs nothing for each image.
+
+    The covariance is a fixed model, which needs no pass over the data: NEIGHBOUR_CORRELATION ^
+    distance between two pixels, times BAND_CORRELATION if they are of different bands.
+    """
+
+    spatial: Tensor
+
+    def __init__(self, bands: int, channels: int, kernel: int, stride: int, padding: int) -> None:
+        super().__init__(bands, channels, kernel, stride, padding, bias=False)
+        side = torch.arange(kernel, dtype=torch.float64)
+        pixels = torch.cartesian_prod(side, side)
+        distance = (pixels[:, None] - pixels).norm(dim=2)
+        variance, axes = torch.linalg.eigh(NEIGHBOUR_CORRELATION**distance)
+        self.register_buffer("spatial", (axes * variance.rsqrt() @ axes.T).to(self.weight))
+
+    def forward(self, images: Tensor) -> Tensor:
+        with full_precision(self.weight):
+            filters = self.weight.flatten(2) @ self.spatial  # (channels, bands, pixels)
+        # Across bands the covariance has one variance for their mean, and one for all differences.
+        mean = filters.mean(1, keepdim=True)
+        of_mean = 1 + (self.in_channels - 1) * BAND_CORRELATION
+        filters = mean / of_mean**0.5 + (filters - mean) / (1 - BAND_CORRELATION) ** 0.5
+        return self._conv_forward(images, filters.view(self.weight.shape), None)
+
+
+class GridPool(nn.AdaptiveAvgPool2d):
+    """(N, C, H, W) -> (N, C, grid, grid). Apple's MPS has no kernel unless `grid` divides H, W."""
+
+    def __init__(self, grid: int) -> None:
+        super().__init__(grid)
+        self.grid = grid
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_mps and any(side % self.grid for side in maps.shape[2:]):
+            return self._pool_rows(self._pool_rows(maps).mT).mT
+        return super().forward(maps)
+
+    def _pool_rows(self, maps: Tensor) -> Tensor:
+        """Cell i is the mean of rows floor(i H / grid) up to ceil((i + 1) H / grid)."""
+        height, grid = maps.shape[2], self.grid
+        cells = (slice(i * height // grid, -(-(i + 1) * height // grid)) for i in range(grid))
+        return torch.stack([maps[:, :, rows].mean(2) for rows in cells], dim=2)
+
+
+def pool_cells(maps: Tensor, grid: int) -> Tensor:
+    """(N, C, H, W) -> (N, C, grid^2): the values of `GridPool`, with a far faster backward."""
+    # Unlike a mean's, the gradient of a sum needs no memory. In float16 a sum could overflow.
+    if grid == 1 and maps.dtype != torch.float16:
+        return maps.movedim(1, 3).sum((1, 2))[..., None] / (maps.shape[2] * maps.shape[3])
+
+    def shares(side: int) -> Tensor:  # (grid, side)
+        cell, pixel = (torch.arange(count, device=maps.device) for count in (grid, side))
+        inside = ((pixel + 1) * grid > cell[:, None] * side) & (
+            pixel * grid < (cell[:, None] + 1) * side
+        )
+        return inside / inside.sum(1, keepdim=True)
+
+    rows, columns = shares(maps.shape[2]), shares(maps.shape[3])
+    weights = (rows[:, None, :, None] * columns[:, None]).reshape(grid**2, -1).to(maps.dtype)
+    return torch.bmm(weights.expand(maps.shape[0], -1, -1), maps.flatten(2).mT).mT
+
+
+def correct_pooling(images: Tensor) -> AbstractContextManager[object]:
+    """The context in which to run any backbone on channels-last `images`.
+
+    In that layout average pooling is wrong on MPS, and so is its gradient on CUDA before torch
+    2.14, if it pads. Backbones such as Inception call it as a function, which no hook would reach.
+    """
+    is_faulty = images.is_mps or (images.is_cuda and torch.__version__ < "2.14")
+    return _ContiguousPooling() if is_faulty else nullcontext()
+
+
+class _ContiguousPooling(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        if func in (avg_pool2d, adaptive_avg_pool2d) and args:
+            args = args[0].contiguous(), *args[1:]
+        return func(*args, **(kwargs or {}))

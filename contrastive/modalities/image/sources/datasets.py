@@ -17,9 +17,8 @@ from contrastive.errors import UserError
 from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.decoding.decode import Picture, convert
 from contrastive.modalities.image.decoding.decoders import Decoder
+from contrastive.modalities.image.decoding.formats import from_array, from_pillow
 from contrastive.modalities.image.decoding.raster import Raster, value_range
-from contrastive.modalities.image.decoding.readers.npy import from_array
-from contrastive.modalities.image.decoding.readers.pillow import from_pillow
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.runtime.terminal import track
 

@@ -14,8 +14,12 @@ from contrastive.data.table import wants_labels
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.reader import Heading, TableFiles, with_roles
 from contrastive.errors import UserError
-from contrastive.modalities.image.decoding.decode import Picture, read_picture, read_preview
-from contrastive.modalities.image.decoding.readers import IMAGE_NAME
+from contrastive.modalities.image.decoding.decode import (
+    IMAGE_NAME,
+    Picture,
+    read_picture,
+    read_preview,
+)
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
 from contrastive.modality import modality_of
 
@@ -112,7 +116,11 @@ def read_listed(path: Path, draft: int | None = None, form: PixelFormat = AUTO) 
 
 
 def _drop_blank_rows(table: TableFiles) -> None:
-    used = [map(as_text, cells) for own in table.columns.values() for cells in own.values()]
+    used = [
+        map(as_text, cells)
+        for by_heading in table.columns.values()
+        for cells in by_heading.values()
+    ]
     rows = list(zip(*used, strict=True))
     if broken := [row for row, cells in enumerate(rows) if any("\n" in cell for cell in cells)]:
         raise UserError(

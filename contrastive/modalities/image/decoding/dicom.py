@@ -7,7 +7,7 @@ import numpy as np
 
 from contrastive.data.files import Unreadable
 from contrastive.errors import import_extra
-from contrastive.modalities.image.decoding.raster import Raster, check_size
+from contrastive.modalities.image.decoding.raster import Format, Raster, check_size, chosen_page
 from contrastive.modalities.image.pixel_format import PixelFormat, Range
 
 
@@ -28,27 +28,26 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     if not has_pixels or "Rows" not in scan:
         raise Unreadable("it is a DICOM file without an image")
     check_size(scan.Rows, scan.Columns)
-    values = _first_frame(pydicom, scan)
+    frame = chosen_page(int(scan.get("NumberOfFrames") or 1), form, "frame")
+    values = _frame(pydicom, scan, frame)
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         values = pydicom.pixels.apply_color_lut(values, scan)[..., :3]
         raster = Raster(values.transpose(2, 0, 1), (0, np.iinfo(values.dtype).max))
     elif values.ndim == 3:
         raster = Raster(values.transpose(2, 0, 1), _stored_range(scan))
     else:
-        raster = _grey(pydicom, scan, values, form.use_window)
-    if (frames := int(scan.get("NumberOfFrames") or 1)) > 1:
-        raster.notice = f"only the first of {frames:,} frames is read"
+        raster = _grey(pydicom, scan, values, frame, form.use_window)
     return raster
 
 
-def _first_frame(pydicom: Any, scan: Any) -> np.ndarray:
+def _frame(pydicom: Any, scan: Any, index: int) -> np.ndarray:
     if "TransferSyntaxUID" not in scan.file_meta:
         syntax = pydicom.uid.UID
         is_implicit, is_little = scan.original_encoding
         suffix = "" if is_implicit else ".1" if is_little else ".2"
         scan.file_meta.TransferSyntaxUID = syntax(f"1.2.840.10008.1.2{suffix}")
     try:
-        return pydicom.pixels.pixel_array(scan, index=0)
+        return pydicom.pixels.pixel_array(scan, index=index)
     except RuntimeError:  # pydicom has no decoder of its own for lossless or 12-bit JPEG
         syntax, uid = scan.file_meta.TransferSyntaxUID, pydicom.uid
         jpegs = uid.JPEGTransferSyntaxes + uid.JPEGLSTransferSyntaxes + uid.JPEG2000TransferSyntaxes
@@ -56,7 +55,7 @@ def _first_frame(pydicom: Any, scan: Any) -> np.ndarray:
             raise
         codecs = import_extra("imagecodecs", "dicom")
     frames = int(scan.get("NumberOfFrames") or 1)
-    frame = pydicom.encaps.get_frame(scan.PixelData, 0, number_of_frames=frames)
+    frame = pydicom.encaps.get_frame(scan.PixelData, index, number_of_frames=frames)
     if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
         return codecs.jpeg2k_decode(frame)
     is_jpeg_ls = syntax in pydicom.uid.JPEGLSTransferSyntaxes
@@ -67,10 +66,10 @@ def _first_frame(pydicom: Any, scan: Any) -> np.ndarray:
     return values
 
 
-def _grey(pydicom: Any, scan: Any, stored: np.ndarray, use_window: bool) -> Raster:
+def _grey(pydicom: Any, scan: Any, stored: np.ndarray, frame: int, use_window: bool) -> Raster:
     # Enhanced files keep the rescaling and the window in functional groups.
-    for name in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for group in (scan.get(name) or [])[:1]:
+    for name, at in ("Shared", 0), ("PerFrame", frame):
+        for group in (scan.get(f"{name}FunctionalGroupsSequence") or [])[at : at + 1]:
             for part in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
                 for item in (group.get(part) or [])[:1]:
                     scan.update(item)
@@ -109,3 +108,6 @@ def _stored_range(scan: Any) -> Range | None:
         return None
     lowest = -(2 ** (scan.BitsStored - 1)) if scan.PixelRepresentation == 1 else 0
     return lowest, lowest + 2**scan.BitsStored - 1
+
+
+DICOM = Format(accepts, is_8_bit, read)

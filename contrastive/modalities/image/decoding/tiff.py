@@ -2,7 +2,9 @@
 
 import logging
 import math
+from bisect import bisect_right
 from importlib.util import find_spec
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,11 +12,20 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from contrastive.errors import import_extra
-from contrastive.modalities.image.decoding.raster import Raster, check_size, upright, value_range
-from contrastive.modalities.image.decoding.readers.pillow import from_pillow
+from contrastive.modalities.image.decoding.formats import from_pillow
+from contrastive.modalities.image.decoding.raster import (
+    Format,
+    Raster,
+    check_size,
+    chosen_page,
+    upright,
+    value_range,
+)
 from contrastive.modalities.image.pixel_format import AUTO, PixelFormat
 
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE = range(4)
+NO_PAGE = 0b101  # NewSubfileType: a thumbnail, a level of a pyramid, or a mask
+AS_BANDS = ", or read them as bands with data.channels=all"
 ALPHAS = (1, 2)  # ExtraSamples: associated and unassociated
 
 # Pillow logs this for every file of many bands that it declines, and tifffile then reads.
@@ -37,7 +48,7 @@ def read(file: BinaryIO, form: PixelFormat, draft: int | None = None) -> Raster:
     if image is None or (image.is_animated and find_spec("tifffile")):
         return _read_with_tifffile(file, form, image)
     try:
-        return _read_with_pillow(image, form, image.n_frames)
+        return _read_with_pillow(image, form, _pillow_page(image, form))
     except (OSError, ValueError):  # such as a compression that Pillow was built without
         if not find_spec("tifffile"):
             raise
@@ -67,11 +78,21 @@ def _open_if_pillow_is_right(file: BinaryIO, form: PixelFormat) -> Any:
     return image if is_safe and not find_spec("tifffile") else None
 
 
-def _read_with_pillow(image: Any, form: PixelFormat, pages: int) -> Raster:
+def _pillow_page(image: Any, form: PixelFormat) -> int:
+    pages = [0]
+    for number in range(1, image.n_frames):
+        image.seek(number)
+        if not image.tag_v2.get(Tag.NewSubfileType, 0) & NO_PAGE:
+            pages.append(number)
+    return pages[chosen_page(len(pages), form)]
+
+
+def _read_with_pillow(image: Any, form: PixelFormat, page: int) -> Raster:
+    image.seek(page)
     check_size(image.height, image.width)
     has_more_bands = image.tag_v2.get(Tag.SamplesPerPixel, 1) > len(image.getbands())
     raster = from_pillow(image, form)
-    raster.notice = "bands after the third are left out" if has_more_bands else _left_out(pages)
+    raster.notice = "bands after the third are left out" if has_more_bands else ""
     return raster
 
 
@@ -85,17 +106,33 @@ def _read_with_tifffile(file: BinaryIO, form: PixelFormat, image: Any) -> Raster
         if _is_array_cut_into_rows(series):
             check_size(*series.shape)
             return _raster(series.asarray().transpose(2, 0, 1), page)
-        wanted = _pages_of_bands(series, form)
-        pages = series.size // page.size // len(wanted) * page.imagedepth + len(tiff.series) - 1
-        if image is not None and len(wanted) == 1:
-            return _read_with_pillow(image, form, pages)
-        check_size(page.imagelength, page.imagewidth, len(wanted) * page.samplesperpixel)
+        stacks = [series, *(one for one in tiff.series[1:] if not _is_preview(one.keyframe, page))]
+        images = [_images(one, form) for one in stacks]
+        ends = list(
+            accumulate(len(i) * s.keyframe.imagedepth for i, s in zip(images, stacks, strict=True))
+        )
+        can_be_bands = len(stacks) == images[0].shape[1] == page.samplesperpixel == 1
+        chosen = chosen_page(ends[-1], form, other_way=AS_BANDS if can_be_bands else "")
+        stack = bisect_right(ends, chosen)
+        series, page = stacks[stack], stacks[stack].keyframe
+        number, depth = divmod(chosen - [0, *ends][stack], page.imagedepth)
+        wanted = images[stack][number].tolist()
+        has_plain_colours = page.photometric in (WHITE_IS_ZERO, BLACK_IS_ZERO, RGB)
+        if image is not None and len(wanted) == 1 and not (chosen and has_plain_colours):
+            return _read_with_pillow(image, form, chosen and series[wanted[0]].index)
+        check_size(
+            page.imagelength, page.imagewidth, len(wanted) * page.samplesperpixel * page.imagedepth
+        )
         # Every page is (planes, depth, H, W, samples), whatever its layout.
-        planes = np.concatenate([series[i].asarray().reshape(page.shaped)[:, 0] for i in wanted])
-        values = planes.transpose(0, 3, 1, 2).reshape(-1, *planes.shape[1:3])
-        raster = _raster(values, page)
-    raster.notice = _left_out(pages)
-    return raster
+        parts = [series[i].asarray().reshape(page.shaped)[:, depth] for i in wanted]
+        planes = np.concatenate(parts)
+        return _raster(planes.transpose(0, 3, 1, 2).reshape(-1, *planes.shape[1:3]), page)
+
+
+def _is_preview(page: Any, first: Any) -> bool:
+    """Whether it is a thumbnail, a mask or a slide's label, which need not be marked as one."""
+    is_small = 4 * page.imagelength * page.imagewidth <= first.imagelength * first.imagewidth
+    return bool(page.subfiletype & NO_PAGE or is_small)
 
 
 def _is_array_cut_into_rows(series: Any) -> bool:
@@ -106,15 +143,14 @@ def _is_array_cut_into_rows(series: Any) -> bool:
     return bands < height == width or bands <= min(16, height // 2, width // 2)
 
 
-def _pages_of_bands(series: Any, form: PixelFormat) -> list[int]:
-    """The pages of the first image: one for each channel where ImageJ or OME names them."""
+def _images(series: Any, form: PixelFormat) -> np.ndarray:
+    """(images, bands): the page of each. ImageJ and OME files say which pages are channels."""
     outer = series.axes[: max(0, series.ndim - series.keyframe.ndim)]
-    shape = series.shape[: len(outer)]
+    pages = np.arange(math.prod(shape := series.shape[: len(outer)])).reshape(shape)
     if "C" in outer:
-        axis = outer.index("C")
-        return [channel * math.prod(shape[axis + 1 :]) for channel in range(shape[axis])]
+        return np.moveaxis(pages, outer.index("C"), -1).reshape(-1, shape[outer.index("C")])
     is_stack = form.keeps_alpha and series.keyframe.samplesperpixel == 1
-    return list(range(math.prod(shape))) if is_stack else [0]
+    return pages.reshape((1, -1) if is_stack else (-1, 1))
 
 
 def _raster(values: np.ndarray, page: Any) -> Raster:
@@ -133,7 +169,4 @@ def _raster(values: np.ndarray, page: Any) -> Raster:
     return Raster(upright(values, page.tags.valueof("Orientation", 1)), full_range, has_alpha)
 
 
-def _left_out(pages: int) -> str:
-    if pages == 1:
-        return ""
-    return f"only the first of {pages:,} pages is read; data.channels=all reads pages as bands"
+TIFF = Format(accepts, is_8_bit, read)

@@ -1,1 +1,0 @@
-"""Where decoded images are kept: in memory, on disk, or nowhere."""
