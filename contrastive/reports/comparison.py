@@ -168,7 +168,11 @@ class Comparison:
     def verdict(self) -> str:
         if len(self.rankings) == 1:
             return self.rankings[0].verdict
-        verdicts = [f"Set {n}: {r.verdict}" for n, r in enumerate(self.rankings, 1) if r.verdict]
+        verdicts = [
+            f"Set {number}: {'no clear winner.' if ranking.leaders[1:] else ranking.verdict}"
+            for number, ranking in enumerate(self.rankings, 1)
+            if ranking.leaders
+        ]
         reason = (
             f"These runs have {len(self.rankings)} different validation sets, and scores on one "
             "say nothing of another, so only runs with the same set are ranked."

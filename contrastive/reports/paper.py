@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from contrastive.reports.comparison import Comparison, Row, Setting
 from contrastive.reports.record import Column
-from contrastive.reports.results import MEASURES
+from contrastive.reports.results import MEASURES, PROBES
 from contrastive.reports.style import DASH, colour
 from contrastive.runs.outputs import MARK
-from contrastive.tracking.allow_list import public_name, public_text
+from contrastive.tracking.allow_list import LITERAL, public_name, public_text
 from contrastive.tracking.dashboard import Cell
 
 if TYPE_CHECKING:
@@ -165,6 +165,7 @@ def latex(comparison: Comparison) -> str:
         head = [_escaped(title) for title in header]
     else:
         columns = _columns(settings, source)
+        columns = [one for one in columns if one[1] in PROBES] or columns  # to fit on a page
         head = ["Setting", "$n$", *(_escaped(MEASURES[key].title) for _, key in columns)]
         rows = [
             [row.title, str(len(row.setting.scored)), *map(row.shown, columns)]
@@ -223,10 +224,14 @@ def _draw_lines(axes: "Axes", settings: Sequence[Setting], measure: Column, swep
     handles = []
     for number, (points, marker) in enumerate(zip(lines.values(), cycle(MARKERS))):
         x, mean, sd = zip(*sorted(points), strict=True)
-        style = {"linestyle": next(dashes), "marker": marker, "markersize": 3.5, "linewidth": 1.2}
+        dash = next(dashes)
+        style = {"linestyle": dash, "marker": marker, "markersize": 3.5, "linewidth": 1.2}
         handles += axes.plot(x, mean, color=colour(number), **style)  # type: ignore[arg-type]
         low, high = ([m + sign * s for m, s in zip(mean, sd, strict=True)] for sign in (-1, 1))
-        axes.fill_between(x, low, high, color=colour(number), alpha=0.18, linewidth=0)
+        # With the line's dashes along its edges, which tell overlapping bands apart.
+        shades = {"facecolor": (colour(number), 0.14), "edgecolor": (colour(number), 0.6)}
+        if any(sd):
+            axes.fill_between(x, low, high, linewidth=0.4, linestyle=dash or "-", **shades)  # type: ignore[arg-type]
     ticks = sorted({point[0] for points in lines.values() for point in points})
     if ticks[0] > 0 and _unevenness([math.log(x) for x in ticks]) < _unevenness(ticks):
         axes.set_xscale("log")
@@ -273,11 +278,16 @@ def _unevenness(ticks: Sequence[float]) -> float:
 
 
 def _label(values: dict[str, str], longest: int = 44) -> str:
-    """Settings in a figure: a class by its own name, and of a long text its end."""
+    """Settings in a figure. Where room is short, words go without their keys and folders."""
     words = [
         value.rpartition(".")[2] if key.endswith("._target_") else f"{key}={value}".rstrip("=")
         for key, value in values.items()
     ]
+    if len(", ".join(words)) > longest:
+        words = [
+            word if LITERAL.fullmatch(value) else "/".join(word.split("=", 1)[-1].split("/")[-2:])
+            for word, value in zip(words, values.values(), strict=True)
+        ]
     text = " ".join(", ".join(words).split()).encode(errors="replace").decode()
     return text if len(text) <= longest else f"\N{HORIZONTAL ELLIPSIS}{text[1 - longest :]}"
 

@@ -46,7 +46,6 @@ for (const details of all("details")) {
 // Curves. A line is [label, colour, series, points], and a point [step, mean] or [step, mean, sd].
 const LEFT = 44, RIGHT = 334, TOP = 6, BOTTOM = 140;
 const clocks = JSON.parse(document.querySelector("[data-clocks]")?.dataset.clocks ?? "[]");
-const charts = all("svg[data-lines]").map((svg) => [svg, JSON.parse(svg.dataset.lines)]);
 const [axes, legend] = [all("button[data-axis]"), all("button[data-series]")];
 
 // A few evenly spaced round numbers that enclose the range.
@@ -85,8 +84,8 @@ function add(parent, tag, attributes, text = "") {
   return parent.appendChild(element);
 }
 
-function draw(svg, given) {
-  const lines = given.flatMap(([label, colour, series, points]) => {
+function draw(svg) {
+  const lines = JSON.parse(svg.dataset.lines).flatMap(([label, colour, series, points]) => {
     const clock = clocks[series][view.axis];
     const isHidden = view.hidden.includes(legend[series]?.dataset.key);
     if (isHidden || (view.axis !== "steps" && !clock)) return [];
@@ -125,11 +124,21 @@ function draw(svg, given) {
   }
 }
 
+// A large page is drawn a few charts at a time, so that it shows and answers meanwhile.
+let nextTurn;
+function drawSome(charts) {
+  const deadline = performance.now() + 50;
+  do draw(charts.shift());
+  while (charts.length && performance.now() < deadline);
+  if (charts.length) nextTurn = setTimeout(drawSome, 20, charts);
+}
+
 function redraw() {
   if (!axes.some((button) => button.dataset.axis === view.axis)) view.axis = "steps";
   for (const button of axes) button.ariaPressed = button.dataset.axis === view.axis;
   for (const button of legend) button.ariaPressed = !view.hidden.includes(button.dataset.key);
-  for (const [svg, lines] of charts) draw(svg, lines);
+  clearTimeout(nextTurn);
+  if (axes.length) drawSome(all("svg[data-lines]"));
 }
 for (const button of [...axes, ...legend]) {
   button.addEventListener("click", () => {
