@@ -94,6 +94,7 @@ def test_all_ways_to_features_agree(tmp_path, bands, dtype, options, with_onnx):
         torch.testing.assert_close(features, trained[: len(features)], atol=1e-5, rtol=0)
     if with_onnx:
         export_tower(again, tmp_path / "a.onnx")
+        assert b'.py", line' not in (tmp_path / "a.onnx").read_bytes()  # no stack trace
         session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
         features = session.run(None, {"images": values.astype("f4")})[0]
         np.testing.assert_allclose(features, trained, atol=1e-5)

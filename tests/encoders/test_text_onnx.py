@@ -33,6 +33,7 @@ def test_the_file_gives_the_towers_vectors(kind, tmp_path):
     encoder.prompts = Prompts(default="the blue ", pooled=False)
     tower = Tower(encoder, nn.Linear(16, 4))
     export_text_onnx(encoder, tower.projector, tmp_path / "text.onnx")
+    assert b'.py", line' not in (tmp_path / "text.onnx").read_bytes()  # no stack trace
     for texts in (TEXTS, ["cat"]):
         torch.testing.assert_close(run(tmp_path / "text.onnx", texts)[0], tower.eval()(texts))
 

@@ -103,6 +103,8 @@ def _traced(graph: _Graph, length: int) -> Any:
             verbose=False,
         )
     assert program is not None
+    for node in program.model.graph.all_nodes():  # whose stack traces name local files
+        node.metadata_props.clear()
     return program.model_proto
 
 

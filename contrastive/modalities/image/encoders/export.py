@@ -109,6 +109,8 @@ def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
             verbose=False,
         )
     assert program is not None
+    for node in program.model.graph.all_nodes():  # whose stack traces name local files
+        node.metadata_props.clear()
     model = program.model_proto
     onnx.helper.set_model_props(model, metadata)
     return model.SerializeToString()  # one file, with the weights inside
