@@ -49,7 +49,7 @@ def match_header(rows: Sequence[Cells], names: Sequence[str], usual: Sequence[st
     named, expected = set(map(heading_key, names)), set(map(heading_key, [*names, *usual]))
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     best = HeaderMatch(0, 0, 0)
-    for line, cells in enumerate(rows):
+    for line, cells in enumerate(rows if expected else ()):
         filled = list(filter(None, cells))
         # Among the rows, a word such as "class" is a value.
         sought = named if _lies_below_rows(rows, line) else expected

@@ -53,6 +53,8 @@ def as_numbers(cells: Sequence[str], decimal_mark: DecimalMark = None) -> list[f
     The whole column decides what commas and points mean. Where it cannot, as with 1.200 and
     45.000 alone, the file's `decimal_mark` does.
     """
+    if (plain := _plain_numbers(cells)) is not None:
+        return plain
     filled = [cell for cell in dict.fromkeys(cells) if not GAP.fullmatch(cell)]
     numerals = _numerals(filled)
     marks = _marks_shown(numerals.values())
@@ -125,6 +127,19 @@ def as_seconds(cells: Sequence[str]) -> list[float | None]:
                 raise BadCell(fault, cells.index(cell))
     seconds = dict.fromkeys(filled) | best
     return [seconds.get(cell, math.nan) for cell in cells]
+
+
+def _plain_numbers(cells: Sequence[str]) -> list[float | None] | None:
+    """Several times faster, for a column that a program wrote."""
+    text = "".join(cells)
+    if re.search(r"[^-+.0-9eE]", text):
+        return None
+    if "." in text and all(EITHER_MARK.fullmatch(cell.strip("+")) for cell in cells if "." in cell):
+        return None
+    with suppress(ValueError):
+        if math.isfinite(sum(numbers := list(map(float, cells)))):
+            return [*numbers]
+    return None
 
 
 def _numerals(cells: Sequence[str]) -> dict[str, str]:
