@@ -89,6 +89,10 @@ class Modality:
             raise BadCell(f"holds a {type(cell).__name__} where one {self.name} belongs")
         return as_text(cell)
 
+    def parser(self, cells: Sequence[Any]) -> Callable[[Any], Hashable]:
+        """`item` for the cells of this column, if the whole column decides how they are read."""
+        return self.item
+
     def several(self, cell: Any) -> list[Any]:
         """The cells in a cell of hard negatives: itself, or those of a list."""
         try:
@@ -118,6 +122,14 @@ class Modality:
 
     def contents(self, column: Column, encoder: Any) -> np.ndarray | None:
         """(M,) hashes, if items that differ may be one to the encoder, which may be None."""
+        return None
+
+    def knows(self, column: Column, encoder: Any) -> Tensor | None:
+        """(M,) false for the items that the encoder cannot tell apart, if there may be any."""
+        return encoder.knows(column[torch.arange(len(column))]) if self.has_vocabulary else None
+
+    def mostly_unknown(self, column: Column, encoder: Any) -> str | None:
+        """Why the encoder, which may be None, would miss most of what the column holds."""
         return None
 
     def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
@@ -342,7 +354,7 @@ def share_of(sample: Sequence[Any], test: Callable[[Any], Any]) -> float:
 
 
 def row_names(cells: Any) -> list[str]:
-    return [f"row {row + 1}" for row in cells.first_rows]
+    return [f"row {cells.table.row_number(row) + 1}" for row in cells.first_rows]
 
 
 @cache

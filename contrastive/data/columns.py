@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from contrastive.data.batch import Features, Items
+from contrastive.errors import UserError
 
 Options = Mapping[str, Any]  # the settings under `data` that say how items are read and kept
 
@@ -76,8 +77,14 @@ class Column:
 
     def loaded(self, encoder: Any, options: Options) -> Self:
         """Ready for many passes by `encoder`, which is None if it is not built yet."""
+        self.check_known(encoder, options)
         contents = self.modality.contents(self, encoder)
         return replace(self, contents=contents, workers=options["workers"])
+
+    def check_known(self, encoder: Any, options: Options) -> None:
+        """Refuse items that are mostly unknown to the encoder, which may be None."""
+        if options["max_unreadable"] < 1 and (fault := self.modality.mostly_unknown(self, encoder)):
+            raise UserError(f"{fault} To go on regardless, set data.max_unreadable=1.")
 
     def reader(self, encoder: Any, options: Options) -> Any:
         """For one pass, without `loaded`: `reader[numbers]` is a `Read`."""

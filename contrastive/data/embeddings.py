@@ -1,12 +1,13 @@
 """The file of embeddings: writing it, and opening it without reading it into memory."""
 
+import json
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -17,8 +18,9 @@ from contrastive.errors import UserError
 from contrastive.runs.migrate import FIRST_KIND
 
 EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of numbers."
-ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests", "width")
+ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests", "width", "cut_names")
 MOST_PADDING = 4  # times the size of the names themselves
+ALWAYS_PADDED = 1 << 23  # characters in all
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,29 @@ class Embeddings:
     ids: np.ndarray | None = None  # (N,) the user's own name for each row, from `data.columns.id`
     digests: tuple[str, ...] = ()  # of the weights of each tower of the run that encoded them
     width: int | None = None  # to which `embed` cut them
+    cut_names: Mapping[str, str] = field(default_factory=dict)  # by row, those that `names` cuts
+
+    def item(self, row: int) -> str:
+        """The name of the row's item."""
+        return self.cut_names.get(str(row)) or str(self.names[row].astype(str))
 
     def name(self, row: int) -> str:
         """The row's id, if it has one, or else its item's name."""
-        return str((self.names if self.ids is None else self.ids)[row].astype(str))
+        return self.item(row) if self.ids is None else str(self.ids[row].astype(str))
 
     def file(self, row: int) -> Path | None:
         """The row's file, if it has one."""
         return self.root and self.root / str(self.names[row].astype(str))
+
+
+def name_arrays(names: Sequence[str], are_exact: bool) -> dict[str, np.ndarray]:
+    """`paths`, in which NumPy pads all names to the longest. So a few long ones are kept apart."""
+    most = max(ALWAYS_PADDED, MOST_PADDING * sum(map(len, names))) // len(names)
+    cut = {} if are_exact else {row: name for row, name in enumerate(names) if len(name) > most}
+    if not cut:
+        return {"paths": np.array(names)}
+    whole = np.frombuffer(json.dumps(cut).encode(), np.uint8)
+    return {"paths": np.array(names, f"U{most}"), "cut_names": whole}
 
 
 def write_embeddings(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
@@ -63,6 +80,7 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     file = Path(path).expanduser()
     with explained_errors(file):
         arrays = _open_arrays(file)
+        cut = json.loads(arrays["cut_names"].tobytes()) if "cut_names" in arrays else {}
     vectors = arrays.get("embeddings")
     if vectors is None:
         raise UserError(f"{file} holds no array named embeddings. {EXPECTED}")
@@ -75,7 +93,9 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     tower = str(arrays.get("tower", ""))
     facts = str(arrays.get("kind", FIRST_KIND)), arrays.get("ids"), tuple(arrays.get("digests", ()))
     width = vectors.shape[1] if "width" in arrays else None
-    return Embeddings(vectors, names, Path(root) if root else None, tower or None, *facts, width)
+    return Embeddings(
+        vectors, names, Path(root) if root else None, tower or None, *facts, width, cut
+    )
 
 
 @contextmanager

@@ -49,6 +49,7 @@ class Table:
     times: Tensor | None = None  # (N,) float64
     scores: Tensor | None = None  # (N,) float32
     ids: Sequence[str] | None = None  # the user's own name for each row
+    row_numbers: Tensor | None = None  # (N,) in its files, from 0, if they are not 0, 1, 2, ...
     paths: Sequence[str] | None = None  # where each row is a file: relative to `root`
     root: Path | None = None
     notes: Sequence[str] = ()  # what else the user should know about it
@@ -107,6 +108,10 @@ class Table:
     def item_numbers(self, rows: Tensor, side: int = 0) -> Tensor:
         return rows if self.numbers is None else self.numbers[side][rows]
 
+    def in_files(self, rows: Tensor) -> Tensor:
+        """These rows as the user would count them."""
+        return rows if self.row_numbers is None else self.row_numbers[rows]
+
     def fields(self) -> dict[str, Tensor]:
         """What a batch carries of its rows beside their items, each (N,)."""
         found = {"label": self.labels, "group": self.groups, "score": self.scores}
@@ -119,7 +124,9 @@ class Table:
         column, number = self.column, int(self.item_numbers(torch.tensor(row)))
         has_names = column.modality.has_names or column.root
         is_named = has_names and number >= 0 and not self.has_pairs
-        return column.names[number] if is_named else f"row {row + 1}"
+        return (
+            column.names[number] if is_named else f"row {int(self.in_files(torch.tensor(row))) + 1}"
+        )
 
     def key(self, row: int) -> str:
         """What to call a row in a file of results: its id, its path, its item or its number."""

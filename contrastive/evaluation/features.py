@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,17 +15,23 @@ from contrastive.data.batch import Batch, Features
 from contrastive.data.cache import Entry
 from contrastive.data.columns import Column, Options, Read
 from contrastive.data.loader import load_batches
-from contrastive.data.notices import Notices, report_skipped
+from contrastive.data.notices import Notices, printable, report_skipped, some
 from contrastive.data.split import Split
 from contrastive.data.table import Table
 from contrastive.errors import UserError
-from contrastive.models.base import BaseEncoder, device_of
+from contrastive.models.base import BaseEncoder, ItemEncoder, device_of
 from contrastive.models.statistics import evaluating
 from contrastive.models.tower import Model, encoder_of
 from contrastive.runtime import distributed
-from contrastive.runtime.terminal import say, track
+from contrastive.runtime.terminal import say, track, warn
 
 Part = tuple[Any, Tensor]  # anything whose `[numbers]` is a batch, and the numbers that are wanted
+
+
+class Embedded(NamedTuple):
+    vectors: Tensor  # (M, D), one for each distinct item
+    rows: Tensor  # (N,) those of the table that have one
+    places: Tensor  # (N,) of each row's vector
 
 
 @torch.no_grad()
@@ -83,7 +90,9 @@ def embed_items(model: Model, column: Column, numbers: Tensor) -> Tensor:
         return map_items(model.encode_batch, parts, pass_size(model), description, True)
 
 
-def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor, list[int]]:
+def embed_column(
+    model: Model, column: Column, options: Options, wanted: Tensor | None = None
+) -> tuple[Tensor, list[int]]:
     """(N, D) for the readable items of a column that is not loaded, and their N numbers.
 
     Files are read as they are, so that the result is exactly `load_encoder`'s.
@@ -102,7 +111,7 @@ def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor
         return model.encode_batch(read.items) if read.numbers else torch.empty(0)
 
     with evaluating(model):
-        parts = [(reader, torch.arange(len(column)))]
+        parts = [(reader, torch.arange(len(column)) if wanted is None else wanted)]
         vectors = map_items(features, parts, pass_size(model), "Encoding")
     notices.report(column.names.__getitem__)
     report_skipped(skipped, len(column), column.modality.plural, options["max_unreadable"])
@@ -111,12 +120,38 @@ def embed_column(model: Model, column: Column, options: Options) -> tuple[Tensor
     return vectors, numbers
 
 
-def rows_of_items(table: Table, numbers: list[int], count: int) -> tuple[Tensor, Tensor]:
-    """The rows of a `Table` whose item, of `count`, is among `numbers`, and its place there."""
-    places = torch.full((count + 1,), -1)  # the last is for rows without an item
+def embed_table(model: Model, table: Table, options: Options, **changes: Any) -> Embedded:
+    """The rows whose item is readable and known to the model, after saying what else there is.
+
+    `changes` are to the table's column.
+    """
+    column, encoder = replace(table.column, **changes), encoder_of(model)
+    for note in (*table.notes, *column.notes):
+        say(note)
+    for warning in table.warnings:
+        warn(printable(warning))
+    column.check_known(encoder, options)
+    wanted = _known_items(column, encoder)
+    if isinstance(encoder, ItemEncoder) and column.values is not None:
+        for notice in encoder.notices(column[wanted]):
+            say(f"Notice: {notice}")
+    vectors, numbers = embed_column(model, column, options, wanted)
+    places = torch.full((len(column) + 1,), -1)  # the last is for rows without an item
     places[numbers] = torch.arange(len(numbers))
     places = places[table.item_numbers(torch.arange(len(table)))]
-    return (rows := torch.where(places >= 0)[0]), places[rows]
+    return Embedded(vectors, rows := torch.where(places >= 0)[0], places[rows])
+
+
+def _known_items(column: Column, encoder: BaseEncoder) -> Tensor:
+    """Their numbers. The others would all get one vector, and are listed."""
+    if (is_known := column.modality.knows(column, encoder)) is None or is_known.all():
+        return torch.arange(len(column))
+    names = [column.names[number][:40] for number in (~is_known).nonzero()[:, 0].tolist()]
+    unknown = f"{len(names):,} of {len(column):,} {column.modality.plural}: {some(names, 20)}"
+    if not is_known.any():
+        raise UserError(f"The encoder does not know {unknown}. Spell them as in training.")
+    warn(f"Left out, because the encoder does not know them, are {unknown}.")
+    return is_known.nonzero()[:, 0]
 
 
 def frozen_features(encoder: BaseEncoder, column: Column, folder: Path | None) -> Features:

@@ -13,7 +13,7 @@ from contrastive.data.prepare import Data
 from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
 from contrastive.errors import UserError
-from contrastive.evaluation.features import embed_column, rows_of_items
+from contrastive.evaluation.features import embed_table
 from contrastive.evaluation.linear import Linear
 from contrastive.evaluation.scores import FittedProbe
 from contrastive.modality import check_kind, modality_of
@@ -69,11 +69,11 @@ class Classifier:
         modality = modality_of(self.encoder.kind)
         source = images if isinstance(images, Table) else modality.table(images)
         source = TableItems.of(images, modality.name) if source is None else source
-        column = replace(source.column, stored_size=self.stored_size)
-        check_kind(self.encoder, column, "data.kind")
+        check_kind(self.encoder, source.column, "data.kind")
         options |= {"max_unreadable": max_unreadable, "workers": workers, "as_trained": True}
-        features, numbers = embed_column(self.encoder, column, checked_options(options))
-        rows, places = rows_of_items(source, numbers, len(column))
+        features, rows, places = embed_table(
+            self.encoder, source, checked_options(options), stored_size=self.stored_size
+        )
         blocks = features.split(max(1, MAX_LOGITS // len(self.classes)))
         labels, confidences = [], []
         for logits in (_logits(self.linear, block) for block in blocks):

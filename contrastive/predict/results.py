@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from contrastive.data.table import SplitName
+from contrastive.data.tables.cells import usual_spellings
 from contrastive.errors import UserError
 from contrastive.predict.classifier import Classifier, Predictions
 from contrastive.reports.gallery import Card, thumbnail
@@ -43,10 +44,12 @@ def agreement(found: Predictions, classes: list[str]) -> dict[str, tuple[float, 
     """
     source, known = found.source, set(classes)
     given = zip(source.labels[found.rows].tolist(), source.splits[found.rows].tolist(), strict=True)
+    spellings = usual_spellings(Counter([*classes, *classes, *source.classes]))
+    spellings |= {name: name for name in classes}
     outcomes = defaultdict(list)
     for (number, split), label in zip(given, found.labels, strict=True):
-        if number >= 0 and source.classes[number] in known:
-            outcomes[split].append(source.classes[number] == label)
+        if number >= 0 and spellings[source.classes[number]] in known:
+            outcomes[split].append(spellings[source.classes[number]] == label)
     has_splits = bool((source.splits != SplitName.TRAIN).any())
     return {
         SplitName(split).name.lower() if has_splits else "labelled": (

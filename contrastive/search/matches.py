@@ -1,5 +1,6 @@
 """The result of a search as a table, with the match probabilities that its run fitted."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ from contrastive.runs.run_folder import RunFolder
 
 HEADER = ("query", "match", "similarity")
 WITH_PROBABILITY = (*HEADER, "probability")
-TOP_MATCHES, TOP_PAIRS, MAX_PAIRS = 10, 1000, 1_000_000
+TOP_MATCHES, MAX_PAIRS = 10, 1_000_000
 FEW_QUERIES = 100
 
 
@@ -73,9 +74,9 @@ def find_matches(
 ) -> Matches:
     """Each query's `top` nearest rows or, without queries, the collection's `top` closest pairs.
 
-    By default that is 10 rows, or 1,000 pairs, or up to a million pairs above `min_similarity`.
-    With `nearest_only`, a pair is always of a row and its nearest neighbour. A `model` gives each
-    query's matches their probabilities.
+    By default that is 10 rows, or up to a million pairs: those above `min_similarity`, or else each
+    row with its nearest neighbour, as `nearest_only` always has it. A `model` gives each query's
+    matches their probabilities.
     """
     least = 0 if min_probability is None else min_probability
     if type(least) not in (int, float) or not 0 <= least <= 1:
@@ -93,7 +94,7 @@ def find_matches(
         raise UserError(f"min_similarity is {min_similarity!r}. Use a cosine, such as 0.95.")
     bar = -1 if min_similarity is None else min_similarity - ROUNDING
     if top is None:
-        top = TOP_MATCHES if queries else MAX_PAIRS if has_bar else TOP_PAIRS
+        top, nearest_only = TOP_MATCHES if queries else MAX_PAIRS, nearest_only or not has_bar
     check_top(top)
     warnings = [
         "These vectors are bytes. If they are packed bits, as from np.packbits, their cosines mean "
@@ -113,8 +114,11 @@ def find_matches(
     else:
         cosines, pairs = closest_pairs(collection.vectors, top, min_similarity, device)
     warnings += _crowding(pairs, len(collection.names))
-    if has_bar and len(pairs) == top:
-        warnings.append(f"Only the {top:,} closest pairs are listed. Raise top= for more.")
+    if len(pairs) == top < math.comb(len(collection.names), 2):
+        warnings.append(
+            f"Only the {top:,} closest pairs are listed, down to a similarity of "
+            f"{cosines[-1]:.4f}. Raise top= for more."
+        )
     return Matches(collection, None, pairs, cosines, tuple(warnings))
 
 

@@ -17,7 +17,7 @@ from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
-from contrastive.evaluation.features import embed_column, rows_of_items
+from contrastive.evaluation.features import embed_table
 from contrastive.modality import Modality, modality_of
 from contrastive.models.tower import Model, encoder_of
 
@@ -58,8 +58,7 @@ def encode_queries(table: Table, model: Model, options: Options) -> Embeddings:
                 f"Training did not see these ids in this tower: {some(unseen)}. Spell them as the "
                 "table does, or choose the other side with tower=query or tower=key."
             )
-    vectors, numbers = embed_column(model, column, options)
-    rows, places = rows_of_items(table, numbers, len(column))
+    vectors, rows, places = embed_table(model, table, options)
     names = np.array(list(map(table.key, rows.tolist())))
     return Embeddings(vectors[places].numpy(), names, column.root, kind=column.kind)
 
@@ -69,7 +68,7 @@ def encoder_warnings(collection: Embeddings, model: Model, options: Options) -> 
 
     None if that cannot tell, as when the item is gone or is not of the model's kind.
     """
-    modality, name = modality_of(model.kind), str(collection.file(0) or collection.names[0])
+    modality, name = modality_of(model.kind), str(collection.file(0) or collection.item(0))
     has_item = collection.root or (modality.has_names and not modality.file_name)
     if model.kind != collection.kind or not has_item or len(name) >= LONGEST_CHECKED:
         return None

@@ -74,9 +74,11 @@ class Task:
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Take back what `describe` saved and `allocate` needs."""
         self.distinct_items = checkpoint.get("distinct_items", [])
-        if self.data is None and (saved := checkpoint.get("encoder")):
-            for encoder in self._copies_of(0):
-                encoder.adapt_as(saved)
+        towers = checkpoint.get("towers")
+        for side, saved in enumerate([towers[role] for role in ROLES] if towers else [checkpoint]):
+            for encoder in self._copies_of(side) if saved.get("encoder") else ():
+                if self.data is None or isinstance(encoder, ItemEncoder):  # or the images decide
+                    encoder.adapt_as(saved["encoder"])
 
     def allocate(self, rows: int) -> None:
         """Make room in the queue and bank, for a training set of this size."""

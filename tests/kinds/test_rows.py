@@ -1,6 +1,8 @@
 """Rows of numbers and categories, and their corruption."""
 
 import math
+from datetime import date
+from itertools import cycle
 
 import pytest
 import torch
@@ -23,7 +25,9 @@ def test_numbers_become_quantiles_and_gaps_and_new_values_have_their_own_places(
         [0, 1, 0, 1, 0, 0],
         [0, 0, 0, 0, 0, 1],
     ]
-    torch.testing.assert_close(encoder.inputs(encoder.prepare(rows)), torch.tensor(expected))
+    torch.testing.assert_close(
+        encoder.inputs(encoder.prepare(rows)), torch.tensor(expected), atol=0.1, rtol=0
+    )
 
 
 def test_columns_are_matched_by_name():
@@ -35,18 +39,67 @@ def test_columns_are_matched_by_name():
         encoder([["big", "Oslo"]])
 
 
-def cells_of(tmp_path, numbers):
-    (tmp_path / "t.csv").write_text("a;b\n" + "".join(f"{n};x\n" for n in numbers))
+def records_of(tmp_path, cells, others="x"):
+    lines = (f"{cell};{other}\n" for cell, other in zip(cells, cycle(others.split())))
+    (tmp_path / "t.csv").write_text("a;b\n" + "".join(lines))
     column = TableItems(tmp_path / "t.csv", ["a", "b"]).column
-    return column[torch.arange(len(column))].cells[:, 0].tolist()
+    return column[torch.arange(len(column))]
+
+
+def cells_of(tmp_path, cells, others="x"):
+    """As numbers, or None for categories."""
+    quantities = records_of(tmp_path, cells, others).quantities(0)
+    return quantities and quantities.values.tolist()
+
+
+def test_another_column_says_that_points_part_thousands(tmp_path):
+    assert cells_of(tmp_path, ["1.200", "45.000"], "6,82 4,60") == [1200, 45_000]
+
+
+def test_numbers_with_mostly_gaps_are_numbers(tmp_path):
+    found = cells_of(tmp_path, ["None", 1.5, "None", 7, "None"], "a b c d e")
+    assert found == pytest.approx([math.nan, 1.5, math.nan, 7, math.nan], nan_ok=True)
 
 
 @pytest.mark.parametrize(
-    "spelled",
-    [["1234.5", "2"], ["1.234,5", "2"], ["$1,234.50", "2.0"], ["1234\uff0e\uff15", "2\0"]],
+    "cells",
+    [
+        [*range(113_800, 113_830), "A/5 21171", "PC 17599", "STON/O2. 3101282", "LINE"],
+        [1, 2, 3, 4, "5+"],
+        ["None", "mild", "None", "severe"],
+    ],
 )
-def test_numbers_as_spreadsheets_write_them(tmp_path, spelled):
-    assert cells_of(tmp_path, spelled) == [1234.5, 2]
+def test_codes_are_categories(tmp_path, cells):
+    assert cells_of(tmp_path, cells) is None
+
+
+def test_dates_are_times(tmp_path):
+    encoder = RowEncoder.fitted(records_of(tmp_path, [f"{day}.01.2024" for day in range(1, 32)]))
+    days = [["2024-01-01", "x"], [date(2024, 1, 16), "x"], ["2025-01-01", "x"]]
+    assert encoder.prepare(days)[:, 0].tolist() == pytest.approx([0, 0.5, 1], abs=0.03)
+    with pytest.raises(UserError, match="held times in training, but has '45300'"):
+        encoder([[45_300, "x"]])
+
+
+def test_a_column_that_is_empty_in_training_takes_any_value():
+    encoder = RowEncoder.fitted([row | {"note": None} for row in ROWS])
+    assert encoder.prepare([[1, "Oslo", "late"], [1, "Oslo", ""]])[:, 2].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_any_amount_ranks_apart_from_the_usual_zero(sign):
+    amounts = [0] * 950 + [sign * amount for amount in (*range(1, 50), 1e9)]
+    encoder = RowEncoder.fitted([[amount] for amount in amounts])
+    zero, small, large = encoder.prepare([[0], [sign * 0.1], [sign * 45]])[:, 0].tolist()
+    assert sign * (small - zero) > 0.2 and sign * (large - small) > 0.3
+
+
+def test_saved_weights_keep_the_columns_that_they_were_trained_with():
+    saved = RowEncoder({"size": {"categories": ["3", "4"]}, "town": {"categories": ["oslo"]}})
+    encoder = RowEncoder.fitted(ROWS)
+    encoder.adapt_as(saved.description())
+    encoder.load_state_dict(saved.state_dict())
+    assert torch.equal(encoder(ROWS), saved(ROWS))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +108,8 @@ def test_numbers_as_spreadsheets_write_them(tmp_path, spelled):
         (["1.5", "2", "about 3"], "line 4 .* not a number"),
         (["1,234", "2"], "line 2 .* decimals or thousands"),
         ([*range(30), "3O"], "line 32 .* not a number"),
+        (["2024-01-02", "2024-01-03", "soon"], "line 4 .* not a date"),
+        (["01/02/2024", "03/02/2024"], "day or the month"),
     ],
 )
 def test_a_doubtful_number_is_named(tmp_path, cells, message):

@@ -7,7 +7,7 @@ import torch
 
 from contrastive import ContrastiveModule
 from contrastive.augment import ItemViews
-from contrastive.data import TableItems, load_data
+from contrastive.data import TableItems
 from contrastive.encoders import text_encoder
 from contrastive.errors import UserError
 from tests.kinds.tables import read_csv
@@ -36,7 +36,8 @@ def test_texts_in_tar_files_have_their_usual_label(tmp_path):
 
 def test_one_column_of_measurements(table):
     assert TableItems(table, ["a"]).column.kind == "row"
-    assert any("read as ids" in warning for warning in load_data(TableItems(table, "a")).warnings)
+    with pytest.raises(UserError, match="decimal numbers"):
+        TableItems(table, "a")
     with pytest.raises(UserError, match="needs one column"):
         TableItems(table, ["a", "b"], "text")
 

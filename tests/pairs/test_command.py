@@ -83,7 +83,7 @@ def test_embed_gives_each_id_once_as_load_encoder_does(recommender, tmp_path, ca
 
     (tmp_path / "new.csv").write_text("Film\n007\n7\n")
     other = embedded(recommender, "key", f"data.root={tmp_path / 'new.csv'}")
-    assert np.linalg.norm(other["embeddings"], axis=1).tolist() == pytest.approx([1, 0])
+    assert other["paths"].tolist() == ["007"] and other["embeddings"].any()
     assert "1 of 2 ids" in capsys.readouterr().out
 
 

@@ -51,8 +51,8 @@ def search(home, tmp_path, monkeypatch):
 
 
 def test_planted_copies_are_the_closest_pairs(search, capsys):
-    rows = search()
-    assert len(rows) == 23 * 22 // 2
+    rows = search("top=1000")
+    assert len(rows) == 23 * 22 // 2 and search()[:3] == rows[:3]
     assert {row[:2] for row in rows[:3]} == set(COPIES.items())
     assert {row[:2] for row in search("nearest_only=true", "top=3")} == set(COPIES.items())
     bar = (rows[2][2] + rows[3][2]) / 2

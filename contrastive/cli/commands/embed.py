@@ -7,15 +7,14 @@ from contrastive.cli.building.data import data_options, is_pairs
 from contrastive.cli.building.models import named_items, ready_model
 from contrastive.cli.job import Job
 from contrastive.cli.outputs import output_file
-from contrastive.data.embeddings import write_embeddings
-from contrastive.evaluation.features import embed_column, rows_of_items
-from contrastive.models.base import ItemEncoder
+from contrastive.data.embeddings import name_arrays, write_embeddings
+from contrastive.evaluation.features import embed_table
 from contrastive.models.loading import saved_digests
-from contrastive.models.tower import Tower, check_width, encoder_of
+from contrastive.models.tower import Tower, check_width
 from contrastive.runtime.files import atomic_write
-from contrastive.runtime.terminal import counted, say, warn
+from contrastive.runtime.terminal import counted, say
 
-LONGEST_NAME = 2_000  # characters; NumPy pads every name to the longest
+LONGEST_NAME = 2_000  # characters
 
 
 def run(job: Job) -> None:
@@ -27,31 +26,30 @@ def run(job: Job) -> None:
 
 
 def _embed(job: Job) -> dict[str, np.ndarray]:
-    """Each distinct item comes once, at its first row, unless the rows have ids."""
+    """A vector for each row. A column of pairs has each item once, unless the rows have ids."""
     config, (table, maker) = job.config, named_items(job)
     side = config.tower or ("key" if is_pairs(config) else None)
     model, column = ready_model(job, maker, side), table.column
-    for note in () if is_pairs(config) else table.notes:
-        say(note)
-    for warning in table.warnings:
-        warn(warning)
-    if isinstance(encoder := encoder_of(model), ItemEncoder) and column.values is not None:
-        for notice in encoder.notices(column[torch.arange(len(column))]):
-            say(f"Notice: {notice}")
-    vectors, numbers = embed_column(model, column, data_options(config))
+    if is_pairs(config):  # whose other column is not unused
+        table.notes = ()
+    vectors, rows, places = embed_table(model, table, data_options(config))
     check_width(config.width, vectors.shape[1])
-    rows, places = rows_of_items(table, numbers, len(column))
-    if table.ids is None:
-        rows = rows[np.unique(places.numpy(), return_index=True)[1]]
+    if is_pairs(config) and table.ids is None:
+        first = np.unique(places.numpy(), return_index=True)[1]
+        rows, places = rows[first], places[first]
+    numbers, in_files = table.item_numbers(rows).tolist(), table.in_files(rows)
+    if table.numbers is None and table.paths is None:
+        names = list(map(str, numbers))
+    elif column.modality.has_names or column.root:
+        names = [column.names[number][:LONGEST_NAME] for number in numbers]
     else:
-        vectors, numbers = vectors[places], table.item_numbers(rows).tolist()
-    is_numbered = table.numbers is None and table.paths is None
-    names = map(str, numbers) if is_numbered else (column.names[n][:LONGEST_NAME] for n in numbers)
+        names = [f"row {row + 1}" for row in in_files.tolist()]
+    is_in_order = torch.equal(places, torch.arange(len(vectors)))
     arrays = {
-        "embeddings": vectors.numpy(),
-        "paths": list(names),
+        "embeddings": (vectors if is_in_order else vectors[places]).numpy(),
+        **name_arrays(names, are_exact=bool(column.root) or column.modality.is_identifier),
         "root": str(column.root or ""),
-        "rows": rows.numpy(),
+        "rows": in_files.numpy(),
         "labels": table.labels[rows].numpy(),
         "classes": np.array(table.classes, dtype=str),
         "kind": column.kind,

@@ -24,8 +24,6 @@ def run(job: Job) -> None:
     table, page = table_and_page(job)
     classifier, source = _probe(job) if config.classes is None else _zero_shot(job)
     placed(job, classifier.encoder)
-    for note in source.notes:
-        say(note)
     found = classifier.predict(source, **data_options(config))
 
     table.write_csv(results.prediction_table(found))

@@ -18,15 +18,16 @@ from contrastive.data.tables.cells import (
     FLAGS,
     BadCell,
     as_text,
+    check_ids,
     group_numbers,
     label_names,
     one_hot_names,
     split_of,
 )
-from contrastive.data.tables.csv_file import heading_key
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
-from contrastive.data.tables.quantities import as_numbers, as_times
+from contrastive.data.tables.quantities import GAP, as_numbers, as_times
 from contrastive.data.tables.reader import Heading, TableReader, setting_of, with_roles
+from contrastive.data.tables.sheet import DecimalMark, heading_key
 from contrastive.errors import UserError
 
 GROUP_HEADING = re.compile(
@@ -35,6 +36,8 @@ GROUP_HEADING = re.compile(
 )
 FEWEST_IDS = 10  # in fewer rows, each may well be of its own class
 WORDS_IN_A_CAPTION = 4
+
+ParseQuantities = Callable[[list[str], DecimalMark], list[float]]
 
 
 class CellTable(Table):
@@ -59,11 +62,35 @@ class CellTable(Table):
         if reader.has("group"):
             self.groups = group_numbers(reader.texts("group"))
         if reader.has("time"):
-            self.times = torch.tensor(_parsed(reader, "time", as_times), dtype=torch.float64)
+            self.times = self._quantities(reader, "time", as_times)
         if reader.has("score"):
-            self.scores = torch.tensor(_parsed(reader, "score", _scores))
+            self.scores = self._quantities(reader, "score", _scores).float()
         if reader.has("id"):
             self.ids = _parsed(reader, "id", _ids)
+        if reader.samples is None:
+            self.row_numbers = torch.tensor(list(map(reader.row_number, range(len(reader)))))
+
+    def _quantities(self, reader: TableReader, role: str, parse: ParseQuantities) -> Tensor:
+        """(N,) float64. A row without one is left out, unless most of its split have none."""
+        is_gap = torch.tensor([bool(GAP.fullmatch(cell)) for cell in reader.texts(role)]).bool()
+        for split in self.splits[is_gap].unique():
+            if is_gap[self.splits == split].float().mean() > 0.5:
+                is_gap[self.splits == split] = False  # and so `parse` refuses them
+        self.splits[is_gap] = -1
+        self.warnings += empty_rows(reader, is_gap, role)
+        known = (~is_gap).nonzero()[:, 0]
+        if not len(known):
+            return torch.zeros(len(is_gap), dtype=torch.float64)
+        # Each gap stands in as the cell before it, so that a bad cell keeps its row.
+        rows = known[((~is_gap).cumsum(0) - 1).clamp(min=0)].tolist()
+
+        def parse_known(cells: list[str]) -> list[float]:
+            try:
+                return parse([cells[row] for row in rows], reader.decimal_mark)
+            except BadCell as error:
+                raise BadCell(str(error), rows[error.row]) from None
+
+        return torch.tensor(_parsed(reader, role, parse_known), dtype=torch.float64)
 
     def look_for_groups(self, unused: Mapping[str, list[str]]) -> None:
         """Note which other columns look like patients or videos, if none is set as the group."""
@@ -160,7 +187,7 @@ class TableItems(CellTable):
         if reader.has("positives") and reader.heading("positives") == reader.heading("label"):
             self.positives = self.labels
         elif reader.has("positives"):
-            self.positives = group_numbers(reader.texts("positives"))
+            self.positives = group_numbers(_parsed(reader, "positives", _positives))
         if within is None:
             return
         if (
@@ -226,16 +253,22 @@ def _parsed(reader: TableReader, role: str, parse: Callable[[list[str]], list[An
         ) from None
 
 
-def _scores(cells: list[str]) -> list[Any]:
-    scores = as_numbers(cells)
+def _scores(cells: list[str], decimal_mark: DecimalMark) -> list[float]:
+    scores = as_numbers(cells, decimal_mark)
     if bad := [row for row, score in enumerate(scores) if score is None or math.isnan(score)]:
         raise BadCell("is not a number", bad[0])
-    return scores
+    return [score for score in scores if score is not None]
 
 
 def _ids(cells: list[str]) -> list[str]:
     if "" in cells:
         raise BadCell("is empty", cells.index(""))
+    check_ids(cells)
+    return cells
+
+
+def _positives(cells: list[str]) -> list[str]:
+    check_ids([cell.removesuffix(".0") for cell in cells])  # 7 and 7.0 are one group
     return cells
 
 

@@ -143,6 +143,7 @@ class Users(Table):
         everyone = torch.arange(len(column))
         self.splits, self.labels = torch.zeros_like(everyone), torch.full_like(everyone, -1)
         self.pairs = torch.stack([users.ids, self.items.ids], 1)[is_pair]  # (P, 2)
+        is_pair &= rows.splits >= 0
         if min_score is not None and rows.scores is not None:
             is_pair &= rows.scores >= min_score
         self.chosen = self.items.ids[is_pair]

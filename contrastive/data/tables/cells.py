@@ -6,7 +6,7 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -84,7 +84,7 @@ def label_names(cells: Sequence[str], unknown: Sequence[object] | None) -> list[
     else:
         listed = [unknown] if isinstance(unknown, str | int) else unknown
         marks = {"", *(_canonical(str(mark)) for mark in listed)}
-    classes = _usual_spellings(Counter(names[cell] for cell in cells if names[cell] not in marks))
+    classes = usual_spellings(Counter(names[cell] for cell in cells if names[cell] not in marks))
     return [classes.get(names[cell]) for cell in cells]
 
 
@@ -115,12 +115,13 @@ def split_of(cell: str, where: str) -> SplitName:
     return SPLIT_NAMES[name]
 
 
-def check_ids(names: Collection[str]) -> None:
-    """Refuse ids that a spreadsheet or a column of floats has changed. `row` counts `names`."""
+def check_ids(names: Sequence[str]) -> None:
+    """Refuse ids that a spreadsheet or a column of floats has changed."""
+    distinct = set(names)
     for row, name in enumerate(names):
         if ROUNDED.fullmatch(name):
             raise BadCell("was rounded, so that several ids may be one (export ids as text)", row)
-        if name.endswith(".0") and name[:-2].isdecimal() and name[:-2] in names:
+        if name.endswith(".0") and name[:-2].isdecimal() and name[:-2] in distinct:
             raise BadCell(f"is the id {name[:-2]} in another spelling (drop the .0)", row)
 
 
@@ -162,7 +163,7 @@ def _usual_marks(names: set[str]) -> set[str]:
     return marks
 
 
-def _usual_spellings(counts: Counter[str]) -> dict[str, str]:
+def usual_spellings(counts: Counter[str]) -> dict[str, str]:
     """Each class's commonest spelling, where others differ by a final full stop or by case.
 
     Case tells classes apart where it does so for short names or inner letters, as in a, A and AaBb.

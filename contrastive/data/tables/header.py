@@ -108,8 +108,9 @@ def find_header(
 def sheet_below(path: Path, header: Header, unit: str, rows: Iterable[tuple[int, Cells]]) -> Sheet:
     """The table of these numbered rows, less blanks, repeats of the header, units and totals."""
     width, keys = len(header.headings), _keys(header.headings)
-    places, table = [], []
-    for place, cells in rows:
+    places, numbers, table = [], [], []
+    not_blank = (row for row in rows if row[1] and not (len(row[1]) == 1 and row[1][0].isspace()))
+    for number, (place, cells) in enumerate(not_blank):
         if len(cells) > width and "".join(cells[width:]).strip():
             raise UserError(
                 f"{unit.capitalize()} {place} of {path} has more cells than "
@@ -122,17 +123,22 @@ def sheet_below(path: Path, header: Header, unit: str, rows: Iterable[tuple[int,
             header.exists and heading_key(cells[0].strip()) == keys[0] and _keys(cells) == keys
         ):
             places.append(place)
+            numbers.append(number)
             table.append(cells if len(cells) >= width else cells + [""] * (width - len(cells)))
     warnings = list(header.warnings)
     while table and is_footer(table[-1]):
-        del places[-1], table[-1]
+        del places[-1], numbers[-1], table[-1]
     if header.exists and _is_units(table[:LINES_SEARCHED]):
         warnings.append(f"Passed over {unit} {places[0]} of {path}, which holds units.")
-        del places[0], table[0]
+        del places[0], numbers[0], table[0]
     if _ends_in_totals(table):
         warnings.append(f"Passed over {unit} {places[-1]} of {path}, which holds totals.")
-        del places[-1], table[-1]
-    return Sheet(path, header.headings, unit, places, lambda at: [r[at] for r in table], warnings)
+        del places[-1], numbers[-1], table[-1]
+
+    def column(at: int) -> Cells:
+        return [cells[at] for cells in table]
+
+    return Sheet(path, header.headings, unit, places, column, warnings, numbers=numbers)
 
 
 def rows_alike(rows: Sequence[Cells]) -> dict[int, Cells]:

@@ -13,9 +13,10 @@ from contrastive.data.files import FileIndex, Files, ShardFiles
 from contrastive.data.notices import some
 from contrastive.data.tables.cells import BadCell, is_empty
 from contrastive.data.tables.lists import list_in
-from contrastive.data.tables.reader import TableFiles, TableReader
+from contrastive.data.tables.reader import ITEM_ROLES, TableFiles, TableReader
 from contrastive.errors import UserError
-from contrastive.modality import CELLS_SAMPLED, Modality, choose_modality
+from contrastive.modality import CELLS_SAMPLED, Modality, choose_modality, row_names
+from contrastive.runtime.terminal import track
 
 ROWS_NAMED = 5
 
@@ -36,9 +37,11 @@ class Numbering:
             raise UserError(f"data.na_filter is {na_filter!r}. Use auto, true or false.")
         is_blank = partial(is_empty, markers=False)
         self._is_empty = self.modality.emptiness(cells) if na_filter else is_blank
+        self._parse = self.modality.parser(cells)
         self.numbers: dict[Hashable, int] = {}
         self.first_rows: list[int] = []
-        self.ids = torch.tensor([self._number(c, row, role) for row, c in enumerate(cells)]).long()
+        rows = track(enumerate(cells), f"Reading {self.heading[:40]}", len(cells))
+        self.ids = torch.tensor([self._number(cell, row, role) for row, cell in rows]).long()
 
     @property
     def items(self) -> list[Any]:
@@ -67,8 +70,8 @@ class Numbering:
                 f"{table.root / paths[0]}. Paths must be absolute, or relative to the table's "
                 "folder or to data.image_dir."
             )
-        named = zip(items, self.first_rows, strict=True)
-        names = [item if isinstance(item, str) else f"row {row + 1}" for item, row in named]
+        named = zip(items, row_names(self), strict=True)
+        names = [item if isinstance(item, str) else name for item, name in named]
         title = f"{table.title}, column {self.heading}" if self.heading else table.title
         return Files(title, table.root if paths else None, items, names)
 
@@ -97,7 +100,7 @@ class Numbering:
             if self._is_empty(cell):
                 continue
             try:
-                number = self.numbers.setdefault(self.modality.item(cell), len(self.numbers))
+                number = self.numbers.setdefault(self._parse(cell), len(self.numbers))
             except BadCell as error:
                 where = f"item {place + 1} of data.corpus"
                 raise error.explained(where, self.heading, cell, "Fix it.") from None
@@ -115,7 +118,7 @@ class Numbering:
         if not self.table.is_literal and self._is_empty(cell):
             return -1
         try:
-            item = cell if self.table.is_literal else self.modality.item(cell)
+            item = cell if self.table.is_literal else self._parse(cell)
         except BadCell as error:
             raise self.refusal(error, row, cell, self.table.heading(role)) from None
         if (number := self.numbers.setdefault(item, len(self.numbers))) == len(self.first_rows):
@@ -166,8 +169,11 @@ def empty_rows(table: TableReader, mask: Tensor, *roles: str) -> list[str]:
     """A warning about the rows under this mask, if there are any."""
     rows = mask.nonzero()[:, 0].tolist()
     places = [table.place(row) for row in rows[:ROWS_NAMED]] + [""] * (len(rows) - ROWS_NAMED)
-    return [
+    are_items = set(roles) <= set(ITEM_ROLES)
+    remedy = " To keep words such as NA and null, set data.na_filter=false." if are_items else ""
+    warning = (
         f"Skipped {len(rows):,} of {len(mask):,} rows, whose "
         f"{' or '.join(map(table.heading, roles))} is empty: {some(places, ROWS_NAMED)}. Fill in "
-        "or remove them. To keep words such as NA and null, set data.na_filter=false."
-    ] * bool(rows)
+        f"or remove them.{remedy}"
+    )
+    return [warning] if rows else []

@@ -1,8 +1,11 @@
 """A table as its files spell it: the cells of each role, before they are understood."""
 
 import os
+import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,7 @@ from contrastive.data.tables.sheet import DecimalMark, Sheet
 from contrastive.errors import UserError
 
 Heading = str | int | Sequence[str] | None  # one column or several; None is the usual one, if any
-ITEM_ROLES = (
-    "input",
-    "query",
-    "key",
-    "path",
-    "image",
-)  # which a table must have, if they are asked for
+ITEM_ROLES = ("input", "query", "key", "path", "image")  # which a table must have, if asked for
 COLUMN_ROLES = ("label", "split", "group", "time", "score", "id")  # under data.columns
 USUAL = {  # each role's headings, best first. A group is never guessed: it changes the splits.
     "path": "path filepath imagepath imgpath filename file image img imagename imageid fname",
@@ -49,6 +46,7 @@ class TableReader:
     decimal_mark: DecimalMark = None  # what its files show of how they write numbers
     is_literal = False  # whether its items are files' names as the system spells them
     is_nested = False  # whether a bare file name may be in any folder below `root`
+    decimal_mark: DecimalMark = None
     _rows: Sequence[int] | None = None  # those that `keep` chose
 
     def __init__(self, title: str, columns: Mapping[str, Mapping[str, list[Any]]]) -> None:
@@ -101,6 +99,10 @@ class TableReader:
         """The row as the files count it."""
         return row if self._rows is None else self._rows[row]
 
+    def row_number(self, row: int) -> int:
+        """The same, from 0, where empty rows count too. Results are listed by it."""
+        return self.origin(row) if row < len(self) else row  # a corpus follows the rows
+
     def whole(self) -> dict[str, list[Any]]:
         """The cells of every column, by heading."""
         return {name: cells for own in self.columns.values() for name, cells in own.items()}
@@ -114,7 +116,7 @@ class TableFiles(TableReader):
         usual: the headings to look for where `columns` has None.
         file_dir: the folder that paths start from, if not the table's.
         strip: whether spaces around a cell are no part of it.
-        encoding: of a text file. By default it is UTF-8, or else is guessed with a warning.
+        encoding: of a text file. By default it is UTF-8.
     """
 
     def __init__(
@@ -160,9 +162,20 @@ class TableFiles(TableReader):
         sheet = self._sheets[number]
         return f"{sheet.unit} {sheet.places[row - self._starts[number]]} of {sheet.path}"
 
+    def row_number(self, row: int) -> int:
+        return self._row_numbers[self.origin(row)] if row < len(self) else row
+
+    @cached_property
+    def _row_numbers(self) -> list[int]:
+        numbers: list[int] = []
+        for sheet in self._sheets:
+            start = numbers[-1] + 1 if numbers else 0
+            numbers += [start + number for number in sheet.numbers or range(len(sheet.places))]
+        return numbers
+
     def unused(self) -> dict[str, list[str]]:
-        headings = self._sheets[0].headings
-        others = [name for name in headings if name and headings.count(name) == 1]
+        counts = Counter(self._sheets[0].headings)
+        others = [name for name, count in counts.items() if name and count == 1]
         columns = ((name, self._cells(name)) for name in others if name not in self._used)
         texts = {
             name: [as_text(cells[self.origin(row)]) for row in range(len(self))]
@@ -228,11 +241,17 @@ def as_headings(role: str, heading: Heading) -> list[str]:
 
 
 def split_files(folder: Path) -> dict[SplitName, Path]:
-    """A folder's tables by their split, the training one first."""
-    tables = sorted(filter(is_table, folder.iterdir()))
+    """A folder's tables by their split, the training one first.
+
+    Without a train.csv or the like, names such as adult-train.csv, adult.data and adult.test count.
+    """
+    paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+    tables = list(filter(is_table, paths))
+    splits = {file: SPLIT_NAMES.get(table_stem(file).lower()) for file in tables}
+    if SplitName.TRAIN not in splits.values():
+        splits = {file: _split_in_name(file) for file in paths if file.is_file()}
     files: dict[SplitName, Path] = {}
-    for file in tables:
-        split = SPLIT_NAMES.get(table_stem(file).lower())
+    for file, split in splits.items():
         if split is not None and files.setdefault(split, file) != file:
             raise UserError(
                 f"{folder} holds both {files[split].name} and {file.name}. Keep one of them there."
@@ -244,6 +263,13 @@ def split_files(folder: Path) -> dict[SplitName, Path]:
             f"set data.root to a single table{found}."
         )
     return dict(sorted(files.items()))
+
+
+def _split_in_name(file: Path) -> SplitName | None:
+    if file.suffix == ".data":
+        return SplitName.TRAIN
+    word = re.split(r"[-_. ]", table_stem(file))[-1] if is_table(file) else file.suffix[1:]
+    return SPLIT_NAMES.get(word.lower())
 
 
 def _no_column(sheet: Sheet, role: str, name: str | None) -> UserError:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,19 +32,19 @@ class Sheet:
     read_column: Callable[[int], list[Any]]
     warnings: list[str] = field(default_factory=list)
     decimal_mark: DecimalMark = None
+    numbers: Sequence[int] = ()  # of each row, from 0, if some that were passed over count too
 
     def find(self, name: str | int) -> str | None:
         """The heading meant: as spelled, or in any case and spacing, or by position from 0."""
         name = str(name)
-        if (count := self.headings.count(name)) > 1:
+        if (count := self._counts[name]) > 1:
             raise UserError(f"{self.path} has {count} columns {name!r}. Rename one.")
         if count:
             return name
         if (position := position_of(name, len(self.headings))) is not None:
             heading = self.headings[position]
-            return heading if heading and self.headings.count(heading) == 1 else name
-        key = heading_key(name)
-        alike = [heading for heading in self.headings if heading_key(heading) == key]
+            return heading if heading and self._counts[heading] == 1 else name
+        alike = self._by_key.get(heading_key(name), [])
         if len(alike) > 1:
             raise UserError(
                 f"{self.path} has {len(alike)} columns {name!r}: {' and '.join(alike[:4])}. "
@@ -54,6 +55,17 @@ class Sheet:
     def cells(self, heading: str) -> list[Any]:
         """A cell for each row, under one of `headings` or what `find` gave."""
         return self.read_column(self._first[heading] if heading in self._first else int(heading))
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self.headings)
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for heading in self.headings:
+            alike.setdefault(heading_key(heading), []).append(heading)
+        return alike
 
     @cached_property
     def _first(self) -> dict[str, int]:

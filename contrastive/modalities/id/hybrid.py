@@ -61,6 +61,10 @@ class HybridEncoder(IdEncoder):
     def adapt_to(self, column: Any) -> None:
         """It has its features, whether or not the data names them again."""
 
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        if "content" in saved:
+            self.content.adapt_as(saved["content"]["encoder"])
+
     def extended(self, items: Sequence[str]) -> "HybridEncoder":
         """With the features of `DescribedIds`, which replace those that an id had."""
         catalogue = getattr(items, "catalogue", None)

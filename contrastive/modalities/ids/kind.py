@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +14,10 @@ from contrastive.data.batch import Items
 from contrastive.data.columns import Column
 from contrastive.data.history import Lists
 from contrastive.data.tables.cells import BadCell, as_text, is_empty
-from contrastive.data.tables.lists import parse_list
+from contrastive.data.tables.lists import list_in, parse_list
+from contrastive.data.tables.numbering import Numbering
 from contrastive.data.views import Steps
-from contrastive.modalities.id.kind import TOKEN
+from contrastive.modalities.id.kind import SEPARATOR, TOKEN, check_spelling
 from contrastive.modalities.ids.encoder import IdListEncoder, as_lists
 from contrastive.modality import Modality, share_of
 from contrastive.models.embedding_table import with_dropout
@@ -44,14 +46,14 @@ class IdLists(Modality):
         for cell in sample:
             with suppress(ValueError):
                 lists += [found] if (found := parse_list(cell)) is not None else []
-        ids = [one for own in lists for one in own]
+        ids = [one for found in lists for one in found]
         if 2 * len(lists) <= len(sample) or not ids or not all(map(_may_be_id, ids)):
             return False
         if any(isinstance(one, str) and not _is_number(one) for one in ids):
             return True
-        if sum(len(set(own)) for own in lists) <= DISTINCT_IN_IDS * len(ids):
+        if sum(len(set(found)) for found in lists) <= DISTINCT_IN_IDS * len(ids):
             return False
-        lengths = [len(own) for own in lists]
+        lengths = [len(found) for found in lists]
         usual = max(set(lengths), key=lengths.count)
         if share_of(lengths, lambda length: length == usual) < 0.9:
             return True
@@ -63,18 +65,26 @@ class IdLists(Modality):
         return False
 
     def emptiness(self, cells: Sequence[Any]) -> Callable[[Any], bool]:
-        return lambda cell: is_empty(cell) or cell in ([], "[]")
+        return lambda cell: is_empty(cell) or cell in ([], "[]", "()", "set()")
 
-    def item(self, cell: Any) -> tuple[str, ...]:
-        """A cell that is no list is parted at its spaces."""
+    def parser(self, cells: Sequence[Any]) -> Callable[[Any], tuple[str, ...]]:
+        """Where commas part the ids of some cells, a space is part of an id in all of them."""
+        bare = (cell for cell in cells if isinstance(cell, str) and SEPARATOR.search(cell))
+        return partial(self.item, at_spaces=all(list_in(cell) is not None for cell in bare))
+
+    def item(self, cell: Any, at_spaces: bool = True) -> tuple[str, ...]:
+        """A cell that is no list is parted at commas, semicolons and bars, or else at spaces."""
         try:
             found = parse_list(cell)
         except ValueError as error:
             raise BadCell(str(error)) from None
         if found is None:
-            found = str(super().item(cell)).split()
-            if found[0].startswith("[") or any(one.endswith(",") for one in found):
+            text = str(super().item(cell))
+            text = text[1:-1] if text[:1] + text[-1:] in ("[]", "()", "{}") else text
+            if text.startswith(("[", "'", '"')):
                 raise BadCell('is not a list of ids, such as ["a", "b"] or a b')
+            has_spaces = at_spaces and not SEPARATOR.search(text)
+            found = list(filter(str.strip, text.split() if has_spaces else SEPARATOR.split(text)))
         if any(isinstance(one, list | dict | bytes | None) for one in found):
             raise BadCell("is not a flat list of ids")
         return tuple(map(as_text, found))
@@ -83,7 +93,10 @@ class IdLists(Modality):
         found = super().several(cell)
         return found if all(isinstance(one, list) for one in found) else [cell]
 
-    def column(self, cells: Any) -> Column:
+    def column(self, cells: Numbering) -> Column:
+        lists = list(zip(cells.items, cells.first_rows, strict=False))
+        first_rows = {name: row for ids, row in reversed(lists) for name in ids}
+        check_spelling(cells, list(first_rows), list(first_rows.values()))
         names = [json.dumps(item, ensure_ascii=False) for item in cells.items]
         return replace(super().column(cells), names=names, values=Lists.of(cells.items))
 

@@ -1,39 +1,42 @@
-"""An encoder for rows of numbers and categories, with gaps."""
+"""An encoder for rows of numbers, times and categories, with gaps."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from contrastive.data.notices import some
-from contrastive.data.tables.cells import NO_VALUE, as_text
-from contrastive.data.tables.sheet import heading_key
+from contrastive.data.columns import Column
+from contrastive.data.tables.cells import as_text
+from contrastive.data.tables.quantities import GAP
 from contrastive.errors import UserError
+from contrastive.modalities.row.records import Records, as_records, category_of
 from contrastive.models.base import ItemEncoder
 from contrastive.models.freezing import Freeze
 from contrastive.models.layers import MLP
 
 MOST_CATEGORIES = 256  # of a column; rarer values count as one
-QUANTILES = 17  # of a column of numbers
+QUANTILES = 17  # of a column's numbers, and as many of its distinct numbers
+OTHER, MISSING = 0, 1  # the codes before those of a column's categories
 
 
-class Records(NamedTuple):
-    """N rows of a table."""
+class ColumnSummary(TypedDict, total=False):
+    """What the training rows hold under one heading: `quantiles` or `categories`."""
 
-    headings: list[str]
-    cells: np.ndarray  # (N, F) objects: floats, strings, and NaN for a gap
+    quantiles: list[float]  # ascending
+    are_times: bool
+    categories: list[str]
+    known: float  # the share of rows that have a number, or one of the categories
 
 
 class RowEncoder(ItemEncoder):
     """N rows -> (N, width), by an MLP. Build one from the training rows with `fitted`.
 
-    Rows are dicts, lists in the order of `columns`, or a DataFrame. A number becomes its quantile
-    among the training rows, so that no unit or outlier matters, and a flag if it is missing. A
+    Rows are dicts, lists in the order of `columns`, or a DataFrame. A number or a time becomes its
+    rank among the training rows, so that no unit or outlier matters, and a flag if it is missing. A
     category becomes a one-hot vector, with one place for gaps and one for rare or new values.
 
     Args:
@@ -46,7 +49,7 @@ class RowEncoder(ItemEncoder):
 
     def __init__(
         self,
-        columns: Mapping[str, Mapping[str, Sequence[Any]]],
+        columns: Mapping[str, ColumnSummary],
         hidden: Sequence[int] = (256, 256),
         width: int = 256,
         dropout: float = 0.0,
@@ -54,17 +57,8 @@ class RowEncoder(ItemEncoder):
         lr_scale: float | str = "auto",
     ) -> None:
         super().__init__()
-        self.columns = {name: {k: list(v) for k, v in own.items()} for name, own in columns.items()}
         self.hidden, self.width, self.dropout = list(hidden), width, dropout
-        self._numeric = [name for name, own in columns.items() if "quantiles" in own]
-        self._codes = {
-            name: {category: code for code, category in enumerate(["", *own["categories"]], 1)}
-            for name, own in columns.items()
-            if "categories" in own
-        }
-        quantiles = [columns[name]["quantiles"] for name in self._numeric]
-        self._quantiles = np.array(quantiles, np.float64).reshape(len(quantiles), QUANTILES)
-        in_width = 2 * len(quantiles) + sum(len(codes) + 1 for codes in self._codes.values())
+        in_width = self._set_columns(columns)
         # Without BatchNorm, a row's features depend on no other row of its batch.
         layers = MLP(in_width, hidden, width, batch_norm=False, dropout=dropout)
         self.backbone = nn.Sequential(*layers, nn.ReLU())
@@ -73,95 +67,106 @@ class RowEncoder(ItemEncoder):
     @classmethod
     def fitted(cls, rows: Any, **options: Any) -> "RowEncoder":
         """An encoder with the quantiles and the categories of these training rows."""
-        columns: dict[str, dict[str, list[Any]]] = {}
-        headings, cells = as_records(rows)
-        for heading, column in zip(headings, cells.T, strict=True):
-            if (numbers := _as_floats(column)) is not None:
-                known = numbers[np.isfinite(numbers)]
-                levels = np.quantile(known if len(known) else [0], np.linspace(0, 1, QUANTILES))
-                columns[heading] = {"quantiles": levels.tolist()}
-            else:
-                counts = Counter(filter(None, map(_category, column))).most_common(MOST_CATEGORIES)
-                columns[heading] = {"categories": sorted(name for name, n in counts if n > 1)}
-        return cls(columns, **options)
+        records = as_records(rows)
+        summaries = {name: _summary(records, at) for at, name in enumerate(records.headings)}
+        return cls(summaries, **options)
 
     def prepare(self, items: Any) -> Tensor:
-        """N rows -> float32 (N, F): each number's quantile or NaN, then the categories' codes."""
-        cells = dict(zip(self.columns, as_records(items, list(self.columns)).cells.T, strict=True))
-        prepared = []
-        for name, levels in zip(self._numeric, self._quantiles, strict=True):
-            if (numbers := _as_floats(cells[name])) is None:
-                word = next(cell for cell in cells[name] if _as_floats([cell]) is None)
-                raise UserError(f"The column {name} held numbers in training, but has {word!r}.")
-            prepared.append(_quantile(numbers, levels))
-        for name, codes in self._codes.items():
-            known = {cell: codes.get(_category(cell), 0) for cell in set(cells[name])}
-            prepared.append(np.array([known[cell] for cell in cells[name]]))
+        """N rows -> float32 (N, F): each number's rank or NaN, then the categories' codes."""
+        records, prepared = as_records(items, list(self.columns)), []
+        for at, (knots, ranks) in self._ranks.items():
+            numbers = self._numbers(records, at)
+            prepared.append(np.where(np.isnan(numbers), np.nan, np.interp(numbers, knots, ranks)))
+        for at, codes in self._codes.items():
+            cells = records.cells[:, at]
+            known = {cell: codes.get(category_of(cell), OTHER) for cell in set(cells)}
+            prepared.append(np.array([known[cell] for cell in cells]))
         return torch.from_numpy(np.stack(prepared, axis=1).astype(np.float32))
 
     def features(self, prepared: Tensor) -> Tensor:
         return self.backbone(self.inputs(prepared))
 
     def inputs(self, prepared: Tensor) -> Tensor:
-        """(N, F) -> what the MLP takes. A uniform quantile has mean 0 and variance 1 there."""
-        numbers, codes = prepared.tensor_split([len(self._numeric)], dim=1)
+        """(N, F) -> what the MLP takes. A uniform rank has mean 0 and variance 1 there."""
+        numbers, codes = prepared.tensor_split([len(self._ranks)], dim=1)
         parts = [((numbers - 0.5) * math.sqrt(12)).nan_to_num(), numbers.isnan().to(prepared)]
-        for column, known in zip(codes.T, self._codes.values(), strict=True):
-            parts.append(
-                (column[:, None] == torch.arange(len(known) + 1, device=codes.device)).to(prepared)
-            )
+        for column, width in zip(codes.T, self._one_hot_widths, strict=True):
+            parts.append((column[:, None] == torch.arange(width, device=codes.device)).to(prepared))
         return torch.cat(parts, dim=1)
 
-    def adapt_to(self, column: Any) -> None:
+    def known_shares(self, items: Any) -> dict[str, float]:
+        """For each column, the share of these rows that have a number or a known category."""
+        numbers, codes = self.prepare(items).tensor_split([len(self._ranks)], dim=1)
+        shares = torch.cat([~numbers.isnan(), codes > MISSING], dim=1).double().mean(0)
+        by_position = sorted(zip([*self._ranks, *self._codes], shares.tolist(), strict=True))
+        return {name: share for name, (_, share) in zip(self.columns, by_position, strict=True)}
+
+    def adapt_to(self, column: Column) -> None:
         self.prepare(column[torch.arange(len(column))])
+
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        """Saved weights fit only the quantiles and categories that they were trained with."""
+        if list(saved.get("columns", ())) != list(self.columns):
+            return
+        first = next(layer for layer in self.backbone.modules() if isinstance(layer, nn.Linear))
+        if (in_width := self._set_columns(saved["columns"])) != first.in_features:
+            first.in_features = in_width
+            first.weight.data = first.weight.new_empty(first.out_features, in_width)
+            first.reset_parameters()
 
     def description(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("columns", "hidden", "width", "dropout")}
 
+    def _set_columns(self, columns: Mapping[str, ColumnSummary]) -> int:
+        """Returns the width of `inputs`."""
+        self.columns = dict(columns)
+        self._ranks: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by the column's position
+        self._codes: dict[int, dict[str, int]] = {}
+        self._one_hot_widths: list[int] = []
+        for at, column in enumerate(columns.values()):
+            if "quantiles" in column:
+                self._ranks[at] = _ranks(column["quantiles"])
+            else:
+                values = ["", *(category_of(name) or name for name in column["categories"])]
+                self._codes[at] = {value: code for code, value in enumerate(values, MISSING)}
+                self._one_hot_widths.append(len(values) + 1)
+        return 2 * len(self._ranks) + sum(self._one_hot_widths)
 
-def as_records(rows: Any, headings: list[str] | None = None) -> Records:
-    """`rows` with just the columns `headings`, in that order."""
-    if hasattr(rows, "columns") and hasattr(rows, "to_numpy"):  # a DataFrame
-        rows = Records(list(map(str, rows.columns)), rows.to_numpy(object, na_value=math.nan))
-    if not isinstance(rows, Records):
-        rows = list(rows.tolist() if hasattr(rows, "tolist") else rows)
-        if not rows or not all(isinstance(row, Mapping | list | tuple) for row in rows):
-            raise UserError("Pass a list of one or more rows, each a dict or a list of cells.")
-        if isinstance(rows[0], Mapping):
-            own = list({name: None for row in rows for name in row})
-            rows = [[row.get(name) for name in own] for row in rows]
-        else:
-            own = headings or list(map(str, range(len(rows[0]))))
-        if odd := [len(row) for row in rows if len(row) != len(own)]:
-            raise UserError(f"A row has {odd[0]} cells, for the columns {some(own)}.")
-        rows = Records(own, np.array(rows, dtype=object))
-    if headings is None or headings == rows.headings:
-        return rows
-    places = {heading_key(name): place for place, name in enumerate(rows.headings)}
-    if missing := [name for name in headings if heading_key(name) not in places]:
-        raise UserError(f"The encoder reads {some(headings)}, and the rows have no {missing[0]}.")
-    return Records(headings, rows.cells[:, [places[heading_key(name)] for name in headings]])
-
-
-def _as_floats(cells: Any) -> np.ndarray | None:
-    """float64, with NaN for gaps; None if any cell is a word."""
-    with suppress(ValueError, TypeError):
-        return np.array(cells, dtype=np.float64)
-    with suppress(ValueError):
-        return np.array([float(_category(cell) or "nan") for cell in cells])
-    return None
+    def _numbers(self, records: Records, at: int) -> np.ndarray:
+        name, quantities = records.headings[at], records.quantities(at)
+        are_times = self.columns[name].get("are_times", False)
+        if quantities and (quantities.are_times == are_times or np.isnan(quantities.values).all()):
+            return quantities.values
+        texts = (text for text in map(as_text, records.cells[:, at]) if not GAP.fullmatch(text))
+        held, odd = "times" if are_times else "numbers", max(texts)  # words come after numbers
+        raise UserError(f"The column {name} held {held} in training, but has {odd!r}.")
 
 
-def _category(cell: Any) -> str:
-    """One spelling for each value, which is empty for a gap."""
-    text = as_text(cell)
-    with suppress(ValueError):
-        text = as_text(float(text))
-    return "" if NO_VALUE.fullmatch(text) else text.casefold()
+def _summary(records: Records, at: int) -> ColumnSummary:
+    quantities, count = records.quantities(at), len(records.cells)
+    if quantities and len(numbers := quantities.values[np.isfinite(quantities.values)]):
+        quantiles, known = _quantiles(numbers).tolist(), len(numbers) / count
+        return {"quantiles": quantiles, "are_times": quantities.are_times, "known": known}
+    counts = Counter(filter(None, map(category_of, records.cells[:, at])))
+    common = {value: n for value, n in counts.most_common(MOST_CATEGORIES) if n > 1}
+    return {"categories": sorted(common), "known": sum(common.values()) / count}
 
 
-def _quantile(numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """From 0 to 1, interpolated. A value that fills several levels takes their middle."""
-    distinct, inverse, counts = np.unique(levels, return_inverse=True, return_counts=True)
-    shares = np.bincount(inverse, np.linspace(0, 1, len(levels))) / counts
-    return np.where(np.isnan(numbers), np.nan, np.interp(numbers, distinct, shares))
+def _quantiles(numbers: np.ndarray) -> np.ndarray:
+    """Those of the numbers, which follow their bulk, and those of their distinct values.
+
+    A value that fills several levels, such as 0 in a column of amounts, gets a level close on each
+    side, so that any other value ranks apart from it.
+    """
+    distinct, shares = np.unique(numbers), np.linspace(0, 1, QUANTILES)
+    levels = np.quantile(numbers, shares, method="nearest")
+    ties = np.searchsorted(distinct, np.unique(levels[1:][levels[1:] == levels[:-1]]))
+    neighbours = distinct[np.clip([ties - 1, ties + 1], 0, len(distinct) - 1)]
+    beside = distinct[ties] + 1e-3 * (neighbours - distinct[ties])
+    return np.sort(np.concatenate([levels, np.quantile(distinct, shares), beside.ravel()]))
+
+
+def _ranks(quantiles: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct quantiles, and their ranks from 0 to 1. Equal ones share their mean rank."""
+    knots, inverse, counts = np.unique(quantiles, return_inverse=True, return_counts=True)
+    return knots, np.bincount(inverse, np.linspace(0, 1, len(quantiles))) / counts

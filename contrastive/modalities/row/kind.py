@@ -1,8 +1,9 @@
-"""Rows: several columns of a table, each of numbers or of categories, with gaps."""
+"""Rows: several columns of a table, each of numbers, times or categories, with gaps."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,21 @@ from contrastive.data.notices import some
 from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import NO_VALUE, BadCell, as_text
-from contrastive.data.tables.quantities import as_numbers
+from contrastive.data.tables.numbering import Numbering
 from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
 from contrastive.data.views import Steps
-from contrastive.modalities.row.encoder import Records, RowEncoder, as_records
+from contrastive.modalities.row.encoder import RowEncoder
+from contrastive.modalities.row.records import (
+    MOST_CODES,
+    Quantities,
+    Records,
+    as_records,
+    category_of,
+    parse_column,
+)
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modality import Modality, row_names
-
-MOST_CODES = 20  # distinct numbers that may be categories, beside words such as "5+"
+from contrastive.runtime.terminal import track
 
 
 class Rows(Modality):
@@ -38,38 +46,58 @@ class Rows(Modality):
         return isinstance(cell, tuple)
 
     def emptiness(self, cells: Sequence[Any]) -> Callable[[Any], bool]:
-        return lambda cell: (
-            not any(self.item(cell)) if isinstance(cell, tuple) else not as_text(cell)
-        )
+        return lambda cell: not any(map(as_text, cell if isinstance(cell, tuple) else [cell]))
 
     def item(self, cell: Any) -> tuple[str, ...]:
         parts = cell if isinstance(cell, tuple) else [cell]
         return tuple(as_text(part).rstrip("\0") for part in parts)  # fixed-width exports pad
 
-    def column(self, cells: Any) -> Column:
-        headings, columns = list(cells.table.columns[cells.role]), {}
-        for heading, texts in zip(headings, zip(*cells.items, strict=True), strict=True):
+    def column(self, cells: Numbering) -> Column:
+        headings, parsed = list(cells.table.columns[cells.role]), []
+        columns = zip(headings, zip(*cells.items, strict=True), strict=True)
+        for heading, texts in track(columns, "Reading columns", len(headings)):
             try:
-                columns[heading] = _understood(texts)
+                parsed.append(parse_column(texts, cells.table.decimal_mark))
             except BadCell as error:
                 place = cells.table.place(cells.first_rows[error.row])
                 remedy = "Fix it, or leave the column out of data.input."
                 raise error.explained(place, heading, texts[error.row], remedy) from None
-        rows = list(zip(*columns.values(), strict=True))
-        are_words = {name: any(isinstance(c, str) for c in own) for name, own in columns.items()}
+        types = list(map(_type_of, parsed))
         notes = [
-            f"{title}: {some(names)}."
-            for title, wanted in (("Numbers", False), ("Categories", True))
-            if (names := [name for name in headings if are_words[name] == wanted])
+            f"{title}: {some(list(compress(headings, map(title.__eq__, types))))}."
+            for title in ("Numbers", "Times", "Categories")
+            if title in types
         ]
-        values, checksums = _Table(Records(headings, np.array(rows, object))), checksums_of(rows)
-        digest = digest_of(checksums.tobytes())
+        records = Records(headings, np.array(cells.items, object), parsed)
+        checksums = checksums_of(zip(*map(_plain, records.cells.T, parsed), strict=True))
+        values, digest = _Table(records), digest_of(checksums.tobytes())
         return Column(cells.heading, self, row_names(cells), values, digest, checksums, notes=notes)
 
+    def mostly_unknown(self, column: Column, encoder: Any) -> str | None:
+        """A column that had known values in training, and in these rows has less than half that."""
+        if not isinstance(encoder, RowEncoder):
+            return None
+        records = as_records(column[torch.arange(len(column))], list(encoder.columns))
+        chance = math.sqrt(3 / len(column))  # Hoeffding: a greater fall has odds below 1 in 400
+        for at, (heading, share) in enumerate(encoder.known_shares(records).items()):
+            summary = encoder.columns[heading]
+            before, known = summary.get("known", 0), {"", *summary.get("categories", ())}
+            if before > 0.5 and before - share > max(before / 2, chance):
+                new = set(map(category_of, records.cells[:, at])) - known
+                has_new = "categories" in summary and new
+                such = f"new, such as {min(new)!r}" if has_new else "empty"
+                return (
+                    f"The column {heading} had a known value in {before:.0%} of the training rows, "
+                    f"but has one in {share:.0%} of these. The others are {such}. Fill it in as it "
+                    "was in training."
+                )
+        return None
+
     def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
-        headings, cells = column[counts.nonzero()[:, 0]]
-        for heading, own in zip(headings, cells.T, strict=True):
-            words = [cell for cell in own if isinstance(cell, str)]
+        records = column[counts.nonzero()[:, 0]]
+        columns = zip(records.headings, records.cells.T, records.parsed, strict=True)
+        for heading, cells, quantities in columns:
+            words = [] if quantities else [cell for cell in cells if not NO_VALUE.fullmatch(cell)]
             if len(set(words)) > max(MOST_CODES, len(words) / 2):
                 yield (
                     f"Most values under {heading}, such as {words[0][:40]!r}, occur only once, so "
@@ -84,7 +112,7 @@ class Rows(Modality):
         )
         if not (is_records or hasattr(given, "to_numpy")):
             return None
-        headings, cells = as_records(given)
+        headings, cells, _ = as_records(given)
         columns = dict(zip(headings, cells.T.tolist(), strict=True))
         return TableItems(TableReader("the rows given", {"input": columns}), kind=self.name)
 
@@ -118,16 +146,17 @@ class _Table:
     records: Records
 
     def __getitem__(self, places: Tensor) -> Records:
-        return self.records._replace(cells=self.records.cells[places.numpy()])
+        return self.records.take(places.numpy())
 
 
-def _understood(texts: Sequence[str]) -> list[Any]:
-    """A column as numbers or else as words, with NaN for its gaps."""
-    numbers = as_numbers(texts)
-    if None not in numbers:
-        return numbers
-    found = [number for number in numbers if number is not None and not math.isnan(number)]
-    are_codes = len(set(found)) <= MOST_CODES and all(number % 1 == 0 for number in found)
-    if len(found) > numbers.count(None) and not are_codes:
-        raise BadCell("is not a number, as most in its column are", numbers.index(None))
+def _type_of(quantities: Quantities | None) -> str:
+    if quantities is None:
+        return "Categories"
+    return "Times" if quantities.are_times else "Numbers"
+
+
+def _plain(texts: np.ndarray, quantities: Quantities | None) -> list[float | str]:
+    """A column as the checksums of rows take it, so that no spelling of a number matters."""
+    if quantities and not quantities.are_times:
+        return list(quantities.values.tolist())
     return [math.nan if NO_VALUE.fullmatch(text) else text for text in texts]

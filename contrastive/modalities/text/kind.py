@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from contrastive.data.batch import Items
@@ -23,11 +24,13 @@ from contrastive.modalities.text.model import END
 from contrastive.modalities.text.onnx_export import export_text_onnx
 from contrastive.modalities.text.sentence_export import export_sentence_model, save_tokenizer
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
-from contrastive.modality import Modality, names_a_file, share_of
+from contrastive.modalities.text.tokenizer import are_readable
+from contrastive.modality import CELLS_SAMPLED, Modality, names_a_file, share_of
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
 
 TEXTS_AT_ONCE = 4096
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class Texts(Modality):
@@ -68,6 +71,24 @@ class Texts(Modality):
         parts = (column.names[i : i + TEXTS_AT_ONCE] for i in range(0, len(column), TEXTS_AT_ONCE))
         rows = (row for part in parts for row in encoder.prepare(part).numpy())
         return checksums_of(row[row != END].tobytes() for row in rows)
+
+    def knows(self, column: Column, encoder: Any) -> Tensor | None:
+        if not isinstance(encoder, TextEncoder | StaticEncoder):
+            return None
+        return torch.from_numpy(are_readable(encoder.tokenizer, column.names))
+
+    def mostly_unknown(self, column: Column, encoder: Any) -> str | None:
+        if not isinstance(encoder, TextEncoder | StaticEncoder):
+            return None
+        sample = column.names[:: len(column) // CELLS_SAMPLED + 1]
+        if (readable := are_readable(encoder.tokenizer, sample)).mean() >= 0.5:
+            return None
+        example = sample[int(readable.argmin())][:40]
+        return (
+            f"Most texts under {column.heading}, such as {example!r}, are in characters that "
+            f"{encoder.name} does not know, so they would get the same vector. "
+            f"Use a multilingual model, such as model={MULTILINGUAL}."
+        )
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         if isinstance(items, Tensor):

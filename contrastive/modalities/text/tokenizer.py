@@ -10,10 +10,12 @@ import numpy as np
 
 from contrastive.errors import UserError, import_extra
 from contrastive.modalities import huggingface
+from contrastive.runtime.terminal import track
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
+CHARACTERS_CHECKED = 200  # of a text, for unknown tokens
 MOST_BYTES = 2**27  # in each cache, which then starts afresh
 ENTRY_BYTES = 160  # Python's own, for a key and its value
 # Parts of a tokenizer.json with which a text's tokens are those of its words, one after another.
@@ -50,6 +52,22 @@ def load_tokenizer(name: str, lower_case: bool) -> Any:
 
 def special_ids(tokenizer: "Tokenizer") -> list[int]:
     return sorted(i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special)
+
+
+def are_readable(tokenizer: Any, texts: Sequence[str]) -> np.ndarray:
+    """(N,) false where most characters of a text, which is not ASCII, are in unknown tokens."""
+    readable = np.ones(len(texts), bool)
+    if not (foreign := [row for row, text in enumerate(texts) if not text.isascii()]):
+        return readable
+    model = json.loads(tokenizer.to_str())["model"]
+    unknown = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else None
+    if (unknown := model.get("unk_id", unknown)) is None:  # a tokenizer of bytes knows them all
+        return readable
+    for row in track(foreign, "Checking texts", len(foreign)):
+        tokens = tokenizer.encode(texts[row][:CHARACTERS_CHECKED], add_special_tokens=False)
+        lengths = np.diff(np.array(tokens.offsets, int).reshape(-1, 2))[:, 0]
+        readable[row] = 2 * lengths[np.equal(tokens.ids, unknown)].sum() <= lengths.sum()
+    return readable
 
 
 def _unsupported(tokenizer: Any) -> str | None:

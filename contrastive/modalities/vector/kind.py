@@ -24,7 +24,8 @@ from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.modality import Modality, row_names
 
-SEPARATORS = re.compile(r"[\s,;]+")
+SEPARATORS = re.compile(r"[\s;]+")
+DECIMAL_COMMAS = re.compile(r"[\[(]?+-?+\d++,\d++[,;]?+[; ]-?+\d++,\d[-+\d\s,;eE]*+[\])]?+")
 
 
 class Vectors(Modality):
@@ -39,6 +40,8 @@ class Vectors(Modality):
         """With brackets any list of numbers; without them not "1,5", which is a single number."""
         if not isinstance(cell, str):
             return isinstance(cell, list)
+        if DECIMAL_COMMAS.fullmatch(cell):
+            return True
         with suppress(ValueError):
             count = len(_values(cell.replace("...", "0")))
             return cell.endswith(tuple("])}")) or ("." in cell and count > 1)
@@ -98,7 +101,8 @@ class Vectors(Modality):
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor]:
         """Standardised, as kNN needs them."""
         mean, std = (
-            torch.as_tensor(getattr(encoder, *own)).cpu() for own in (("mean", 0), ("std", 1))
+            torch.as_tensor(getattr(encoder, name, default)).cpu()
+            for name, default in (("mean", 0), ("std", 1))
         )
         return lambda vectors: (vectors - mean) / std
 
@@ -106,15 +110,13 @@ class Vectors(Modality):
 def _values(cell: Any) -> np.ndarray:
     """float32. A `ValueError` if the cell holds anything but numbers."""
     if isinstance(cell, str):
+        bare = cell.strip().strip("[](){}").strip()
         try:
             listed = parse_list(cell)
+            listed = parse_list(f"[{bare}]") if listed is None and "," in bare else listed
         except ValueError as error:
             raise BadCell(str(error)) from None
-        cell = (
-            SEPARATORS.split(cell.strip().strip("[](){}").strip().rstrip(","))
-            if listed is None
-            else listed
-        )
+        cell = SEPARATORS.split(bare) if listed is None else listed
     try:
         with np.errstate(over="ignore"):
             return np.atleast_1d(np.array(cell, dtype=np.float32))

@@ -6,7 +6,8 @@ from pytorch_lightning import Callback, Trainer
 
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
-from contrastive.models.tower import encoder_of
+from contrastive.models.base import ItemEncoder
+from contrastive.models.tower import describe_encoder, encoder_of
 from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
 from contrastive.training.callbacks.lookup import find_callback
 
@@ -39,8 +40,11 @@ class FinalEvaluation(Callback):
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
         module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
-        for model in self._start or ():  # it may have been chosen since they were copied
+        # Since they were copied, a size may have been chosen and a checkpoint loaded.
+        for model, trained in zip(self._start or (), module.task.models.values(), strict=False):
             encoder_of(model).micro_batch_size = module.learner.micro_batch_size
+            if isinstance(encoder := encoder_of(model), ItemEncoder):
+                encoder.adapt_as(describe_encoder(encoder_of(trained))["encoder"] or {})
         module.task.evaluation.answers_removed = self.answers_removed
         try:
             results = module.task.evaluation.results(self._start)
