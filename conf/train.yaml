@@ -1,22 +1,19 @@
 # In the defaults list, later entries override earlier ones, and the command line overrides all.
-# Methods, data sets and experiments select components, and set defaults under `recipe`. Each
-# component reads only the keys it uses, so it never inherits a value tuned for another.
+# ${recipe.KEY} is a value of contrastive/recipe.py, which a preset may change under `recipe`.
+# ${default:} is the default in the signature of the _target_ beside it.
 defaults:
   - _self_
-  - head: infonce
+  - _recipe # its values, and the head, optimizer, encoder and augment that it chooses
   - noise: in_batch
-  - optimizer: adamw
-  - encoder: small_cnn
-  - augment: simclr
   - logger: wandb
   - callbacks: null
   - method: simclr
   - data: digits
-  - modality: null # the defaults of a table's kind of item, chosen from the data
+  - modality: null # a file of yours that is named after the data's kind
   - experiment: null
 
-epochs: ${oc.select:recipe.epochs,100} # the length of the run and of its schedules
-batch_size: ${oc.select:recipe.batch_size,256} # per device
+epochs: ${recipe.epochs} # the length of the run and of its schedules
+batch_size: ${recipe.batch_size} # per device
 samples_per_class: auto # class-balanced batches; auto is for supcon with many classes, null is off
 # Encode this many items at a time. Training still gets the whole batch's gradient; there, null
 # never splits a batch, and auto does only if it would not fit in memory.
@@ -38,22 +35,22 @@ plugins: [] # modules to import, such as one that defines a kind of item
 projector:
   _target_: contrastive.encoders.MLP
   _partial_: true
-  hidden: ${oc.select:recipe.projector_hidden,[256]} # hidden widths; null is no projector
-  out_width: ${oc.select:recipe.projector_width,64}
+  hidden: ${recipe.projector_hidden} # hidden widths; [] is one linear layer, and null is no projector
+  out_width: ${recipe.projector_width}
   batch_norm: true
   final_batch_norm: false
 
 schedule:
   _target_: contrastive.training.optimizers.WarmupCosine
-  warmup: ${oc.select:recipe.warmup,0.1} # a fraction of the run
-  final: 0.0 # the final learning rate, as a fraction of optimizer.lr
+  warmup: ${recipe.warmup} # a fraction of the run
+  final: ${default:} # the final learning rate, as a fraction of optimizer.lr
 
 trainer: # arguments of Lightning's Trainer
   accelerator: auto # or cpu, cuda or mps
   devices: 1 # one process for each
   num_nodes: 1
   # auto is bf16-mixed if the hardware supports it, else 16-mixed on CUDA, else 32-true
-  precision: ${oc.select:recipe.precision,auto}
+  precision: ${recipe.precision}
   max_steps: -1 # stop early; the learning rate schedule still spans epochs
   log_every_n_steps: 10 # add Lightning's other flags as in +trainer.gradient_clip_val=1
 
@@ -64,9 +61,6 @@ monitor:
   pictures: true # draw the figures of the report
 
 evaluation:
-  baselines: ${oc.select:recipe.baselines,true} # also probe the untrained encoder and raw inputs
+  baselines: ${recipe.baselines} # also probe the untrained encoder and raw inputs
   # For the probabilities of `search`: the share of queries that will have no answer to find.
   answers_removed: 0.5
-
-recipe:
-  photo_size: 64 # the size for data.image_size=auto; larger encoders raise it

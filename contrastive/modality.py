@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +19,7 @@ from contrastive.data.tables.cells import BadCell, as_text, is_empty
 from contrastive.data.tables.lists import parse_list
 from contrastive.data.views import ItemViews, Steps
 from contrastive.errors import UserError
+from contrastive.recipe import Facts, Layers, Recipe
 from contrastive.seeds import derive_seed
 
 CELLS_SAMPLED = 1_000
@@ -52,6 +53,7 @@ class Modality:
     ] = ()  # its own sources, which `contrastive.data` offers by name
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
 
+    defaults = Recipe()  # its layer of the recipe
     needs_items = True  # whether its encoders are built from the training items
     argument = "items"  # the argument by which a function that builds them says that it does
     encoder_options = "auto"  # the options of `encoder=` that read it, for messages
@@ -188,19 +190,30 @@ class Modality:
             f"encoder=transformers does not read {self.plural}. Use {self.encoder_options}."
         )
 
-    def configure(
-        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
+    def layers(self, facts: Facts) -> Layers:
+        """Its layers of the recipe for a run on single items, by name and lowest first."""
+        return {self.plural: self.defaults}
+
+    def settled_options(
+        self, config: Mapping[str, Any], group: str, column: Column, saved: Any, build: Any
     ) -> dict[str, Any]:
-        """Settle the `auto` settings that the data decides, and return those of an encoder.
+        """The values that its `options` come to, where the data or the encoder decides them.
 
         Args:
+            config: the command's settings.
             group: "encoder", "query_encoder" or "key_encoder".
             saved: the encoder that the command starts from, if any.
             build: instantiates settings that have a `_target_`.
         """
+        return {}
+
+    def configure(
+        self, config: Mapping[str, Any], group: str, column: Column, saved: Any
+    ) -> dict[str, Any]:
+        """The settings of an encoder, once the `settled_options` are in `config`."""
         return dict(config[group])
 
-    def as_encoder(self, built: nn.Module, config: MutableMapping[str, Any]) -> nn.Module:
+    def as_encoder(self, built: nn.Module, config: Mapping[str, Any]) -> nn.Module:
         """A bare backbone as an encoder, where the kind can tell how."""
         return built
 
@@ -208,8 +221,8 @@ class Modality:
         """The default augmentation: name -> a function of prepared inputs and a generator."""
         return {}
 
-    def views(self, encoder: Any, count: int = 2) -> Any:
-        return ItemViews(self.steps(), count, [self.name])
+    def views(self, encoder: Any, recipe: Recipe) -> Any:
+        return ItemViews(self.steps(), recipe.views, [self.name])
 
     def views_settings(self, encoder: Any) -> dict[str, Any]:
         """What a tower's encoder decides of the arguments of `views_class`."""

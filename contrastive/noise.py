@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.heads.rows import STORED, Problem, Rows
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
 __all__ = ["Bank", "InBatch", "Noise", "Queue"]
@@ -101,7 +102,7 @@ class Queue(Stored):
     An item's own earlier keys are never used as its negatives.
     """
 
-    def __init__(self, size: int = 4096, with_batch: bool | None = None) -> None:
+    def __init__(self, size: int = Recipe.noise_size, with_batch: bool | None = None) -> None:
         super().__init__(size, with_batch)
         self._pushed = 0  # kept on the host, so that no step waits for the device
 
@@ -149,7 +150,7 @@ class Bank(Stored):
 
     def __init__(
         self,
-        size: int = 4096,
+        size: int = Recipe.noise_size,
         momentum: float = 0.5,
         weights: Sequence[float] | Tensor | str | None = None,
         with_batch: bool | None = None,

@@ -7,16 +7,17 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from contrastive.cli.help import COMMANDS, RECIPE, groups_of, settings_of
+from contrastive.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
 CONF, PACKAGE = ROOT / "conf", ROOT / "contrastive"
-RECIPE_READ = re.compile(r'(?:"recipe"\]\["|recipe\.)(\w++)(?! =)')
 
 
 def public_names() -> dict[str, list[str]]:
@@ -31,17 +32,14 @@ def public_names() -> dict[str, list[str]]:
 
 
 def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """For each key under `recipe`: what reads it, and what sets it."""
+    """For each key under `recipe`: the configs that read it, and those that set it."""
     readers, setters = defaultdict(list), defaultdict(list)
     for path in sorted(CONF.rglob("*.yaml")):
         name, text = path.relative_to(CONF).with_suffix("").as_posix(), path.read_text()
-        for key in dict.fromkeys(re.findall(r"[{:]recipe\.(\w+)", text)):
+        for key in dict.fromkeys(re.findall(r"(?m)^[^#]*?\{recipe\.([a-z_]+)", text)):
             readers[key].append(name)
         for key in (yaml.safe_load(text) or {}).get("recipe", {}):
             setters[key].append(name)
-    for path in sorted(PACKAGE.rglob("*.py")):
-        for key in set(RECIPE_READ.findall(path.read_text())) & setters.keys():
-            readers[key].append(path.relative_to(PACKAGE).as_posix())
     return readers, setters
 
 
@@ -68,7 +66,10 @@ def commands_page() -> Iterator[str]:
 
 def config_page() -> Iterator[str]:
     yield "# Config reference\n\nThe options of each config group, with their keys and defaults."
-    yield "`${oc.select:recipe.KEY,DEFAULT}` is the [recipe's](recipe.md) value, or else DEFAULT."
+    yield (
+        "`${recipe.KEY}` is the [recipe's](recipe.md) value, and `${default:}` the default in the "
+        "[signature](python.md) of the `_target_`. `--explain` prints both."
+    )
     groups = defaultdict(list)
     for path in sorted(CONF.glob("*/*.yaml")):
         groups[path.parent.name].append(path)
@@ -83,15 +84,15 @@ def config_page() -> Iterator[str]:
 def recipe_page() -> Iterator[str]:
     yield "# Recipe keys"
     yield (
-        "Data sets, methods and experiments set defaults under `recipe`, and each part reads only "
-        "the keys that it uses. So a part that you swap in takes no setting meant for another."
+        "The base value of each key, which the [layers](../configuration.md#where-defaults-come-"
+        "from) of a kind, a data set, a method or an experiment may change."
     )
     readers, setters = recipe_keys()
     rows = (
-        f"| `{key}` | {', '.join(readers[key])} | {', '.join(setters[key])} |"
-        for key in sorted({*readers, *setters})
+        f"| `{key}` | `{value}` | {', '.join(readers[key])} | {', '.join(setters[key])} |"
+        for key, value in asdict(Recipe()).items()
     )
-    yield "\n".join(["| Key | Read by | Set by |", "| --- | --- | --- |", *rows])
+    yield "\n".join(["| Key | Base | Read by | Set by |", "| --- | --- | --- | --- |", *rows])
 
 
 def on_files(files: Any, config: Any) -> Any:

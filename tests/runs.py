@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -28,7 +29,6 @@ TINY = [
     "trainer.accelerator=cpu",
     "trainer.precision=32-true",
     "trainer.log_every_n_steps=1",
-    "++recipe.noise_size=6",
 ]
 QUIET = ["logger=none", "monitor.pictures=false", "evaluation.baselines=false"]
 
@@ -56,10 +56,19 @@ def photo_folder(root, classes=("cat", "dog"), each=8):
 
 
 def arguments(run, *overrides):
-    own = any(text.startswith("encoder=") for text in overrides)
+    own = any(text.startswith(("encoder=", "init_from=")) for text in overrides)
     tiny = [text for text in TINY if not (own and text.startswith("encoder."))]
     quiet = QUIET[1:] if any(text.startswith("logger=") for text in overrides) else QUIET
-    return ["train", *tiny, *quiet, *overrides, f"run_dir={run}"]
+    return ["train", *tiny, *quiet, *small_noise(overrides, 6), *overrides, f"run_dir={run}"]
+
+
+def small_noise(overrides, size):
+    """The override of the stored negatives' number, for a command that has such a thing."""
+    given = dict(text.lstrip("+").partition("=")[::2] for text in overrides)
+    has_store = re.search(r"moco\b|instance_discrimination", given.get("method", ""))
+    has_store = re.search("queue|bank", given["noise"]) if "noise" in given else has_store
+    is_open = (has_store and "noise.size" not in given) or "nnclr" in given.get("method", "")
+    return [f"recipe.noise_size={size}"] if is_open else []
 
 
 def train(run, *overrides):

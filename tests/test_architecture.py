@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "contrastive"
 KINDS = {path.parent.name for path in PACKAGE.glob("modalities/*/kind.py")}
 INDEXES = ("__init__.py", "augment.py", "encoders.py", "data/__init__.py")  # of public names
 LAYERS = [
-    {"errors", "lazy", "seeds"},
+    {"errors", "lazy", "recipe", "seeds"},
     {"devices", "precision", "runtime"},
     {"runs", "heads"},
     {"data", "modalities", "models", "noise", "tracking"},  # the contract joins the first three
@@ -127,7 +127,7 @@ def test_no_module_imports_itself_by_way_of_others():
         }
         for name, path in files.items()
     }
-    assert "contrastive.cli.config.sweep" in graph["contrastive.cli.main"]
+    assert "contrastive.cli.config.configure" in graph["contrastive.cli.main"]
     TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
 
 

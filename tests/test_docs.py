@@ -16,7 +16,7 @@ from contrastive.cli.main import main
 from tests.kinds.signals import write_recording, write_signals, write_ts_folder
 from tests.kinds.tables import write_genes, write_loans
 from tests.pairs.tables import write_rows
-from tests.runs import QUIET, ROOT, npz_data, photo_folder, train
+from tests.runs import QUIET, ROOT, npz_data, photo_folder, small_noise, train
 from tests.shards.writing import sample, write_tar
 from tests.tiny_models import WORDS, tiny_model
 
@@ -74,10 +74,13 @@ def shortened(words):
     command, text = words[0], " ".join(words)
     more = []
     if command in ("train", "finetune", "probe", "evaluate"):
-        more += [*QUIET, "data.image_size=16", "trainer.accelerator=cpu"]
+        more += [*QUIET, "trainer.accelerator=cpu"]
     if command in ("train", "finetune"):
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
-        more += ["++recipe.noise_size=16"]
+        more += small_noise(words, 16)
+    has_no_images = re.search(r"checkpoint=|data=(table|series)|clips|data.query=(?!image)", text)
+    if command in ("train", "finetune", "probe", "evaluate") and not has_no_images:
+        more += ["data.image_size=16"]
     if "data.features=" in text:
         more += ["key_encoder=hybrid", "+key_encoder.features.name='~/bert'"]
     if "encoder=static" in text:

@@ -1,14 +1,17 @@
 """The reference pages are made from the code and the configs."""
 
+from dataclasses import asdict
 from importlib import import_module
 
+from contrastive.recipe import Recipe
 from docs.reference import commands_page, config_page, public_names, recipe_keys
 
 
-def test_every_recipe_key_that_is_set_is_read():
+def test_every_recipe_key_is_read_and_every_key_that_is_set_exists():
     readers, setters = recipe_keys()
     assert {"head/infonce", "head/nce"} <= set(readers["temperature"])
-    assert setters.keys() <= readers.keys()
+    read_by_code = {"head", "optimizer", "encoder", "augment", "photo_size"}
+    assert setters.keys() <= readers.keys() | read_by_code == asdict(Recipe()).keys()
 
 
 def test_every_public_name_exists_and_has_a_docstring():

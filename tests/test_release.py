@@ -45,7 +45,9 @@ def test_a_released_config_repeats_its_run(runs):
 def test_a_changed_default_is_not_taken_but_a_named_change_is_refused(runs, capsys):
     (runs / "new" / "optimizer").mkdir(parents=True)
     lars = (ROOT / "conf" / "optimizer" / "lars.yaml").read_text()
-    (runs / "new" / "optimizer" / "lars.yaml").write_text(lars.replace("0.001", "0.5"))
+    (runs / "new" / "optimizer" / "lars.yaml").write_text(
+        lars.replace("trust: ${default:}", "trust: 0.5")
+    )
     assert resume(runs / "lars", "optimizer.trust=0.5") == 1
     assert "optimizer.trust was 0.001 and is now 0.5" in capsys.readouterr().err
     assert resume(runs / "lars", "head=nce") == 1

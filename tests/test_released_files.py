@@ -72,8 +72,6 @@ def assert_ends_as_released(weights, stopped):
 @stored("*/*/end.json")
 def test_a_run_stopped_in_mid_epoch_ends_and_scores_as_it_would_have(name, way):
     run, stopped = Path(name), original(name)
-    if (stopped.parent.name, name, way) == ("runs_v1", "folder", "setting"):
-        pytest.xfail("resume=true refuses a folder run of the first release")
     if way == "command":
         words = ["resume", name, *(["--trust"] if name == "user" else [])]
     else:

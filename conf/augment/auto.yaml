@@ -1,2 +1,2 @@
 # The default views of the column's kind.
-count: ${oc.select:recipe.views,2} # views of each item
+count: ${recipe.views} # views of each item

@@ -5,4 +5,4 @@ kinds: [vector, row]
 steps:
   corrupt:
     _target_: contrastive.augment.Corruption
-    p: ${oc.select:recipe.corruption,0.3}
+    p: ${recipe.corruption}

@@ -1,4 +1,4 @@
 # Gao et al. 2021 (SimCSE): the views differ only by the encoder's own dropout.
 _target_: contrastive.augment.ItemViews
-count: ${oc.select:recipe.views,2} # views of each item
+count: ${recipe.views} # views of each item
 steps: {}

@@ -4,7 +4,7 @@ defaults: [_views, _self_]
 steps:
   crop:
     _target_: contrastive.augment.ResizedCrop
-    scale: ${oc.select:recipe.crop_scale,[0.5,1.0]}
+    scale: ${recipe.crop_scale}
   flip: {_target_: contrastive.augment.Flip, p: 0.5}
   jitter:
     _target_: contrastive.augment.ColorJitter

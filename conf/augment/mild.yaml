@@ -3,14 +3,14 @@ defaults: [cifar, _self_]
 
 steps:
   crop:
-    scale: ${oc.select:recipe.mild_crop,[0.3,1.0]}
+    scale: ${recipe.mild_crop}
   flip:
-    p: ${oc.select:recipe.mild_flip,0.5}
+    p: ${recipe.mild_flip}
   jitter:
-    brightness: ${oc.select:recipe.mild_strength,0.4}
-    contrast: ${oc.select:recipe.mild_strength,0.4}
-    saturation: ${oc.select:recipe.mild_strength,0.4}
-    hue: ${oc.select:recipe.mild_hue,0.1}
-    p: ${oc.select:recipe.mild_jitter,0.8}
+    brightness: ${recipe.mild_strength}
+    contrast: ${recipe.mild_strength}
+    saturation: ${recipe.mild_strength}
+    hue: ${recipe.mild_hue}
+    p: ${recipe.mild_jitter}
   grayscale:
-    p: ${oc.select:recipe.mild_grayscale,0.2}
+    p: ${recipe.mild_grayscale}

@@ -1,11 +1,12 @@
 # Settings shared by all data sets. See docs/data.md and docs/images.md.
 root: null
-image_size: ${oc.select:recipe.image_size,auto} # the side of a square, or [height,width]
+kind: image # of the items; a folder or a table finds its own
+image_size: ${recipe.image_size} # the side of a square, or [height,width]
 channels: auto # or rgb, all, or a list of band numbers counted from 0
 range: auto # the intensity range of 16-bit and float images; or [black,white], or per_image
 labels: auto # or none to ignore labels, or folders to require class folders
-test_fraction: 0.2 # held out if the data has no test or validation split
-validation_fraction: 0.1 # of the training images, up to 5,000
+test_fraction: ${recipe.test_fraction} # held out if the data has no test or validation split
+validation_fraction: ${recipe.validation_fraction} # of the training images, up to 5,000
 split_seed: 0 # seeds the splits, which do not depend on `seed`
 cache: auto # where decoded images are kept; or memory, disk or none
 cache_dir: null # null is the environment's CONTRASTIVE_CACHE, or else ~/.cache/contrastive

@@ -15,3 +15,4 @@ data:
 
 recipe:
   image_size: 32
+  epochs: 100

@@ -1,8 +1,5 @@
 # @package _global_
-defaults:
-  - _common@data
-  - _self_
-  - override /augment: mild
+defaults: [_common@data, _self_]
 
 data:
   columns: # column names; null looks for the common ones
@@ -15,7 +12,7 @@ data:
     id: null # your own name for each row, which embed, predict and search then use
   image_dir: null # the folder that paths are relative to; null is the table's folder
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
-  encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
+  encoding: null # of a text file, such as cp1253; null is UTF-8
   source:
     _target_: contrastive.data.ImageTable
     root: ${data.root}
@@ -24,6 +21,3 @@ data:
     image_dir: ${data.image_dir}
     unknown_labels: ${data.unknown_labels}
     encoding: ${data.encoding}
-
-recipe:
-  epochs: ${oc.select:recipe.pretrained_epochs,50}

@@ -1,8 +1,5 @@
 # @package _global_
-defaults:
-  - _common@data
-  - _self_
-  - override /augment: mild
+defaults: [_common@data, _self_]
 
 data:
   source:
@@ -10,6 +7,3 @@ data:
     train:
       _target_: ???
     labels: ${data.labels}
-
-recipe:
-  epochs: ${oc.select:recipe.pretrained_epochs,50}

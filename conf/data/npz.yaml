@@ -1,14 +1,8 @@
 # @package _global_
-defaults:
-  - _common@data
-  - _self_
-  - override /augment: mild
+defaults: [_common@data, _self_]
 
 data:
   source:
     _target_: contrastive.data.Npz
     root: ${data.root}
     labels: ${data.labels}
-
-recipe:
-  epochs: ${oc.select:recipe.pretrained_epochs,50}

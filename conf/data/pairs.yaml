@@ -6,7 +6,7 @@ defaults:
   - /key_encoder: auto
   - _self_
   - override /method: pairs
-  - override /augment: none
+  - override /encoder: small_cnn # for a tower of images
 
 data:
   query: null # the name of the query column
@@ -22,7 +22,7 @@ data:
     score: null # a number for each row
     id: null # your own name for each row, which embed, predict and search then use
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
-  encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
+  encoding: null # of a text file, such as cp1253; null is UTF-8
   na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   match_copies: true # items with the same content, such as the same tokens, are one item
   query_kind: auto # or image, text, vector, id, ids, series or audio
@@ -36,8 +36,6 @@ data:
   log_q: auto # correct scores for each item's popularity; auto does so for id columns
   image_dir: null # the folder that image paths are relative to; null is the table's folder
   shuffle_window: null # for shards: the number of samples that are shuffled together
-  test_fraction: 0.1
-  validation_fraction: ${oc.select:recipe.validation_fraction,0.05}
 
 # Use one encoder for both columns. auto does so if they are of the same kind (except ids), unless
 # key_encoder differs from query_encoder.
@@ -46,13 +44,5 @@ share_towers: auto
 # One per tower. auto is a linear layer, or no projector if neither encoder reads images, their
 # widths are equal and at least one of them trains.
 projector:
-  hidden: ${oc.select:recipe.projector_hidden,auto} # [] is one linear layer; null is no projector
-  out_width: ${oc.select:recipe.projector_width,auto}
-  dropout: ${oc.select:recipe.projector_dropout,0.0} # only for pairs
-  standardize: ${oc.select:recipe.projector_standardize,false} # only for pairs
-
-recipe:
-  epochs: 10
-  batch_size: ${oc.select:recipe.pair_batch_size,64}
-  temperature: ${oc.select:recipe.pair_temperature,0.1}
-  adamw_lr: 1e-3
+  dropout: ${recipe.projector_dropout} # only for pairs
+  standardize: ${recipe.projector_standardize} # only for pairs

@@ -1,11 +1,7 @@
 # @package _global_
 # Time series: .ts files, an .npz of (N, channels, time), or a table with a row for each step.
 # See docs/guides/series.md.
-defaults:
-  - _common@data
-  - _self_
-  - override /encoder: series
-  - override /augment: series
+defaults: [_common@data, _self_]
 
 data:
   kind: series
@@ -22,7 +18,7 @@ data:
     score: null
     id: null
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
-  encoding: null # of a table, such as cp1253; null is UTF-8, or a guess with a warning
+  encoding: null # of a table, such as cp1253; null is UTF-8
   source:
     _target_: contrastive.data.SeriesItems
     root: ${data.root}

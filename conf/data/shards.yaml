@@ -1,9 +1,6 @@
 # @package _global_
 # WebDataset tar files or Parquet files: a folder, one shard, or 'train-{000..099}.tar'.
-defaults:
-  - _common@data
-  - _self_
-  - override /augment: mild
+defaults: [_common@data, _self_]
 
 data:
   # tar member or Parquet column names; null looks for the common ones, and none ignores one
@@ -20,6 +17,3 @@ data:
     columns: ${data.columns}
     cache_dir: ${data.cache_dir}
     shuffle_window: ${data.shuffle_window}
-
-recipe:
-  epochs: ${oc.select:recipe.pretrained_epochs,50}

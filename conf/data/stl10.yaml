@@ -3,6 +3,7 @@ defaults:
   - _common@data
   - _self_
   - override /encoder: resnet18
+  - override /augment: simclr
 
 data:
   source:
@@ -14,3 +15,4 @@ data:
 
 recipe:
   image_size: 96
+  epochs: 100

@@ -1,14 +1,10 @@
 # @package _global_
 # One column of a table, of any kind, or rows of several. See docs/kinds.md.
-defaults:
-  - _common@data
-  - _self_
-  - override /encoder: auto
-  - override /augment: auto
+defaults: [_common@data, _self_]
 
 data:
   input: null # the column of items; a list of columns is a row of numbers and categories
-  kind: auto # or image, text, vector, id, ids, row, series or audio; it selects the `modality` group
+  kind: auto # or image, text, vector, id, ids, row, series or audio
   positives: null # a column whose equal values mark positives; null is views of each item
   within: null # rows are positives only if their times differ by at most this much
   columns: # column names; null looks for the common ones of label and split, and none ignores one
@@ -21,7 +17,7 @@ data:
   image_dir: null # the folder that paths are relative to; null is the table's folder
   unknown_labels: null # values that mean "no label"; null is NA, -1 and similar
   shuffle_window: null # for shards: the number of samples that are shuffled together
-  encoding: null # of a text file, such as cp1253; null is UTF-8, or a guess with a warning
+  encoding: null # of a text file, such as cp1253; null is UTF-8
   na_filter: auto # whether NA, null and similar are missing items; auto is true, unless the kind is set to text
   source:
     _target_: contrastive.data.TableItems
@@ -38,6 +34,3 @@ data:
     shuffle_window: ${data.shuffle_window}
     encoding: ${data.encoding}
     na_filter: ${data.na_filter}
-
-recipe:
-  epochs: 20

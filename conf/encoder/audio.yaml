@@ -4,8 +4,8 @@ defaults: [auto, _self_]
 
 encoder:
   _target_: contrastive.encoders.AudioEncoder
-  bands: 48
-  highest: 8000 # Hz
-  max_seconds: 30 # the rest of a longer sound is not heard
-  widths: [96, 96, 96, 96] # each level runs at half the rate of the one before
-  kernel: 3
+  bands: ${default:}
+  highest: ${default:} # Hz
+  max_seconds: ${default:} # the rest of a longer sound is not heard
+  widths: ${default:} # each level runs at half the rate of the one before
+  kernel: ${default:}

@@ -4,5 +4,5 @@ defaults: [ids, _self_]
 
 encoder:
   _target_: contrastive.encoders.hybrid_encoder
-  dropout: 0.3 # the chance that training leaves an id's row out, as if the item were new
+  dropout: ${default:} # the chance that training leaves an id's row out, as if the item were new
   features: {} # settings of the features' encoder, as in +key_encoder.features.name=MODEL

@@ -4,5 +4,5 @@ defaults: [auto, _self_]
 
 encoder:
   _target_: contrastive.encoders.IdEncoder
-  width: ${oc.select:recipe.id_width,64}
-  init_std: 0.01
+  width: ${recipe.id_width}
+  init_std: ${default:}

@@ -4,6 +4,6 @@ defaults: [auto, _self_]
 
 encoder:
   _target_: contrastive.encoders.VectorEncoder.standardizing
-  hidden: [256] # [] is one linear layer; null is no layers
+  hidden: ${default:} # [] is one linear layer; null is no layers
   width: null # the output width; null is the input's
-  dropout: 0.0
+  dropout: ${default:}

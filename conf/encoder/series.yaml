@@ -4,5 +4,5 @@ defaults: [auto, _self_]
 
 encoder:
   _target_: contrastive.encoders.SeriesEncoder.fitted
-  widths: [64, 64, 64, 64, 64, 64] # each level runs at half the rate of the one before
-  kernel: 5
+  widths: ${default:} # each level runs at half the rate of the one before
+  kernel: ${default:}

@@ -4,6 +4,6 @@ defaults: [auto, _self_]
 
 encoder:
   _target_: contrastive.encoders.RowEncoder.fitted
-  hidden: [256, 256]
-  width: 256
-  dropout: 0.0
+  hidden: ${default:}
+  width: ${default:}
+  dropout: ${default:}

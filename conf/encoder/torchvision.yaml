@@ -6,7 +6,7 @@ encoder:
   image_size: ${data.image_size}
   name: ???
   pretrained: false
-  stem: standard # ResNets also take small and auto
+  stem: auto # standard, or for ResNets small; auto is small below 64 px
   lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:

@@ -7,7 +7,7 @@ encoder:
   image_size: ${data.image_size}
   name: ??? # a Hugging Face model, or a local folder
   pretrained: true
-  pooling: ${oc.select:recipe.pooling,auto} # auto is the model's own; or cls, mean, cls_mean
+  pooling: ${recipe.pooling} # auto is the model's own; or cls, mean, cls_mean
   max_length: null # texts: in tokens; null is the model's own
   dropout: null # texts: null is the model's own
   resize: auto # images: auto is the model's own way, and crop a plain centre crop

@@ -10,12 +10,11 @@ defaults:
 model: google/siglip-base-patch16-224
 
 query_encoder:
-  freeze: ${oc.select:recipe.freeze,auto}
+  freeze: ${recipe.freeze}
 key_encoder:
-  freeze: ${oc.select:recipe.freeze,auto}
+  freeze: ${recipe.freeze}
 
 recipe:
-  cpu_freeze: all
   projector_dropout: 0.3
   epochs: 10
   batch_size: 64

@@ -4,6 +4,7 @@ defaults:
   - override /data: pairs
   - override /query_encoder: ids
   - override /key_encoder: ids
+  - override /head: infonce # a rating does not order the pairs of different users
   - override /optimizer: row_adagrad
 
 data: {query_kind: id, key_kind: id}

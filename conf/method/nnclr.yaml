@@ -1,7 +1,7 @@
 # Dwibedi et al. 2021: each view is replaced by its nearest neighbour among recent embeddings.
 pairing:
   _target_: contrastive.methods.NearestNeighbour
-  support_size: ${oc.select:recipe.noise_size,4096}
+  support_size: ${recipe.noise_size}
 predictor:
   _target_: contrastive.encoders.MLP
   _partial_: true

@@ -1,2 +1,2 @@
 _target_: contrastive.noise.InBatch
-size: null # ignored; it lets a sweep over `noise` set noise.size for every job
+size: null # only a sweep over `noise` may set it, for its other jobs

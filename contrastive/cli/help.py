@@ -2,23 +2,26 @@
 
 import textwrap
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import yaml
-
-from contrastive.cli.config.comments import Setting, settings_in
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
+class Setting(NamedTuple):
+    key: str
+    default: str  # as the file spells it
+    meaning: str
+
+
 class Command(NamedTuple):
     purpose: str
     example: str
-    # Config groups, keys, and sections of keys. A command's config builds on that of `train` and so
-    # accepts all its keys, which programs written against a release may pass.
-    reads: str = ""
+    reads: str = ""  # config groups, keys, and sections of keys; any other is refused
 
 
 _MODEL = "checkpoint model tower prompts encoder"
@@ -35,8 +38,9 @@ COMMANDS = {
     "train": Command(
         "Train an encoder and evaluate it",
         "data=folder data.root=~/photos encoder=resnet18",
-        f"experiment modality method head noise {_SPLITS} init_from model prompts encoder "
-        f"{_TOWERS} projector widths {_FITTING} evaluation",
+        f"experiment method head noise {_SPLITS} init_from model prompts encoder "
+        f"{_TOWERS} projector widths {_FITTING} evaluation.baselines "
+        "evaluation.answers_removed",
     ),
     "resume": Command("Continue a run, with its own settings", "RUN epochs=200"),
     "probe": Command(
@@ -58,7 +62,7 @@ COMMANDS = {
     "finetune": Command(
         "Train an encoder and a classifier on labels",
         "checkpoint=RUN data=folder data.root=DIR labels_per_class=0.1",
-        f"{_MODEL} {_SPLITS} labels_per_class {_FITTING}",
+        f"{_MODEL} {_SPLITS} labels_per_class {_FITTING} evaluation.baselines",
     ),
     "views": Command(
         "Preview the augmentations",
@@ -99,13 +103,14 @@ COMMANDS = {
     ),
     "report": Command("Report on a run, or compare all the runs in a folder", "DIR [--watch]"),
 }
-RECIPE = "RECIPE depends on the data, the encoder and the experiment."
+RECIPE = "RECIPE depends on the data, the encoder and the experiment: see --explain."
 SWEEP_FLAG = "  -m, --multirun      sweep over values with commas: -m seed=0,1,2"
 FLAGS = """Flags:
   --config-dir DIR    look for configs in DIR first
   --config-path DIR --config-name NAME
                       start from DIR/NAME.yaml, such as a run's config.yaml
-  --cfg job           print the whole config, with the keys of each chosen option, and stop"""
+  --explain           print each setting, with the layer that set it, and stop
+  --cfg job           print the settings as YAML, and stop"""
 RESUME_FLAGS = """KEY=VALUE changes a key of `train`: epochs, or one that does not affect learning.
 
 Flags:
@@ -135,19 +140,39 @@ def settings_of(command: str) -> Iterator[Setting]:
     ]
     for key, default, meaning in (*of_data, *_inherited(command)):
         inherited = known[key].meaning if key in known else ""
-        known[key] = Setting(
-            key, "RECIPE" if "recipe." in default else default, meaning or inherited
-        )
+        known[key] = Setting(key, "RECIPE" if "${" in default else default, meaning or inherited)
     groups = groups_of(command)
     for name in (name for name in names if name not in groups):
         yield from (own for key, own in known.items() if f"{key}.".startswith(f"{name}."))
+
+
+def settings_in(path: Path, prefix: str = "") -> Iterator[Setting]:
+    """Each dotted key of a config, with the comments above and after it, which a parser drops."""
+    lines = (text := path.read_text()).splitlines()
+
+    def under(mapping: yaml.MappingNode, prefix: str) -> Iterator[Setting]:
+        for name, node in mapping.value:
+            if isinstance(node, yaml.MappingNode):
+                yield from under(node, f"{prefix}{name.value}.")
+            elif not name.value.startswith("_"):
+                default = text[node.start_mark.index : node.end_mark.index]
+                yield Setting(
+                    f"{prefix}{name.value}", default, _comment(lines, name.start_mark.line)
+                )
+
+    return under(cast(yaml.MappingNode, yaml.compose(text)), prefix)
+
+
+def _comment(lines: list[str], number: int) -> str:
+    above = [*takewhile(lambda line: line.lstrip().startswith("#"), reversed(lines[:number]))]
+    return " ".join(line.partition("# ")[2] for line in [*above[::-1], lines[number]]).strip()
 
 
 def _inherited(config: str) -> Iterator[Setting]:
     """The settings of the configs that this one builds on, and then its own."""
     path = CONF / f"{config}.yaml"
     for parent in yaml.safe_load(path.read_text())["defaults"]:
-        if isinstance(parent, str) and parent != "_self_":
+        if isinstance(parent, str) and parent not in ("_self_", "_recipe"):
             yield from _inherited(parent)
     yield from settings_in(path)
 

@@ -1,4 +1,4 @@
-"""`trainer.devices=N`: start one process for each device, and watch over them.
+"""`trainer.devices=N`: start one process for each device, join them, and watch over them.
 
 Lightning's launcher would run the whole command line again in each process, sweep and all, and
 would not pass on a signal's exit status.
@@ -12,17 +12,49 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+import torch
+import torch.distributed as dist
 from omegaconf import OmegaConf
 
 from contrastive.cli.job import Job
 from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
 from contrastive.runtime.allocator import tune_allocator
+from contrastive.runtime.cluster import cores_for_each_process, was_launched
 from contrastive.runtime.signals import STOP_SIGNALS, Stopped, on_stop_signal
 
 SECONDS_TO_LEAVE = 20  # for the others, once a process has failed
+LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")
+SECONDS_TO_SETTLE = 0.5
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Meet the other ranks, if there are any, and put the loss of one in plain words."""
+    if not was_launched():
+        yield
+        return
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(cores_for_each_process())
+    # Gloo beside NCCL lets the ranks agree on small things without waiting for their GPUs.
+    with_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo")
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or any(sign in str(error) for sign in LOST_PEER):
+            raise UserError(
+                "Another process of this run has ended. The last checkpoint is intact: continue "
+                "with `contrastive resume RUN`."
+            ) from error
+        raise
+    dist.destroy_process_group()
+    # Gloo's threads outlive the group, and free the last exchange's tensors under the GIL. If the
+    # interpreter has begun to exit by then, the process aborts.
+    time.sleep(SECONDS_TO_SETTLE)
 
 
 def launch(job: Job, processes: int) -> None:

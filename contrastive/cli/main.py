@@ -10,6 +10,7 @@ from typing import NoReturn
 from contrastive.cli.help import COMMANDS, help_text
 from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
+from contrastive.runtime.allocator import tune_allocator, without_collection
 
 
 def main(arguments: Sequence[str] | None = None, program: Sequence[str] | None = None) -> int:
@@ -37,7 +38,9 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
         print(f"Wrote {write_report(path)}")
     elif command == "resume":
         options = _ResumeParser().parse_intermixed_args(rest)
-        from contrastive.cli.continuation import continue_run
+        tune_allocator()
+        with without_collection():
+            from contrastive.cli.resume import continue_run
 
         continue_run(Path(options.run), options.overrides, options.config_dir, options.trust)
     else:
@@ -47,9 +50,10 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
 def _configure_and_run(
     command: str, options: argparse.Namespace, program: Sequence[str] | None
 ) -> None:
-    from contrastive.cli.config.configure import Configurator
-    from contrastive.cli.config.hydra_run import asks_for_sweep, run_once
-    from contrastive.cli.config.sweep import sweep
+    tune_allocator(for_training=command in ("train", "finetune"))  # before torch is loaded
+    with without_collection():
+        from contrastive.cli.config import running, sweep
+        from contrastive.cli.config.configure import Configurator
 
     configurator = Configurator(
         command,
@@ -58,12 +62,15 @@ def _configure_and_run(
         options.config_path,
         options.config_name,
     )
-    if options.cfg:
-        print(configurator.describe(options.overrides, options.cfg, options.package), end="")
-    elif options.multirun or asks_for_sweep(configurator, options.overrides):
-        sweep(configurator, options.overrides)
+    request = configurator, options.overrides, options.multirun
+    if options.explain:
+        print(running.explain(*request), end="")
+    elif options.cfg:
+        print(running.describe(*request, options.cfg, options.package), end="")
+    elif options.multirun or sweep.asks_for_sweep(configurator, options.overrides):
+        sweep.sweep(configurator, options.overrides)
     else:
-        run_once(configurator, options.overrides)
+        running.run(configurator, options.overrides)
 
 
 class _PlainParser(argparse.ArgumentParser):
@@ -90,6 +97,7 @@ class _Parser(_PlainParser):
         self.add_argument("-cn", "--config-name")
         self.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
         self.add_argument("-p", "--package")
+        self.add_argument("--explain", action="store_true")
         # Hydra's habits. A run is the default, and --cfg always resolves the job's settings.
         self.add_argument("-r", "--run", action="store_true")
         self.add_argument("--resolve", action="store_true")

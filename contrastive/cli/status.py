@@ -15,12 +15,12 @@ def exit_status(work: Callable[[], object]) -> int:
     except Stopped as stop:
         return stop.exit_code
     except (UserError, OSError) as error:
-        print(f"Error: {explain(error)}", file=sys.stderr)
+        print(f"Error: {message_of(error)}", file=sys.stderr)
         return 1
     return 0
 
 
-def explain(error: UserError | OSError) -> str:
+def message_of(error: UserError | OSError) -> str:
     if isinstance(error, OSError):
         return f"{error}. Check the path, its permissions and the free space."
     return str(error)

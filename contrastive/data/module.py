@@ -18,7 +18,7 @@ from contrastive.data.order import (
     auto_samples_per_class,
     share_with_positives,
 )
-from contrastive.data.prepare import Data, load_data
+from contrastive.data.prepare import Data, load_data, recipe_of
 from contrastive.data.shards.samples import Samples
 from contrastive.data.sources.items import TableItems
 from contrastive.data.sources.pairs import read_pairs
@@ -42,7 +42,7 @@ class DataModule(LightningDataModule):
     Args:
         source: a `Table`, a torch `Dataset`, what `load_data` returned, or a `partial` of a source,
             which is called when the data is needed.
-        batch_size: per device. It is reduced if the training set has fewer rows.
+        batch_size: per device; by default the recipe's. It is reduced if there are fewer rows.
         samples_per_class: rows per class in a class-balanced batch, or None for random batches.
             "auto" balances batches if the pairing uses labels and there are many classes.
         seed: of the batch order. By default it is the module's.
@@ -58,14 +58,14 @@ class DataModule(LightningDataModule):
     def __init__(
         self,
         source: Any,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         samples_per_class: int | str | None = "auto",
         seed: int | None = None,
         workers: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        if type(batch_size) is not int or batch_size < 2:
+        if batch_size is not None and (type(batch_size) is not int or batch_size < 2):
             raise UserError(f"batch_size must be a whole number, 2 or more, not {batch_size!r}.")
         self.source, self.options, self.samples_per_class = source, options, samples_per_class
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
@@ -105,9 +105,8 @@ class DataModule(LightningDataModule):
 
     def setup(self, stage: str = "fit") -> None:
         self.load()
-        seed = getattr(self.module, "seed", 0) if self.seed is None else self.seed
-        self.order = self._make_order(seed, distributed.world_size())
-        if stage == "fit" and self.order.batch_size < self.batch_size:
+        self.order = self.make_order(self.module)
+        if stage == "fit" and self.order.batch_size < self._wanted_batch_size(self.module):
             say(
                 f"Notice: batch_size is reduced to {self.order.batch_size}, as the training set is "
                 "too small for a larger batch."
@@ -132,7 +131,7 @@ class DataModule(LightningDataModule):
     def predict_dataloader(self) -> FixedLoader:
         """The rows of all splits, in the order of their source."""
         rows = self.data.all_rows()
-        batches = torch.arange(len(rows)).split(self.batch_size)
+        batches = torch.arange(len(rows)).split(self._wanted_batch_size(self.module))
         return FixedLoader(partial(self.fetch, rows), batches)
 
     def covering(self, wanted: int) -> FixedLoader:
@@ -168,20 +167,26 @@ class DataModule(LightningDataModule):
         }
         return load_data(source, **known | options)
 
-    def _make_order(self, seed: int, ranks: int) -> BatchOrder:
-        rows, size = self.train_set.rows, self.batch_size
-        order = BatchOrder.fitted(len(rows), size, seed, ranks)
-        if (samples := self._samples_per_class(order.batch_size * ranks)) is not None:
+    def make_order(self, module: Any) -> BatchOrder:
+        """The order of the batches for this Lightning module, which may be None."""
+        seed = getattr(module, "seed", 0) if self.seed is None else self.seed
+        rows, size = self.train_set.rows, self._wanted_batch_size(module)
+        order = BatchOrder.fitted(len(rows), size, seed, ranks := distributed.world_size())
+        if (samples := self._samples_per_class(module, order.batch_size * ranks)) is not None:
             balance = {"labels": self.train_set.labels, "samples_per_class": samples}
             return BalancedOrder.fitted(len(rows), size, seed, ranks, **balance)
         return (
             order if self.shards is None else ShardOrder.over(self.shards, rows, size, seed, ranks)
         )
 
-    def _samples_per_class(self, global_batch: int) -> int | str | None:
+    def _wanted_batch_size(self, module: Any) -> int:
+        recipe = getattr(module, "recipe_of", recipe_of)
+        return self.batch_size or recipe(self.data.table).batch_size
+
+    def _samples_per_class(self, module: Any, global_batch: int) -> int | str | None:
         if self.samples_per_class != "auto":
             return self.samples_per_class
-        uses_labels = hasattr(self.module, "learner") and self.module.learner.pairing.uses_labels
+        uses_labels = hasattr(module, "learner") and module.learner.pairing.uses_labels
         if not uses_labels or self.data.has_positives:
             return None
         if samples := auto_samples_per_class(labels := self.train_set.labels, global_batch):

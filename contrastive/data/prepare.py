@@ -32,6 +32,7 @@ from contrastive.data.splits.splitter import (
 from contrastive.data.table import ROLES, SplitName, Table, paired
 from contrastive.errors import UserError
 from contrastive.modality import as_table
+from contrastive.recipe import Facts, Recipe, recipe_for
 from contrastive.runtime.terminal import say, warn
 
 MOST_TEST_PAIRS = 50_000
@@ -149,6 +150,17 @@ class Data:
         return facts | make_record(table, self.chosen, checksums, trained)
 
 
+def facts_of_table(table: Table) -> Facts:
+    """What the recipe may know of the data."""
+    is_scored = table.has_pairs and table.scores is not None and table.min_score is None
+    return Facts(pairs=table.has_pairs, scored=is_scored, positives=table.positives is not None)
+
+
+def recipe_of(table: Table) -> Recipe:
+    """The defaults for this data, while the encoder is not known."""
+    return recipe_for(facts := facts_of_table(table), table.column.modality.layers(facts))
+
+
 def load_data(
     source: Any,
     *,
@@ -234,9 +246,9 @@ def load_data(
 
 def _splitter(table: Table, test: float | None, validation: float | None, seed: int) -> Splitter:
     """Validation items are trained on, without their labels. Validation pairs never are."""
-    usual_test, usual_validation = (0.1, 0.05) if table.has_pairs else (0.2, 0.1)
-    test = usual_test if test is None else test
-    validation = usual_validation if validation is None else validation
+    recipe = recipe_of(table)
+    test = recipe.test_fraction if test is None else test
+    validation = recipe.validation_fraction if validation is None else validation
     if table.has_pairs:
         return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS)
     return Splitter(test, validation, seed, table.noun)

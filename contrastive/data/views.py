@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from contrastive.errors import UserError
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
 View = Callable[[slice], Any]  # rows of the batch -> their view, as the encoder's `features` takes
@@ -60,7 +61,7 @@ class ItemViews(Recorded):
     def __init__(
         self,
         steps: Steps | Sequence[Step] | None = None,
-        count: int = 2,
+        count: int = Recipe.views,
         kinds: Sequence[str] | None = None,
     ) -> None:
         if type(count) is not int or count < 1:

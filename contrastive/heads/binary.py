@@ -11,6 +11,7 @@ from contrastive.errors import UserError
 from contrastive.heads.fused import Scores
 from contrastive.heads.head import Head
 from contrastive.heads.tiled import masked_mean, masked_sum
+from contrastive.recipe import Recipe
 
 
 def data_loss(h: Tensor) -> Tensor:
@@ -79,8 +80,8 @@ class Sigmoid(BinaryHead):
 
     def __init__(
         self,
-        temperature: float = 0.1,
-        bias: float = -10.0,
+        temperature: float = Recipe.sigmoid_temperature,
+        bias: float = Recipe.sigmoid_bias,
         *,
         learn_temperature: bool = True,
         **engine: Any,

@@ -15,6 +15,7 @@ from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
 MIN_LEARNED_TEMPERATURE = 0.01
@@ -37,7 +38,7 @@ class Head(Recorded, nn.Module):
 
     def __init__(
         self,
-        temperature: float = 0.2,
+        temperature: float = Recipe.temperature,
         *,
         learn_temperature: bool = False,
         tile_size: int | None = None,

@@ -15,6 +15,7 @@ from contrastive.heads.fused import Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows, masked_logsumexp, masked_mean, masked_sum
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 from contrastive.runtime import distributed
 
 BISECTIONS, LARGE_RATIO = 20, 1024
@@ -57,7 +58,7 @@ class NCE(BinaryHead):
 
     def __init__(
         self,
-        temperature: float = 0.2,
+        temperature: float = Recipe.temperature,
         log_z: str | float = "learned",
         z_momentum: float = 0.9,
         *,

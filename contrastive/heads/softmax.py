@@ -11,6 +11,7 @@ from contrastive.heads.head import Head
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import masked_logsumexp, masked_mean
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 from contrastive.runtime import distributed
 
 
@@ -63,7 +64,11 @@ class Debiased(Head):
     """
 
     def __init__(
-        self, temperature: float = 0.2, prior: float = 0.1, hardness: float = 0.0, **engine: Any
+        self,
+        temperature: float = Recipe.temperature,
+        prior: float = 0.1,
+        hardness: float = 0.0,
+        **engine: Any,
     ) -> None:
         super().__init__(temperature, **engine)
         if not 0 <= prior < 1:

@@ -11,6 +11,7 @@ from contrastive.heads.rows import NO_PAIR, STORED, Problem, Rows, paired_proble
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.pairings import Pairing
 from contrastive.noise import Bank, Noise
+from contrastive.recipe import Recipe
 from contrastive.runtime import distributed
 
 QUERY, KEY, NEGATIVES = range(3)  # the views of a batch of pairs
@@ -36,7 +37,7 @@ class Paired(Pairing):
     key_log_q: Tensor | None
     query_log_q: Tensor | None
 
-    def __init__(self, symmetric: bool = True) -> None:
+    def __init__(self, symmetric: bool = Recipe.symmetric) -> None:
         super().__init__()
         self.symmetric = symmetric
         self.correct_for(None, None)

@@ -11,6 +11,7 @@ from contrastive.heads.rows import Problem, Rows
 from contrastive.methods.embeddings import Embeddings
 from contrastive.noise import Bank, InBatch, Noise, Queue
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
 
@@ -120,7 +121,7 @@ class OwnBankRow(Pairing):
 class NearestNeighbour(Pairing):
     """NNCLR: each anchor is replaced by its nearest neighbour in the last `support_size` keys."""
 
-    def __init__(self, support_size: int = 4096) -> None:
+    def __init__(self, support_size: int = Recipe.noise_size) -> None:
         super().__init__()
         self.support = Queue(support_size)
 

@@ -25,14 +25,8 @@ class BaseEncoder(nn.Module):
     backbone: nn.Module
     name: str | None = None  # of the architecture or the published model, if it has one
     pretrained = False
-    default_lr = 1e-3  # AdamW's, if the module is given no optimiser
-    default_temperature = 0.2  # for views, if the module is given no head
-    default_projector = (
-        True  # whether views are compared behind an MLP, if the module is given none
-    )
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
     micro_batch_size: int | None = None  # the most items that any pass may take
-    trains_by_rows = False  # whether the module's default optimiser is `RowAdagrad`
     variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`
     freeze: Freeze = "none"
     lr_scale = 1.0
@@ -100,6 +94,11 @@ class BaseEncoder(nn.Module):
     def pretrained_lr_scale(self) -> float:
         """What `lr_scale="auto"` is for pretrained weights."""
         return 1.0
+
+    @property
+    def family(self) -> str:
+        """What the recipe knows it by, among the encoders of its kind."""
+        return self.variant or ""
 
     @property
     def frozen(self) -> bool:

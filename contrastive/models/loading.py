@@ -92,6 +92,14 @@ def saved_kinds(path: str | os.PathLike[str]) -> dict[str | None, str]:
         return {name: tower["kind"] for name, tower in towers.items()}
 
 
+def saved_family(path: str | os.PathLike[str]) -> str:
+    """The `family` of the encoder in a file, or of its key tower, without building it."""
+    file = find_checkpoint(Path(path))
+    with _damage_explained(file):
+        described = _read(file, "key")[0]["encoder"] or {}
+    return (described.get("architecture") or {}).get("family") or described.get("variant", "")
+
+
 def saved_digests(path: str | os.PathLike[str]) -> list[str]:
     """A digest of the weights of each encoder or tower in a file. An export's equals its run's."""
     file, digests = find_checkpoint(Path(path)), []

@@ -65,7 +65,7 @@ ADDED = [
     Added("head.z_start", "estimate", ("NCE",)),
     Added("head.z_rate", None, ("NCE",)),
     Added("samples_per_class", None),
-    Added("recorded_splits", False),
+    Added("recorded_splits", True),
     Added("data.channels", "rgb"),
     Added("data.range", "per_image"),
     *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
@@ -147,11 +147,11 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     for old, new in RENAMED_WEIGHTS.items():
         for key in [key for key in state if re.search(old, key)]:
             state[re.sub(old, new, key)] = state.pop(key)
+    checkpoint.setdefault("batch_size", 256)  # which was Python's default for all data
     if "settings" in (record := checkpoint.get("run", {})):
-        settings = migrate_settings(record["settings"])
-        if checkpoint.get("format_version") in (1, 2) or settings != record["settings"]:
-            record["is_old"] = True
-        record["settings"] = settings
+        if "asked" not in record:  # its settings may still say `auto`
+            record |= {"asked": {}, "is_old": True}
+        record["settings"] = settings = migrate_settings(record["settings"])
         _pin_reading(settings, checkpoint)
 
 

@@ -333,7 +333,7 @@ def kind_of_run(folder: Path) -> str | None:
     if names_folder and {"seed", "logger"} <= config.keys() and "defaults" not in config:
         if "all_rows" in config:
             return "evaluate"
-        return "density" if "energy" in config else "train" if "head" in config else "probe"
+        return "density" if "input" in config else "train" if "optimizer" in config else "probe"
     return None
 
 

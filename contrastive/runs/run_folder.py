@@ -4,7 +4,14 @@ import csv
 import json
 import math
 import os
+import platform
+import shutil
+import subprocess
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +25,10 @@ Row = dict[str, float]
 
 FORMAT_VERSION = 1
 MAX_CELL_BYTES = 32
+LIBRARIES = (
+    *("contrastive", "torch", "torchvision", "pytorch-lightning", "hydra-core", "numpy"),
+    *("transformers", "timm"),
+)
 
 
 class RunFolder:
@@ -55,7 +66,7 @@ class RunFolder:
         return migrate_settings(settings) if (settings := self.read_config()) else {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        summary = {"format_version": FORMAT_VERSION, **summary}
+        summary = {"format_version": FORMAT_VERSION, "versions": versions(), **summary}
         write_text(self.summary, _as_json(summary))
 
     def read_summary(self) -> dict[str, Any]:
@@ -91,6 +102,22 @@ class RunFolder:
         with atomic_write(path) as file:
             file.write(png)
         return path
+
+
+@cache
+def versions() -> dict[str, str | None]:
+    """Those of this package, of its commit if that is known, of Python and of the libraries."""
+    found: dict[str, str | None] = {"commit": None, "python": platform.python_version()}
+    if (clone := Path(__file__).parents[2]).joinpath("conf").is_dir():
+        project = tomllib.loads((clone / "pyproject.toml").read_text())["project"]
+        found["contrastive"] = project["version"]
+        if (clone / ".git").exists() and shutil.which("git"):
+            words = ["git", "-C", str(clone), "describe", "--always", "--dirty", "--exclude=*"]
+            found["commit"] = subprocess.run(words, capture_output=True, text=True).stdout.strip()
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # an extra
+            found.setdefault(name, metadata.version(name))
+    return found
 
 
 def plain(value: Any) -> Any:

@@ -90,6 +90,8 @@ class FineTuning(ContrastiveModule):
     the features before it has learned to read them (Kumar et al. 2022).
     """
 
+    _fine_tunes = True
+
     def __init__(
         self, encoder: Any, classes: int, has_few_labels: bool = False, **parts: Any
     ) -> None:

@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -13,14 +14,18 @@ from torch.optim import Optimizer
 
 from contrastive.data.batch import Batch
 from contrastive.data.module import DataModule
-from contrastive.data.prepare import Data
+from contrastive.data.prepare import Data, facts_of_table
+from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
 from contrastive.heads import Head
 from contrastive.methods import Pairing
 from contrastive.methods.learner import Outputs, Step
-from contrastive.models.base import ItemEncoder, encoders_in
+from contrastive.modality import modality_of
+from contrastive.models.base import encoders_in
+from contrastive.models.tower import encoder_of
 from contrastive.noise import Noise
+from contrastive.recipe import Facts, Recipe, recipe_for
 from contrastive.runs.checkpoints import FORMAT_VERSION
 from contrastive.runs.migrate import migrate_checkpoint, migrate_optimizer
 from contrastive.runtime import distributed
@@ -29,7 +34,7 @@ from contrastive.seeds import derive_generator, derive_seed
 from contrastive.training import progress, saved_parts
 from contrastive.training.callbacks.diagnostics import Diagnostics
 from contrastive.training.optimizers import WarmupCosine, parameter_groups
-from contrastive.training.parts import Layer, Momentum, default_optimizer, make_task
+from contrastive.training.parts import OPTIMIZERS, Layer, Momentum, facts_of, make_task
 from contrastive.training.prefill import first_id, prefill, training_items
 from contrastive.training.sparse import SparseTables
 
@@ -40,23 +45,21 @@ WARMUP_COSINE = WarmupCosine()
 class ContrastiveModule(LightningModule):
     """The LightningModule that trains an encoder, or two towers, with a contrastive loss.
 
-    Only the encoder is required, and the defaults are SimCLR's parts.
+    Only the encoder is required, and the other parts default to those of the command: the
+    `recipe` for that encoder and, once it is known, for the data.
 
     Args:
         encoder: of any kind, such as `small_cnn(32)`, `Encoder(backbone, image_size=32)` or
             `text_encoder()`.
         key_encoder: the second tower, for pairs. A text, vector or id encoder alone serves both.
-        head: the loss: a `Head`, or any module of two views' embeddings (z1, z2). By default
-            `InfoNCE`, at a temperature that suits the encoder and the data.
+        head: the loss: a `Head`, or any module of two views' embeddings (z1, z2).
         noise: the source of negatives. `InBatch()` by default.
         views: the augmentation, or a transform or list of them; by default the kind's. A batch of
             views skips it.
         pairing: which embeddings are positives for which. `AllViews()` by default, or `Paired()`.
-        projector, predictor: a module, or a function from its input's width to one. The projector
-            is by default an MLP of widths 256 and 64.
+        projector, predictor: a module, or a function from its input's width to one.
         momentum: the decay of a momentum (EMA) encoder for keys, or a function that makes one.
-        optimizer: a function of the parameter groups, such as `partial(SGD, lr=0.1)`. AdamW by
-            default, or `RowAdagrad` for static text towers and lists of ids.
+        optimizer: a function of the parameter groups, such as `partial(SGD, lr=0.1)`.
         schedule: maps the fraction of training done to a learning-rate factor. It spans the
             Trainer's `max_epochs`, or else its `max_steps`. None leaves the rate alone.
         micro_batch_size: encode this many items at a time. The loss still sees the whole batch.
@@ -66,6 +69,8 @@ class ContrastiveModule(LightningModule):
 
     trainer: Any  # Lightning leaves many of its attributes untyped
     last: Step  # the latest forward pass in training; for a loss on features, see `extra_losses`
+    recipe: Recipe
+    _fine_tunes = False
     last_batch_size = 0  # on this rank
 
     def __init__(
@@ -111,9 +116,7 @@ class ContrastiveModule(LightningModule):
         if schedule is WARMUP_COSINE:
             wanted.append("schedule")
         saved = saved_parts.saved_parts(wanted)  # empty, but in `load_from_checkpoint`
-        self.make_optimizer = saved.pop("optimizer", optimizer) or default_optimizer(
-            encoder, self.given_parts["key_encoder"]
-        )
+        self._optimizer = saved.pop("optimizer", optimizer)
         self.schedule = saved.pop("schedule", schedule)
         self.given_parts |= saved
         self._make_task(None)
@@ -126,6 +129,14 @@ class ContrastiveModule(LightningModule):
     @property
     def encoder(self) -> Any:
         return self.learner.network.encoder
+
+    @property
+    def make_optimizer(self) -> Callable[..., Optimizer]:
+        return self._optimizer or OPTIMIZERS[self.recipe.optimizer](self.recipe)
+
+    def recipe_of(self, table: Table) -> Recipe:
+        """The defaults for this module on that data."""
+        return self._facts_and_recipe(facts_of_table(table))[1]
 
     @property
     def logs_this_step(self) -> bool:
@@ -156,7 +167,7 @@ class ContrastiveModule(LightningModule):
     def attach(self, data: Data | None) -> None:
         """Connect a data module's `data`, or with None prepare for a loader of the user's."""
         if data is not None:
-            self._select_task(data.table.has_pairs)
+            self._select_task(facts_of_table(data.table))
         if data is not self.task.data:
             self.task.attach(data)
 
@@ -309,13 +320,17 @@ class ContrastiveModule(LightningModule):
         encoders = encoders_in(self).items()
         checkpoint["fine_tuning"] = {name: [e.freeze, e.lr_scale] for name, e in encoders}
         checkpoint["pretrained"] = [name for name, encoder in encoders if encoder.pretrained]
+        if isinstance(source := self._trainer and self.trainer.datamodule, DataModule):
+            checkpoint["batch_size"] = source.order.batch_size
         checkpoint["parts"] = saved_parts.describe_parts(self)
         checkpoint |= {"epochs_done": self.epochs_done, "training_items": self.training_items}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_checkpoint(checkpoint)
-        self._select_task("towers" in checkpoint)
+        if self.task.data is None:
+            self._select_task(Facts(pairs="towers" in checkpoint))
         if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
+            self._keep_saved_defaults(checkpoint)
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)
@@ -347,18 +362,44 @@ class ContrastiveModule(LightningModule):
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
 
-    def _make_task(self, has_pairs: bool | None) -> None:
+    def _facts_and_recipe(self, seen: Facts | None) -> tuple[Facts, Recipe]:
+        facts = replace(facts_of(self.given_parts, seen), fine_tuning=self._fine_tunes)
+        kind = getattr(encoder_of(self.given_parts["encoder"]), "kind", "")
+        return facts, recipe_for(facts, modality_of(kind).layers(facts))
+
+    def _make_task(self, seen: Facts | None) -> None:
+        self._facts, self.recipe = self._facts_and_recipe(seen)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
-            self.task = make_task(has_pairs=has_pairs, **self.given_parts)
+            self.task = make_task(self._facts, self.recipe, **self.given_parts)
         self.learner = self.task.learner
         self.training_items: int | None = None  # known once the stores are allocated
         self.to(memory_format=torch.channels_last)
 
-    def _select_task(self, has_pairs: bool) -> None:
-        """An encoder of cells may read one column or two, and only the data can say which."""
-        if has_pairs != self.learner.has_pairs and isinstance(self.encoder, ItemEncoder):
-            self._make_task(has_pairs)
+    def _select_task(self, seen: Facts) -> None:
+        """Take the defaults that follow from the data, unless training has begun with others."""
+        facts, recipe = self._facts_and_recipe(seen)
+        if facts.pairs != self.learner.has_pairs or (
+            recipe != self.recipe and not self._is_prefilled
+        ):
+            self._make_task(seen)
+
+    def _keep_saved_defaults(self, checkpoint: dict[str, Any]) -> None:
+        """A run goes on with the defaults that it began with, which may have changed since."""
+        wanted = [name for name in ("head", "views", "projector") if self.given_parts[name] is None]
+        saved = saved_parts.changed_parts(self, checkpoint, [*wanted, "optimizer"])
+        optimizer = saved.pop("optimizer", None)
+        self._optimizer = self._optimizer or optimizer
+        if saved:
+            self.given_parts |= saved
+            data, items = self.task.data, self.training_items
+            self._make_task(self._facts)
+            self.attach(data)
+            self._allocate(items, self.task.probe_classes())
+        source = self.trainer.datamodule
+        if isinstance(source, DataModule) and source.batch_size is None:
+            source.batch_size = checkpoint.get("batch_size")
+            source.order = source.make_order(self)
 
     def _allocate(self, items: int | None, classes: int) -> None:
         if items is not None and items != self.training_items:

@@ -11,6 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
 from contrastive.precision import full_precision, has_native_bfloat16
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
 __all__ = ["Muon"]
@@ -39,7 +40,7 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 0.05,
+        lr: float = Recipe.muon_lr,
         momentum: float = 0.9,
         iterations: int = 3,
         adam_lr_scale: float = 0.1,

@@ -11,6 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
 from contrastive.models.base import encoders_in
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
 __all__ = ["LARS", "WarmupCosine"]
@@ -24,7 +25,7 @@ class WarmupCosine:
     `warmup` is a fraction of the training steps, and `final` a fraction of the peak rate.
     """
 
-    warmup: float = 0.1
+    warmup: float = Recipe.warmup
     final: float = 0.0
 
     def __post_init__(self) -> None:
@@ -53,9 +54,9 @@ class LARS(torch.optim.Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float,
+        lr: float = Recipe.lars_lr,
         momentum: float = 0.9,
-        weight_decay: float = 0.0,
+        weight_decay: float = 1e-6,
         trust: float = 0.001,
     ) -> None:
         if lr < 0:

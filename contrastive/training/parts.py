@@ -1,7 +1,8 @@
 """The parts that `ContrastiveModule` takes when it is not given others."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,31 +12,68 @@ from torch.optim import Optimizer
 
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
-from contrastive.heads import InfoNCE
+from contrastive.heads import CoSENT, Head, InfoNCE
 from contrastive.methods import AllViews, Paired, QueryKey
 from contrastive.methods.learner import Learner
 from contrastive.methods.views import PairViews
-from contrastive.modalities.published import are_halves, identity_projectors
+from contrastive.modalities.published import are_halves, identity_projectors, published_scale
 from contrastive.modality import modality_of
-from contrastive.models.base import BaseEncoder, CustomEncoder, ItemEncoder
+from contrastive.models.base import BaseEncoder, CustomEncoder, ItemEncoder, device_of
 from contrastive.models.layers import MLP
 from contrastive.models.momentum import MomentumCopy
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.noise import InBatch
+from contrastive.recipe import Facts, Recipe
+from contrastive.training.muon import Muon
+from contrastive.training.optimizers import LARS
 from contrastive.training.sparse import RowAdagrad
 from contrastive.training.task import Task
 
 Layer = nn.Module | Callable[[int], nn.Module]  # a module, or a function of its input's width
 Momentum = float | Callable[[nn.Module], MomentumCopy]
 SHARED_WIDTH = 128
+HEADS: dict[str, Callable[[Recipe], Head]] = {  # by their names in `Recipe.head`
+    "infonce": lambda recipe: InfoNCE(recipe.temperature),
+    "cosent": lambda recipe: CoSENT(),
+}
+OPTIMIZERS: dict[str, Callable[[Recipe], Callable[..., Optimizer]]] = {
+    "adamw": lambda recipe: partial(
+        torch.optim.AdamW, lr=recipe.adamw_lr, weight_decay=recipe.adamw_decay, fused=True
+    ),
+    "lars": lambda recipe: partial(LARS, lr=recipe.lars_lr),
+    "muon": lambda recipe: partial(Muon, lr=recipe.muon_lr),
+    "row_adagrad": lambda recipe: partial(RowAdagrad, lr=recipe.row_lr),
+}
 
 
-def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: Any) -> Task:
-    """The learner for these parts, in the task for their shape of data. None means the default.
+def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
+    """What the recipe may know of a module with these `parts`, and has `seen` of its data.
 
-    `has_pairs` is the data's shape, once that is known. It decides for an `ItemEncoder` alone,
-    which may read one column, or be the shared tower of two.
+    An `ItemEncoder` alone may read one column or be the shared tower of two, as the data says.
     """
+    model, key, pairing = parts["encoder"], parts["key_encoder"], parts["pairing"]
+    if seen is None:
+        seen = Facts(pairs=_suits_pairs(pairing) and not isinstance(parts["views"], ItemViews))
+    is_tower = isinstance(model, Tower) or (isinstance(model, ItemEncoder) and seen.pairs)
+    facts = replace(seen, pairs=is_tower or key is not None or isinstance(pairing, Paired))
+    encoders = [one for one in map(encoder_of, (model, key)) if isinstance(one, BaseEncoder)]
+    if not encoders:
+        return facts
+    first = encoders[0]
+    model_name = first.half_of if parts["head"] is None and are_halves(encoders) else None
+    if model_name and (scale := published_scale(model_name)):
+        facts = replace(facts, **scale._asdict())
+    return replace(
+        facts,
+        encoder=first.family,
+        pretrained=first.pretrained,
+        lora=any(encoder.lora for encoder in encoders),
+        device=device_of(first).type,
+    )
+
+
+def make_task(facts: Facts, recipe: Recipe, encoder: Any, key_encoder: Any, **parts: Any) -> Task:
+    """The task of a learner with these parts. One that is None comes from the recipe."""
     given = {name: part for name, part in parts.items() if part is not None}
     if isinstance(given.get("momentum"), int | float):
         given["momentum"] = partial(MomentumCopy, start=given["momentum"])
@@ -44,15 +82,13 @@ def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: A
     if "views" in given and not hasattr(given["views"], "plan"):
         given["views"] = _views_of_steps(given["views"], [encoder, key_encoder])
     given.setdefault("noise", InBatch())
-    pairing = given.get("pairing")
-    if has_pairs is None:
-        has_pairs = _suits_pairs(pairing) and not isinstance(given.get("views"), ItemViews)
-    is_tower = isinstance(encoder, Tower) or (isinstance(encoder, ItemEncoder) and has_pairs)
-    if is_tower or key_encoder is not None or isinstance(pairing, Paired):
-        learner = _pair_learner(encoder, key_encoder, **given)
+    given.setdefault("head", HEADS[recipe.head](recipe))
+    if facts.pairs:
+        learner = _pair_learner(recipe, encoder, key_encoder, **given)
     else:
-        learner = _item_learner(encoder, **given)
-    if not any(weight.requires_grad for tower in learner.towers for weight in tower.parameters()):
+        learner = _item_learner(recipe, encoder, **given)
+    trains = any(weight.requires_grad for tower in learner.towers for weight in tower.parameters())
+    if not (trains or facts.fine_tuning):  # which has a classifier
         raise UserError(
             "The encoders are entirely frozen, so there is nothing to train. Unfreeze one, or add "
             "a projector."
@@ -60,17 +96,15 @@ def make_task(encoder: Any, key_encoder: Any, has_pairs: bool | None, **parts: A
     return Task(learner)
 
 
-def default_optimizer(encoder: Any, key_encoder: Any = None) -> Callable[..., Optimizer]:
-    if any(
-        isinstance(one, BaseEncoder) and one.trains_by_rows
-        for one in map(encoder_of, (encoder, key_encoder))
-    ):
-        return RowAdagrad
-    rate = encoder.default_lr if isinstance(encoder, BaseEncoder) else BaseEncoder.default_lr
-    return partial(torch.optim.AdamW, lr=rate, weight_decay=0.01, fused=True)
+def needs_projector(encoders: Sequence[Any]) -> bool:
+    """Whether two towers need a linear layer each to meet in one space, or to learn at all."""
+    if are_halves(encoders) or all(isinstance(encoder, CustomEncoder) for encoder in encoders):
+        return False
+    widths = {e.width if isinstance(e, ItemEncoder) else None for e in encoders}
+    return len(widths) > 1 or None in widths or all(encoder.frozen for encoder in encoders)
 
 
-def _item_learner(encoder: Any, **parts: Any) -> Learner:
+def _item_learner(recipe: Recipe, encoder: Any, **parts: Any) -> Learner:
     if not isinstance(encoder, BaseEncoder):
         raise UserError(
             f"The encoder is a {type(encoder).__name__}. Wrap a backbone of your own as "
@@ -79,13 +113,11 @@ def _item_learner(encoder: Any, **parts: Any) -> Learner:
     if isinstance(projector := parts.get("projector"), nn.Module):
         parts["projector"] = lambda _: projector
     encoder, modality = _as_encoder(encoder).train(), modality_of(encoder.kind)
+    shape: dict[str, Any] = {"hidden": recipe.projector_hidden, "out_width": recipe.projector_width}
     defaults: dict[str, Any] = {
-        "head": InfoNCE(temperature=encoder.default_temperature),
-        "views": modality.views(encoder),
+        "views": modality.views(encoder, recipe),
         "pairing": AllViews(),
-        "projector": partial(MLP, hidden=[256], out_width=64)
-        if encoder.default_projector
-        else nn.Identity,
+        "projector": nn.Identity if shape["hidden"] is None else partial(MLP, **shape),
     }
     if not modality.takes(views := parts.get("views", defaults["views"])):
         raise UserError(
@@ -101,7 +133,7 @@ def _item_learner(encoder: Any, **parts: Any) -> Learner:
     return learner
 
 
-def _pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> Learner:
+def _pair_learner(recipe: Recipe, query: nn.Module, key: nn.Module | None, **parts: Any) -> Learner:
     """`key` is None, or `query` itself, for a shared tower."""
     given = [query] if key is None or key is query else [query, key]
     encoders = list(map(_as_encoder, given))
@@ -113,12 +145,11 @@ def _pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> Lear
     projector = parts.pop("projector", None)
     if projector is None and all(isinstance(tower, Tower) for tower in given):
         projector = [tower.projector for tower in given]
-    parts.setdefault("head", InfoNCE(temperature=0.1))
     return Learner(
         encoders[0],
         _for_each_tower(projector or _default_projector(encoders)),
         PairViews([encoders[0], encoders[-1]], parts.pop("views", None)),
-        pairing if isinstance(pairing, Paired) else Paired(),
+        pairing if isinstance(pairing, Paired) else Paired(recipe.symmetric),
         key_encoder=encoders[-1],
         **parts,
     ).train()
@@ -126,8 +157,8 @@ def _pair_learner(query: nn.Module, key: nn.Module | None, **parts: Any) -> Lear
 
 def _views_of_steps(steps: Any, encoders: Sequence[Any]) -> Any:
     """A transform, or a list of them, as views. Of two kinds, one with its own class gets them."""
-    own = [_as_encoder(encoder) for encoder in encoders if encoder is not None]
-    encoder = min(own, key=lambda one: modality_of(one.kind).views_class is ItemViews)
+    given = [_as_encoder(encoder) for encoder in encoders if encoder is not None]
+    encoder = min(given, key=lambda one: modality_of(one.kind).views_class is ItemViews)
     modality = modality_of(encoder.kind)
     return modality.views_class(steps=steps, **modality.views_settings(encoder))
 
@@ -145,15 +176,9 @@ def _as_encoder(given: Any) -> Any:
 
 
 def _default_projector(encoders: Sequence[Any]) -> Any:
-    """None where the encoders can meet in one space by themselves, and otherwise a linear layer."""
-    if all(isinstance(encoder, CustomEncoder) for encoder in encoders):
-        return nn.Identity
-    if are_halves(encoders):
-        return identity_projectors(encoders)
-    widths = {e.width if isinstance(e, ItemEncoder) else None for e in encoders}
-    if len(widths) > 1 or None in widths or all(encoder.frozen for encoder in encoders):
+    if needs_projector(encoders):
         return partial(MLP, hidden=[], out_width=SHARED_WIDTH)
-    return nn.Identity
+    return identity_projectors(encoders) if are_halves(encoders) else nn.Identity
 
 
 def _for_each_tower(projector: Any) -> Callable[[int], nn.Module]:
@@ -162,5 +187,5 @@ def _for_each_tower(projector: Any) -> Callable[[int], nn.Module]:
         projector = [projector, copy.deepcopy(projector)]
     if not isinstance(projector, list | tuple):
         return projector
-    own = iter(projector)
-    return lambda _: next(own)
+    remaining = iter(projector)
+    return lambda _: next(remaining)

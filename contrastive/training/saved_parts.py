@@ -64,7 +64,17 @@ def loading(source: Any, weights_only: bool) -> Iterator[Mapping[str, Any]]:
 
 def saved_parts(wanted: list[str]) -> dict[str, Any]:
     """Those of the `wanted` parts that the checkpoint being loaded, if any, can give."""
-    saved, parts = _LOADING.get({}).get("parts", {}), {}
+    return _rebuilt(_LOADING.get({}).get("parts", {}), wanted)
+
+
+def changed_parts(module: Any, checkpoint: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """Those of the named parts in which the checkpoint differs from the module."""
+    saved, now = checkpoint.get("parts", {}), describe_parts(module)
+    return _rebuilt(saved, [name for name in names if saved.get(name) != now[name]])
+
+
+def _rebuilt(saved: Mapping[str, Any], wanted: list[str]) -> dict[str, Any]:
+    parts = {}
     for name in wanted:
         if name in saved and is_built_in(saved[name]):
             if name not in LAYERS:

@@ -10,6 +10,7 @@ from torch.optim.optimizer import ParamsT
 
 from contrastive.errors import UserError
 from contrastive.models.embedding_table import EmbeddingTable, sparse_rows, tables_in
+from contrastive.recipe import Recipe
 from contrastive.runtime import distributed
 from contrastive.runtime.recorded import built_in
 from contrastive.runtime.terminal import say
@@ -38,7 +39,7 @@ class RowAdagrad(torch.optim.Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 0.03,
+        lr: float = Recipe.row_lr,
         adam_lr_scale: float = 0.03,
         weight_decay: float = 0.0,
         fused: bool = True,

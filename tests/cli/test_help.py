@@ -6,10 +6,9 @@ import pytest
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.cli.config.comments import settings_in
 from contrastive.cli.config.configure import Configurator
 from contrastive.cli.config.overrides import leaves
-from contrastive.cli.help import COMMANDS, groups_of, settings_of
+from contrastive.cli.help import COMMANDS, groups_of, settings_in, settings_of
 from contrastive.cli.job import Job
 from contrastive.cli.main import main
 from tests.pairs.tables import write_rows
@@ -127,14 +126,13 @@ def test_the_defaults_in_the_help_are_the_commands(command, capsys):
             assert OmegaConf.select(config, key, default="absent") == yaml.safe_load(default), key
 
 
-def test_embed_does_not_list_training_keys_but_accepts_them(capsys):
+def test_embed_does_not_list_training_keys(capsys):
     training = ["epochs=3", "optimizer=sgd", "head=nce", "trainer.max_steps=5"]
     assert main(["embed", "--help"]) == 0
     text = capsys.readouterr().out
     assert "output=features.npz" in text.partition("Keys")[2]
     assert not [word for word in training if f"  {word.partition('=')[0]}" in text]
     assert "--multirun" not in text
-    assert Configurator("embed", []).job(training).config.epochs == 3
 
 
 def test_comments_are_read_above_and_after_a_key(tmp_path):

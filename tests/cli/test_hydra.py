@@ -40,12 +40,13 @@ def test_a_primary_config_of_the_users(tmp_path, data):
 def test_hydras_folder_and_resolvers(tmp_path, data):
     root = "data.root=${hydra:runtime.cwd}/images.npz"
     notes = "+notes=['${hydra:runtime.output_dir}','${hydra:runtime.choices.head}']"
-    assert main(words(*data, root, notes, "hydra.run.dir=out", "hydra.job.chdir=true")) == 0
+    root = root, "logger=wandb", "logger.mode=disabled", "logger.tags=${notes}"
+    assert main(words(*data, *root, notes, "hydra.run.dir=out", "hydra.job.chdir=true")) == 0
     config = yaml.safe_load(Path("out/config.yaml").read_text())
     assert config["data"]["root"] == str(tmp_path / "images.npz")
     assert config["notes"] == [str(tmp_path / "out"), "infonce"]
     assert {path.name for path in tmp_path.iterdir()} == {"images.npz", "out"}
-    assert main(words(*data, root, notes, "hydra.run.dir=out", "resume=true")) == 0
+    assert main(words(*data, *root, notes, "hydra.run.dir=out", "resume=true")) == 0
     assert main(words(*data, "hydra.run.dir=one", "run_dir=other")) == 1
 
 
@@ -84,7 +85,7 @@ def test_the_setting_that_was_meant_is_suggested(data, capsys, typed, meant):
 
 
 def test_an_added_key_that_nothing_reads(capsys):
-    assert main(["train", "+lr=0.1", "--cfg", "job", "-p", "optimizer.lr"]) == 0
-    assert capsys.readouterr().out.endswith("Did you mean optimizer.lr?\n0.006\n")
+    assert main(["train", "+lr=0.1", "--cfg", "job", "-p", "optimizer.lr"]) == 1
+    assert capsys.readouterr().err.endswith("Did you mean optimizer.lr?\n")
     assert main(["train", "+lr=0.1", "optimizer.lr=${lr}", "-c", "job", "-p", "optimizer.lr"]) == 0
     assert capsys.readouterr().out == "0.1\n"

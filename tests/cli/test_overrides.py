@@ -22,7 +22,7 @@ def understood(override, sweeping=False):
 @pytest.mark.parametrize("text", ["what is ${var}", "null", "no", "007", '"a" or "b"', "a\\${b}\n"])
 def test_a_query_is_the_users_text(text):
     job = Configurator("search", []).job([f"query={text}"])
-    assert job.resolved().config.query == text
+    assert job.config.query == text
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

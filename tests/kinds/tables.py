@@ -6,10 +6,11 @@ import numpy as np
 from PIL import Image
 
 from contrastive.cli.main import main
+from tests.runs import small_noise
 from tests.tiny_models import tiny_model
 
 QUIET = ["trainer.accelerator=cpu", "logger=none", "monitor.pictures=false"]
-SMALL = [*QUIET, "batch_size=8", "epochs=2", "trainer.precision=32-true", "++recipe.noise_size=8"]
+SMALL = [*QUIET, "batch_size=8", "epochs=2", "trainer.precision=32-true"]
 COLOURS, ANIMALS = ["red", "green", "blue"], ["cat", "dog", "bird", "mat"]
 KINDS = ("image", "text", "vector", "row")
 
@@ -76,4 +77,4 @@ def overrides(table, kind):
 
 
 def train(run, *words):
-    return main(["train", *SMALL, *words, f"run_dir={run}"])
+    return main(["train", *SMALL, *small_noise(words, 8), *words, f"run_dir={run}"])

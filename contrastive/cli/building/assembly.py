@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, ListConfig
+from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Callback
 from torch import nn
 
 from contrastive.cli.building.build import build, require_count
-from contrastive.cli.building.data import is_pairs, make_table
+from contrastive.cli.building.data import make_table
 from contrastive.cli.building.encoders import make_pair_views, make_views
 from contrastive.cli.building.models import data_and_models, start_models
 from contrastive.cli.building.towers import tower_projector
@@ -41,58 +41,64 @@ def check_settings(config: DictConfig) -> None:
             raise UserError(f"{key} must be true or false, not {config[key]!r}.")
     if config.trainer.max_steps != -1:
         require_count(config, "trainer.max_steps", 1, optional=True)
-    if config.samples_per_class not in ("auto", None):
-        require_count(config, "samples_per_class", 1)
-        if is_pairs(config):
-            raise UserError("samples_per_class is for labelled items, not pairs. Drop it.")
+    if config.samples_per_class != "auto":
+        require_count(config, "samples_per_class", 1, optional=True)
     if not isinstance(config.checkpoint_minutes, int | float):
         raise UserError(f"checkpoint_minutes must be a number, not {config.checkpoint_minutes!r}.")
     if not isinstance(config.resume, bool):
         raise UserError("resume must be true or false. Name the run to continue with run_dir=DIR.")
     check_answers_removed(config.evaluation.answers_removed)
     for part in ("head", "noise", "schedule"):
-        build(config[part])
+        build(config.get(part))
 
 
-def assemble(
-    job: Job, resumed: SavedRun | None = None
-) -> tuple[Job, ContrastiveModule, DataModule]:
-    """The module, the data module, and the job with the settings that the data has decided."""
-    table = make_table(job)
+def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModule, DataModule]:
+    """The module and its data. The job's settings then hold the values in effect."""
+    config, table = job.config, make_table(job)
     table = resumed.own_files(job, table) if resumed else table
-    data, models = data_and_models(job, table, start_models(job, table, job.config.init_from))
+    data, models = data_and_models(job, table, start_models(job, table, job.start_path()))
     encoders, parts = list(map(encoder_of, models)), dict[str, Any]()
     if table.has_pairs:
-        parts = {"key_encoder": models[1], "views": make_pair_views(job.config, encoders)}
-        parts |= tower_projector(job.config, models)
+        parts = {"key_encoder": models[1], "views": make_pair_views(config, encoders)}
+        if parts["views"] is None:
+            job.ignore("augment", "it is for neither column's kind")
+        parts |= tower_projector(job, models)
     else:
-        parts["views"] = make_views(job.config, data.column.modality, encoders[0])
-    config = (job := job.resolved()).config
+        parts["views"] = make_views(config, data.column.modality, encoders[0])
     loading = config.batch_size, config.samples_per_class, config.seed, config.data.workers
     datamodule = DataModule(data, *loading)
+    datamodule.load()
     if "labels_per_class" in config:  # a run of `finetune`
         serve_labelled(datamodule, config.labels_per_class)
-        has_few = config.labels_per_class is not None
-        parts["make"] = partial(FineTuning, classes=len(data.classes), has_few_labels=has_few)
-    return job, make_module(config, models[0], **parts), datamodule
+        few = config.labels_per_class is not None
+        parts["make"] = partial(FineTuning, classes=len(data.classes), has_few_labels=few)
+    module = make_module(job, models[0], **parts)
+
+    order = datamodule.make_order(module)
+    datamodule.samples_per_class = getattr(order, "samples_per_class", None)
+    job.settle("samples_per_class", datamodule.samples_per_class)
+    job.settle("batch_size", order.batch_size)
+    return module, datamodule
 
 
 def make_module(
-    config: DictConfig, encoder: Any, make: Any = ContrastiveModule, **own: Any
+    job: Job, encoder: Any, make: Any = ContrastiveModule, **given: Any
 ) -> ContrastiveModule:
-    """`own` holds the parts that are built already."""
+    """`given` holds the parts that are built already."""
+    config = job.config
     torch.manual_seed(derive_seed(config.seed, "parts"))  # for a user's own that draw numbers
-    if config.projector.get("hidden", ()) is None:
-        own.setdefault("projector", nn.Identity)
+    if OmegaConf.select(config, "projector.hidden", default=()) is None:
+        given.setdefault("projector", nn.Identity)
     names = ("head", "noise", "projector", "optimizer", "schedule")
-    parts = {name: build(config[name]) for name in names if name not in own}
-    parts |= build(config.method) | own
+    parts = {name: build(config[name]) for name in names if name in config and name not in given}
+    parts |= (build(config.get("method")) or {}) | given
+    widths = None if job.ignores("widths") else job.settings()["widths"]
     try:  # some parts are only called here, so this is where their settings are first checked
         module: ContrastiveModule = make(
             encoder,
             micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
-            widths=list(config.widths) if isinstance(config.widths, ListConfig) else config.widths,
+            widths=widths,
             **parts,
         )
         module.configure_optimizers()

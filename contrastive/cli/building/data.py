@@ -17,7 +17,7 @@ from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.items import TableItems
 from contrastive.data.sources.pairs import Catalogue, Users, checked_min_score, read_pairs
 from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, read_record
-from contrastive.data.table import Table
+from contrastive.data.table import ROLES, Table
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.runs.checkpoints import read_run
@@ -98,15 +98,27 @@ def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any)
     options = _taken_by(load_data, job) | {**data_options(config)} | more
     if table.has_pairs:  # each tower has its own image size
         options |= {"image_size": None, "share_towers": config.share_towers is True}
-    start = config.get("init_from" if job.name == "train" else "checkpoint")
+    start = job.start_path()
     run = read_run(start) if start else {}
-    record = _record(job, start, run) if start else None
+    record = _record(job, start, run)
     data = load_data(table, encoders=encoders, recorded=record, **options)
     root = config.data.root and str(Path(config.data.root).expanduser().resolve())
     is_same_place = root and run.get("data_root") == root
     if not record and is_same_place and run["data_fingerprint"] != data.fingerprint:
         data.warn([MAY_BE_TRAINED_ON])
     return data
+
+
+def settle_kinds(job: Job, table: Table) -> None:
+    """Put in the settings the kinds that were inferred, where naming them reads the same."""
+    data = job.config.data
+    keys = [f"{role}_kind" for role in ROLES] if table.has_pairs else ["kind"]
+    is_inferred = all(data.get(key) == "auto" for key in keys)
+    if is_inferred and not (data.get("history") or data.get("features")):
+        for key, column in zip(keys, table.columns, strict=True):
+            job.settle(f"data.{key}", column.kind)
+        if data.get("na_filter") == "auto":
+            job.settle("data.na_filter", True)
 
 
 def _taken_by(function: Any, job: Job) -> dict[str, Any]:
@@ -116,9 +128,11 @@ def _taken_by(function: Any, job: Job) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key in names}
 
 
-def _record(job: Job, start: str, run: Mapping[str, Any]) -> Record | None:
+def _record(job: Job, start: str | None, run: Mapping[str, Any]) -> Record | None:
     if job.name == "train" and job.config.resume and (record := read_record(job.folder().path)):
-        return record
+        return record  # so that a later rule for splits cannot strand the run
+    if start is None:
+        return None
     before = dict(leaves(run.get("settings", {})))
     named = filter(job.sets, SPLIT_KEYS)
     asks_for_others = any(OmegaConf.select(job.config, key) != before.get(key) for key in named)

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from contrastive.cli.building.build import build
-from contrastive.cli.job import escaped
+from contrastive.cli.job import Job, escaped
 from contrastive.data.columns import Column
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modality import Modality, modalities, modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
+from contrastive.recipe import Recipe
 from contrastive.seeds import derive_seed
 
 TUNING = ("freeze", "lr_scale")
@@ -31,19 +32,23 @@ class EncoderMaker:
         model: a saved encoder or tower to start from, and later the one that was made.
     """
 
-    config: DictConfig
+    job: Job
     group: str
     column: Column
     model: Any = None
 
     def __post_init__(self) -> None:
         self.is_saved = self.model is not None
-        self.settings = settle(self.config, self.group, self.column, self.encoder)
+        self.settings = settle(self.job, self.group, self.column, self.encoder)
         self.lora = self.settings.pop("lora", None)  # which not every factory takes
         if self.is_saved:
             self.encoder.tune(**self.tuning)
         elif not self.column.modality.needs_items:
             self.model = self.new(None)
+
+    @property
+    def config(self) -> DictConfig:
+        return self.job.config
 
     @property
     def encoder(self) -> Any:
@@ -52,8 +57,15 @@ class EncoderMaker:
 
     @property
     def tuning(self) -> dict[str, Any]:
-        own = self.config[self.group]
-        return {key: own.get(key, "auto") for key in TUNING} | {"lora": own.get("lora")}
+        given = self.config[self.group]
+        return {key: given.get(key, "auto") for key in TUNING} | {"lora": given.get("lora")}
+
+    def settle_autos(self, group: str) -> None:
+        """Put in the settings of `group` what each `auto` there came to in the encoder."""
+        found = _facts(self.encoder) | {key: getattr(self.encoder, key) for key in TUNING}
+        for key, value in list(self.config[group].items()):
+            if value == "auto" and isinstance(found.get(key), str | int | float):
+                self.job.settle(f"{group}.{key}", found[key])
 
     def finished(self, items: Callable[[], Any], grows: bool = True) -> Any:
         """The model, given the training items. A saved id table `grows` by those that are new."""
@@ -136,10 +148,31 @@ def prompted(config: DictConfig, model: Any, side: str | None) -> Any:
     return model.for_side(side)
 
 
-def settle(config: DictConfig, group: str, column: Column, saved: Any = None) -> dict[str, Any]:
-    """The group's settings as plain values, once the kind has replaced what is `auto`."""
-    with open_dict(config):
-        settings: Mapping[str, Any] = column.modality.configure(config, group, column, saved, build)
+def adopt(job: Job, group: str, saved: BaseEncoder) -> None:
+    """Have `group` describe the saved encoder. A typed setting that says otherwise is refused."""
+    if (settings := modality_of(saved.kind).settings_of(saved)) is None:
+        return  # the user's own architecture, which those settings build
+    found, kept = _facts(saved), (*TUNING, "lora")
+    for key, value in list(job.config[group].items()):
+        if key not in kept and (key not in found or value != found[key]):
+            job.refuse_typed(f"{group}.{key}", "the saved encoder is used as it is")
+    given = {key: job.config[group].get(key, None if key == "lora" else "auto") for key in kept}
+    job.settle(group, settings | given)
+    job.choices[group] = saved.name or saved.kind
+
+
+def _facts(encoder: BaseEncoder) -> dict[str, Any]:
+    """The values in an encoder's description, by the last part of their names."""
+    described = modality_of(encoder.kind).describe(encoder) or {}
+    return described | (described.get("architecture") or {})
+
+
+def settle(job: Job, group: str, column: Column, saved: Any = None) -> dict[str, Any]:
+    """The group's settings as plain values, once the kind has settled how its items are read."""
+    config, modality = job.config, column.modality
+    for key, value in modality.settled_options(config, group, column, saved, build).items():
+        job.settle(f"data.{key}", value, "the saved encoder has its own" if saved else "")
+    settings: Mapping[str, Any] = modality.configure(config, group, column, saved)
     return {
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in settings.items()
@@ -150,7 +183,7 @@ def make_views(config: DictConfig, modality: Modality, encoder: Any = None) -> A
     """`augment`, for single items. Without steps, any kind's views leave them as they are."""
     settings = config.augment
     if "_target_" not in settings:
-        return modality.views(encoder, settings.count)
+        return modality.views(encoder, _recipe(config))
     if _is_for(settings, modality):
         return build(settings)
     if not settings.get("steps"):
@@ -160,14 +193,20 @@ def make_views(config: DictConfig, modality: Modality, encoder: Any = None) -> A
 
 def make_pair_views(config: DictConfig, encoders: Sequence[Any]) -> Any:
     """`augment`, for the first tower that it is for. None if it is for neither."""
-    settings = config.augment
+    if (settings := config.get("augment")) is None:
+        return None
     for encoder in encoders:
         modality = modality_of(encoder.kind)
         if "_target_" not in settings:
-            return modality.views(encoder)
+            return modality.views(encoder, _recipe(config))
         if _is_for(settings, modality):
             return build(settings, **modality.views_settings(encoder))
     return None
+
+
+def _recipe(config: DictConfig) -> Recipe:
+    """For `augment=auto`, whose only setting is the number of views."""
+    return Recipe(views=config.augment.count)
 
 
 def _is_for(settings: DictConfig, modality: Modality) -> bool:

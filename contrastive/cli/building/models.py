@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from omegaconf import open_dict
 from torch import Tensor, nn
 
 from contrastive.cli.building.build import build, require_count
-from contrastive.cli.building.data import is_pairs, make_data, make_items, make_table
-from contrastive.cli.building.encoders import EncoderMaker, prompted, set_prompts
+from contrastive.cli.building.data import is_pairs, make_data, make_items, make_table, settle_kinds
+from contrastive.cli.building.encoders import EncoderMaker, adopt, prompted, set_prompts
 from contrastive.cli.building.towers import start_towers
-from contrastive.cli.job import Job, escaped
+from contrastive.cli.job import Job
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.table import ROLES, Table
@@ -26,6 +25,7 @@ from contrastive.modality import check_kind, modality_of
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.loading import TowerNeeded, load_encoder, load_towers, saved_kinds
 from contrastive.models.tower import TOWERS, Model, Tower, check_widths, encoder_of, narrowed
+from contrastive.recipe import Facts, recipe_for
 from contrastive.runtime.terminal import say
 from contrastive.training.task import say_notices
 
@@ -35,7 +35,7 @@ ITEMS_FOR_PCA = 10_000  # of each column
 def start_models(job: Job, table: Table, path: str | None) -> list[EncoderMaker]:
     """A maker for each column, from the run at `path` if there is one."""
     if table.has_pairs:
-        return start_towers(job.config, table.inputs, path)
+        return start_towers(job, table.inputs, path)
     saved = path and encoder_of(saved_model(job, path, job.config.get("tower"), table.column.kind))
     return [start_model(job, table.column, saved)]
 
@@ -57,6 +57,11 @@ def data_and_models(
     models = [made[maker] for maker in makers]
     for model, column in zip(models, data.train.columns, strict=True):
         encoder_of(model).adapt_to(column)
+    groups = [f"{role}_encoder" for role in ROLES] if table.has_pairs else ["encoder"]
+    for group, maker in zip(groups, makers, strict=True):
+        if not job.ignores(group):
+            maker.settle_autos(group)
+    settle_kinds(job, table)
     if not table.has_pairs:
         return data, [prompted(job.config, models[0], job.config.get("tower"))]
     set_prompts(job.config, *map(encoder_of, models))
@@ -85,18 +90,10 @@ def named_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
 
 
 def start_model(job: Job, column: Column, saved: Any) -> EncoderMaker:
-    """With a saved model, the job's settings then say which encoder that is."""
     if saved is None:
-        return EncoderMaker(job.config, "encoder", column)
+        return EncoderMaker(job, "encoder", column)
     check_kind(saved, column, "data.kind")
-    if job.sets("encoder.weights"):
-        raise UserError("The saved encoder holds the weights already. Drop encoder.weights.")
-    maker = EncoderMaker(job.config, "encoder", column, saved)
-    if (settings := column.modality.settings_of(maker.encoder)) is not None:
-        with open_dict(job.config):
-            job.config.encoder = escaped(settings | maker.tuning)
-        job.choices["encoder"] = maker.encoder.name or column.kind
-    return maker
+    return EncoderMaker(job, "encoder", column, saved)
 
 
 def ready_model(job: Job, maker: EncoderMaker, side: str | None = None) -> Any:
@@ -151,14 +148,15 @@ def saved_model(job: Job, path: str, tower: str | None = None, kind: str | None 
             raise
         say(f"Using the {towers[0]} tower of {path}.")
         if "tower" in job.config:
-            job.config.tower = towers[0]
+            job.settle("tower", towers[0])
         return saved_model(job, path, towers[0])
     except BackboneNeeded as needed:
         if not job.sets("encoder"):
             raise
         for key, value in needed.settings.items():
             if job.config.data[key] == "auto":
-                job.config.data[key] = value
+                job.settle(f"data.{key}", value)
+        job.refuse_typed("encoder.weights", "the saved encoder holds the weights already")
         built = build(job.config.encoder)
         backbone = built.backbone if isinstance(built, BaseEncoder) else built
         return load_encoder(path, backbone, tower=tower)
@@ -169,6 +167,7 @@ def saved_model(job: Job, path: str, tower: str | None = None, kind: str | None 
         and job.config.encoder.get("name", job.choices.get("encoder")) != name
     ):
         raise UserError(f"{path} holds a {name}, which already defines the encoder. Drop encoder=.")
+    adopt(job, "encoder", encoder_of(model))
     return model
 
 
@@ -193,7 +192,8 @@ def both_towers(job: Job) -> dict[str, Tower]:
 def scale_of(job: Job, towers: dict[str, Tower]) -> Scale:
     if job.config.model is None:
         return saved_scale(job.config.checkpoint)
-    return published_scale(job.config.model) or Scale(towers["key"].encoder.default_temperature)
+    layers = modality_of(towers["key"].kind).layers(facts := Facts(pretrained=True))
+    return published_scale(job.config.model) or Scale(recipe_for(facts, layers).temperature)
 
 
 def require_model(job: Job) -> None:

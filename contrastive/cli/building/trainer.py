@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from contrastive.cli.building.build import build
 from contrastive.cli.building.loggers import build_all
+from contrastive.cli.job import Job
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.precision import auto_precision
@@ -35,10 +36,10 @@ VALIDATION_SHARE = 0.03  # of the work, by default
 FEWEST_VALIDATIONS, MOST_VALIDATIONS = 5, 200
 
 
-def settle_precision(config: DictConfig) -> None:
+def settle_precision(job: Job) -> None:
     """Replace `auto` by what this hardware does best, so that the run records what it used."""
-    if config.trainer.precision == "auto":
-        config.trainer.precision = auto_precision(choose_device(config.trainer.accelerator))
+    if (flags := job.config.trainer).precision == "auto":
+        job.settle("trainer.precision", auto_precision(choose_device(flags.accelerator)))
 
 
 def trainer_flags(config: DictConfig) -> dict[str, Any]:

@@ -5,8 +5,7 @@ import torch
 
 from contrastive.cli.building.data import data_options, is_pairs
 from contrastive.cli.building.models import named_items, ready_model
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_file
+from contrastive.cli.job import Job, output_file
 from contrastive.data.embeddings import name_arrays, write_embeddings
 from contrastive.evaluation.features import embed_table
 from contrastive.models.loading import saved_digests

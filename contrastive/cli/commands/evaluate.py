@@ -3,12 +3,10 @@
 import json
 from dataclasses import replace
 
-from omegaconf import OmegaConf
-
 from contrastive.cli.building.data import is_pairs
 from contrastive.cli.building.models import named_towers, reduced
 from contrastive.cli.commands import probe
-from contrastive.cli.job import Job, escaped
+from contrastive.cli.job import Job
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
@@ -17,12 +15,6 @@ from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say
 from contrastive.training.results.pairs import PairEvaluation
 from contrastive.training.summary import RunSummary
-
-# The rest of the composed config is about training, and is not recorded.
-SETTINGS = [
-    *("checkpoint", "model", "prompts", "query_encoder", "key_encoder", "widths", "data"),
-    *("recorded_splits", "all_rows", "pca", "plugins", "seed", "run_dir", "logger"),
-]
 
 
 def run(job: Job) -> float:
@@ -42,7 +34,7 @@ def run(job: Job) -> float:
         )
     objective = evaluation.objective(config.objective)
 
-    job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
+    job.settle("objective", objective)
     choices = {"data": job.choices.get("data")}
     with job.tracked() as (folder, dashboard):
         facts = {"kind": "evaluate", "choices": choices, "command": job.command}

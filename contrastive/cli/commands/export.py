@@ -16,8 +16,7 @@ from contrastive.cli.building.models import (
     saved_model,
     scale_of,
 )
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_file
+from contrastive.cli.job import Job, output_file
 from contrastive.errors import UserError
 from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower

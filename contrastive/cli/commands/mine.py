@@ -9,8 +9,7 @@ import torch
 
 from contrastive.cli.building.data import is_pairs
 from contrastive.cli.building.models import named_towers
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_file
+from contrastive.cli.job import Job, output_file
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.sources.pairs import PairTable

@@ -8,8 +8,7 @@ from contrastive.cli.building.models import (
     saved_model,
     scale_of,
 )
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import table_and_page
+from contrastive.cli.job import Job, table_and_page
 from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.modality import modality_of

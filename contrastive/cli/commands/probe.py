@@ -4,11 +4,10 @@ import json
 from pathlib import Path
 
 import torch
-from omegaconf import OmegaConf
 
 from contrastive.cli.building.encoders import EncoderMaker, make_views
 from contrastive.cli.building.models import data_and_models, named_items, placed, reduced
-from contrastive.cli.job import Job, escaped
+from contrastive.cli.job import Job
 from contrastive.data.prepare import Data
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
@@ -26,12 +25,6 @@ from contrastive.training.results.items import ItemEvaluation
 from contrastive.training.results.suspects import write_suspects
 from contrastive.training.summary import RunSummary
 
-# The rest of the composed config is about training, and is not recorded.
-SETTINGS = [
-    *("checkpoint", "recorded_splits", "encoder", "data", "augment", "evaluation"),
-    *("model", "prompts", "tower", "pca", "plugins", "seed", "run_dir", "logger"),
-]
-
 
 def run(job: Job) -> float:
     """Probe, and return the objective."""
@@ -45,8 +38,7 @@ def run(job: Job) -> float:
     twins = _untrained_twins(maker, data) if config.evaluation.baselines else []
     untrained = [reduced(job, [placed(job, twin)], data)[0] for twin in twins]
 
-    settings = job.settings()
-    job.config = OmegaConf.create(escaped({key: settings[key] for key in SETTINGS}))
+    job.settle("objective", objective)
     choices = {group: job.choices.get(group) for group in ("encoder", "data")}
     with job.tracked() as (folder, dashboard):
         facts = evaluation.facts() | {"kind": "probe", "choices": choices, "command": job.command}

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from contrastive.cli.building.data import data_options, is_pairs, make_catalogue, make_users
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_file
+from contrastive.cli.job import Job, output_file
 from contrastive.data.columns import Column
 from contrastive.data.notices import some
 from contrastive.data.sources.pairs import DescribedIds

@@ -7,8 +7,7 @@ from typing import Any
 from contrastive.cli.building.data import data_options
 from contrastive.cli.building.encoders import prompted
 from contrastive.cli.building.models import named_model, ready_model, saved_model
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import table_and_page
+from contrastive.cli.job import Job, table_and_page
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_kinds

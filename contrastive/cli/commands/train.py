@@ -16,10 +16,8 @@ from contrastive.cli.building.trainer import (
     trainer_flags,
     validation_flags,
 )
-from contrastive.cli.continuation import resume_command
 from contrastive.cli.job import Job
-from contrastive.cli.launch import launch
-from contrastive.cli.processes import process_group
+from contrastive.cli.launch import launch, process_group
 from contrastive.errors import UserError
 from contrastive.reports.results import results_table
 from contrastive.runtime import distributed
@@ -34,7 +32,7 @@ LIGHTNINGS_REFUSALS = ("val_check_interval", "Early stopping conditioned on")
 def run(job: Job) -> float:
     """Train, and return the objective."""
     check_settings(job.config)
-    settle_precision(job.config)
+    settle_precision(job)
     with quiet_lightning():
         if (processes := processes_to_launch(trainer_flags(job.config))) > 1:
             launch(job, processes)
@@ -52,37 +50,40 @@ def run(job: Job) -> float:
 def _train(job: Job) -> None:
     folder = job.folder()
     if saved := resume.saved_run(folder, job.config.resume):
-        job = resume.with_own_settings(job, saved)
+        job = resume.continued(job, saved)
+    else:
+        say(f"Recipe: {job.recipe}")
     dashboard, loggers = make_loggers(job.config.logger, True, job.run_name)
-    job, module, datamodule = assemble(job, saved)
-    datamodule.load()
-    config, settings, data = job.config, job.settings(), datamodule.data
+    module, datamodule = assemble(job, saved)
+    config, data = job.config, datamodule.data
     if saved:
-        if datamodule.shards:
-            resume.check_same_shards(saved, datamodule.shards.digests)
-        resume.check_same_run(saved, settings, data.fingerprint)
+        resume.check_same_run(saved, job, data)
         say(f"Resuming from step {saved.step}.")
-        for notice in resume.notices(saved, settings, distributed.world_size()):
+        for notice in resume.notices(saved, job, distributed.world_size()):
             say(f"Notice: {notice}")
     module.attach(data)
-    module.task.evaluation.objective(config.objective)
+    job.settle("objective", module.task.evaluation.objective(config.objective))
+    settings = job.settings_read()
 
     # A run that was killed before its first checkpoint starts again, but keeps its id.
     run_id = folder.read_summary().get("run_id") if config.resume else None
     facts: dict[str, Any] = {"choices": job.choices, "command": job.command, "group": job.group}
+    facts["recipe"] = job.recipe
     recorder = RunRecorder(None, dashboard, settings, config.objective, run_id=run_id, **facts)
     callbacks = [
         *make_callbacks(config, module, recorder),
-        resume.RunRecord(job, data.fingerprint, saved),
+        resume.RunRecord(job, data, saved),
     ]
     flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
     cost = module.task.evaluation.cost() / len(datamodule.train_set)
     trainer = make_trainer(validation_flags(config, flags, cost) | flags, callbacks, folder)
 
+    if not saved and distributed.rank() == 0:
+        resume.keep_start(job)
     try:
         trainer.fit(module, datamodule, ckpt_path=folder.checkpoint if saved else None)
     except Stopped:
-        say(f"Stopped at step {trainer.global_step}. To resume:\n  {resume_command(job)}")
+        say(f"Stopped at step {trainer.global_step}. To resume:\n  {resume.resume_command(job)}")
         raise
     except (MisconfigurationException, RuntimeError, ValueError) as error:
         is_refusal = any(sign in str(error) for sign in LIGHTNINGS_REFUSALS)

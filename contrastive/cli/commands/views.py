@@ -2,15 +2,14 @@
 
 from contrastive.cli.building.data import make_data, make_items
 from contrastive.cli.building.encoders import make_views, settle
-from contrastive.cli.job import Job
-from contrastive.cli.outputs import output_file
+from contrastive.cli.job import Job, output_file
 from contrastive.runtime.terminal import say
 from contrastive.training.results.items import views_picture
 
 
 def run(job: Job) -> None:
     config, output, table = job.config, output_file(job, ".png"), make_items(job)
-    settle(config, "encoder", column := table.column)
+    settle(job, "encoder", column := table.column)
     views = make_views(config, column.modality)
     picture = views_picture(views, make_data(job, table), config.seed)
     output.write(picture)

@@ -1,5 +1,8 @@
 """From overrides to a job, by way of Hydra.
 
+Each job is composed twice. A draft shows the data and the start, from which the recipe chooses the
+parts. The second composition has those parts, and takes the overrides that adjust them.
+
 `@hydra.main` is not used: it owns the argument parser and the exit status, searches the user's
 configs last, and fails on Python 3.14.
 """
@@ -7,33 +10,69 @@ configs last, and fails on Python 3.14.
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.hydra import Hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.default_element import ResultDefault
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import setup_globals
 from hydra.errors import ConfigCompositionException
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.cli.config.config_errors import plain_errors, unknown_key, warn_of_near_misses
-from contrastive.cli.config.defaults import add_pretrained_recipe, modality_options, register_towers
-from contrastive.cli.config.overrides import fits_pca, for_hydra, key_of, leaves
-from contrastive.cli.help import CONF
+from contrastive.cli.building.build import import_plugins
+from contrastive.cli.config import layers
+from contrastive.cli.config.checks import plain_errors, unknown_key, unread_keys
+from contrastive.cli.config.implied import data_of_run, model_overrides, reads_data_of_run
+from contrastive.cli.config.layers import File
+from contrastive.cli.config.overrides import Settings, for_hydra, key_of, leaves, values_of
+from contrastive.cli.help import CONF, options_of
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
+from contrastive.modality import Modality, modalities, modality_of
+from contrastive.recipe import BASE, COMMAND_LINE, Recipe, stacked
 from contrastive.runs.migrate import migrate_settings
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import tune_allocator
 
-ON_A_RUNS_DATA = ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine")
-ABOUT_DATA = re.compile(r"data(\..*)?|experiment|plugins")
-GROUPS = ("data", "experiment", "modality", "encoder", "query_encoder", "key_encoder")
+RECIPE_CONFIG = "_recipe"  # which train.yaml includes
+PARTS = ("head", "optimizer", "encoder", "augment")  # the groups that a recipe chooses
+PER_TOWER = ("image_size", "pooling")  # the recipe's are for `encoder`
+FROM_RUN, FROM_MODEL, FROM_KIND = "the run in checkpoint=", "model=", "the kind"
+WITH_POSITIVES = "_with_positives"
+
+
+@dataclass
+class Composition:
+    """Hydra's config, and the files that it came from."""
+
+    config: DictConfig
+    files: list[File]
+    has_recipe: bool  # a run's own config.yaml has none, since all in it is settled
+
+
+@dataclass
+class Plan:
+    """What is known of a job before its last composition."""
+
+    typed: list[str]  # as Hydra reads them
+    implied: dict[str, list[str]] = field(default_factory=dict)  # overrides, by what implies them
+    kind: Modality = field(default_factory=Modality)  # of single items
+    recipe: Recipe = field(default_factory=Recipe)
+    data_error: UserError | None = None  # why the kind is a guess
+
+    @property
+    def words(self) -> list[str]:
+        return [*(word for words in self.implied.values() for word in words), *self.typed]
 
 
 class Configurator:
@@ -49,6 +88,7 @@ class Configurator:
     ) -> None:
         self.command, self.program = command, list(program)
         self.config_name = config_name or command
+        self.choices: dict[str, str] = {}  # those behind a run's own config.yaml
         self.folders: list[Path] = []
         for flag, name in (("--config-path", config_path), ("--config-dir", config_dir)):
             if name is not None:
@@ -56,7 +96,10 @@ class Configurator:
                 self.program += [flag, name]
                 if not self.folders[-1].is_dir():
                     raise UserError(f"There is no folder {name}. Correct {flag}.")
-        self.program += ["--config-name", config_name] if config_name else []
+        if config_name:
+            self.program += ["--config-name", config_name]
+        if self.folders and Path(self.config_name).stem == "config":
+            self.choices = RunFolder(self.folders[0]).read_summary().get("choices", {})
         self._importable = [str(path) for path in (Path.cwd(), *self.folders)]
         self.prepare_process()
 
@@ -65,143 +108,228 @@ class Configurator:
         tune_allocator(for_training=self.command in ("train", "finetune"))
         # So that a _target_ can name a module of the user's that is not installed.
         sys.path += [path for path in self._importable if path not in sys.path]
-
-    @contextmanager
-    def hydra(self) -> Iterator[Hydra]:
-        """Hydra, with its errors put in a few words."""
         version.setbase("1.3")  # or a job would change the working folder
-        register_towers()
+        setup_globals()
+        OmegaConf.register_new_resolver("default", layers.signature_default, replace=True)
+        _register_towers()
+
+    def search_path(self) -> ConfigSearchPath:
         search_path = create_config_search_path(str(CONF))
         for folder in self.folders:
             search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
-        try:
-            with plain_errors():
-                yield Hydra.create_main_hydra2("contrastive", search_path)
-        finally:
-            GlobalHydra.instance().clear()
-            HydraConfig.instance().cfg = None
-
-    def completed(self, overrides: Sequence[str], sweeping: bool = False) -> Sequence[str]:
-        """The overrides, with those that a saved run and the kind of the data imply."""
-        if {"data.query", "data.key"} & set(map(key_of, overrides)):  # data=pairs reads shards too
-            overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
-        if self.command in ON_A_RUNS_DATA or fits_pca(overrides):
-            from contrastive.cli.config.inherited import with_data_of_run  # it loads torch
-
-            overrides = with_data_of_run(overrides, sweeping)
-        overrides = [*self._modality(overrides, sweeping), *overrides]
-        overrides = [*_scored_head(overrides), *overrides]
-        return [*self._model(overrides, sweeping), *overrides]
-
-    def _model(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
-        """What `model=` comes to, which an experiment may set too."""
-        given = {key_of(text): text.partition("=")[2].strip("'\"") for text in overrides}
-        if self.command == "density" or not (
-            self.folders or given.keys() & {"model", "experiment"}
-        ):
-            return []
-        with self.hydra() as hydra:
-            config = self.compose(hydra, [t for t in overrides if key_of(t) in GROUPS], sweeping)
-            name = given["model"] if "model" in given else config.get("model")
-            if name in (None, "null"):
-                return []
-            starts = [
-                key for key in ("checkpoint", "init_from") if given.get(key, "null") != "null"
-            ]
-            if starts and ("model" in given or starts[0] == "checkpoint"):
-                raise UserError(f"model= and {starts[0]}= both name a start. Drop one.")
-            from contrastive.cli.config.published import model_overrides  # it loads torch
-
-            return list(model_overrides(self.command, name, config, overrides))
-
-    def _modality(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
-        """The kind's own defaults. They come first, so that other overrides can adjust them."""
-        keys = set(map(key_of, overrides))
-        if "modality" in keys or not (self.folders or "data.root" in keys):
-            return []
-        about_data = [text for text in overrides if ABOUT_DATA.fullmatch(key_of(text))]
-        with suppress(UserError), self.hydra() as hydra:  # the job itself will tell
-            config = self.compose(hydra, about_data, sweeping)
-            is_open = config.hydra.runtime.choices.get("modality", "") is None
-            if is_open and "kind" in config.data:
-                options = hydra.config_loader.get_group_options("modality")
-                found = [name for name in modality_options(config) if name in options]
-                return [f"modality={name}" for name in found[:1]]
-        return []
-
-    def compose(self, hydra: Hydra, overrides: Sequence[str], sweeping: bool = False) -> DictConfig:
-        """The config with its `hydra` node, which the `hydra:` resolvers can then read."""
-        mode = RunMode.MULTIRUN if sweeping else RunMode.RUN
-        try:
-            config = hydra.compose_config(self.config_name, for_hydra(overrides, sweeping), mode)
-        except ConfigCompositionException as error:
-            if not (key := re.match(r"Could not override '([^']+)'\.\nTo append", str(error))):
-                raise
-            others = [text for text in overrides if key_of(text) != key[1]]
-            if len(others) == len(overrides):
-                raise
-            raise unknown_key(key[1], self.compose(hydra, others, sweeping)) from error
-        HydraConfig.instance().set_config(config)
-        OmegaConf.set_readonly(config.hydra, None)
-        return config
+        return search_path
 
     def job(self, overrides: Sequence[str]) -> Job:
-        overrides = self.completed(overrides)
-        with self.hydra() as hydra:
-            return self.job_from(self.compose(hydra, overrides), overrides)
+        """The job that these overrides describe. It is neither checked nor given a folder."""
+        plan = self.plan(for_hydra(overrides))
+        return self.job_from(self.composed(plan), plan, overrides)
 
-    def job_from(self, config: DictConfig, overrides: Sequence[str]) -> Job:
-        """Call it while Hydra is at work. The job needs Hydra no more."""
-        raw: Any = OmegaConf.to_container(config)
-        raw.pop("hydra", None)
-        own = OmegaConf.create(migrate_settings(raw))  # it may be an old run's config.yaml
-        for key, value in leaves(raw):
-            if re.search(r"\$\{(hydra|now)[:.]", str(value)):
-                found = OmegaConf.select(config, key)
-                is_node = OmegaConf.is_config(found)
-                found = OmegaConf.to_container(found, resolve=True) if is_node else found
-                OmegaConf.update(own, key, found, merge=False)
-        choices = self._choices()
-        if "experiment" not in choices:
-            add_pretrained_recipe(own)
-        if self.command != "density" and (own.get("model") or "query_encoder" in own):
-            from contrastive.cli.config.published import add_published_recipe  # it loads torch
+    def plan(self, typed: Sequence[str], from_run: Sequence[str] | None = None) -> Plan:
+        """Find what a saved run, the kind of the data and a published model imply.
 
-            add_published_recipe(own)
-        OmegaConf.set_struct(own, True)
-        warn_of_near_misses(overrides, raw)
-        return Job(self.command, own, list(overrides), self.program, choices)
+        Args:
+            from_run: the data of a sweep's first run, which holds for all its jobs.
+        """
+        with plain_errors():
+            plan = Plan(list(typed))
+            if self.command == "density":
+                return plan
+            if from_run is None and reads_data_of_run(self.command, typed):
+                from_run = for_hydra(data_of_run(typed))
+            plan.implied[FROM_RUN] = list(from_run or ())
+            named = self._take_named_kind(plan)
+            draft = self._compose(list(map(_forced, plan.words)), plan.recipe)
+            if not draft.has_recipe:
+                return plan
+            with _resolving(config := draft.config):
+                facts = layers.facts_of(self.command, config)
+                if not facts.pairs:
+                    self._find_kind(plan, config, named, facts.positives)
+                presets = layers.layers_of(
+                    facts, plan.kind, draft.files, _typed_recipe(plan, draft)
+                )
+                plan.recipe = stacked(presets)
+                if config.model is not None:
+                    words = model_overrides(self.command, config, plan.words, facts.scored)
+                    plan.implied[FROM_MODEL] = list(words)
+            return plan
 
-    def describe(self, overrides: Sequence[str], part: str = "job", package: str = "") -> str:
-        """What --cfg prints."""
-        overrides = self.completed(overrides)
-        with self.hydra() as hydra:
-            config = self.compose(hydra, overrides)
-            shown: Any = {} if part == "hydra" else self.job_from(config, overrides).settings()
-            if part != "job":
-                shown["hydra"] = OmegaConf.to_container(config.hydra)
-        for name in package.split(".") if package else ():
-            if not isinstance(shown, dict) or name not in shown:
-                raise UserError(f"There is no {package} in the config. Drop --package to see all.")
-            shown = shown[name]
-        return OmegaConf.to_yaml(shown) if isinstance(shown, dict | list) else f"{shown}\n"
+    def composed(self, plan: Plan) -> Composition:
+        with plain_errors():
+            try:
+                return self._compose(plan.words, plan.recipe)
+            except UserError:
+                if plan.data_error:  # the key may well be one of the true kind's parts
+                    raise plan.data_error from None
+                raise
 
-    def _choices(self) -> dict[str, str]:
-        """The option of each config group. A run's config.yaml has them in the summary by it."""
-        chosen = {
-            group: option
-            for group, option in HydraConfig.get().runtime.choices.items()
-            if option and not group.startswith("hydra/")
-        }
-        if self.folders and Path(self.config_name).stem == "config":
-            return RunFolder(self.folders[0]).read_summary().get("choices", {}) | chosen
-        return chosen
+    def job_from(self, composition: Composition, plan: Plan, overrides: Sequence[str]) -> Job:
+        """The job needs Hydra no more. `overrides` are what its command will show."""
+        config, files = composition.config, composition.files
+        with plain_errors(), _resolving(config):
+            import_plugins(config)
+            stack = _apply_recipe(self.command, composition, plan) if composition.has_recipe else {}
+            written: Any = OmegaConf.to_container(config)
+            of_hydra = written.pop("hydra")
+            written = migrate_settings(written)  # it may be an old run's config.yaml
+            settings = OmegaConf.create(written)
+            for key, value in leaves(written):
+                if re.search(r"\$\{(hydra|now|default)[:.]", str(value)):
+                    found = OmegaConf.select(config, key)
+                    is_node = OmegaConf.is_config(found)
+                    found = OmegaConf.to_container(found, resolve=True) if is_node else found
+                    OmegaConf.update(settings, key, found, merge=False)
+            OmegaConf.set_struct(settings, True)
+
+        name = self.command
+        if name == "train" and not composition.has_recipe and "labels_per_class" in written:
+            name = "finetune"
+        chosen = config.hydra.runtime.choices.items()
+        choices = {group: option for group, option in chosen if option and "hydra/" not in group}
+        overridden = {key_of(word): why for why, words in plan.implied.items() for word in words}
+        typed = [key_of(word) for word in plan.typed if not word.startswith("~")]
+        overridden |= dict.fromkeys(typed, COMMAND_LINE)
+        declared = {key for file in files for key, _ in leaves(file.settings)}
+        of_user = {key for file in files if file.is_users for key, _ in leaves(file.settings)}
+        with plain_errors():
+            kind = plan.kind if composition.has_recipe else _recorded_kind(settings)
+            unread = unread_keys(name, settings, written | {"hydra": of_hydra}, kind, declared)
+        origins = layers.origins_of(written, files, stack, overridden)
+        return Job(
+            name,
+            settings,
+            list(overrides),
+            self.program,
+            self.choices | choices,
+            recipe=layers.recipe_name(stack, origins, unread),
+            typed=typed,
+            implied=[key for key in overridden if key not in typed],
+            in_users_files=sorted(of_user),
+            origins=origins,
+            unread=unread,
+            is_repeated=not composition.has_recipe and name != "density",
+        )
+
+    def _take_named_kind(self, plan: Plan) -> str | None:
+        """`modality=KIND` without a file of the user's asks only for that kind's layers."""
+        name = str(values_of(plan.typed).get("modality"))
+        is_kind = name.removesuffix(WITH_POSITIVES) in [kind.name for kind in modalities()]
+        if not is_kind or self._has_modality(name):
+            return None
+        plan.typed = [word for word in plan.typed if key_of(word) != "modality"]
+        return name.removesuffix(WITH_POSITIVES)
+
+    def _find_kind(
+        self, plan: Plan, config: DictConfig, named: str | None, has_positives: bool
+    ) -> None:
+        try:
+            plan.kind = modality_of(named) if named else layers.kind_of_data(config)
+        except UserError as error:  # the job will tell, unless it only prints its config
+            plan.kind, plan.data_error = layers.likeliest_kind(config), error
+        if config.hydra.runtime.choices.get("modality") is None:
+            names = [plan.kind.name + WITH_POSITIVES] if has_positives else []
+            files = list(filter(self._has_modality, [*names, plan.kind.name]))
+            plan.implied[FROM_KIND] = [f"modality={name}" for name in files[:1]]
+
+    def _has_modality(self, name: str) -> bool:
+        return any((folder / "modality" / f"{name}.yaml").is_file() for folder in self.folders)
+
+    def _compose(self, words: Sequence[str], recipe: Recipe) -> Composition:
+        store_recipe(recipe)
+        loader = _Loader(self.search_path())
+        try:
+            config = loader.load_configuration(self.config_name, list(words), RunMode.RUN)
+        except ConfigCompositionException as error:
+            key = re.match(r"Could not override '([^']+)'\.\nTo append", str(error))
+            if not key or key[1] not in map(key_of, words):
+                raise
+            others = [word for word in words if key_of(word) != key[1]]
+            raise unknown_key(key[1], self._compose(others, recipe).config) from error
+        return Composition(config, loader.files, loader.has_recipe)
 
 
-def _scored_head(overrides: Sequence[str]) -> list[str]:
-    """Scores of pairs without a minimum say only which pair is closer, which is CoSENT's task."""
-    given = {key_of(text): text.partition("=")[2] for text in overrides}
-    has_scores = given.get("data.columns.score", "null") not in ("null", "none")
-    is_open = "head" not in given and given.get("data.min_score", "null") == "null"
-    recipe = given.get("experiment", given.get("data"))
-    return ["head=cosent"] if has_scores and is_open and recipe in ("pairs", "text_pairs") else []
+def store_recipe(recipe: Recipe) -> None:
+    """Make this recipe the lowest layer of the next composition."""
+    defaults = [{group: getattr(recipe, group)} for group in PARTS]
+    node = {"defaults": [*defaults, "_self_"], "recipe": asdict(recipe)}
+    ConfigStore.instance().store(RECIPE_CONFIG, node)
+
+
+class _Loader(ConfigLoaderImpl):
+    """Notes each file that it merges, lowest first."""
+
+    def __init__(self, search_path: ConfigSearchPath) -> None:
+        super().__init__(search_path)
+        self.files: list[File] = []
+        self.has_recipe = False
+
+    def _load_single_config(self, default: ResultDefault, repo: Any) -> ConfigResult:
+        loaded = super()._load_single_config(default, repo)
+        group, _, option = str(default.config_path).rpartition("/")
+        is_users = loaded.provider not in ("main", "hydra", "schema", None)
+        if option == RECIPE_CONFIG:
+            self.has_recipe = True
+        elif is_users or not group.startswith("hydra"):
+            name = f"{group}={option}" if group and option[0] != "_" else BASE
+            name = f"{Path(option).stem}.yaml" if is_users and not group else name
+            settings: Any = OmegaConf.to_container(loaded.config)
+            self.files.append(File(name, settings, is_users))
+        return loaded
+
+
+@contextmanager
+def _resolving(config: DictConfig) -> Iterator[None]:
+    """Meanwhile the `hydra:` resolvers read this config, unless Hydra is running a job."""
+    if HydraConfig.initialized():
+        yield
+        return
+    HydraConfig.instance().set_config(config)
+    try:
+        yield
+    finally:
+        OmegaConf.set_readonly(config.hydra, False)
+        HydraConfig.instance().cfg = None
+
+
+def _apply_recipe(command: str, composition: Composition, plan: Plan) -> dict[str, Recipe]:
+    """Put the recipe of the composed parts under `recipe`, and return its layers."""
+    config = composition.config
+    facts = layers.with_published_scale(layers.facts_of(command, config), config)
+    stack = layers.layers_of(facts, plan.kind, composition.files, _typed_recipe(plan, composition))
+    config.recipe.update(asdict(stacked(stack)))
+    return stack
+
+
+def _typed_recipe(plan: Plan, composition: Composition) -> Settings:
+    names = {key.split(".")[1] for key in map(key_of, plan.typed) if key.startswith("recipe.")}
+    values: Any = OmegaConf.to_container(composition.config.recipe)
+    return {name: values[name] for name in names & values.keys()}
+
+
+def _recorded_kind(settings: DictConfig) -> Modality:
+    return modality_of(str(OmegaConf.select(settings, "data.kind")))
+
+
+def _forced(word: str) -> str:
+    """For a draft, which may lack the part that the key belongs to."""
+    key = key_of(word)
+    is_of_part = "." in key and not re.search(r"^(data|hydra)\.|[@/]", key)
+    return f"++{key}={word.partition('=')[2] or 'null'}" if is_of_part else word
+
+
+@cache
+def _register_towers() -> None:
+    """Every option of `encoder` is also one of `query_encoder` and of `key_encoder`."""
+    for option in options_of("encoder"):
+        settings = _encoder_settings(option)
+        settings |= {key: "auto" for key in PER_TOWER if key in settings}
+        for group in layers.TOWERS:
+            ConfigStore.instance().store(option, settings, group)
+
+
+def _encoder_settings(option: str) -> Settings:
+    file: Any = OmegaConf.to_container(OmegaConf.load(CONF / "encoder" / f"{option}.yaml"))
+    listed = (name for name in file.get("defaults", []) if isinstance(name, str))
+    parents = [name.partition("@")[0] for name in listed if name != "_self_"]
+    parts = [*map(_encoder_settings, parents), file.get("encoder", file)]
+    return {key: value for part in parts for key, value in part.items()}

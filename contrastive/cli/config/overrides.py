@@ -3,14 +3,20 @@
 Its grammar chokes on `John's` and reads 2024_01 as 202401, and it would merge a list of loggers.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+Settings = dict[str, Any]  # a config as plain values
+
 PATH_KEYS = {
     "checkpoint",
     "data.cache_dir",
+    "data.catalogue",
     "data.corpus",
     "data.image_dir",
     "data.key",
@@ -41,15 +47,27 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def fits_pca(overrides: Sequence[str]) -> bool:
-    """With `pca=`, even `export` reads data."""
-    return any(key_of(text) == "pca" and not text.endswith("=null") for text in overrides)
+def values_of(words: Sequence[str]) -> Settings:
+    """The value of each key, in overrides that are ready for Hydra."""
+    parsed = OverridesParser.create().parse_overrides(list(words))
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def is_under(key: str, *sections: str) -> bool:
+    """Whether a dotted key is one of these, or lies within one."""
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def spelled(value: object) -> str:
+    """A setting's value on one line."""
+    is_plain = isinstance(value, str) and value.isprintable() and value.strip() == value != ""
+    return str(value) if is_plain else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key, with its value."""
+    """Each dotted key, with its value. An empty mapping is a value too."""
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -57,6 +75,10 @@ def leaves(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def for_hydra(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     keys = set(map(key_of, overrides))
+    if keys & {"data.query", "data.key"}:  # data=pairs reads shards too
+        overrides = ["data=pairs" if text == "data=shards" else text for text in overrides]
+    # The recipe has every key already, so a + before one is not needed, and does no harm.
+    overrides = [re.sub(r"^\+*(?=recipe\.)", "++", text) for text in overrides]
     own_logger = "logger._target_" in keys and "logger" not in keys  # without wandb's settings
     words = ["logger=none"] if own_logger else []
     outdone = [i for i, text in enumerate(overrides) if text.startswith("logger=")][:-1]

@@ -37,7 +37,6 @@ class AudioEncoder(PaddingEncoder):
     """
 
     kind = "audio"
-    default_lr = 2e-3
     _blur: Tensor
 
     def __init__(

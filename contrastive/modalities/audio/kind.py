@@ -35,6 +35,7 @@ from contrastive.modalities.audio.sound import (
 from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
 from contrastive.modalities.series.kind import OverTime
 from contrastive.modalities.series.views import TimeCrop
+from contrastive.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -86,6 +87,10 @@ class Audio(OverTime):
     needs_items = False
     argument = "highest"
     encoder_options = "audio"
+    # Chosen on four speakers of the Free Spoken Digit Dataset.
+    defaults = Recipe(
+        encoder="audio", augment="audio", epochs=50, batch_size=128, temperature=0.2, adamw_lr=2e-3
+    )
     plural = "sounds"
 
     def recognise(self, cell: Any) -> bool:

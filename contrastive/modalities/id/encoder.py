@@ -10,6 +10,7 @@ from contrastive.errors import UserError
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.embedding_table import ABSENT, EmbeddingTable
 from contrastive.models.freezing import Freeze
+from contrastive.recipe import Recipe
 
 NO_FEATURES = (
     "This is a plain table of ids, which would ignore their features. Drop data.features, or train "
@@ -30,13 +31,12 @@ class IdEncoder(ItemEncoder):
     """
 
     kind = "id"
-    default_projector = False
     backbone: EmbeddingTable
 
     def __init__(
         self,
         ids: Sequence[str],
-        width: int = 64,
+        width: int = Recipe.id_width,
         init_std: float = 0.01,
         freeze: Freeze = "auto",
         lr_scale: float | str = "auto",

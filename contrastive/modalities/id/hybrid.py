@@ -14,6 +14,7 @@ from contrastive.modality import check_kind, modality_of
 from contrastive.models.base import ItemEncoder
 from contrastive.models.embedding_table import ABSENT
 from contrastive.models.freezing import Freeze
+from contrastive.recipe import Recipe
 
 
 class HybridEncoder(IdEncoder):
@@ -28,7 +29,6 @@ class HybridEncoder(IdEncoder):
     """
 
     variant = "hybrid"
-    trains_by_rows = True
     inputs: Tensor  # (M, ...) what `content.prepare` made of each id's features
     is_described: Tensor  # (M,)
 
@@ -116,7 +116,7 @@ class HybridEncoder(IdEncoder):
 
 def hybrid_encoder(
     ids: DescribedIds,
-    width: int = 64,
+    width: int = Recipe.id_width,
     dropout: float = 0.3,
     features: Mapping[str, Any] | None = None,
     init_std: float = 0.01,

@@ -1,7 +1,7 @@
 """Ids: users, products and other things that are known only by a name."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import HybridEncoder, hybrid_encoder
 from contrastive.modality import CELLS_SAMPLED, Modality, share_of
 from contrastive.models.base import as_names
+from contrastive.recipe import Recipe
 
 TOKEN = re.compile(r"[!-~]{1,80}")  # printable ASCII without spaces
 DECIMAL = re.compile(r"-?\d++[.,]0*+[1-9]\d*+")
@@ -32,6 +33,7 @@ class Ids(Modality):
     list_kind = "ids"
     argument = "ids"
     encoder_options = "ids"
+    defaults = Recipe(encoder="ids", augment="dropout", projector_hidden=None, adamw_lr=1e-2)
 
     def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
         """Plain words that seldom repeat are texts: as ids, there would be nothing to learn."""
@@ -83,10 +85,10 @@ class Ids(Modality):
         return factory(items, **settings)
 
     def configure(
-        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
+        self, config: Mapping[str, Any], group: str, column: Column, saved: Any
     ) -> dict[str, Any]:
         """With features, the plain table gives way to the default encoder, which adds them."""
-        settings = super().configure(config, group, column, saved, build)
+        settings = super().configure(config, group, column, saved)
         if column.catalogue and settings.get("_target_") == "contrastive.encoders.IdEncoder":
             del settings["_target_"]
         return settings

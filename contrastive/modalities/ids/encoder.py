@@ -13,6 +13,7 @@ from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.models.base import as_strings
 from contrastive.models.embedding_table import ABSENT
 from contrastive.models.freezing import Freeze
+from contrastive.recipe import Recipe
 
 
 class IdListEncoder(IdEncoder):
@@ -29,13 +30,12 @@ class IdListEncoder(IdEncoder):
     """
 
     kind = "ids"
-    trains_by_rows = True
 
     def __init__(
         self,
         lists: Iterable[Sequence[str]],
-        width: int = 64,
-        recency: float = 0.0,
+        width: int = Recipe.id_width,
+        recency: float = Recipe.recency,
         max_length: int = 500,
         init_std: float = 0.01,
         freeze: Freeze = "auto",

@@ -21,6 +21,7 @@ from contrastive.modalities.id.kind import SEPARATOR, TOKEN, check_spelling
 from contrastive.modalities.ids.encoder import IdListEncoder, as_lists
 from contrastive.modality import Modality, share_of
 from contrastive.models.embedding_table import with_dropout
+from contrastive.recipe import Recipe
 
 DISTINCT_IN_IDS = 0.75  # the share of a list's numbers; counts, pixels and flags repeat more
 
@@ -32,6 +33,7 @@ class IdLists(Modality):
     has_vocabulary = True
     argument = "lists"
     encoder_options = "id_lists"
+    defaults = Recipe(encoder="id_lists", optimizer="row_adagrad", projector_hidden=None)
 
     @property
     def plural(self) -> str:

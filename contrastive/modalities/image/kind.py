@@ -4,7 +4,7 @@ import copy
 import io
 import math
 import os
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.numbering import shard_files
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
-from contrastive.modalities.image.augment.views import Pipeline, Views
+from contrastive.modalities.image.augment.views import Pipeline, Views, mild_steps
 from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.decoding.decode import (
     FORMAT_NAMES,
@@ -46,13 +46,14 @@ from contrastive.modalities.image.pixel_format import (
     scale_size,
 )
 from contrastive.modalities.image.pixels import Pixels, from_loader, is_images
-from contrastive.modalities.image.settings import encoder_settings
+from contrastive.modalities.image.settings import encoder_settings, settled_size
 from contrastive.modalities.image.sources.arrays import Digits, Npz, Torchvision
 from contrastive.modalities.image.sources.datasets import TorchDataset
 from contrastive.modalities.image.sources.files import ImageTable, Shards, read_listed
 from contrastive.modality import Modality, modalities
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
+from contrastive.recipe import Facts, Layers, Recipe
 from contrastive.runtime.terminal import say
 
 MOST_RAW = 200_000  # images whose pixels are probed; as floats they take 2.5 GB
@@ -76,6 +77,7 @@ class Images(Modality):
     argument = "image_size"
     encoder_options = "transformers, timm, torchvision, resnet18 or small_cnn"
     views_class = Views
+    defaults = Recipe(encoder="small_cnn", augment="mild", epochs=50)
     is_costly = True
     raw_baseline = "pixels"
     saved_part = "backbone"
@@ -157,17 +159,32 @@ class Images(Modality):
             raise UserError("max_length and dropout are settings of text models. Leave them null.")
         return from_transformers(image_size, **settings)
 
-    def configure(
-        self, config: MutableMapping[str, Any], group: str, column: Column, saved: Any, build: Any
-    ) -> dict[str, Any]:
-        return encoder_settings(config, group, column.decoder, saved, build)  # type: ignore[attr-defined]
+    def layers(self, facts: Facts) -> Layers:
+        layers = dict(super().layers(facts))
+        if facts.pretrained:
+            layers["pretrained on images"] = Recipe(epochs=10)
+        if facts.encoder == "small_cnn":
+            layers["small_cnn"] = Recipe(adamw_lr=6e-3)
+        return layers
 
-    def as_encoder(self, built: nn.Module, config: MutableMapping[str, Any]) -> nn.Module:
+    def settled_options(
+        self, config: Mapping[str, Any], group: str, column: Column, saved: Any, build: Any
+    ) -> dict[str, Any]:
+        return {"image_size": settled_size(config, group, column.decoder, saved, build)}  # type: ignore[attr-defined]
+
+    def configure(
+        self, config: Mapping[str, Any], group: str, column: Column, saved: Any
+    ) -> dict[str, Any]:
+        if saved is not None and group == "encoder":
+            saved.image_size = as_size(config["data"]["image_size"])
+        return encoder_settings(config, group)
+
+    def as_encoder(self, built: nn.Module, config: Mapping[str, Any]) -> nn.Module:
         is_bare = not isinstance(built, BaseEncoder)
         return Encoder(built, config["data"]["image_size"]) if is_bare else built
 
-    def views(self, encoder: Any, count: int = 2) -> Views:
-        return Views(encoder.image_size, count=count)
+    def views(self, encoder: Any, recipe: Recipe) -> Views:
+        return Views(encoder.image_size, mild_steps(recipe), recipe.views, recipe.shrink)
 
     def views_settings(self, encoder: Any) -> dict[str, Any]:
         return {"size": encoder.image_size}

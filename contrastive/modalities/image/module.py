@@ -31,7 +31,7 @@ class ImageDataModule(DataModule):
         self,
         root: str | os.PathLike[str] | Table | Dataset | Data,
         image_size: Any = None,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         **options: Any,
     ) -> None:
         source = partial(_read_images, root) if isinstance(root, str | os.PathLike) else root

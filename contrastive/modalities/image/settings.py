@@ -1,6 +1,6 @@
 """What `image_size=auto` comes to, in the settings of a command."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from contextlib import suppress
 from statistics import median
 from typing import Any
@@ -15,36 +15,32 @@ IMAGES_MEASURED, SIZE_STEP, PRETRAINED_SIZE = 16, 16, 224
 ZOOS = ("from_timm", "from_torchvision", "from_transformers", "transformers_encoder")
 
 
-def encoder_settings(
-    config: MutableMapping[str, Any], group: str, decoder: Decoder, saved: Any, build: Any
-) -> dict[str, Any]:
+def settled_size(
+    config: Mapping[str, Any], group: str, decoder: Decoder, saved: Any, build: Any
+) -> int | list[int]:
+    """See `Modality.settled_options`."""
+    size, settings, is_tower = config["data"]["image_size"], config[group], group != "encoder"
+    if saved is not None and (size == "auto" or is_tower or config.get("checkpoint")):
+        size = saved.image_size  # only `train` on single images may change it
+    elif is_tower and size == "auto":
+        size = settings.get("image_size", "auto")
+        if size == "auto" and settings.get("pretrained"):
+            size = own_size(settings) or PRETRAINED_SIZE
+    return plain_size(as_size(_automatic(config, decoder, build) if size == "auto" else size))
+
+
+def encoder_settings(config: Mapping[str, Any], group: str) -> dict[str, Any]:
     """See `Modality.configure`. A tower that names no encoder takes the run's `encoder`."""
-    data, given, is_tower = config["data"], config[group], group != "encoder"
-    if saved is not None and (data["image_size"] == "auto" or config.get("checkpoint")):
-        data["image_size"] = plain_size(saved.image_size)  # only training may change it
-    elif is_tower and data["image_size"] == "auto":
-        if given.get("image_size", "auto") != "auto":
-            data["image_size"] = given["image_size"]
-        elif given.get("pretrained"):
-            data["image_size"] = plain_size(own_size(given) or PRETRAINED_SIZE)
-    data["image_size"] = size = plain_size(as_size(_settled(config, decoder, build)))
-    if saved is not None and not is_tower:
-        saved.image_size = as_size(size)
-        if saved.name not in (None, "small_cnn"):  # the rate of the default encoder is too high
-            config["recipe"].pop("adamw_lr", None)
-    settings = dict(given)
-    if "_target_" not in given:
-        settings = dict(config["encoder"]) | {
-            k: v for k, v in given.items() if v not in ("auto", None)
-        }
+    settings = dict(config[group])
+    if "_target_" not in settings:
+        given = {key: value for key, value in settings.items() if value not in ("auto", None)}
+        settings = dict(config.get("encoder") or {}) | given
     is_open = settings.get("image_size") == "auto" or "_target_" not in settings
-    return settings | ({"image_size": size} if is_open else {})
+    return settings | ({"image_size": config["data"]["image_size"]} if is_open else {})
 
 
-def _settled(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
-    """`auto` is the size that suits the encoder, or less for small images and new weights."""
-    if (size := config["data"]["image_size"]) != "auto":
-        return size
+def _automatic(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
+    """The size that suits the encoder, or less for small images and new weights."""
     size, encoder = config["recipe"]["photo_size"], config["encoder"]
     if encoder.get("pretrained") or encoder.get("weights"):
         is_own = encoder.get("pretrained") and size == PRETRAINED_SIZE  # no recipe has chosen one

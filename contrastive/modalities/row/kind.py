@@ -19,7 +19,7 @@ from contrastive.data.table import Table
 from contrastive.data.tables.cells import NO_VALUE, BadCell, as_text
 from contrastive.data.tables.numbering import Numbering
 from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
-from contrastive.data.views import Steps
+from contrastive.data.views import ItemViews
 from contrastive.modalities.row.encoder import RowEncoder
 from contrastive.modalities.row.records import (
     MOST_CODES,
@@ -31,6 +31,7 @@ from contrastive.modalities.row.records import (
 )
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modality import Modality, row_names
+from contrastive.recipe import Recipe
 from contrastive.runtime.terminal import track
 
 
@@ -41,6 +42,7 @@ class Rows(Modality):
     has_names = False
     argument = "rows"
     encoder_options = "tabular"
+    defaults = Recipe(encoder="tabular", augment="corruption", epochs=10, temperature=0.5)
 
     def recognise(self, cell: Any) -> bool:
         return isinstance(cell, tuple)
@@ -132,8 +134,8 @@ class Rows(Modality):
     def encoder(self, items: Items = None, **settings: Any) -> RowEncoder:
         return RowEncoder.fitted(items, **settings)
 
-    def steps(self) -> Steps:
-        return {"corrupt": Corruption()}
+    def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
+        return ItemViews({"corrupt": Corruption(recipe.corruption)}, recipe.views, [self.name])
 
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
         if not isinstance(encoder, RowEncoder):

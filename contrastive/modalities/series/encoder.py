@@ -162,7 +162,6 @@ class SeriesEncoder(PaddingEncoder):
     """
 
     kind = "series"
-    default_lr = 2e-3
     _change: Tensor
 
     def __init__(

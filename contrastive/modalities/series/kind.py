@@ -26,6 +26,7 @@ from contrastive.modalities.series.series import TABLE_NAME, Series, padded, rea
 from contrastive.modalities.series.source import SeriesColumn, SeriesItems, short_place
 from contrastive.modalities.series.views import Jitter, TimeCrop
 from contrastive.modality import Modality, share_of
+from contrastive.recipe import Recipe
 
 ONE_LENGTH = 0.8  # flat lists are vectors if this share of them have one length
 MOST_RAW = 2_048  # values of one item in the raw baseline
@@ -82,6 +83,10 @@ class TimeSeries(OverTime):
     has_names = False
     argument = "series"
     encoder_options = "series"
+    # Chosen within the training splits of four UCR and UEA sets.
+    defaults = Recipe(
+        encoder="series", augment="series", epochs=40, batch_size=16, temperature=0.2, adamw_lr=2e-3
+    )
     plural = "series"
     options: ClassVar[dict[str, Any]] = {"channel_axis": "auto"}
     readers = (SeriesItems,)

@@ -36,8 +36,6 @@ class TextEncoder(ItemEncoder):
     """
 
     kind = "text"
-    default_temperature = 0.05
-    default_projector = False
     reads_both_sides_at_once = True  # its groups of like length are fuller with both columns
     backbone: TextModel
     name: str

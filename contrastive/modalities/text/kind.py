@@ -28,9 +28,20 @@ from contrastive.modalities.text.tokenizer import are_readable
 from contrastive.modality import CELLS_SAMPLED, Modality, names_a_file, share_of
 from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
+from contrastive.recipe import Facts, Layers, Recipe
 
 TEXTS_AT_ONCE = 4096
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# Both were chosen on validation queries of Banking77.
+WITH_POSITIVES = Recipe(epochs=2, adamw_lr=4e-3)  # a pretrained model trains at a twentieth of it
+STATIC = Recipe(
+    optimizer="row_adagrad",
+    epochs=10,
+    batch_size=512,
+    temperature=0.1,
+    row_lr=0.1,
+    precision="32-true",
+)
 
 
 class Texts(Modality):
@@ -42,6 +53,14 @@ class Texts(Modality):
     needs_items = False
     takes_any_word = True
     encoder_options = "transformers or static"
+    defaults = Recipe(
+        encoder="text",
+        augment="dropout",
+        epochs=1,
+        batch_size=64,
+        temperature=0.05,
+        projector_hidden=None,
+    )
     is_costly = True
     formats = " or .onnx, or name a folder"
 
@@ -105,6 +124,16 @@ class Texts(Modality):
                 f"{query} names a file, and this tower reads texts. Give a text in query=."
             )
         return None
+
+    def layers(self, facts: Facts) -> Layers:
+        layers = dict(super().layers(facts))
+        if facts.positives:
+            layers["texts with positives"] = WITH_POSITIVES
+        if facts.encoder == "static":
+            layers["a static encoder"] = STATIC
+            if not facts.positives:
+                layers["a static encoder on views"] = Recipe(adamw_lr=1e-2)
+        return layers
 
     def encoder(self, items: Items = None, **settings: Any) -> TextEncoder:
         return text_encoder(**settings)

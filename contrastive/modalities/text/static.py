@@ -39,9 +39,6 @@ class StaticEncoder(ItemEncoder):
 
     kind = "text"
     variant = "static"
-    trains_by_rows = True
-    default_temperature = 0.1
-    default_projector = False
     reads_both_sides_at_once = True
     backbone: EmbeddingTable
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from contrastive.devices import to_device
 from contrastive.errors import UserError
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
 
@@ -19,7 +20,7 @@ class Corruption:
     any scale, categories and gaps, as in SCARF (Bahri et al. 2022).
     """
 
-    p: float = 0.3
+    p: float = Recipe.corruption
 
     def __post_init__(self) -> None:
         if isinstance(self.p, bool) or not isinstance(self.p, int | float) or not 0 <= self.p <= 1:

@@ -18,11 +18,12 @@ from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import parse_list
-from contrastive.data.views import Steps
+from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.modality import Modality, row_names
+from contrastive.recipe import Recipe
 
 SEPARATORS = re.compile(r"[\s;]+")
 DECIMAL_COMMAS = re.compile(r"[\[(]?+-?+\d++,\d++[,;]?+[; ]-?+\d++,\d[-+\d\s,;eE]*+[\])]?+")
@@ -35,6 +36,7 @@ class Vectors(Modality):
     has_names = False
     argument = "vectors"
     encoder_options = "mlp"
+    defaults = Recipe(encoder="mlp", augment="corruption")
 
     def recognise(self, cell: Any) -> bool:
         """With brackets any list of numbers; without them not "1,5", which is a single number."""
@@ -95,8 +97,8 @@ class Vectors(Modality):
     def encoder(self, items: Items = None, **settings: Any) -> VectorEncoder:
         return VectorEncoder.standardizing(items, **settings)
 
-    def steps(self) -> Steps:
-        return {"corrupt": Corruption()}
+    def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
+        return ItemViews({"corrupt": Corruption(recipe.corruption)}, recipe.views, [self.name])
 
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor]:
         """Standardised, as kNN needs them."""

@@ -30,6 +30,7 @@ from contrastive.modalities.image.pixel_format import (
 )
 from contrastive.modalities.image.pixels import Pixels, as_pixels
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
 Steps = Mapping[str, Any]
@@ -97,8 +98,8 @@ class Views(Recorded):
         self,
         size: int | Sequence[int],
         steps: Steps | Sequence[Any] | None = None,
-        count: int = 2,
-        shrink: float = 1.0,
+        count: int = Recipe.views,
+        shrink: float = Recipe.shrink,
         per_view: Sequence[Steps] = (),
         small_count: int = 0,
         small_size: int | Sequence[int] | None = None,
@@ -108,7 +109,7 @@ class Views(Recorded):
             raise UserError("augment.count must be 1 or more, and augment.small_count 0 or more.")
         if not isinstance(shrink, int | float) or shrink <= 0:
             raise UserError(f"augment.shrink must be above 0, not {shrink!r}.")
-        steps = _mild_steps() if steps is None else named_steps(steps)
+        steps = mild_steps(Recipe()) if steps is None else named_steps(steps)
         size = as_size(size, "A view's size")
         size = scale_size(size, shrink)
         half = [max(1, side // 2) for side in height_width(size)]
@@ -146,12 +147,14 @@ class Views(Recorded):
         return [view(slice(None)) for view in self.plan(batch, generator)]
 
 
-def _mild_steps() -> Steps:
+def mild_steps(recipe: Recipe) -> Steps:
+    """Those of `augment=mild`."""
+    strength = recipe.mild_strength
     return {
-        "crop": ResizedCrop(scale=(0.3, 1.0)),
-        "flip": Flip(),
-        "jitter": ColorJitter(),
-        "grayscale": Grayscale(),
+        "crop": ResizedCrop(scale=recipe.mild_crop),
+        "flip": Flip(recipe.mild_flip),
+        "jitter": ColorJitter(strength, strength, strength, recipe.mild_hue, recipe.mild_jitter),
+        "grayscale": Grayscale(recipe.mild_grayscale),
         "blur": GaussianBlur(p=0.0),  # off, but it draws its numbers as in the config
     }
 

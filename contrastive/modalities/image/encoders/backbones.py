@@ -22,6 +22,7 @@ from contrastive.modalities.image.encoders.small_cnn import SmallCNN
 from contrastive.modalities.image.pixel_format import PixelFormat, as_size, height_width, plain_size
 from contrastive.models.freezing import Freeze
 from contrastive.models.weights import File
+from contrastive.recipe import Recipe
 
 SMALL_STEM_BELOW = 64
 OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips")  # of small_cnn
@@ -29,17 +30,17 @@ OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips")  #
 
 def small_cnn(
     image_size: int | Sequence[int],
-    channels: Sequence[int] = (32, 64, 128, 128),
-    strides: Sequence[int] = (2, 2, 2, 1),
-    grid: int = 2,
-    kernels: Sequence[int] | None = None,
+    channels: Sequence[int] = Recipe.channels,
+    strides: Sequence[int] = Recipe.strides,
+    grid: int = Recipe.grid,
+    kernels: Sequence[int] | None = Recipe.kernels,
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
-    whiten: bool = False,
-    feature_layers: int = 1,
-    pool_for_projector: bool = False,
-    average_flips: bool = False,
+    whiten: bool = Recipe.whiten,
+    feature_layers: int = Recipe.feature_layers,
+    pool_for_projector: bool = Recipe.pool_for_projector,
+    average_flips: bool = Recipe.average_flips,
 ) -> Encoder:
     """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
     backbone = SmallCNN(
@@ -65,7 +66,7 @@ def from_torchvision(
     image_size: int | Sequence[int],
     name: str,
     pretrained: bool = False,
-    stem: str = "standard",
+    stem: str = "auto",
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
@@ -87,7 +88,8 @@ def from_torchvision(
     height, width = height_width(as_size(image_size))
     pretrained = pretrained and weights is None  # nothing is fetched only to be replaced
     if stem == "auto":
-        is_new = not pretrained and weights is None
+        is_resnet = name.startswith(("resnet", "resnext", "wide_resnet"))
+        is_new = is_resnet and not pretrained and weights is None
         stem = "small" if min(height, width) < SMALL_STEM_BELOW and is_new else "standard"
     if stem not in ("standard", "small"):
         raise UserError(f"encoder.stem must be auto, standard or small, not {stem!r}.")

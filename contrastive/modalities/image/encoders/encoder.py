@@ -219,13 +219,8 @@ class Encoder(BaseEncoder):
         return self.backbone.projector_input() if isinstance(self.backbone, SmallCNN) else None
 
     @property
-    def default_lr(self) -> float:  # type: ignore[override]
-        return 6e-3 if (self.architecture or {}).get("family") == "small_cnn" else 1e-3
-
-    @property
-    def default_temperature(self) -> float:  # type: ignore[override]
-        """A warm loss pushes look-alikes apart less, which keeps pretrained clusters."""
-        return 0.5 if self.pretrained else 0.2
+    def family(self) -> str:
+        return str((self.architecture or {}).get("family", ""))
 
     def example(self) -> Tensor:
         return self.blank(1)

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from contrastive.errors import UserError
 from contrastive.models.layers import MeanOfCells
 from contrastive.precision import full_precision
+from contrastive.recipe import Recipe
 
 NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
 
@@ -36,14 +37,14 @@ class SmallCNN(nn.Sequential):
 
     def __init__(
         self,
-        channels: Sequence[int] = (32, 64, 128, 128),
-        strides: Sequence[int] = (2, 2, 2, 1),
-        grid: int = 2,
-        kernels: Sequence[int] | None = None,
-        whiten: bool = False,
-        feature_layers: int = 1,
-        pool_for_projector: bool = False,
-        average_flips: bool = False,
+        channels: Sequence[int] = Recipe.channels,
+        strides: Sequence[int] = Recipe.strides,
+        grid: int = Recipe.grid,
+        kernels: Sequence[int] | None = Recipe.kernels,
+        whiten: bool = Recipe.whiten,
+        feature_layers: int = Recipe.feature_layers,
+        pool_for_projector: bool = Recipe.pool_for_projector,
+        average_flips: bool = Recipe.average_flips,
     ) -> None:
         kernels = kernels or [3] * len(channels)
         if not len(channels) == len(strides) == len(kernels):

@@ -1,20 +1,25 @@
-"""The settings that a command takes over from the run in `checkpoint=`."""
+"""The overrides that follow from the run in `checkpoint=`, and from the model in `model=`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from contrastive.cli.config.overrides import key_of, leaves, quote
+from omegaconf import DictConfig
+
+from contrastive.cli.config.overrides import key_of, leaves, quote, values_of
 from contrastive.cli.help import options_of
 from contrastive.data.shards.reader import holds_shards
 from contrastive.data.splits.recorded import read_record
 from contrastive.data.tables.reader import COLUMN_ROLES, TableFiles, as_headings
 from contrastive.errors import UserError
+from contrastive.modalities.published import published_kinds, published_scale
 from contrastive.models.loading import saved_kinds
 from contrastive.runs.checkpoints import read_run
 from contrastive.runs.run_folder import RunFolder
 
+ON_A_RUNS_DATA = ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine")
+WITH_TOWERS = ("train", "evaluate", "mine")  # the commands that build both
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
 READING = (
     *("image_dir", "unknown_labels", "encoding", "na_filter"),
@@ -26,17 +31,20 @@ PAIRS = ("query_kind", "key_kind", "min_score", "corpus")
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
 
-def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
-    """Add the data and views of the run, or of a sweep's first, if none is given.
+def reads_data_of_run(command: str, typed: Sequence[str]) -> bool:
+    """With `pca=`, even `export` does."""
+    return command in ON_A_RUNS_DATA or values_of(typed).get("pca") is not None
+
+
+def data_of_run(typed: Sequence[str]) -> list[str]:
+    """The data and views of the run in `checkpoint=`, if none is given.
 
     Another table has the run's headings, unless it is given others.
     """
-    given = {key_of(text): text.partition("=")[2].strip("'\"") for text in overrides}
-    path, names_data = given.get("checkpoint", "null"), given.keys() & {"data", "experiment"}
-    if path == "null" or (names_data and given.get("data") not in ("pairs", "table")):
-        return list(overrides)
-    if sweeping and not Path(path).expanduser().exists():
-        path = path.partition(",")[0]
+    given = {key: str(value) for key, value in values_of(typed).items() if value is not None}
+    path, names_data = given.get("checkpoint"), given.keys() & {"data", "experiment"}
+    if path is None or (names_data and given.get("data") not in ("pairs", "table")):
+        return []
     run = read_run(path)
     groups, data = ({}, _headings(path, run, given)) if names_data else _whole(path, run, given)
     if "data.root" in given:
@@ -54,7 +62,36 @@ def with_data_of_run(overrides: Sequence[str], sweeping: bool = False) -> list[s
             if not is_named and data.get("na_filter", "auto") == "auto":
                 data["na_filter"] = True  # as where the kind is inferred
     inherited = groups | {f"data.{key}": _spelled(v) for key, v in leaves(data) if v is not None}
-    return [*(f"{key}={value}" for key, value in inherited.items() if key not in given), *overrides]
+    keys = set(map(key_of, typed))
+    return [f"{key}={value}" for key, value in inherited.items() if key not in keys]
+
+
+def model_overrides(
+    command: str, draft: DictConfig, words: Sequence[str], is_scored: bool
+) -> Iterator[str]:
+    """Those that make `model` the encoder, or both towers."""
+    given, name = values_of(words), str(draft.model)
+    starts = [key for key in ("checkpoint", "init_from") if given.get(key) is not None]
+    if starts and ("model" in given or starts[0] == "checkpoint"):
+        raise UserError(f"model= and {starts[0]}= both name a start. Drop one.")
+    has_towers = (command in WITH_TOWERS or given.get("pca") is not None) and "query" in draft.data
+    groups = ["query_encoder" if has_towers else "encoder"]
+    if has_towers and len(published_kinds(name)) == 2:
+        groups.append("key_encoder")
+        if command == "train" and "head" not in given and not is_scored:
+            has_bias = getattr(published_scale(name), "bias", None) is not None
+            yield f"head={'sigmoid' if has_bias else 'infonce'}"
+            if "head.learn_temperature" not in given:
+                yield "head.learn_temperature=true"
+    for group in groups:
+        if given.get(f"{group}.name") == "${model}":  # as in a command that a release recorded
+            continue
+        if f"{group}.name" in given:
+            raise UserError(f"model= and {group}.name= both name a model. Drop one.")
+        takes_one = "name" in draft[group].keys() and draft[group].get("pretrained", True)  # noqa: SIM118
+        if group not in given and not takes_one:
+            yield f"{group}=transformers"
+        yield f"{group}.name=${{model}}"
 
 
 def _whole(

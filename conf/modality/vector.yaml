@@ -1,5 +1,0 @@
-# @package _global_
-# The defaults for a column of vectors.
-defaults:
-  - override /encoder: mlp
-  - override /augment: corruption
