@@ -4,7 +4,7 @@ defaults: [_saved, _self_]
 input: null # the output of `contrastive embed`, or a .npy matrix
 # a file, folder, text or id, or a .txt, .npz, .npy or table file; null finds the closest pairs
 query: null
-top: null # null is 10 matches per query, or 1,000 pairs without a query
+top: null # null is 10 matches per query, or without a query each item with its nearest
 min_similarity: null # drop matches below this cosine similarity
 min_probability: null # after a run on pairs: drop matches less likely than this to be right
 nearest_only: false # without a query, pair each item only with its nearest neighbour

@@ -53,8 +53,12 @@ SITTING = (
 )
 # Where and how the data is read. These may change, since what is read is checked.
 READING = (
-    *(f"data.{at}{key}" for at in ("", "source.") for key in ("root", "image_dir", "encoding")),
-    *("data.kind", "data.source.kind", "data.query_kind", "data.key_kind", "recorded_splits"),
+    *(
+        f"{section}.{key}"
+        for section in ("data", "data.source")
+        for key in ("root", "image_dir", "encoding", "unknown_labels", "kind")
+    ),
+    *("data.query_kind", "data.key_kind", "recorded_splits"),
 )
 # The exceptions under `trainer`, which change what is learned.
 BINDING = (

@@ -148,10 +148,10 @@ def test_bad_vectors_are_named(vectors, message):
 
 def configured(kind, option, *overrides):
     words = ["data=pairs", "data.image_size=16", f"key_encoder={option}", *overrides]
-    config = Configurator("train", []).job(words).config
+    job = Configurator("train", []).job(words)
     cells = ITEMS[kind].tolist() if kind == "vector" else ITEMS[kind]
     column = (Digits() if kind == "image" else TableItems.of(cells, kind)).column
-    return EncoderMaker(config, "key_encoder", column).finished(lambda: ITEMS[kind])
+    return EncoderMaker(job, "key_encoder", column).finished(lambda: ITEMS[kind])
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_training_starts_at_the_models_own_scores(model, start, tmp_path):
     named += ["head=sigmoid"] * bool(named and model.name == "siglip")
     overrides = [text.format(model) for text in (*start, *named)]
     job = Configurator("train", []).job([*SMALL, *overrides, *caption_table(tmp_path)])
-    learner = assemble(job)[1].learner
+    learner = assemble(job)[0].learner
     scale = learner.head.temperature, getattr(learner.head, "bias", None)
     assert_close(our_logits(*learner.towers, *scale), their_logits(model), atol=0.02, rtol=0)
 
