@@ -146,7 +146,8 @@ class Job:
 
     def start_path(self) -> str | None:
         """The saved run or file that the job starts from."""
-        return self.start or self.config.get("checkpoint") or self.config.get("init_from")
+        start = self.start or self.config.get("checkpoint")
+        return start or (self.config.get("init_from") if self.name == "train" else None)
 
     def inputs(self) -> list[str]:
         """The files and folders that the job reads."""

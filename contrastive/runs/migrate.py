@@ -71,7 +71,7 @@ ADDED = [
     *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("ImageTable",)) for key, value in TABLE_KEYS.items()),
     Added("plugins", []),
-    Added("data.kind", FIRST_KIND, source="Folder"),
+    Added("data.kind", FIRST_KIND),
     Added("data.source.kind", FIRST_KIND, ("Folder",)),
     *(Added(f"data.columns.{role}", None, source="ImageTable") for role in LATER_ROLES),
     *(Added(f"data.source.columns.{role}", None, source="ImageTable") for role in LATER_ROLES),

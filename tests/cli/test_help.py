@@ -24,7 +24,7 @@ FAQ = "data=pairs data.root=faq.jsonl data.query=question data.key=answer"
 TEXTS = "data=table data.root=faq.jsonl data.input=answer"
 USES = {
     "train": [f"{PHOTOS} {STEP} init_from=run", f"{LOG} {STEP} projector.hidden=[]"],
-    "probe": [f"checkpoint=run {SILENT}"],
+    "probe": [f"checkpoint=run {SILENT} evaluation.baselines=true"],
     "evaluate": [f"checkpoint=run {SILENT}", f"model=bert {FAQ} {SILENT}"],
     "mine": ["checkpoint=films", f"model=bert {FAQ}"],
     "finetune": [f"checkpoint=run {STEP}", f"model=bert {TEXTS} data.columns.label=topic {STEP}"],
@@ -104,7 +104,7 @@ def test_a_command_lists_the_keys_that_it_reads(command, home, monkeypatch):
     monkeypatch.chdir(home)
     groups, keys = set(groups_of(command)), {setting.key for setting in settings_of(command)}
     read = keys_read(command, monkeypatch)
-    assert (keys | groups) - read <= {"experiment", "modality"}  # those only set other keys
+    assert (keys | groups) - read <= {"experiment", "model"}  # those only set other keys
 
     config = OmegaConf.to_container(Configurator(command, []).job([]).config)
     covered = {*groups, "recipe", "data", *IDLE.get(command, "").split()}

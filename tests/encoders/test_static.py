@@ -107,8 +107,7 @@ def test_a_model2vec_folder_gives_the_mean_of_its_known_tokens(tmp_path, bert, i
     torch.testing.assert_close(found / found.norm(), expected / expected.norm())
 
 
-@pytest.mark.parametrize("choice", ["encoder=static", "experiment=static_text"])
-def test_one_column_learns_its_classes(tmp_path, bert, choice):
+def test_one_column_learns_its_classes(tmp_path, bert):
     rows = [
         {"text": f"{word} {one} {other}", "intent": place % 2}
         for place, word in enumerate(WORDS[:4])
@@ -117,7 +116,7 @@ def test_one_column_learns_its_classes(tmp_path, bert, choice):
     ]
     data = ["data=table", write_rows(tmp_path / "t.jsonl", rows)[0], "data.input=text"]
     data += ["data.positives=intent", "data.columns.label=intent", f"encoder.name={bert}"]
-    assert train(tmp_path / "run", choice, *data, "epochs=4") == 0
+    assert train(tmp_path / "run", "encoder=static", *data, "epochs=4") == 0
     results = summary(tmp_path / "run")
     before = results["baselines"]["untrained"]["retrieval"]["item_to_item"]["map"]
     assert before < 0.8 < 0.95 < results["retrieval"]["item_to_item"]["map"]

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from pytorch_lightning import Callback
 from torch import nn
 
@@ -92,13 +92,13 @@ def make_module(
     names = ("head", "noise", "projector", "optimizer", "schedule")
     parts = {name: build(config[name]) for name in names if name in config and name not in given}
     parts |= (build(config.get("method")) or {}) | given
-    widths = None if job.ignores("widths") else job.settings()["widths"]
+    widths = None if job.ignores("widths") else config.widths
     try:  # some parts are only called here, so this is where their settings are first checked
         module: ContrastiveModule = make(
             encoder,
             micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
-            widths=widths,
+            widths=list(widths) if isinstance(widths, ListConfig) else widths,
             **parts,
         )
         module.configure_optimizers()

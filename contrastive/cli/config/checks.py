@@ -134,10 +134,10 @@ def unread_settings(job: Job) -> dict[str, str]:
     if not job.is_repeated:
         unknown = (key for key in job.in_users_files if job.unread.get(key) == NO_READER)
         found |= dict.fromkeys(unknown, NO_READER)
-    known = [key for key in job.origins if job.unread.get(key) != NO_READER]
+    known = [key for key in job.origins if key not in job.unread or key[7:] in RECIPE_KEYS]
     messages = {}
     for key, why in found.items():
-        meant = _near_keys(key, known) if why == NO_READER else []
+        meant = _near_keys(key, known) if why == NO_READER or "." not in key else []
         remedy = f"Did you mean {' or '.join(meant)}?" if meant else f"Drop it. {LISTING}."
         messages[key] = f"{key} would have no effect: {why}. {remedy}"
     return messages

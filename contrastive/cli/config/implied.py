@@ -54,10 +54,9 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
         kinds = saved_kinds(path)
         kinds = {None: kinds[given["tower"]]} if given.get("tower", "") in kinds else kinds
         if len(set(kinds.values())) == 1:
-            is_named = (
-                "data.kind" in given
-                or run.get("settings", {}).get("data", {}).get("kind", "auto") != "auto"
-            )
+            read = run.get("settings", {}).get("data", {})
+            was_named = "input" in read and read["kind"] != "auto" and read["na_filter"] is not True
+            is_named = "data.kind" in given or was_named
             data["kind"] = min(kinds.values())
             if not is_named and data.get("na_filter", "auto") == "auto":
                 data["na_filter"] = True  # as where the kind is inferred
