@@ -7,6 +7,7 @@ defaults:
 
 input: null # the output of `contrastive embed`, or a .npy matrix
 model: null # a saved model or density run to score with, instead of fitting a new one
+check_encoder: true # refuse rows that other weights encoded than those of the model's fit
 run_dir: null
 seed: 0
 

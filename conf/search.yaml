@@ -8,4 +8,5 @@ top: null # null is 10 matches per query, or without a query each item with its 
 min_similarity: null # drop matches below this cosine similarity
 min_probability: null # after a run on pairs: drop matches less likely than this to be right
 nearest_only: false # without a query, pair each item only with its nearest neighbour
+check_encoder: true # refuse a collection that other weights or settings encoded
 output: hits.csv # an HTML page with the same name is written next to it

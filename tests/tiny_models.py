@@ -1,6 +1,7 @@
 """Hugging Face models small enough to build in a test, saved as a user's folder would be."""
 
 import json
+import shutil
 
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -54,3 +55,14 @@ def tiny_model(kind, parent, padding_side="right"):
 
 def edit_json(file, **settings):
     file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+def sentence_model(plain, parent):
+    """A copy of the model in `plain`, saved as sentence-transformers would save it."""
+    folder = shutil.copytree(plain, parent / "sentences")
+    modules = {"Transformer": "", "Pooling": "1_Pooling"}
+    listed = [{"type": f"sentence_transformers.models.{k}", "path": v} for k, v in modules.items()]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling" / "config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    return folder

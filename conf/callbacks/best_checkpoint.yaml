@@ -1,4 +1,4 @@
-# Saves the best weights as best.ckpt. Runs from pretrained weights add it automatically.
+# Chooses the run's weights. Every run has it; name it to choose by another measure.
 best_checkpoint:
   _target_: contrastive.training.callbacks.BestCheckpoint
-  measure: null # the validation metric to maximise; null is knn_top1, or ndcg_at_10 for pairs
+  measure: null # the validation metric to maximise; null is the task's, such as knn_top1

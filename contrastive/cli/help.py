@@ -82,8 +82,8 @@ COMMANDS = {
     "search": Command(
         "Find similar items or, without a query, duplicates",
         "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
-        f"input query top min_similarity min_probability nearest_only output {_MODEL} seed "
-        f"data.image_size data.channels data.range {_DEVICE} plugins",
+        f"input query top min_similarity min_probability nearest_only check_encoder output "
+        f"{_MODEL} seed data.image_size data.channels data.range {_DEVICE} plugins",
     ),
     "recommend": Command(
         "List each user's best unseen items",
@@ -99,7 +99,7 @@ COMMANDS = {
         "Find outliers by density estimation",
         "input=features.npz",
         "input model run_dir logger seed energy density_noise k whiten dimensions polar held_out "
-        "batch_size lr max_steps patience accelerator",
+        "batch_size lr max_steps patience accelerator check_encoder",
     ),
     "report": Command("Report on a run, or compare all the runs in a folder", "DIR [--watch]"),
 }

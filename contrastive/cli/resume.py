@@ -168,9 +168,12 @@ def saved_run(folder: RunFolder, resuming: bool) -> SavedRun | None:
         if folder.read_summary().get("status") in ("running", "stopped", "failed") and resuming:
             others = [file for file in others if file.name != BEST]  # written before the first
         if others:
+            remedy = f"Move that to {folder.checkpoint} to resume from it"
+            if others[-1].name == BEST:  # which has no optimiser state
+                remedy = "Start a new run from it with init_from"
             raise UserError(
-                f"{folder.checkpoint} is missing, but there is {others[-1]}. Move that to "
-                f"{folder.checkpoint} to resume from it, or choose another run_dir."
+                f"{folder.checkpoint} is missing, but there is {others[-1]}. {remedy}, or choose "
+                "another run_dir."
             )
         return None
     if not resuming:

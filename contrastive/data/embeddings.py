@@ -5,7 +5,7 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,13 +33,17 @@ class Embeddings:
     tower: str | None = None  # of the pairs run that encoded them
     kind: str = FIRST_KIND  # of the items
     ids: np.ndarray | None = None  # (N,) the user's own name for each row, from `data.columns.id`
-    digests: tuple[str, ...] = ()  # of the weights of each tower of the run that encoded them
+    digests: tuple[str, ...] = ()  # of the weights that encoded them, and of any other tower's
     width: int | None = None  # to which `embed` cut them
     cut_names: Mapping[str, str] = field(default_factory=dict)  # by row, those that `names` cuts
 
     def item(self, row: int) -> str:
         """The name of the row's item."""
         return self.cut_names.get(str(row)) or str(self.names[row].astype(str))
+
+    def is_of_other_weights(self, digests: Collection[str]) -> bool:
+        """False too where either does not record its weights."""
+        return bool(self.digests and digests) and set(self.digests).isdisjoint(digests)
 
     def name(self, row: int) -> str:
         """The row's id, if it has one, or else its item's name."""

@@ -103,6 +103,11 @@ class Split:
         return self.fields["label"][self.rows]
 
     @property
+    def groups(self) -> Tensor | None:
+        """(N,), if the table has any."""
+        return self.fields["group"][self.rows] if "group" in self.fields else None
+
+    @property
     def scores(self) -> Tensor | None:
         """(N,), if the table has any."""
         return self.fields["score"][self.rows] if "score" in self.fields else None

@@ -60,6 +60,7 @@ class Table:
     # Of one column
     positives: Tensor | None = None  # (N,) int64: rows with one number are positives
     within: float | None = None  # and with this, only those so near in `times`
+    declines_positives = False  # whether the user said that there are none, and views must do
     extents: Tensor | None = None  # (N, 2) where each begins and ends, if rows may overlap
 
     # Of pairs

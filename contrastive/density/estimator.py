@@ -110,6 +110,7 @@ class NCEDensity:
             module.run(self.max_steps, self.accelerator)
             self.check_ = check_fit(model, inner[held_out], offset[held_out].mean().item(), self.k)
         self.space_, self.model_, self.history_ = space, model, module.history
+        self.digests_: tuple[str, ...] = ()  # of the weights that made the rows, if they are known
         for message in self.check_.warnings:
             warnings.warn(message, FitWarning, stacklevel=2)
         return self
@@ -127,7 +128,7 @@ class NCEDensity:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that scoring needs to one .safetensors file."""
         model = self._fitted()
-        write_model(Path(path).expanduser(), self.space_, model, self.check_)
+        write_model(Path(path).expanduser(), self.space_, model, self.check_, self.digests_)
 
     @classmethod
     def load(
@@ -140,7 +141,7 @@ class NCEDensity:
         density = cls()
         with _private_randomness(0):
             parts = read_model(Path(path).expanduser(), copy.deepcopy(energy), noise)
-        density.space_, density.model_, density.check_ = parts
+        density.space_, density.model_, density.check_, density.digests_ = parts
         density.history_ = []
         return density
 

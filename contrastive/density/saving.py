@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -22,7 +23,9 @@ ENERGIES: dict[str, type[nn.Module]] = {"gaussian": GaussianEnergy, "mlp": MLPEn
 CUSTOM = "custom"
 
 
-def write_model(path: Path, space: Space, model: Model, check: FitCheck) -> None:
+def write_model(
+    path: Path, space: Space, model: Model, check: FitCheck, digests: Sequence[str]
+) -> None:
     energy = next((name for name, kind in ENERGIES.items() if type(model.energy) is kind), CUSTOM)
     noise = model.noise.tensors if type(model.noise) is Mixture else {}
     description = {
@@ -31,6 +34,7 @@ def write_model(path: Path, space: Space, model: Model, check: FitCheck) -> None
         "energy_settings": {} if energy == CUSTOM else model.energy.settings,
         "noise": "mixture" if noise else CUSTOM,
         "check": dataclasses.asdict(check),
+        "digests": list(digests),
     }
     tensors = {
         f"{part}.{name}": tensor.cpu().clone(memory_format=torch.contiguous_format)
@@ -50,7 +54,7 @@ def write_model(path: Path, space: Space, model: Model, check: FitCheck) -> None
 
 def read_model(
     path: Path, energy: nn.Module | None, noise: Distribution | None
-) -> tuple[Space, Model, FitCheck]:
+) -> tuple[Space, Model, FitCheck, tuple[str, ...]]:
     if not path.is_file():
         raise UserError(f"There is no saved density at {path}. Check the path.")
     try:
@@ -88,7 +92,7 @@ def read_model(
             f"The weights in {path} do not fit the energy ({' '.join(str(error).split())}). "
             "Pass one that is built like the one that was fitted."
         ) from error
-    return space, model.cpu().eval(), check
+    return space, model.cpu().eval(), check, tuple(description.get("digests", ()))
 
 
 def _part(tensors: dict[str, Tensor], part: str) -> dict[str, Tensor]:

@@ -57,7 +57,7 @@ def knn_probe(
     if k < 1 or not temperature > 0:
         raise UserError(f"k and temperature must be positive, not {k} and {temperature}.")
     train, test, classes = _checked(train_features, train_labels, test_features, test_labels)
-    return knn_accuracy(train, test, classes, train.x.device, k, temperature)
+    return knn_hits(train, test, classes, train.x.device, k, temperature).mean().item()
 
 
 def few_shot_probe(
@@ -113,7 +113,7 @@ def _labelled(features: Values, labels: Values, split: str) -> Labelled:
     return Labelled(x, y.long())
 
 
-def knn_accuracy(
+def knn_hits(
     train: Labelled,
     test: Labelled,
     classes: int,
@@ -121,8 +121,8 @@ def knn_accuracy(
     k: int = NEIGHBOURS,
     temperature: float = TEMPERATURE,
     exact: bool = True,
-) -> float:
-    """Each of the k nearest training rows votes for its class with weight exp(cosine / T).
+) -> Tensor:
+    """(M,) 1 where the k nearest training rows, with weights exp(cosine / T), vote right.
 
     Unless `exact`, a CPU's search among many wide rows is `shortlisted`.
     """
@@ -135,7 +135,7 @@ def knn_accuracy(
     # In blocks, since a tally for every row and class can outgrow the features.
     blocks = zip(weights.split(QUERIES_AT_ONCE), train.y[rows].split(QUERIES_AT_ONCE), strict=True)
     winners = [w.new_zeros(len(w), classes).scatter_add_(1, y, w).argmax(1) for w, y in blocks]
-    return (torch.cat(winners) == test.y).double().mean().item()
+    return (torch.cat(winners) == test.y).double()
 
 
 def shortlisted(queries: Tensor, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:

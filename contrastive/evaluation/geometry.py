@@ -102,6 +102,14 @@ def uniformity(features: Tensor) -> float:
     return exponents.logsumexp((0, 1)).item() - math.log(len(z) * (len(z) - 1))
 
 
+def is_one_point(features: Tensor) -> bool:
+    """Whether two or more rows (N, D) all point the same way, to within a quarter of a degree."""
+    if len(features) < 2:
+        return False
+    z = normalize(features.double(), dim=1)
+    return bool((z - z.mean(0)).norm(dim=1).max() < 0.004)
+
+
 def singular_values(features: Tensor) -> Tensor:
     """Largest first. Taken from the smaller Gram matrix, which is several times faster."""
     x = features.double() if len(features) >= features.shape[1] else features.double().T

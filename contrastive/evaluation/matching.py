@@ -1,6 +1,7 @@
 """The probability that a match is right, from its cosine and those of its rivals."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -15,6 +16,7 @@ RIVALS = 32  # a query's nearest candidates, among which a match's share is take
 TEMPERATURES = (0.01, 0.02, 0.04, 0.08, 0.16)
 DRAWS, BINS = 4, 10
 MAX_QUERIES, MIN_QUERIES, MAX_SCORES = 2_000, 200, 10_000_000  # for each draw
+FAR_OFF, BEYOND_NOISE = 0.1, 1.5  # see `is_far_off`
 PRIOR = 0.4  # the precision of a Gaussian prior on the weights, for when there are few queries
 
 
@@ -101,6 +103,21 @@ class MatchModel(NamedTuple):
         bins = list(_bins(said, right))
         error = sum(b["share"] * abs(b["probability"] - b["right"]) for b in bins)
         return {"calibration_error": error, "bins": bins}
+
+
+def is_far_off(results: Mapping[str, Any], direction: str) -> bool:
+    """Whether a run's summary shows a calibration error that is large, and not due to chance.
+
+    With n test queries, a bin that has the share s of them and the probability p is off by
+    sqrt(2 p (1 - p) / (pi s n)) on average even if p is right.
+    """
+    fit = results.get("match_probability", {}).get(direction, {})
+    if fit.get("scored_on") != "test":
+        return False
+    queries = min(MAX_QUERIES, results.get("sample_sizes", {}).get(direction, MAX_QUERIES))
+    variances = (b["share"] * b["probability"] * (1 - b["probability"]) for b in fit["bins"])
+    noise = sum(math.sqrt(2 * variance / (math.pi * queries)) for variance in variances)
+    return bool(fit["calibration_error"] > max(FAR_OFF, BEYOND_NOISE * noise))
 
 
 def _features(cosines: Tensor, temperature: float) -> Tensor:

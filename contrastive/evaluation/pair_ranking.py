@@ -9,7 +9,12 @@ from torch.nn.functional import cosine_similarity
 
 from contrastive.data.split import Split
 from contrastive.data.table import ROLES
-from contrastive.evaluation.retrieval import baseline_metrics, retrieval_metrics, spearman
+from contrastive.evaluation.retrieval import (
+    Measures,
+    baseline_metrics,
+    retrieval_metrics,
+    spearman_terms,
+)
 from contrastive.seeds import derive_generator
 
 DIRECTIONS = {"query_to_key": ("query", "key"), "key_to_query": ("key", "query")}
@@ -109,7 +114,7 @@ class Ranking:
             anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, scored
         )
 
-    def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> dict[str, float]:
+    def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> Measures:
         """The measures, given the vectors of the anchors (A, d) and of the candidates (C, d)."""
         marked = self.relevant, self.excluded
         measures = retrieval_metrics(
@@ -118,8 +123,8 @@ class Ranking:
         if self.scored is not None and len(self.scored[1]):
             blocks = self.scored[0].split(PAIRS_AT_ONCE)
             cosines = [cosine_similarity(anchors[b[:, 0]], candidates[b[:, 1]]) for b in blocks]
-            if (correlation := spearman(torch.cat(cosines), self.scored[1])) is not None:
-                measures["spearman"] = correlation
+            if (terms := spearman_terms(torch.cat(cosines), self.scored[1])) is not None:
+                measures["spearman"], measures.per_item["spearman"] = terms.mean().item(), terms
         return measures
 
     def chance(self) -> dict[str, float]:

@@ -12,7 +12,7 @@ from contrastive.data.split import Split
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, map_items, whole
 from contrastive.evaluation.linear import Labelled
-from contrastive.evaluation.retrieval import retrieval_metrics
+from contrastive.evaluation.retrieval import Measures, retrieval_metrics
 from contrastive.evaluation.scores import (
     ACCURACIES,
     RETRIEVAL_QUERIES,
@@ -112,12 +112,12 @@ def count_queries(items: Split) -> int:
     return min(int(rows), RETRIEVAL_QUERIES)
 
 
-def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> dict[str, float]:
+def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> Measures:
     """Rank the other rows of `x` (N, D) for a fixed sample of them. Their positives are right."""
     assert items.positives is not None
     rows = items.positives.counts().nonzero()[:, 0]
     if not len(rows):
-        return {}
+        return Measures()
     rows = rows[
         torch.randperm(len(rows), generator=derive_generator("queries"))[:RETRIEVAL_QUERIES]
     ]

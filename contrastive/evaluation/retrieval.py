@@ -10,7 +10,7 @@ So ties neither help nor hurt, and equal scores give chance (McSherry and Najork
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -33,6 +33,20 @@ CUTOFFS = (1, 5, 10)
 NDCG_CUTOFF = 10
 
 
+class Measures(dict[str, float]):
+    """The mean of each measure, with the items' own scores (N,) for paired comparisons.
+
+    Items with the same number in `groups` (N,), such as one patient's, are not independent.
+    """
+
+    def __init__(
+        self, per_item: Mapping[str, Tensor] | None = None, groups: Tensor | None = None
+    ) -> None:
+        self.per_item = {name: scores.double().cpu() for name, scores in (per_item or {}).items()}
+        self.groups = groups
+        super().__init__({name: scores.mean().item() for name, scores in self.per_item.items()})
+
+
 @torch.no_grad()
 def retrieval_metrics(
     queries: Tensor,
@@ -43,7 +57,7 @@ def retrieval_metrics(
     *,
     sampled_from: int | None = None,
     gains: Tensor | None = None,
-) -> dict[str, float]:
+) -> Measures:
     """Rank `candidates` (C, D) by cosine for each of `queries` (Q, D).
 
     `relevant` (P, 2) and `excluded` (E, 2) hold pairs of a query's row and a candidate's row.
@@ -64,7 +78,7 @@ def baseline_metrics(
     relevant: Tensor,
     excluded: Tensor | None = None,
     gains: Tensor | None = None,
-) -> dict[str, float]:
+) -> Measures:
     """Rank by `popularity` (C,) for every query. Zeros give chance. See `retrieval_metrics`."""
     scores = popularity.cpu().double()
     qrels = relevant, excluded, gains
@@ -77,7 +91,7 @@ def label_retrieval(
     labels: Tensor,
     device: torch.device | None = None,
     max_queries: int | None = None,
-) -> dict[str, float]:
+) -> Measures:
     """Rank the other rows of `features` (N, D) for each row. Those with its label are relevant.
 
     Rows with a negative label are left out. With `max_queries`, a fixed random sample of the rows
@@ -89,7 +103,7 @@ def label_retrieval(
     _, classes, sizes = labels.unique(return_inverse=True, return_counts=True)
     rows = (sizes[classes] > 1).nonzero()[:, 0]
     if len(rows) == 0:
-        return {}
+        return Measures()
     if max_queries is not None:
         rows = rows[torch.randperm(len(rows), generator=derive_generator("queries"))[:max_queries]]
     return _mean(_label_blocks(_cosines(features, features, device), classes, rows))
@@ -179,17 +193,14 @@ def _ragged_rows(values: Tensor, starts: Tensor, lengths: Tensor, padding: Tenso
 
 
 @without_autocast()  # the blocks are scored as they are drawn
-def _mean(blocks: Iterable[Block], sampled_from: int | None = None) -> dict[str, float]:
-    sums: dict[str, float] = defaultdict(float)
-    queries, squares = 0, 0.0
-    for scores, relevant, totals, *gains in blocks:
-        queries += len(totals)
-        for name, values in ranking_metrics(scores, relevant, totals, *gains).items():
-            sums[name] += values.sum().item()
-            squares += values.square().sum().item() if name == "ndcg_at_10" else 0
-    means = {name: total / queries for name, total in sums.items()}
-    if sampled_from and queries > 1:
-        variance = max(0, squares / queries - means["ndcg_at_10"] ** 2) / (queries - 1)
+def _mean(blocks: Iterable[Block], sampled_from: int | None = None) -> Measures:
+    parts: dict[str, list[Tensor]] = defaultdict(list)
+    for block in blocks:
+        for name, values in ranking_metrics(*block).items():
+            parts[name].append(values)
+    means = Measures({name: torch.cat(values) for name, values in parts.items()})
+    if sampled_from and (queries := len(ndcg := means.per_item.get("ndcg_at_10", ()))) > 1:
+        variance = torch.as_tensor(ndcg).var().item() / queries
         means["ndcg_at_10_error"] = math.sqrt(variance * (1 - queries / sampled_from))
     return means
 
@@ -244,15 +255,19 @@ def ranking_metrics(
     return metrics
 
 
-def spearman(x: Tensor, y: Tensor) -> float | None:
-    """The correlation of two (N,) series' ranks, with ties at their mean. None if one is flat."""
+def spearman_terms(x: Tensor, y: Tensor) -> Tensor | None:
+    """(N,) 1 - (a - b)^2 / 2 for the standardised ranks a and b, ties at their mean.
+
+    Their mean is Spearman's correlation of the two (N,) series. None if one is flat.
+    """
     ranks = []
     for values in (x, y):
         distinct, places, counts = values.cpu().unique(return_inverse=True, return_counts=True)
         if len(distinct) < 2:
             return None
-        ranks.append((counts.cumsum(0) - counts.double() / 2)[places])
-    return torch.stack(ranks).corrcoef()[0, 1].item()
+        rank = (counts.cumsum(0) - counts.double() / 2)[places]
+        ranks.append((rank - rank.mean()) / rank.std(correction=0))
+    return 1 - (ranks[0] - ranks[1]).square() / 2
 
 
 def _first_hit(above: Tensor, tied: Tensor, hits: Tensor, found: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from contrastive.evaluation.accuracy import knn_accuracy
+from contrastive.evaluation.accuracy import knn_hits
 from contrastive.evaluation.linear import (
     SHOTS,
     Labelled,
@@ -83,7 +83,7 @@ def score_features(
     def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float]:
         queries = sample_rows(asked, most) if device.type == "cpu" else asked
         return {
-            "knn_top1": knn_accuracy(known, queries, len(classes), device, exact=False),
+            "knn_top1": knn_hits(known, queries, len(classes), device, exact=False).mean().item(),
             "five_shot_top1": fmean(probe.accuracy(asked) for probe in few),
         }
 

@@ -25,6 +25,7 @@ class BaseEncoder(nn.Module):
     backbone: nn.Module
     name: str | None = None  # of the architecture or the published model, if it has one
     pretrained = False
+    trained_on_pairs = False  # as a sentence model was, which dropout's views would undo
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
     micro_batch_size: int | None = None  # the most items that any pass may take
     variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`

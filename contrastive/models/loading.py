@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,7 @@ def load_encoder(
         if tower is not None and "projector" not in saved:
             raise UserError(f"{file} was not trained on pairs, and has no towers. Drop tower=.")
         model = rebuild_model(saved, file, backbone, projector)
-    is_tower = isinstance(model, Tower)
-    holder = model if is_tower else model.get_submodule(modality_of(model.kind).saved_part)
+    holder = _holder(model)
     try:
         holder.load_state_dict(merged_weights(weights, holder))
     except RuntimeError as error:
@@ -102,13 +101,13 @@ def saved_family(path: str | os.PathLike[str]) -> str:
 
 def saved_digests(path: str | os.PathLike[str]) -> list[str]:
     """A digest of the weights of each encoder or tower in a file. An export's equals its run's."""
-    file, digests = find_checkpoint(Path(path)), []
-    for tower in saved_kinds(file):
-        weights, digest = _read(file, tower)[1], hashlib.sha256()
-        for _, tensor in sorted(weights.items()):
-            digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
-        digests.append(digest.hexdigest()[:32])
-    return digests
+    file = find_checkpoint(Path(path))
+    return [_digest(_read(file, tower)[1]) for tower in saved_kinds(file)]
+
+
+def weights_digest(model: Model) -> str:
+    """As `saved_digests`, of a model in memory."""
+    return _digest(_holder(model).state_dict())
 
 
 def load_towers(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -138,6 +137,21 @@ def rebuild_model(
     if projector is None and saved["projector"] is None:
         raise _own_module(file, "projector")
     return Tower(encoder, rebuild_layers(saved["projector"]) if projector is None else projector)
+
+
+def _holder(model: Model) -> nn.Module:
+    """The part whose state a file holds."""
+    if isinstance(model, Tower):
+        return model
+    return model.get_submodule(modality_of(model.kind).saved_part)
+
+
+def _digest(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for _, tensor in sorted(weights.items()):
+        if isinstance(tensor, Tensor):  # and not a module's extra state
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]
 
 
 def _own_module(file: Path, argument: str) -> UserError:

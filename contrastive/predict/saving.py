@@ -19,7 +19,7 @@ from contrastive.evaluation.linear import Linear
 from contrastive.models.export import PROBE_KEYS, export_contents
 from contrastive.models.loading import load_encoder
 from contrastive.predict.classifier import Classifier
-from contrastive.runs.checkpoints import LAST, PROBE_FILE, check_version
+from contrastive.runs.checkpoints import PROBE_FILE, check_version, find_checkpoint, run_of
 from contrastive.runtime.files import atomic_write
 
 PROBE_VERSION = 2  # which needs no `stored_size`
@@ -73,15 +73,15 @@ def read_classifier(file: Path, encoder: Callable[[], Any]) -> Classifier:
 
 
 def find_probe(given: str | os.PathLike[str]) -> Path:
-    """The file that `given` means: itself, or the probe of the run whose last weights it names."""
+    """The file that `given` means: itself, or the probe of the chosen weights that it names."""
     path = Path(given).expanduser()
     if not path.exists():
         raise UserError(f"There is no {path}. Give the folder of a run of `train` or `probe`.")
     if path.is_file() and path.suffix == ".safetensors":
         return path
-    run = path.parent if path.name == LAST else path
-    run = run.parent if run.name == "checkpoints" else run
-    if not (run.is_dir() and (run / PROBE_FILE).is_file()):
+    run = run_of(path)
+    if run is None or not (run / PROBE_FILE).is_file():
+        find_checkpoint(path)  # which tells of a collapse
         raise _no_probe(path)
     return run / PROBE_FILE
 

@@ -1,6 +1,7 @@
 """The checkpoint file: tensors and plain values, versioned, and written whole or not at all."""
 
 import io
+import json
 import os
 import pickle
 import zipfile
@@ -13,10 +14,11 @@ import torch
 from contrastive.errors import UserError
 from contrastive.runs.migrate import migrate_checkpoint
 from contrastive.runs.outputs import remove_own
-from contrastive.runtime.files import atomic_write
+from contrastive.runtime.files import atomic_write, write_text
 
 FORMAT_VERSION = 3
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
+CHOICE_FILE = "chosen.json"  # beside last.ckpt, unless that is simply what the run means
 PROBE_FILE = "probe.safetensors"  # in a run's folder: the encoder and its linear probe
 
 
@@ -38,16 +40,57 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         ) from error
 
 
+def write_choice(folder: Path, earlier: Path | None, has_collapsed: bool) -> None:
+    """Record which weights the run means, in the `folder` of its last.ckpt."""
+    if earlier is None and not has_collapsed:
+        (folder / CHOICE_FILE).unlink(missing_ok=True)
+        return
+    name = os.path.relpath(earlier, folder) if earlier else LAST
+    write_text(folder / CHOICE_FILE, json.dumps({"checkpoint": name, "collapsed": has_collapsed}))
+
+
 def find_checkpoint(path: Path) -> Path:
-    """The file that `path` means: itself, or the last checkpoint of the run in that folder."""
+    """The file that `path` means: itself, or the chosen weights of the run in that folder."""
     file = path.expanduser()
-    if (file / PROBE_FILE).is_file() and not (file / "checkpoints").exists():
-        return file / PROBE_FILE  # all that a run of `probe` has
     if file.is_dir():
-        file = file / LAST if file.name == "checkpoints" else file / "checkpoints" / LAST
+        has_its_own = file.name == "checkpoints" or any((file / n).is_file() for n in (LAST, BEST))
+        run, file = file, _chosen_in(file if has_its_own else file / "checkpoints")
+        if not file.is_file() and (run / PROBE_FILE).is_file():
+            return run / PROBE_FILE  # all that a run of `probe` has
     if not file.is_file():
         raise UserError(f"There is no {file}. Give a run's folder, a .ckpt or a .safetensors file.")
     return file
+
+
+def run_of(path: Path) -> Path | None:
+    """The folder of the run whose chosen weights `path` names, and whose results are theirs."""
+    path = path.expanduser()
+    folder = path if path.is_dir() else path.absolute().parent
+    run = folder.parent if folder.name == "checkpoints" else folder
+    if path.is_dir() or path.name == PROBE_FILE:
+        return run
+    with suppress(UserError):
+        return run if path.samefile(find_checkpoint(run)) else None
+    return None
+
+
+def _chosen_in(folder: Path) -> Path:
+    try:
+        choice = json.loads((folder / CHOICE_FILE).read_bytes())
+        chosen, has_collapsed = folder / str(choice["checkpoint"]), choice["collapsed"]
+    except (FileNotFoundError, NotADirectoryError):
+        return folder / LAST
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"Cannot read {folder / CHOICE_FILE} ({error}). Restore it, or name a .ckpt file."
+        ) from error
+    if has_collapsed:
+        raise UserError(
+            f"The run in {folder.parent} collapsed: its encoder maps all items to nearly one "
+            "point. Train again with a lower optimizer.lr. To use it regardless, name the file "
+            f"{chosen}."
+        )
+    return chosen
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from contrastive.data.embeddings import Embeddings
 from contrastive.data.split import ROLES
 from contrastive.errors import UserError
-from contrastive.evaluation.matching import RIVALS, MatchModel
+from contrastive.evaluation.matching import RIVALS, MatchModel, is_far_off
 from contrastive.evaluation.nearest import (
     ROUNDING,
     check_top,
@@ -21,7 +21,7 @@ from contrastive.evaluation.nearest import (
     nearest_pairs,
 )
 from contrastive.reports.results import section
-from contrastive.runs.checkpoints import LAST
+from contrastive.runs.checkpoints import run_of
 from contrastive.runs.run_folder import RunFolder
 
 HEADER = ("query", "match", "similarity")
@@ -86,8 +86,8 @@ def find_matches(
     if min_probability is not None and not (queries and model):
         raise UserError(
             "min_probability needs query= and checkpoint=RUN, where RUN is the folder of a run "
-            "with validation pairs, and its other tower encoded the collection. Or use "
-            "min_similarity."
+            "with validation pairs whose probabilities held on its test pairs, and its other tower "
+            "encoded the collection. Or use min_similarity."
         )
     has_bar = min_similarity is not None
     if has_bar and not (isinstance(min_similarity, int | float) and -1 <= min_similarity <= 1):
@@ -96,10 +96,12 @@ def find_matches(
     if top is None:
         top, nearest_only = TOP_MATCHES if queries else MAX_PAIRS, nearest_only or not has_bar
     check_top(top)
-    warnings = [
-        "These vectors are bytes. If they are packed bits, as from np.packbits, their cosines mean "
-        "nothing: search np.unpackbits(vectors, axis=1) * 2.0 - 1 instead."
-    ] * any(one.vectors.dtype == np.uint8 for one in (collection, queries) if one)
+    if any(one.vectors.dtype == np.uint8 for one in (collection, queries) if one):
+        raise UserError(
+            "These vectors are bytes, whose cosines may mean nothing. If they are packed bits, "
+            "search np.unpackbits(vectors, axis=1) * 2.0 - 1. If they are values, save them as "
+            "float32."
+        )
     if queries:
         wanted = max(top, RIVALS) if model else top
         cosines, rows = nearest(queries.vectors, collection.vectors, wanted, device)
@@ -107,13 +109,13 @@ def find_matches(
         kept = (cosines >= bar) & (chances >= least) & (torch.arange(rows.shape[1]) < top)
         pairs = torch.stack([kept.nonzero()[:, 0], rows[kept]], dim=1)
         known = chances[kept] if model else None
-        return Matches(collection, queries, pairs, cosines[kept], tuple(warnings), known)
+        return Matches(collection, queries, pairs, cosines[kept], (), known)
     if nearest_only:
         cosines, pairs = nearest_pairs(collection.vectors, device)
         cosines, pairs = cosines[cosines >= bar][:top], pairs[cosines >= bar][:top]
     else:
         cosines, pairs = closest_pairs(collection.vectors, top, min_similarity, device)
-    warnings += _crowding(pairs, len(collection.names))
+    warnings = _crowding(pairs, len(collection.names))
     if len(pairs) == top < math.comb(len(collection.names), 2):
         warnings.append(
             f"Only the {top:,} closest pairs are listed, down to a similarity of "
@@ -136,19 +138,19 @@ def _crowding(pairs: Tensor, size: int) -> list[str]:
 def saved_match_model(
     path: str, asker: str | None, searched: str | None
 ) -> tuple[MatchModel, list[str]] | None:
-    """The model of the run whose last weights `path` names, and any doubts about it.
+    """The model of the run whose chosen weights `path` names, and any doubts about it.
 
     Args:
         asker, searched: the towers of the queries and of the collection, where they are known.
     """
-    run = Path(path).expanduser()
-    run = run.parent if run.name == LAST else run
-    run = run.parent if run.name == "checkpoints" else run
-    if not run.is_dir() or (asker is not None and asker == searched):
+    run = run_of(Path(path))
+    if run is None or (asker is not None and asker == searched):
         return None
     order = ROLES[::-1] if asker == "key" or searched == "query" else ROLES
     summary = RunFolder(run).read_summary()
-    if not (saved := section(section(summary, "match_probability"), "_to_".join(order))):
+    direction = "_to_".join(order)
+    saved = section(section(summary, "match_probability"), direction)
+    if not saved or is_far_off(summary, direction):
         return None
     try:
         bias, *weights = map(float, saved["weights"])

@@ -1,14 +1,14 @@
 """From what the user gives as a query to its embeddings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import normalize
 
 from contrastive.data.columns import Options
 from contrastive.data.embeddings import Embeddings
@@ -22,8 +22,13 @@ from contrastive.modality import Modality, modality_of
 from contrastive.models.tower import Model, encoder_of
 
 LONGEST_CHECKED = 1000  # characters; the file may hold only the start of a longer text
-SAME_ENCODER = 0.995  # the cosine that an item reaches with itself, whatever device encoded it
-REMEDY = "Use the same checkpoint and settings as for `embed`, or embed again."
+ITEMS_CHECKED = 3
+# Distances between unit vectors: of one item on any two devices, and of equal sums in any order.
+SAME_ENCODER, SAME_WEIGHTS = 0.1, 1e-4
+REMEDY = (
+    "Use the same checkpoint and settings as for `embed`, or embed again. If both models were "
+    "trained to share a space, set check_encoder=false."
+)
 
 
 def choose_tower(query: str, kinds: Mapping[Any, str], searched: str | None) -> Any:
@@ -63,25 +68,50 @@ def encode_queries(table: Table, model: Model, options: Options) -> Embeddings:
     return Embeddings(vectors[places].numpy(), names, column.root, kind=column.kind)
 
 
-def encoder_warnings(collection: Embeddings, model: Model, options: Options) -> list[str] | None:
-    """Encode the collection's first item again, to see whether `model` made the collection.
+def check_encoder(
+    collection: Embeddings, digests: Collection[str], model: Model, options: Options
+) -> None:
+    """Refuse weights other than the collection's, unless `model` gives its very vectors.
 
-    None if that cannot tell, as when the item is gone or is not of the model's kind.
+    The same weights have another digest once they are converted, as to a model's folder.
     """
-    modality, name = modality_of(model.kind), str(collection.file(0) or collection.item(0))
-    has_item = collection.root or (modality.has_names and not modality.file_name)
-    if model.kind != collection.kind or not has_item or len(name) >= LONGEST_CHECKED:
+    if collection.is_of_other_weights(digests):
+        distance = _distance_again(collection, model, options)
+        if distance is None or distance > SAME_WEIGHTS:
+            raise UserError(f"The collection was encoded with other weights. {REMEDY}")
+
+
+def check_reading(collection: Embeddings, model: Model, options: Options) -> None:
+    """Refuse a model that does not give the collection's first items their saved vectors."""
+    distance = _distance_again(collection, model, options)
+    if distance is not None and distance > SAME_ENCODER:
+        raise UserError(
+            "The collection comes from another encoder, or from other settings such as "
+            f"data.range or prompts: encoded again, its first items have a cosine of at most "
+            f"{1 - distance**2 / 2:.3f} with their saved vectors. {REMEDY}"
+        )
+
+
+def _distance_again(collection: Embeddings, model: Model, options: Options) -> float | None:
+    """Between a first item's saved and new unit vectors: the least, since a file may be edited.
+
+    None if that cannot tell, as when the items are gone or are not of the model's kind.
+    """
+    modality, distances = modality_of(model.kind), []
+    has_items = collection.root or (modality.has_names and not modality.file_name)
+    if model.kind != collection.kind or not has_items:
         return None
-    again = None
-    with suppress(UserError):
-        table = modality.queries(name, encoder_of(model)) if collection.root else None
-        again = encode_queries(table or TableItems.of([name], model.kind), model, options).vectors
-    saved = torch.from_numpy(np.array(collection.vectors[:1], dtype=np.float32))
-    if again is None or again.shape != saved.shape or not saved.any():
-        return None
-    if (cosine := cosine_similarity(torch.from_numpy(again), saved).item()) >= SAME_ENCODER:
-        return []
-    return [
-        "The collection seems to come from another encoder, or its first item has changed: encoded "
-        f"again, it has a cosine of {cosine:.3f} with its saved vector. {REMEDY}"
-    ]
+    for row in range(min(ITEMS_CHECKED, len(collection.vectors))):
+        name = str(collection.file(row) or collection.item(row))
+        saved = torch.from_numpy(np.array(collection.vectors[row : row + 1], dtype=np.float32))
+        if len(name) >= LONGEST_CHECKED or not saved.any():
+            continue
+        with suppress(UserError):
+            table = modality.queries(name, encoder_of(model)) if collection.root else None
+            again = encode_queries(table or TableItems.of([name], model.kind), model, options)
+            if again.vectors.shape == saved.shape:
+                gap = normalize(torch.from_numpy(again.vectors)) - normalize(saved)
+                distances.append(gap.norm().item())
+        if distances and distances[-1] <= SAME_WEIGHTS:
+            break
+    return min(distances, default=None)

@@ -33,13 +33,14 @@ SECTIONS = (  # of the summary, whose keys are ours. Those of `per_class_top1`, 
 )
 SUMMARY_WORDS = ("status", "kind", "item_kind", "linear_method", "task")
 WARNING_KINDS = {  # kind -> words of its message
-    "collapse": "collapsed",
+    "collapse": "collapsed|nearly one point",
+    "earlier_weights_chosen": "later commands use",
     "stuck_at_chance": "stuck at chance",
     "too_easy": "too easy",
     "nce_out_of_balance": "out of balance",
     "queue_too_large": "queue is larger",
     "slow_loading": "bottleneck",
-    "nothing_learned": "Nothing was learned|no better than",
+    "nothing_learned": "Nothing was learned|no better than|did not improve on",
     "no_clear_gain": "no clear gain|may be luck|cannot show a gain",
     "baseline_ahead": "without any encoder|popularity alone",
     "unreadable_items": "could not be read|unreadable|[Ss]kipped",

@@ -17,11 +17,11 @@ from contrastive.evaluation.features import encode
 from contrastive.evaluation.geometry import some_of
 from contrastive.evaluation.linear import Labelled, Linear, tune
 from contrastive.evaluation.probes import can_probe, classifiable, labelled
+from contrastive.evaluation.retrieval import Measures
 from contrastive.evaluation.scores import FittedProbe, linear_scores
 from contrastive.heads.rows import Problem
 from contrastive.methods import Pairing
 from contrastive.methods.learner import Outputs
-from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator
 from contrastive.training.module import ContrastiveModule
@@ -154,7 +154,7 @@ class FineTunedEvaluation(ItemEvaluation):
 
     def __init__(self, module: FineTuning, data: Data) -> None:
         super().__init__(module.encoder, module.learner.views, data)
-        self.module = module
+        self.module, self.headline = module, MEASURE
         self.held_out = [classifiable(split, data) for split in (data.validation, data.test)]
 
     def objectives(self) -> Sequence[str]:
@@ -178,13 +178,14 @@ class FineTunedEvaluation(ItemEvaluation):
         held = {MEASURE: linear.accuracy(validation)} if len(validation.y) else {}
         return scores | {"validation": held}
 
-    def validate(self, probe: nn.Module | None) -> dict[str, float]:
-        x = encode(self.model, [self._asked])
-        return (
-            {MEASURE: self.module.linear.accuracy(Labelled(x, self._asked.labels))}
-            if len(x)
-            else {}
-        )
+    def score_validation(self, probe: nn.Module | None) -> Measures:
+        if len(x := encode(self.model, [self._asked])) == 0:
+            return Measures()
+        hits = self.module.linear.rank(x)[:, 0] == self._asked.labels
+        return Measures({MEASURE: hits}, self._asked.groups)
+
+    def check_training(self) -> None:
+        """The labels are trained on."""
 
     def cost(self) -> float:
         return len(self._asked) / (3 * len(self.views))
@@ -208,14 +209,3 @@ class FineTunedEvaluation(ItemEvaluation):
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings
-        if results and (ours := results["validation"].get(MEASURE)) is not None:
-            frozen, count = (
-                results["baselines"]["frozen"]["validation"][MEASURE],
-                len(self.held_out[0]),
-            )
-            if is_clear_gain(frozen, ours, count):
-                yield (
-                    f"Fine-tuning lost accuracy: {ours:.1%} of {count:,} validation "
-                    f"{self.modality.plural} are right, and {frozen:.1%} with the encoder frozen. "
-                    "Use `contrastive probe`, or try a lower optimizer.lr."
-                )

@@ -32,7 +32,13 @@ from contrastive.runtime import distributed
 from contrastive.runtime.terminal import warn
 from contrastive.seeds import derive_generator, derive_seed
 from contrastive.training import progress, saved_parts
-from contrastive.training.callbacks.diagnostics import Diagnostics
+from contrastive.training.callbacks import (
+    BestCheckpoint,
+    Diagnostics,
+    PeriodicCheckpoint,
+    RunRecorder,
+)
+from contrastive.training.callbacks.lookup import find_callback
 from contrastive.training.optimizers import WarmupCosine, parameter_groups
 from contrastive.training.parts import OPTIMIZERS, Layer, Momentum, facts_of, make_task
 from contrastive.training.prefill import first_id, prefill, training_items
@@ -180,10 +186,13 @@ class ContrastiveModule(LightningModule):
             self._ddp_params_and_buffers_to_ignore += self.sparse.start(self)
 
     def configure_callbacks(self) -> list[Any]:
-        """Without `Diagnostics`, nothing would call the `diagnose` of a user's own head."""
-        is_own = not self.learner.head.diagnose.__module__.startswith("contrastive.")
-        has_one = any(isinstance(callback, Diagnostics) for callback in self.trainer.callbacks)
-        return [Diagnostics()] if is_own and not has_one else []
+        """A run's folder has chosen weights, and a head of the user's has its `diagnose` called."""
+        trainer, wanted = self.trainer, list[Any]()
+        if not self.learner.head.diagnose.__module__.startswith("contrastive."):
+            wanted.append(Diagnostics)
+        if find_callback(trainer, PeriodicCheckpoint) or find_callback(trainer, RunRecorder):
+            wanted.append(BestCheckpoint)
+        return [kind() for kind in wanted if find_callback(trainer, kind) is None]
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = self.make_optimizer(parameter_groups(self, self.learner.head))
@@ -196,6 +205,8 @@ class ContrastiveModule(LightningModule):
         return optimizer
 
     def on_fit_start(self) -> None:
+        if self.trainer.ckpt_path is None:
+            self.task.evaluation.check_training()
         self._pending.clear()
         self.sparse.broadcast()
         with self.trainer.precision_plugin.forward_context():
@@ -299,7 +310,7 @@ class ContrastiveModule(LightningModule):
 
     def log_from_first_rank(self, prefix: str, measures: dict[str, float]) -> None:
         """Log rank 0's measures on every rank, so that callbacks decide alike on them."""
-        shared = distributed.from_first_rank(measures)
+        shared = distributed.from_first_rank(dict(measures))
         self.log_dict({f"{prefix}/{k}": v for k, v in shared.items()}, sync_dist=True, batch_size=1)
 
     # Checkpoints

@@ -126,9 +126,10 @@ def test_one_long_text_does_not_swell_the_embeddings_file(tmp_path):
     assert isinstance(read_embeddings(tmp_path / "e.npz").vectors, np.memmap)
 
 
-def test_packed_bits_get_a_warning():
+def test_packed_bits_are_refused():
     bits = np.packbits(np.eye(16, dtype=bool), axis=1)
-    assert "np.packbits" in find_matches(Embeddings(bits, np.arange(16)), top=1).warnings[0]
+    with pytest.raises(UserError, match="unpackbits"):
+        find_matches(Embeddings(bits, np.arange(16)), top=1)
 
 
 @pytest.mark.parametrize("ending", [", None]", ", word]"])

@@ -69,7 +69,7 @@ def test_knn_is_scikit_learns_with_the_same_weights(digits, monkeypatch):
     monkeypatch.setattr(accuracy, "QUERIES_AT_ONCE", 100)
     theirs = KNeighborsClassifier(20, metric="cosine", weights=lambda d: np.exp((1 - d) / 0.07))
     expected = theirs.fit(*digits[0]).score(*digits[1])
-    assert accuracy.knn_accuracy(*digits, 10, CPU) == pytest.approx(expected)
+    assert accuracy.knn_hits(*digits, 10, CPU).mean().item() == pytest.approx(expected)
 
 
 def test_the_online_probe_learns_from_the_labelled_rows(digits):

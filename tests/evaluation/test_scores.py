@@ -107,6 +107,8 @@ def test_a_penalty_chosen_on_a_sample_does_as_well(monkeypatch):
 
 def test_knn_scores_a_sample_of_a_large_test_split(monkeypatch):
     monkeypatch.setattr(scores, "MAX_CPU_QUERIES", 7)
-    monkeypatch.setattr(scores, "knn_accuracy", lambda _, asked, *__, **___: len(asked.y))
+    monkeypatch.setattr(
+        scores, "knn_hits", lambda _, asked, *__, **___: torch.tensor([1.0 * len(asked.y)])
+    )
     y = torch.arange(40) % 2
     assert score(clusters(y), y, [20, 0, 20])[0]["knn_top1"] == 7

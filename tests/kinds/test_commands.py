@@ -1,7 +1,6 @@
 """Every command, method and source of positives, on every kind."""
 
 import signal
-from itertools import chain, repeat
 
 import numpy as np
 import pytest
@@ -201,25 +200,6 @@ def test_evaluation_and_embed_obey_micro_batch_size(table, tmp_path, monkeypatch
     assert train(run, *overrides(table, "text"), LABEL, small) == 0
     assert main(["embed", f"checkpoint={run}", small, f"output={tmp_path}/e.npz"]) == 0
     assert max(sizes) == 3
-
-
-def test_export_of_weights_that_are_worse_than_the_start_names_the_best(
-    table, tmp_path, capsys, monkeypatch
-):
-    scores = chain([1.0], repeat(0.0))
-    monkeypatch.setattr(ItemEvaluation, "validate", lambda *_: {"knn_top1": next(scores)})
-    words = (
-        *overrides(table, "row"),
-        LABEL,
-        "callbacks=best_checkpoint",
-        "data.validation_fraction=0.5",
-    )
-    run = tmp_path / "run"
-    assert train(run, *words) == 0
-    for saved, warns in ((run, True), (run / "checkpoints/best.ckpt", False)):
-        capsys.readouterr()
-        assert main(["export", f"checkpoint={saved}", f"output={tmp_path}/e.safetensors"]) == 0
-        assert ("best.ckpt" in capsys.readouterr().out) == warns
 
 
 def test_a_probe_that_loses_to_new_weights_does_not_call_them_pretrained(

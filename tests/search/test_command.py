@@ -86,14 +86,21 @@ def test_deep_images_are_read_in_the_range_that_embed_had(search, tmp_path):
         Image.fromarray(pixels * (i + 1)).save(tmp_path / f"{i}.tif")
     settings, file = ["checkpoint=encoder.safetensors", "data.range=[0,1000]"], tmp_path / "a.npz"
     assert main(["embed", *settings, "data=folder", f"data.root={tmp_path}", f"output={file}"]) == 0
+    assert (
+        search(settings[0], "data.range=[0,90]", f"input={file}", f"query={tmp_path}/1.tif") is None
+    )
     best = search(*settings, f"input={file}", f"query={tmp_path}/1.tif")[0]
     assert best[1:] == ("1.tif", pytest.approx(1, abs=2e-6))
 
 
-def test_another_encoder_than_the_collections_is_pointed_out(search, tmp_path, capsys):
-    assert search("checkpoint=other.safetensors", "query=photos/1.png")
-    assert "seems to come from another encoder" in capsys.readouterr().out
-    assert "seems to come from another encoder" in (tmp_path / "hits.html").read_text()
+def test_another_encoder_than_the_collections_is_refused(search, tmp_path, capsys):
+    other = "checkpoint=other.safetensors", "query=photos/1.png"
+    assert search(*other) is None and "other weights" in capsys.readouterr().err
+    assert search(*other, "check_encoder=false")
+    arrays = {name: array for name, array in np.load("features.npz").items() if name != "digests"}
+    np.savez(tmp_path / "old.npz", **arrays)
+    assert search(*other, f"input={tmp_path}/old.npz") is None
+    assert "comes from another encoder" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

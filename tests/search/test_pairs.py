@@ -73,11 +73,11 @@ def test_vectors_go_through_their_tower(tmp_path):
 
 
 @pytest.mark.parametrize("tower", ["query", "key"])
-def test_an_exported_tower_of_another_run_gets_a_warning(tmp_path, capsys, tower):
+def test_an_exported_tower_of_another_run_is_refused(tmp_path, capsys, tower):
     train_and_embed("key", *(log := log_table(tmp_path)))
     assert train(tmp_path / "other", *log, "seed=1") == 0
-    for run, warns in (("run", False), ("other", True)):
+    query = "query=u1" if tower == "query" else "query=001"
+    for run, status in (("run", 0), ("other", 1)):
         export_tower(load_encoder(run, tower=tower), tmp_path / "tower.safetensors")
-        capsys.readouterr()
-        search("checkpoint=tower.safetensors", "query=u1" if tower == "query" else "query=001")
-        assert ("embed again" in capsys.readouterr().out) == warns
+        assert main(["search", "input=items.npz", "checkpoint=tower.safetensors", query]) == status
+    assert "other weights" in capsys.readouterr().err

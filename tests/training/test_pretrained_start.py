@@ -11,7 +11,6 @@ from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
 from contrastive.encoders import small_cnn
 from contrastive.training.callbacks import BestCheckpoint
-from contrastive.training.results.items import ItemEvaluation
 from tests.runs import assert_same_state, checkpoint, fault, npz_data, summary, train
 from tests.tiny_models import tiny_model
 
@@ -23,12 +22,6 @@ def start(tmp_path):
     """Overrides for a run on 40 images from the weights in start.pth."""
     torch.save(small_cnn(8, **SHAPE).backbone.state_dict(), tmp_path / "start.pth")
     return [*npz_data(tmp_path, 40), f"encoder.weights={tmp_path / 'start.pth'}"]
-
-
-def script(monkeypatch, scores):
-    """Have validation give these scores in turn."""
-    scores = iter(scores)
-    monkeypatch.setattr(ItemEvaluation, "validate", lambda *_: {"knn_top1": next(scores)})
 
 
 def backbone(path):
@@ -74,40 +67,6 @@ def test_the_recipe_follows_the_start(overrides, expected, capsys):
     assert (config["batch_size"], config["epochs"], config["head"]["temperature"]) == expected
 
 
-@pytest.mark.parametrize(
-    ("scores", "step", "verdict"),
-    [
-        ([0.5, 0.4, 0.4], 0, "Training did not beat the start"),
-        ([0.5, 0.7, 0.6], 8, "The last weights are not the best"),
-        ([0.5, 0.4, 0.6], 16, "Use the last weights"),
-    ],
-)
-def test_the_best_weights_are_kept_and_named(
-    start, tmp_path, monkeypatch, capsys, scores, step, verdict
-):
-    script(monkeypatch, scores)
-    monkeypatch.setattr(ItemEvaluation, "validation_size", lambda _: 1000)
-    run = tmp_path / "run"
-    assert train(run, *start) == 0
-    best, file = summary(run)["best"], run / "checkpoints" / "best.ckpt"
-    assert (best["step"], best["value"], best["start"]) == (step, max(scores), 0.5)
-    assert torch.load(file)["global_step"] == step
-    assert verdict in capsys.readouterr().out
-    assert (verdict in " ".join(summary(run)["warnings"])) == (step < 16)
-    if step == 0:
-        torch.testing.assert_close(backbone(file), torch.load(tmp_path / "start.pth"))
-
-
-@pytest.mark.parametrize("last", [3, 4])
-def test_seven_validation_items_give_no_verdict(start, tmp_path, monkeypatch, capsys, last):
-    script(monkeypatch, [4 / 7, 4 / 7, last / 7])
-    monkeypatch.setattr(ItemEvaluation, "validation_size", lambda _: 7)
-    assert train(tmp_path / "run", *start) == 0
-    said = " ".join(capsys.readouterr().out.split())
-    assert "within the sampling error of 7 validation items" in said
-    assert "Use th" not in said
-
-
 def test_a_resumed_run_ends_alike_and_remembers_the_start(start, tmp_path):
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     assert train(whole, *start) == 0
@@ -122,6 +81,7 @@ def test_a_resumed_run_ends_alike_and_remembers_the_start(start, tmp_path):
 def test_without_labels_no_best_is_claimed(start, tmp_path):
     npz_data(tmp_path, labels=False)
     assert train(tmp_path / "run", *start) == 0
+    assert summary(tmp_path / "run")["weights"]["chosen"] == "last"
     assert "best" not in summary(tmp_path / "run")
     assert not (tmp_path / "run" / "checkpoints" / "best.ckpt").exists()
 

@@ -18,8 +18,6 @@ from contrastive.cli.resume import SavedRun
 from contrastive.data.module import DataModule
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
-from contrastive.heads import CoSENT
-from contrastive.models.base import encoders_in
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
@@ -115,9 +113,6 @@ def make_callbacks(
     config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
 ) -> list[Callback]:
     """The callbacks that every run has. The weights are on disk before any evaluation."""
-    is_pretrained = any(encoder.pretrained for encoder in encoders_in(module).values())
-    keeps_best = is_pretrained and "best_checkpoint" not in (config.callbacks or {})
-    measure = "spearman" if isinstance(module.learner.head, CoSENT) else None
     return [
         *([callbacks.AutoMicroBatch()] if config.micro_batch_size == "auto" else []),
         *([callbacks.CompileEncoders()] if config.compile else []),
@@ -128,7 +123,6 @@ def make_callbacks(
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
         callbacks.FinalEvaluation(config.evaluation.baselines, config.evaluation.answers_removed),
-        *([callbacks.BestCheckpoint(measure=measure)] if keeps_best else []),
         callbacks.HealthWarnings(),
         recorder,
         callbacks.Report(config.monitor.pictures),

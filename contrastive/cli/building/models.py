@@ -23,7 +23,14 @@ from contrastive.evaluation.principal import with_pca
 from contrastive.modalities.published import Scale, published_kinds, published_scale, saved_scale
 from contrastive.modality import check_kind, modality_of
 from contrastive.models.base import BackboneNeeded, BaseEncoder
-from contrastive.models.loading import TowerNeeded, load_encoder, load_towers, saved_kinds
+from contrastive.models.loading import (
+    TowerNeeded,
+    load_encoder,
+    load_towers,
+    saved_digests,
+    saved_kinds,
+    weights_digest,
+)
 from contrastive.models.tower import TOWERS, Model, Tower, check_widths, encoder_of, narrowed
 from contrastive.recipe import Facts, recipe_for
 from contrastive.runtime.terminal import say
@@ -100,7 +107,32 @@ def ready_model(job: Job, maker: EncoderMaker, side: str | None = None) -> Any:
     """On its device, to encode a column that has no splits, with the prompt of this `side`."""
     column = maker.column
     model = maker.finished(lambda: column[torch.arange(len(column))], grows=False)
+    refuse_random_weights(job, maker)
     return placed(job, narrowed(prompted(job.config, model, side), job.config.get("width")))
+
+
+def refuse_random_weights(job: Job, maker: EncoderMaker) -> None:
+    """Only a built-in encoder is known to be random: a user's own may have loaded its weights."""
+    encoder, group = maker.encoder, maker.group
+    described = modality_of(encoder.kind).describe(encoder)
+    is_built_in = described is not None and described.get("architecture", True) is not None
+    is_random = is_built_in and not encoder.pretrained and bool(list(encoder.parameters()))
+    if is_random and not job.sets(f"{group}.pretrained"):
+        raise UserError(
+            f"This {group} has random weights, so its vectors would mean little. Name a run in "
+            f"checkpoint=RUN, or a published model in model=NAME or with {group}.pretrained=true. "
+            f"Where there is that setting, {group}.pretrained=false goes on regardless."
+        )
+
+
+def digests_of(job: Job, model: Model) -> list[str]:
+    """Of the model's weights, and of those of any other tower whose space it shares."""
+    config, digests = job.config, []
+    if config.checkpoint and isinstance(model, Tower):
+        digests = saved_digests(config.checkpoint)
+    elif config.model and len(published_kinds(config.model)) == 2:
+        digests = [weights_digest(tower.encoder) for tower in both_towers(job).values()]
+    return digests if (digest := weights_digest(model)) in digests else [*digests, digest]
 
 
 def placed(job: Job, model: Any) -> Any:
@@ -111,13 +143,15 @@ def placed(job: Job, model: Any) -> Any:
     return model.to(choose_device(job.config.trainer.accelerator)).eval()
 
 
-def named_towers(job: Job, **options: Any) -> tuple[Data, list[Tower]]:
+def named_towers(job: Job, may_be_random: bool = False, **options: Any) -> tuple[Data, list[Tower]]:
     """The data, and the towers in `checkpoint=` or `model=` as they are, on their device."""
     config = job.config
     if config.checkpoint is None and config.model is None and not job.sets("query_encoder"):
         raise UserError("Name a run in checkpoint=RUN, or a published model in model=NAME.")
     makers = start_models(job, table := make_table(job), config.checkpoint)
     data, models = data_and_models(job, table, makers, **options)
+    for maker in () if may_be_random else makers:
+        refuse_random_weights(job, maker)
     towers = {m: m if isinstance(m, Tower) else Tower(m, nn.Identity()) for m in models}
     widths = []
     for model, column in zip(models, data.train.columns, strict=True):

@@ -38,6 +38,12 @@ def run(job: Job) -> None:
         saved = Path(str(config.model)).expanduser()
         density = NCEDensity.load(saved / MODEL if saved.is_dir() else saved)
         as_rows(rows, density.space_.columns)
+        if config.check_encoder and collection.is_of_other_weights(density.digests_):
+            raise UserError(
+                f"{config.input} was encoded with other weights than the rows that {saved} was "
+                "fitted to. Embed with the same checkpoint, or fit again. To score them "
+                "regardless, set check_encoder=false."
+            )
 
     with job.tracked() as (folder, dashboard):
         for stale in (folder.metrics, folder.report, folder.path / SCORES_FILE):
@@ -47,6 +53,7 @@ def run(job: Job) -> None:
         try:
             if config.model is None:
                 _fit(density, rows, folder, dashboard)
+                density.digests_ = tuple(map(str, collection.digests))
             summary |= _record(job, density, collection, rows, folder, dashboard)
         except BaseException as error:
             summary |= {"status": "failed" if isinstance(error, Exception) else "stopped"}

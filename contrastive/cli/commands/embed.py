@@ -4,11 +4,10 @@ import numpy as np
 import torch
 
 from contrastive.cli.building.data import data_options, is_pairs
-from contrastive.cli.building.models import named_items, ready_model
+from contrastive.cli.building.models import digests_of, named_items, ready_model
 from contrastive.cli.job import Job, output_file
 from contrastive.data.embeddings import name_arrays, write_embeddings
 from contrastive.evaluation.features import embed_table
-from contrastive.models.loading import saved_digests
 from contrastive.models.tower import Tower, check_width
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import counted, say
@@ -57,8 +56,7 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
         arrays["ids"] = [table.ids[row] for row in rows.tolist()]
     if config.width is not None:
         arrays["width"] = config.width
-    if isinstance(maker.model, Tower):
-        arrays |= {"tower": config.tower or "key", "digests": saved_digests(config.checkpoint)}
-    elif side:
-        arrays["tower"] = side
+    arrays["digests"] = digests_of(job, maker.model)
+    if side or isinstance(maker.model, Tower):
+        arrays["tower"] = side or "key"
     return {name: np.asarray(values) for name, values in arrays.items()}

@@ -24,7 +24,7 @@ def run(job: Job) -> float:
         if config.all_rows:
             raise UserError("all_rows is for pairs: a probe needs rows to be fitted on. Drop it.")
         return probe.run(replace(job, name="probe"))
-    data, towers = named_towers(job, trains=False, all_test=config.all_rows)
+    data, towers = named_towers(job, may_be_random=True, trains=False, all_test=config.all_rows)
     settings = job.settings()
     evaluation = PairEvaluation(reduced(job, towers, data), data, settings["widths"] or ())
     evaluation.answers_removed = check_answers_removed(config.evaluation.answers_removed)

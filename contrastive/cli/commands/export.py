@@ -22,10 +22,8 @@ from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower
 from contrastive.models.loading import saved_kinds
 from contrastive.models.tower import TOWERS, Model, narrowed
-from contrastive.runs.checkpoints import BEST, LAST, find_checkpoint
 from contrastive.runs.outputs import check_folder
-from contrastive.runs.run_folder import RunFolder
-from contrastive.runtime.terminal import say, warn
+from contrastive.runtime.terminal import say
 
 ENDINGS = (".safetensors", ".onnx")
 
@@ -50,16 +48,6 @@ def run(job: Job) -> None:
         with file.staged() if file else nullcontext(output) as path:
             export_tower(narrowed(model, config.width), path, config.int8)
     say(f"Wrote {output}")
-    if (
-        config.checkpoint
-        and (saved := find_checkpoint(Path(config.checkpoint)).absolute()).name == LAST
-    ):
-        said = RunFolder(saved.parents[1]).read_summary().get("warnings", [])
-        if saved.with_name(BEST).exists() and any(BEST in warning for warning in said):
-            warn(
-                "These are the run's last weights, and earlier ones validated better. To export "
-                f"those, set checkpoint={saved.with_name(BEST)}."
-            )
 
 
 def _reduced_model(job: Job) -> Model:

@@ -6,7 +6,7 @@ from typing import Any
 
 from contrastive.cli.building.data import data_options
 from contrastive.cli.building.encoders import prompted
-from contrastive.cli.building.models import named_model, ready_model, saved_model
+from contrastive.cli.building.models import digests_of, named_model, ready_model, saved_model
 from contrastive.cli.job import Job, table_and_page
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
@@ -20,9 +20,10 @@ from contrastive.search.matches import find_matches, saved_match_model
 from contrastive.search.page import search_page
 from contrastive.search.queries import (
     REMEDY,
+    check_encoder,
+    check_reading,
     choose_tower,
     encode_queries,
-    encoder_warnings,
     list_queries,
 )
 
@@ -35,15 +36,15 @@ def run(job: Job) -> None:
         )
     table, page = table_and_page(job)
     collection = read_embeddings(config.input)
-    queries, warnings, encoder = _queries(job, collection)
+    queries, encoder = _queries(job, collection)
     device = choose_device(config.trainer.accelerator)
     limits = config.top, config.min_similarity, config.nearest_only
     fitted = None
-    if queries and config.checkpoint and not warnings and _are_of_run(job, collection, queries):
+    if queries and config.checkpoint and _are_of_run(job, collection, queries):
         fitted = saved_match_model(config.checkpoint, queries.tower, collection.tower)
     model, doubts = fitted or (None, [])
     found = find_matches(collection, queries, *limits, device, model, config.min_probability)
-    warnings += [*found.warnings, *doubts]
+    warnings = [*found.warnings, *doubts]
     for warning in warnings:
         warn(warning)
 
@@ -59,18 +60,21 @@ def _are_of_run(job: Job, *sides: Embeddings) -> bool:
     """A probability holds only for the weights, width and prompts with which it was fitted."""
     if any(side.width for side in sides) or any(map(job.sets, ("prompts.query", "prompts.key"))):
         return False
-    named = [set(side.digests) for side in sides if side.digests]
-    return all(own & set(saved_digests(job.config.checkpoint)) for own in named)
+    digests = saved_digests(job.config.checkpoint)
+    return not any(side.is_of_other_weights(digests) for side in sides)
 
 
-def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[str], Any]:
-    """The encoded queries, any doubts about their encoder, and the encoder that reads files."""
+def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, Any]:
+    """The encoded queries, and the encoder that reads files."""
     config, query, path = job.config, job.config.query, job.config.checkpoint
     if query is None:
-        return None, [], None
+        return None, None
     has_encoder = path is not None or job.sets("encoder") or config.model
     if query.lower().endswith(".npz" if has_encoder else (".npz", ".npy")):
-        return read_embeddings(query), [], None
+        queries = read_embeddings(query)
+        if config.check_encoder and collection.is_of_other_weights(queries.digests):
+            raise UserError(f"{query} and the collection were encoded with other weights. {REMEDY}")
+        return queries, None
     kinds: dict[Any, str] = saved_kinds(path) if path else {None: collection.kind}
     if config.model:
         reads = published_kinds(config.model)
@@ -91,11 +95,12 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, list[
         searched = prompted(config, searched, collection.tower)
     elif config.model and searched.kind == collection.kind:
         searched = maker.model
-    warnings = encoder_warnings(collection, narrowed(searched, collection.width), options)
-    if isinstance(maker.model, Tower) and warnings != [] and collection.digests:
-        # It may be the run's other tower, which only its weights can tell.
-        is_of_run = set(saved_digests(path)) & set(collection.digests)
-        other = [f"{path} is not from the run that encoded the collection. {REMEDY}"]
-        warnings = (warnings if len(kinds) == 2 else []) if is_of_run else warnings or other
+    if config.check_encoder:
+        again = narrowed(searched, collection.width)
+        check_encoder(collection, digests_of(job, maker.model), again, options)
+        # An exported tower may be the other one of the collection's run.
+        is_lone_tower = isinstance(maker.model, Tower) and len(kinds) == 1
+        if not collection.digests or (model.kind == collection.kind and not is_lone_tower):
+            check_reading(collection, again, options)
     readers = [one for one in (searched, model) if modality_of(one.kind).file_name]
-    return queries, warnings or [], encoder_of(readers[0]) if readers else None
+    return queries, encoder_of(readers[0]) if readers else None

@@ -63,6 +63,8 @@ def _train(job: Job) -> None:
             say(f"Notice: {notice}")
     module.attach(data)
     job.settle("objective", module.task.evaluation.objective(config.objective))
+    if not saved:
+        module.task.evaluation.check_training()
     settings = job.settings_read()
 
     # A run that was killed before its first checkpoint starts again, but keeps its id.

@@ -168,6 +168,7 @@ class TableItems(CellTable):
                 f"The label {min(shared)} is also in data.input, so every score is too high."
             )
         self._read_positives(reader, within)
+        self.declines_positives = positives == "none" and self.positives is None
         self.review_unused(reader, "input", wants_labels(labels) and self.positives is None)
 
     @classmethod

@@ -131,6 +131,7 @@ class TextEncoder(ItemEncoder):
             "prompts": asdict(self.prompts),
             "special_tokens": self.special_tokens,
             "side": self.side,
+            "trained_on_pairs": self.trained_on_pairs,
         }
 
     @classmethod
@@ -142,6 +143,7 @@ class TextEncoder(ItemEncoder):
         later = Prompts(**saved.get("prompts", {})), saved.get("special_tokens")  # not in old files
         encoder = cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
         encoder.side = saved.get("side")
+        encoder.trained_on_pairs = saved.get("trained_on_pairs", False)
         return encoder
 
     def _tokenized(self, texts: Sequence[str]) -> Iterator[Any]:
@@ -192,6 +194,7 @@ def text_encoder(
         content = tokenizer.backend_tokenizer.to_str()
         encoder = TextEncoder(backbone, content, length, name, published.prompts, special)
     encoder.pretrained = pretrained or weights is not None
+    encoder.trained_on_pairs = encoder.pretrained and bool(published.pooling or encoder.half_of)
     return encoder.tune(freeze, lr_scale, lora)
 
 

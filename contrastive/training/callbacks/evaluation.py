@@ -8,12 +8,13 @@ from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
 from contrastive.models.base import ItemEncoder
 from contrastive.models.tower import describe_encoder, encoder_of
+from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
 from contrastive.training.callbacks.checkpoint import PeriodicCheckpoint
 from contrastive.training.callbacks.lookup import find_callback
 
 
 class FinalEvaluation(Callback):
-    """Evaluates on the data module's splits after `fit`, and keeps the outcome in `results`.
+    """Evaluates the chosen weights on the data module's splits after `fit`, into `results`.
 
     Args:
         baselines: also evaluate the model as it was passed to `fit`, and the raw data.
@@ -35,10 +36,13 @@ class FinalEvaluation(Callback):
                 "FinalEvaluation needs the splits of one of this package's data modules. With "
                 "loaders of your own, use the functions in contrastive.evaluation."
             )
+        module.task.evaluation.final = None
         # Now, before a checkpoint's weights are loaded.
         self.results, self._start = None, module.task.baseline() if self.baselines else None
 
     def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        if chooser := find_callback(trainer, BestCheckpoint):
+            chooser.choose(trainer, module)
         module.to(trainer.strategy.root_device)  # Lightning has moved it to the CPU
         # Since they were copied, a size may have been chosen and a checkpoint loaded.
         for model, trained in zip(self._start or (), module.task.models.values(), strict=False):
@@ -58,3 +62,4 @@ class FinalEvaluation(Callback):
         finally:
             module.cpu()
         self.results, self._start = results if trainer.is_global_zero else None, None
+        module.task.evaluation.final = self.results

@@ -1,6 +1,8 @@
 """Plain warnings about a run, read off its measures. Each says what to try."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -9,11 +11,10 @@ from pytorch_lightning import Callback, Trainer
 from contrastive.methods import Paired
 from contrastive.noise import Queue
 from contrastive.runtime.terminal import warn
-from contrastive.training.callbacks.evaluation import FinalEvaluation
-from contrastive.training.callbacks.lookup import find_callback
 
 RECENT = 5  # logged values that a judgement rests on; with fewer, none is made
 SETTLING_STEPS = 50
+COLLAPSED = 0.98  # the mean cosine between different items
 STEP_MEASURES, VALIDATION_MEASURES = ("similarity/", "head/", "speed/"), ("geometry/",)
 
 
@@ -47,7 +48,6 @@ class HealthWarnings(Callback):
     def review(self, trainer: Trainer, module: Any) -> None:
         if not trainer.is_global_zero:
             return
-        evaluation = find_callback(trainer, FinalEvaluation)
         has_pairs = isinstance(module.learner.pairing, Paired)
         self.warnings = [
             *from_setup(module.learner.noise, module.training_items),
@@ -56,7 +56,7 @@ class HealthWarnings(Callback):
                 if trainer.global_step >= SETTLING_STEPS
                 else ()
             ),
-            *module.task.evaluation.warnings(evaluation and evaluation.results),
+            *module.task.evaluation.warnings(module.task.evaluation.final),
         ]
         # The data's own warnings were printed when it was loaded.
         self._said.update(getattr(module.task.data, "warnings", ()))
@@ -64,6 +64,9 @@ class HealthWarnings(Callback):
             if warning not in self._said:
                 self._said.add(warning)
                 warn(warning)
+
+    def sees_collapse(self, trainer: Trainer) -> bool:
+        return trainer.global_step >= SETTLING_STEPS and shows_collapse(self._recent)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._recent)
@@ -77,6 +80,19 @@ class HealthWarnings(Callback):
                 self._recent[name] = [*self._recent.get(name, []), float(value)][-RECENT:]
 
 
+def shows_collapse(latest: Mapping[str, Sequence[float]]) -> bool:
+    """A low rank alone is no collapse: two opposite clusters have rank 1."""
+    # Near 0, uniformity is -4 (1 - the mean cosine).
+    is_narrow = _mean(latest, "geometry/uniformity", 1) > -4 * (1 - COLLAPSED)
+    is_flat = is_narrow and _mean(latest, "geometry/effective_rank", 1) < 1.5
+    return is_flat or _mean(latest, "similarity/negative") > COLLAPSED
+
+
+def _mean(latest: Mapping[str, Sequence[float]], name: str, count: int = RECENT) -> float:
+    values = latest.get(name, [])[-count:]
+    return fmean(values) if len(values) == count else math.nan
+
+
 def from_setup(noise: Any, items: int | None) -> Iterator[str]:
     if isinstance(noise, Queue) and items and noise.size > items:
         yield (
@@ -87,13 +103,9 @@ def from_setup(noise: Any, items: int | None) -> Iterator[str]:
 
 def from_curves(latest: Mapping[str, Sequence[float]], has_pairs: bool = False) -> Iterator[str]:
     """The texts hold no figures, so each is said only once."""
-
-    def recent(name: str, count: int = RECENT) -> float:
-        values = latest.get(name, [])[-count:]
-        return fmean(values) if len(values) == count else float("nan")
-
+    recent = partial(_mean, latest)
     positive, negative = recent("similarity/positive"), recent("similarity/negative")
-    if negative > 0.98 or recent("geometry/effective_rank", 1) < 1.5:
+    if shows_collapse(latest):
         yield (
             "The embeddings have collapsed: all items map to nearly one point. Try a lower "
             "optimizer.lr, a lower head.temperature or more negatives."

@@ -16,6 +16,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
 from contrastive.errors import UserError
+from contrastive.runs.checkpoints import PROBE_FILE
 from contrastive.runs.outputs import check_run_folder
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
@@ -124,8 +125,13 @@ class RunRecorder(Callback):
         evaluation = find_callback(trainer, FinalEvaluation)
         if evaluation and evaluation.results:
             self.summary.add_results(evaluation.results)
-            with not_fatal("The probe"):
-                module.task.evaluation.save_probe(self.folder.path)
+            chooser = find_callback(trainer, BestCheckpoint)
+            if chooser and chooser.has_collapsed:  # which has the best alignment of all
+                self.summary.content["objective"]["value"] = None
+                (self.folder.path / PROBE_FILE).unlink(missing_ok=True)
+            else:
+                with not_fatal("The probe"):
+                    module.task.evaluation.save_probe(self.folder.path)
         if self.dashboard.wants_encoder:
             with not_fatal("The encoder's artifact"), tempfile.TemporaryDirectory() as folder:
                 for path in module.task.export(Path(folder)):
@@ -150,9 +156,9 @@ class RunRecorder(Callback):
                 changes |= speed.totals()
             if health := find_callback(trainer, HealthWarnings):
                 changes["warnings"] = health.warnings
-            if (best := find_callback(trainer, BestCheckpoint)) and best.scores:
-                changes["best"] = best.result()
-                changes["warnings"] = [*changes.get("warnings", []), *best.warnings]
+            if chooser := find_callback(trainer, BestCheckpoint):
+                changes |= chooser.facts(max(trainer.global_step, self._first_step))
+                changes["warnings"] = [*changes.get("warnings", []), *chooser.warnings]
             self.summary.save(steps=max(trainer.global_step, self._first_step), **changes)
 
     def _close(self, trainer: Trainer, status: str, exit_code: int, **changes: Any) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from contrastive.errors import UserError
+from contrastive.evaluation.retrieval import Measures
 
 Pictures = Iterator[tuple[str, Callable[[], bytes]]]  # each name, and a function that draws a PNG
+FEW = 64
 LABEL_FREE = ("effective_rank", "alignment", "uniformity")
 
 
@@ -20,10 +22,17 @@ class Evaluation:
     """
 
     answers_removed = 0.5  # of the pairs on which match probabilities are fitted
+    headline = "ndcg_at_10"  # the measure of `validate` that chooses the run's weights
+    validated = Measures()  # the latest result of `validate`
+    final: Mapping[str, Any] | None = None  # the `results` of a run that has ended
 
-    def validate(self, probe: nn.Module | None) -> dict[str, float]:
+    def validate(self, probe: nn.Module | None) -> Measures:
         """The measures under validation/, other than the loss."""
-        return {}
+        self.validated = self.score_validation(probe)
+        return self.validated
+
+    def score_validation(self, probe: nn.Module | None) -> Measures:
+        return Measures()
 
     def validation_size(self) -> int:
         """How many items or queries `validate` scores."""
@@ -32,6 +41,10 @@ class Evaluation:
     def label_free(self) -> dict[str, float]:
         """The shape of the representation."""
         return {}
+
+    def few_vectors(self) -> list[Tensor]:
+        """For the encoder or each tower, its (N, D) for up to `FEW` different training items."""
+        return []
 
     def cost(self) -> float:
         """The work of one validation, counted in rows of a training step."""
@@ -57,12 +70,15 @@ class Evaluation:
         offered = [*self.objectives(), *LABEL_FREE]
         name = re.sub(r"^(validation|label_free)[./]", "", str(asked))
         if name not in ("auto", *offered):
-            unlabelled = " Accuracies need labelled validation rows." * name.endswith("_top1")
+            unlabelled = " Accuracies need labelled validation rows." if "_top1" in name else ""
             raise UserError(
                 f"objective is {asked!r}. With this data use auto, {', '.join(offered)}."
                 f"{unlabelled}"
             )
         return offered[0] if name == "auto" else name
+
+    def check_training(self) -> None:
+        """Refuse a new run that could only do harm, and that validation could not set right."""
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         """What is amiss with the data or, given them, with the results."""

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
-from contrastive.evaluation.accuracy import knn_accuracy
+from contrastive.evaluation.accuracy import knn_hits
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.geometry import (
     SAMPLE_SIZE,
@@ -34,7 +34,8 @@ from contrastive.evaluation.probes import (
     no_results,
     positives_retrieval,
 )
-from contrastive.evaluation.scores import ACCURACIES, FittedProbe
+from contrastive.evaluation.retrieval import Measures, label_retrieval
+from contrastive.evaluation.scores import ACCURACIES, VALIDATION_QUERIES, FittedProbe
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
 from contrastive.predict.classifier import Classifier
@@ -43,7 +44,7 @@ from contrastive.reports import figures
 from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runs.checkpoints import PROBE_FILE
 from contrastive.seeds import derive_generator
-from contrastive.training.results.evaluation import Evaluation, Pictures
+from contrastive.training.results.evaluation import FEW, Evaluation, Pictures
 from contrastive.training.results.examples import neighbour_examples
 
 KNN_REFERENCES = 2048
@@ -56,7 +57,8 @@ class ItemEvaluation(Evaluation):
         self.model, self.views, self.data = model, views, data
         self.modality = data.column.modality
         self._known = some_of(labelled(data.fit), KNN_REFERENCES)
-        self._asked = some_of(classifiable(data.validation, data), SAMPLE_SIZE)
+        self._asked = some_of(classifiable(data.validation, data), VALIDATION_QUERIES)
+        self.headline = "knn_top1" if can_probe(data) and len(self._asked) else "ndcg_at_10"
         self._sample: Sample | None = None
         self._probes: list[FittedProbe] = []
         self._has_moved = True
@@ -73,29 +75,50 @@ class ItemEvaluation(Evaluation):
         can_retrieve = data.has_positives and len(data.validation) > 0
         return (*accuracies, "ndcg_at_10") if can_retrieve else accuracies
 
-    def validate(self, probe: nn.Module | None) -> dict[str, float]:
-        device, validation = device_of(self.model), self.data.validation
-        if not can_probe(self.data) and self.data.has_positives and len(validation):
-            x = encode(self.model, [validation])
-            return (
-                positives_retrieval(x, validation, device) if len(x) and x.isfinite().all() else {}
-            )
-        if probe is None or len(self._asked) == 0:
-            return {}
+    def score_validation(self, probe: nn.Module | None) -> Measures:
+        if self.headline == "ndcg_at_10":
+            return self._validation_retrieval()
         # At the size of the views, which the online probe has learned from.
         x = encode(self.model, [self._known, self._asked], self.views.pipelines[0])
         if len(x) == 0 or not x.isfinite().all():
-            return {}
+            return Measures()
         known = Labelled(x[: len(self._known)], self._known.labels)
         asked = Labelled(x[len(self._known) :], self._asked.labels)
-        right = probe(asked.x).argmax(1).cpu() == asked.y
-        return {
-            "online_top1": right.double().mean().item(),
-            "knn_top1": knn_accuracy(known, asked, len(self.data.classes), device),
-        }
+        hits = {"knn_top1": knn_hits(known, asked, len(self.data.classes), device_of(self.model))}
+        if probe is not None:
+            hits["online_top1"] = probe(asked.x).argmax(1).cpu() == asked.y
+        return Measures(hits, self._asked.groups)
+
+    def _validation_retrieval(self) -> Measures:
+        """By the positives, or else by labels that training has no class for."""
+        data, device = self.data, device_of(self.model)
+        items = data.validation if data.has_positives else labelled(data.validation)
+        x = encode(self.model, [items])
+        if len(x) == 0 or not x.isfinite().all():
+            return Measures()
+        if data.has_positives:
+            return positives_retrieval(x, items, device)
+        return label_retrieval(x, items.labels, device, VALIDATION_QUERIES)
+
+    def check_training(self) -> None:
+        data, encoder = self.data, encoder_of(self.model)
+        can_tell = data.has_positives or len(labelled(data.validation)) > 0
+        only_dropout = not any(pipeline.changes(encoder) for pipeline in self.views.pipelines)
+        is_at_risk = encoder.trained_on_pairs and not encoder.frozen and only_dropout
+        if is_at_risk and not (can_tell or data.table.declines_positives):
+            raise UserError(
+                f"{encoder.name} was trained on pairs, and {self.modality.plural} without labels "
+                "or positives would make it worse: their views differ only by dropout. Use it as "
+                f"it is, with `contrastive embed model={encoder.name}`; or name a column of "
+                "related rows in data.positives; or train on data=pairs. To train regardless, set "
+                "data.positives=none."
+            )
 
     def validation_size(self) -> int:
         return len(self._asked) if can_probe(self.data) else count_queries(self.data.validation)
+
+    def few_vectors(self) -> list[Tensor]:
+        return [encode(self.model, [some_of(self.data.train, FEW)])]
 
     def cost(self) -> float:
         # In passes of one view through the encoder. A backward pass is worth two.
@@ -175,8 +198,8 @@ class ItemEvaluation(Evaluation):
             )
         elif results.get("pretrained"):  # of the baseline, which for `probe` has new weights
             yield (
-                "The last weights are no better than the pretrained start on the validation "
-                f"probes. To gain, try more {noun}, more epochs or another encoder.lr_scale."
+                "Training did not improve on the pretrained start in the validation probes. To "
+                f"gain, try more {noun}, more epochs or another encoder.lr_scale."
             )
         else:
             yield (

@@ -13,14 +13,15 @@ from contrastive.data.prepare import Data
 from contrastive.data.table import ROLES
 from contrastive.evaluation import geometry
 from contrastive.evaluation.features import embed_items
-from contrastive.evaluation.matching import MatchModel, trials
+from contrastive.evaluation.matching import MatchModel, is_far_off, trials
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
+from contrastive.evaluation.retrieval import Measures
 from contrastive.models.base import device_of
 from contrastive.reports import figures
 from contrastive.reports.results import PAIR_RETRIEVAL
 from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.seeds import derive_generator
-from contrastive.training.results.evaluation import Evaluation, Pictures
+from contrastive.training.results.evaluation import FEW, Evaluation, Pictures
 from contrastive.training.results.examples import examples
 
 SAMPLE_SIZE, FEWEST = 256, 32  # pairs behind the label-free measures
@@ -31,8 +32,6 @@ Vectors = dict[str, dict[str, tuple[Tensor, ...]]]  # split -> direction -> anch
 
 
 class PairEvaluation(Evaluation):
-    headline = "ndcg_at_10"  # the measure that training is meant to raise
-
     def __init__(self, towers: Sequence[Any], data: Data, widths: Sequence[int] = ()) -> None:
         self.towers, self.data, self.widths = towers, data, widths
         self.splits = data.splits  # later with a frozen tower's features in place of its items
@@ -73,19 +72,28 @@ class PairEvaluation(Evaluation):
         offered.sort(key=lambda name: name != self.headline)
         return offered if "validation" in self.rankings else ()
 
-    def validate(self, probe: Any) -> dict[str, float]:
+    def score_validation(self, probe: torch.nn.Module | None) -> Measures:
         """Query to key, on the validation pairs."""
         if "validation" not in self.rankings:
-            return {}
+            return Measures()
         found = self._vectors(self.towers, ["validation"], ["query_to_key"])
         queries, keys = vectors = found["validation"]["query_to_key"]
         if not all(part.isfinite().all() for part in vectors):
-            return {}
+            return Measures()
         return self.rankings["validation"]["query_to_key"].score(queries, keys, self._device)
 
     def validation_size(self) -> int:
         ranking = self.rankings.get("validation", {}).get("query_to_key")
         return len(ranking.anchors) if ranking else 0
+
+    def few_vectors(self) -> list[Tensor]:
+        found = []
+        for tower, role in zip(self.towers, ROLES, strict=True):
+            column, numbers = self.splits["train"].side(role)
+            distinct = numbers.unique()
+            few = distinct[geometry.some_rows(len(distinct), FEW)]
+            found.append(embed_items(tower.for_side(role), column, few))
+        return found
 
     def cost(self) -> float:
         """In pairs of a training step, each two items forward and back."""
@@ -151,10 +159,15 @@ class PairEvaluation(Evaluation):
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings
+        if results and any(is_far_off(results, way) for way in DIRECTIONS):
+            yield (
+                "The match probabilities are far off on the test pairs, so `search` gives none. "
+                "Give validation pairs that are like those that you will search."
+            )
         if not results or not results.get("baselines") or "ndcg_at_10" not in results["validation"]:
             return
         if "spearman" in results["validation"] and self.headline == "spearman":
-            return  # the best checkpoint tells whether that rose
+            return  # the choice of the weights tells whether that fell
         queries = self.validation_size()
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
         before, chance = (baselines[n]["validation"]["ndcg_at_10"] for n in ("untrained", "chance"))
