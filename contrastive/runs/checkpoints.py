@@ -13,7 +13,6 @@ import torch
 
 from contrastive.errors import UserError
 from contrastive.runs.migrate import migrate_checkpoint
-from contrastive.runs.outputs import remove_own
 from contrastive.runtime.files import atomic_write, write_text
 
 FORMAT_VERSION = 3
@@ -27,7 +26,9 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     content = io.BytesIO()  # torch.save would hide the system's reason for a failed write
     torch.save(checkpoint | {"format_version": FORMAT_VERSION}, content)
     try:
-        remove_own(path.parent.glob(".*.ckpt.*.partial"))  # from a process that was killed
+        for stale in path.parent.glob(".*.ckpt.*.partial"):
+            if stale.suffixes[-2][1:].isdigit():  # the id of a process that was killed
+                stale.unlink(missing_ok=True)
         with atomic_write(path) as file:
             file.write(content.getbuffer())
             file.flush()

@@ -41,8 +41,6 @@ SEAL = ".digests.json"
 RECEIPT_LINES = 64
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 LOCATION = re.compile(r"name_or_path$|_file$")  # keys of a Hugging Face config
-# Files that are known by their names: what a killed `atomic_write` left, and a cache's.
-SCRATCH = re.compile(r"/\.[^/]+\.\d+\.partial$|/[0-9a-f]{16}/(origin|v\d+-[^/]+\.(pixels|npz))$")
 
 
 @dataclass(frozen=True)
@@ -131,13 +129,6 @@ def has_mark(file: Path) -> bool:
     with file.open("rb") as content:
         start = content.read(4096)
     return MARK.encode() in start or RELEASED_PAGE.encode() in start
-
-
-def remove_own(files: Iterable[Path]) -> None:
-    """Delete those of `files` that are this package's scratch or cache files."""
-    for file in list(files):
-        if SCRATCH.search(file.absolute().as_posix()) and file.is_file():
-            file.unlink(missing_ok=True)
 
 
 # Exported folders

@@ -82,3 +82,13 @@ def test_optuna_gets_each_jobs_objective(tmp_path):
     assert main([*words, "-m"]) == 0
     best = yaml.safe_load(Path(root, "optimization_results.yaml").read_text())["best_value"]
     assert best == max(summary(root / job)["label_free"]["effective_rank"] for job in "012")
+
+
+def test_a_sweep_over_validation_rows_has_no_winner_and_a_search_is_refused(tmp_path, capsys):
+    data, fractions = npz_data(tmp_path, 40), "data.validation_fraction=0.2,0.4"
+    words = [*arguments(tmp_path / "sweep", *data, "epochs=1", fractions), "-m"]
+    assert main([*words, "hydra/sweeper=optuna"]) == 1
+    assert "changes the validation rows" in capsys.readouterr().err
+    assert main(words) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "2 different validation sets" in printed and "Best first" not in printed

@@ -40,6 +40,10 @@ if TYPE_CHECKING:
     from contrastive.reports.comparison import Comparison
 
 NO_HYDRA_FILES = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+SPLIT_KEYS = (
+    *("data", "data.root", "data.corpus", "data.max_queries"),
+    *("data.split_seed", "data.test_fraction", "data.validation_fraction"),
+)
 WANDB = "contrastive.tracking.Wandb"
 
 
@@ -111,6 +115,12 @@ def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
         job = configurator.job_from(composition, first, overrides)
         _refuse_unread_by_all(configurator, job, variants, first, allowed)
 
+        swept = _swept_keys(config, typed)
+        if "direction" in config.hydra.sweeper and (keys := [k for k in swept if k in SPLIT_KEYS]):
+            raise UserError(
+                f"{keys[0]} changes the validation rows, so a search would only find the easiest. "
+                "Give it one value, or sweep over it without hydra/sweeper."
+            )
         root.mkdir(parents=True, exist_ok=True)
         check_report(root)
         quiet = [word for word in NO_HYDRA_FILES if not sets(overrides, key_of(word))]
@@ -121,7 +131,6 @@ def sweep(configurator: Configurator, overrides: Sequence[str]) -> None:
         with TemporaryDirectory(prefix=".failures-", dir=root.absolute()) as folder:
             with suppress(JobFailed):
                 try:
-                    swept = _swept_keys(config, words)
                     task = SweepTask(configurator, first, allowed, root, Path(folder), swept)
                     hydra.multirun(configurator.config_name, task, words)
                 except RuntimeError as error:  # a launcher's report of a job that died
@@ -188,13 +197,13 @@ def _refuse_unread_by_all(
 
 def _direction(job: Job, config: DictConfig) -> list[str]:
     """Optuna minimises by default, whatever the objective."""
-    from contrastive.reports.results import LABEL_FREE
+    from contrastive.reports.results import MEASURES
 
     key = "hydra.sweeper.direction"
     is_set = key in (*job.typed, *job.in_users_files)
     if "direction" not in config.hydra.sweeper or "objective" not in job.config or is_set:
         return []
-    measure = LABEL_FREE.get(str(job.config.objective).replace("/", ".").rpartition(".")[2])
+    measure = MEASURES.get(str(job.config.objective).replace("/", ".").rpartition(".")[2])
     return [f"{key}={'minimize' if measure and not measure.higher_is_better else 'maximize'}"]
 
 

@@ -125,10 +125,10 @@ class RunRecorder(Callback):
         evaluation = find_callback(trainer, FinalEvaluation)
         if evaluation and evaluation.results:
             self.summary.add_results(evaluation.results)
+            (self.folder.path / PROBE_FILE).unlink(missing_ok=True)  # of other weights, if resumed
             chooser = find_callback(trainer, BestCheckpoint)
             if chooser and chooser.has_collapsed:  # which has the best alignment of all
                 self.summary.content["objective"]["value"] = None
-                (self.folder.path / PROBE_FILE).unlink(missing_ok=True)
             else:
                 with not_fatal("The probe"):
                     module.task.evaluation.save_probe(self.folder.path)
