@@ -22,7 +22,8 @@ from contrastive.cli.main import main
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its makers' server
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-UNWATCHED = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
+QUIET = ["logger=none", "monitor.pictures=false"]
+UNWATCHED = [*QUIET, "monitor.every_n_steps=0"]
 PROBES = {"Linear probe": "linear_top1", "kNN": "knn_top1", "5 labels a class": "five_shot_top1"}
 HEADS = {
     name: [f"head={name}"]

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from measuring import UNWATCHED, print_table
+from measuring import QUIET, UNWATCHED, print_table
 from scipy.stats import spearmanr
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses
@@ -41,7 +41,8 @@ def write_splits(folder: Path, **splits: Sequence[Row]) -> str:
 
 
 def scores(name: str, run: Path, *overrides: str) -> Any:
-    assert command([name, *RECIPE, *UNWATCHED, *overrides, f"run_dir={run}"]) == 0
+    recipe = [*RECIPE, *UNWATCHED] if name == "train" else [RECIPE[0], *QUIET]
+    assert command([name, *recipe, *overrides, f"run_dir={run}"]) == 0
     return json.loads((run / "summary.json").read_text())
 
 
@@ -59,7 +60,7 @@ def medquad(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row
     root = write_splits(scratch / "data", train=train, val=val[:32], test=test)
     data = ["data.query=question", "data.key=answer", "query_encoder.max_length=64", *more]
     mining = [f"model={MODEL}", "negatives=1", f"output={scratch / 'mined'}"]
-    assert command(["mine", *RECIPE, root, *data, *mining]) == 0
+    assert command(["mine", RECIPE[0], root, *data, *mining]) == 0
     mined = [f"data.root={scratch / 'mined'}", "data.negatives=negatives"]
     start = scores("evaluate", scratch / "start", f"model={MODEL}", root, *data, "widths=[64]")
     reduced = scores("evaluate", scratch / "pca", f"model={MODEL}", root, *data, "pca=64")

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from measuring import DEVICE, UNWATCHED, in_new_process, now, print_table, train_in
+from measuring import DEVICE, QUIET, UNWATCHED, in_new_process, now, print_table, train_in
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
@@ -70,7 +70,7 @@ def recipe_rows(recipe: str, folder: str) -> list[list[str]]:
             start, reducing = now(), [f"checkpoint={run}", "pca=512"]
             assert command(["export", *reducing, f"output={export}"]) == 0
             seconds = summary["seconds"] + now() - start
-            quiet = [*UNWATCHED, "evaluation.suspect_labels=false", f"run_dir={probed}"]
+            quiet = [*QUIET, "evaluation.suspect_labels=false", f"run_dir={probed}"]
             assert command(["probe", *reducing, *quiet]) == 0
             summary = json.loads((probed / "summary.json").read_text())
             rows.append(row("The same, exported with `pca=512`", export, seconds, summary))

@@ -85,7 +85,7 @@ def shortened(words):
         more += ["key_encoder=hybrid", "+key_encoder.features.name='~/bert'"]
     if "encoder=static" in text:
         more += ["encoder.name=~/bert"]
-    if "experiment=text_pairs" in text or "experiment=static_text" in text:
+    if re.search("experiment=(text_pairs|static_text)", text) and "init_from=" not in text:
         more += ["query_encoder.name=~/bert"]
     if "experiment=clip" in text:
         more += ["model=~/siglip"]
@@ -96,9 +96,10 @@ def shortened(words):
     if "optuna" in text:
         more += ["hydra.sweeper.n_trials=2"]
     if "pretrained=true" in text:
-        more += ["encoder.pretrained=false", "callbacks=best_checkpoint"]
+        more += ["encoder.pretrained=false"]
+        more += ["callbacks=best_checkpoint"] if command in ("train", "finetune") else []
     if command == "density":
-        more += ["max_steps=50", "logger=none"]
+        more += ["logger=none"] if "model=" in text else ["logger=none", "max_steps=50"]
     hub = {"model=google/": "model=~/siglip", "model=sentence-transformers/": "model=~/bert"}
     words = [next((own for name, own in hub.items() if w.startswith(name)), w) for w in words]
     return [*words, *more]
