@@ -22,20 +22,29 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
+import xlsxwriter
 
 from contrastive.cli.config.overrides import PATH_KEYS, for_hydra
-from contrastive.data.files import FileIndex
+from contrastive.data.embeddings import read_embeddings, write_embeddings
+from contrastive.data.files import FileIndex, Unreadable
 from contrastive.data.shards.tar_format import BadTar, read_members
 from contrastive.data.sources.items import CellTable, TableItems
+from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.formats import read_sheet
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.tables.quantities import as_numbers, as_seconds, as_times
 from contrastive.data.tables.reader import COLUMN_ROLES, TableReader
 from contrastive.errors import UserError
 from contrastive.modalities.image.decoding.decode import IMAGE_NAME
+from contrastive.modalities.series.series import read_series
+from contrastive.modalities.series.source import SeriesItems
 from contrastive.modality import modalities
+from contrastive.runs.run_folder import read_rows
 
 Target = Callable[[bytes, random.Random, Path], None]
 
@@ -61,6 +70,8 @@ CELLS = [
     *(b"[np.float32(0.5), array([1., 2.], dtype=float32)]", b'[["a"], {"path": "a.png"}]'),
     *(b"x/a.png#0", b"~/a.wav", b"3.0E+00", b"#DIV/0!", b"What is it?", b"(1, 2)", b"2024-01-02"),
     *(b"1.234,5", b"$1,234.50", b"3 Jan 2024 10:15", b"01/02/24 1:05 PM", b"train"),
+    *(b"[0,49; 0,58]", b"('a',)", b"p10,p4", b"(1 234,5 kg)", b"1.200", b"7.0", b"1.2E+15"),
+    *(b"2023.01.13 10:00:00 +0200", b"Fri, 13 Jan 2023 06:00:00 GMT", b"-1 days +23:59:59.5"),
 ]
 DELIMITED = [
     b'Notes, 2024\n\nq,k,split\n1,"a ""b""\nc",train\n2,d,test\n',
@@ -68,6 +79,9 @@ DELIMITED = [
     b'q ; k\n"a" ; 0,5\n',
     b"# a graph\n1::2::5\n1::3::4\n",
     b"a.jpg#0\ta dog , wet\na.jpg#1\ta cat\n",
+    b'# q k\n 1.5  "a b"\n2\t3\n',
+    b"Made by;me\n\nq;k\n-;kg\n1;1.200\n2;6,5\nTotal;1.206,5\n```\n",
+    b"|a note\n25, a, b.\n38, ?, c.\n",
     "q,k\né,猫\n".encode("utf-16"),
 ]
 JSON = [
@@ -80,6 +94,11 @@ JSON = [
         {"data": [{"paragraphs": [{"context": "a", "qas": [{"question": "b", "answers": []}]}]}]},
     )
 ] + [b'{"q": "a", "k": 1}\n{"q": "b", "k": {"c": []}}\n', b'["a", 1]\n["b", 2]\n']
+SERIES = {
+    "a.ts": b"@problemName a\n@classLabel true x y\n@data\n1,2,?:3,4,5:x\n6,7:8,9:y\n",
+    "a_TRAIN.tsv": b"1\t0.5\t1.5\t2\n2\t3\t4\tNaN\n",
+    "steps.csv": b"time,x,label\n0,1.5,a\n1,2,a\n2,,b\n4,3,b\n5,1e3,b\n",
+}
 VALUES = [b"what is ${var}", b"[no,'a,b',007]", b'"a\\" b",c', b"~/x", b"[{_target_:a.B}]"]
 
 
@@ -101,11 +120,59 @@ def table(ending: str) -> Target:
     return read
 
 
+def workbook(data: bytes, rng: random.Random, folder: Path) -> None:
+    """Cells of a sheet. Its library reads the file, and the search for the table is ours."""
+    with xlsxwriter.Workbook(path := folder / "table.xlsx", {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for row, line in enumerate(text_of(data).split("\n")[:200], rng.randint(0, 2)):
+            sheet.write_row(row, 1, line.replace(";", ",").split(",")[:200])
+        if rng.random() < 0.3:
+            sheet.merge_range(rng.randint(0, 3), column := rng.randint(0, 3), 4, column, "")
+    if rng.random() < 0.1:
+        path.write_bytes(changed(path.read_bytes(), rng))
+    found = read_sheet(path, rng.choice([["q", "k"], ["0", "1"], []]))
+    assert all(len(found.cells(heading)) == len(found.places) for heading in found.headings[:5])
+
+
+def quantities(data: bytes, rng: random.Random, folder: Path) -> None:
+    column = [text_of(data), *(text_of(rng.choice([data, *CELLS])) for _ in range(2))]
+    mark = rng.choice([None, ".", ",", "either"])
+    for parse in (partial(as_numbers, column, mark), partial(as_times, column, mark)):
+        with suppress(BadCell):
+            assert len(parse()) == len(column)
+    with suppress(BadCell):
+        assert len(as_seconds(column)) == len(column)
+
+
+def series(name: str) -> Target:
+    def read(data: bytes, rng: random.Random, folder: Path) -> None:
+        (home := folder / Path(name).stem).mkdir(exist_ok=True)
+        (path := home / name).write_bytes(data)
+        if name.endswith(".csv"):
+            with suppress(Unreadable):
+                read_series(path)
+            SeriesItems(path, window=2, columns={"time": rng.choice(["time", None])})
+        else:
+            SeriesItems(path)
+
+    return read
+
+
+def embeddings(data: bytes, rng: random.Random, folder: Path) -> None:
+    (path := folder / "features.npz").write_bytes(data)
+    read_embeddings(path).name(0)
+
+
+def metrics(data: bytes, rng: random.Random, folder: Path) -> None:
+    (path := folder / "metrics.csv").write_bytes(data)
+    read_rows(path)
+
+
 def cells(data: bytes, rng: random.Random, folder: Path) -> None:
     try:
         parse_list(text_of(data))
     except ValueError as error:
-        assert str(error).startswith(("holds", "parts")), error
+        assert str(error).startswith(("holds", "has", "parts")), error
 
 
 def kinds(data: bytes, rng: random.Random, folder: Path) -> None:
@@ -154,10 +221,21 @@ def archive(form: int) -> bytes:
     return file.getvalue()[:5120]
 
 
+def features() -> bytes:
+    file = io.BytesIO()
+    write_embeddings(file, {"embeddings": np.ones((2, 2)), "paths": np.array(["a", "b"])})
+    return file.getvalue()
+
+
 TARGETS: dict[str, tuple[Target, list[bytes]]] = {
     "delimited": (table(".csv"), DELIMITED),
     "json": (table(".json"), JSON),
+    "workbook": (workbook, DELIMITED),
     "cells": (cells, CELLS),
+    "quantities": (quantities, CELLS),
+    **{name: (series(name), [sample]) for name, sample in SERIES.items()},
+    "embeddings": (embeddings, [features()]),
+    "metrics": (metrics, [b"step,loss,time\n0,1.5,\n1,nan,2\n"]),
     "kinds": (kinds, CELLS),
     "roles": (roles, CELLS),
     "tar": (tar, [archive(tarfile.PAX_FORMAT), archive(tarfile.GNU_FORMAT)]),

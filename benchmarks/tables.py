@@ -1,9 +1,9 @@
 """One column of a table, or rows of several: the trained encoder beside its baselines.
 
 python benchmarks/tables.py banking77 FOLDER [KEY=VALUE ...]  # train.csv, test.csv: text, category
-python benchmarks/tables.py adult FOLDER [KEY=VALUE ...]      # the same, with the columns below
+python benchmarks/tables.py adult FOLDER [KEY=VALUE ...]      # as published: adult.data, adult.test
 
-The labels only score. To train on them, add data.positives=category or data.positives=income.
+The labels only score. To train on them, add data.positives=category or data.positives=14.
 """
 
 import sys
@@ -11,13 +11,10 @@ import time
 
 from measuring import PROBES, UNWATCHED, print_table, train
 
-CENSUS = (
-    "age,workclass,education,education_num,marital,occupation,relationship,race,sex,gain,loss,"
-    "hours,country"
-)
+CENSUS = "0,1,3,4,5,6,7,8,9,10,11,12,13"  # all but the sampling weight and the income
 SETS = {
     "banking77": ("Banking77", ["data.input=text"]),
-    "adult": ("Adult", [f"data.input=[{CENSUS}]", "data.columns.label=income"]),
+    "adult": ("Adult", [f"data.input=[{CENSUS}]", "data.columns.label=14"]),
 }
 BASELINES = {"untrained": "Before training", "raw": "Raw inputs"}
 

@@ -147,10 +147,10 @@ def _known_items(column: Column, encoder: BaseEncoder) -> Tensor:
     if (is_known := column.modality.knows(column, encoder)) is None or is_known.all():
         return torch.arange(len(column))
     names = [column.names[number][:40] for number in (~is_known).nonzero()[:, 0].tolist()]
-    unknown = f"{len(names):,} of {len(column):,} {column.modality.plural}: {some(names, 20)}"
+    plural, listed = column.modality.plural, some(names, 20)
     if not is_known.any():
-        raise UserError(f"The encoder does not know {unknown}. Spell them as in training.")
-    warn(f"Left out, because the encoder does not know them, are {unknown}.")
+        raise UserError(f"The encoder knows none of these {plural}: {listed}. Check the column.")
+    warn(f"Left out {len(names):,} of {len(column):,} {plural}, unknown to the encoder: {listed}.")
     return is_known.nonzero()[:, 0]
 
 

@@ -127,6 +127,7 @@ CLEAN = "id,size,text\n1,2.5,a\n2,4,b\n3,1,c\n"
         "Made by,me,today\nFor,you,all\n\n" + CLEAN,
         "Names,Values,\n" + CLEAN,
         CLEAN.replace("text\n", "text\n,kg,\n"),
+        CLEAN.replace("text\n", "text\n,-,\n"),
         CLEAN + "Total,7.5,\n",
         f"```csv\n{CLEAN}```\n",
         CLEAN + "(3 rows)\n",

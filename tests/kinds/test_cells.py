@@ -106,7 +106,7 @@ def test_texts_in_characters_that_the_model_lacks(items, table, build, capsys):
 def test_unseen_ids_are_left_out_and_listed(items, capsys):
     found = embed_table(IdEncoder(["u1"]), items(["u2", "u1", "u1"]), checked_options({}))
     assert found.rows.tolist() == [1, 2] and found.vectors.any(1).all()
-    assert "1 of 2 ids: u2" in capsys.readouterr().out
+    assert "1 of 2 ids, unknown to the encoder: u2" in capsys.readouterr().out
 
 
 def test_duplicates_are_each_row_s_nearest_and_a_cut_is_told():

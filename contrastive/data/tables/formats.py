@@ -117,7 +117,9 @@ def _read_workbook(path: Path, wanted: Sequence[str], usual: Sequence[str]) -> S
                 if about.typ == calamine.SheetTypeEnum.WorkSheet
                 and about.visible == calamine.SheetVisibleEnum.Visible
             }
-    except (OSError, zipfile.BadZipFile, calamine.CalamineError) as error:
+    except UserError:
+        raise
+    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile, calamine.CalamineError) as error:
         raise UserError(
             f"Cannot read {path} as a workbook ({error}). Save the table as CSV, or as .xlsx again."
         ) from error

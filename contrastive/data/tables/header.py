@@ -231,6 +231,7 @@ def _is_units(table: Sequence[Cells]) -> bool:
     for top, *below in zip(*([cell.strip() for cell in row] for row in table), strict=False):
         values = [cell for cell in below if not GAP.fullmatch(cell)]
         if GAP.fullmatch(top):
+            units += top == "-"  # that of a pure number
             continue
         if len(top) > 24 or re.match(r"\W{0,2}\d(?!/)", top):
             return False

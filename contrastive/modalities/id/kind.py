@@ -18,7 +18,8 @@ from contrastive.modality import CELLS_SAMPLED, Modality, share_of
 from contrastive.models.base import as_names
 from contrastive.recipe import Recipe
 
-TOKEN = re.compile(r"[!-~]{1,80}")  # printable ASCII without spaces
+# Printable ASCII without spaces, or a number whose thousands a spreadsheet has set apart.
+TOKEN = re.compile(r"[!-~]{1,80}|\d{1,3}(?:[\xa0\u202f]\d{3}){1,5}")
 DECIMAL = re.compile(r"-?\d++[.,]0*+[1-9]\d*+")
 SEPARATOR = re.compile("[,;|]")  # of ids in one cell
 LARGEST_EXACT = 2**53  # of the whole numbers in a float

@@ -88,6 +88,7 @@ class Windows(TableReader):
         unused = {name: cells for name, cells in unused.items() if name not in channels}
         line = _timeline(table, steps, np.stack([*channels.values()]), how, unused)
         spans = [span for ends in pairwise(line.edges) for span in how.spans(*ends)]
+        spans = [span for span in spans if steps.splits[line.rows[span[0]]] >= 0]  # with a time
         if not spans or line.edges[-1] < how.window:
             raise UserError(
                 f"The longest recording in {table.title} has {np.diff(line.edges).max():,} steps, "
