@@ -18,7 +18,7 @@ from measuring import UNWATCHED, print_table, train
 HEADS = {  # a title, and overrides
     "infonce": ("InfoNCE", "head=infonce"),
     "nce": ("`head=nce`", "head=nce"),
-    "batch": ("With `log_z=batch`", "head=nce head.log_z=batch"),
+    "nce_anchor": ("`head=nce_anchor`", "head=nce_anchor"),
 }
 Pair = tuple[str, str]
 

@@ -40,7 +40,6 @@ class Recipe:
     temperature: float = 0.2
     sigmoid_temperature: float = 0.2
     sigmoid_bias: float = -8.0
-    log_z: str | float = "anchor"
     symmetric: bool = True
     noise_size: int = 4096
     adamw_lr: float = 1e-3
@@ -75,6 +74,7 @@ class Recipe:
     feature_layers: int = 1
     pool_for_projector: bool = False
     average_flips: bool = False
+    zero_init_residual: bool = False
     pooling: str = "auto"
     id_width: int = 64
     recency: float = 0.0

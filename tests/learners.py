@@ -35,7 +35,7 @@ def make_learner(*overrides, backbone=None, views=3, micro_batch_size=None):
         build(config.augment, size=SIDE, count=views),
         noise=build(config.noise),
         head=build(config.head),
-        images=IMAGES,
+        items=IMAGES,
         micro_batch_size=micro_batch_size,
         **method,
     ).double()

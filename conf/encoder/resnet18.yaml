@@ -7,6 +7,7 @@ encoder:
   name: resnet18
   pretrained: false
   stem: auto # standard, or small (3 x 3, no max pooling); auto is small below 64 px
+  zero_init_residual: ${recipe.zero_init_residual} # a ResNet's blocks start as the identity
   lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:

@@ -7,6 +7,7 @@ encoder:
   name: ???
   pretrained: false
   resize: auto # images: auto is the model's own way, and crop a plain centre crop
+  patch_size: null # of a ViT; add any other argument of the model as in +encoder.drop_path_rate=0.1
   lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:

@@ -7,6 +7,7 @@ encoder:
   name: ???
   pretrained: false
   stem: auto # standard, or for ResNets small; auto is small below 64 px
+  zero_init_residual: ${recipe.zero_init_residual} # a ResNet's blocks start as the identity
   lora: null # a rank, such as 8: only LoRA adapters train
 
 recipe:

@@ -7,12 +7,17 @@ defaults:
   - override /augment: cifar
   - override /optimizer: lars
 
+projector:
+  final_batch_norm: true
+
 recipe:
   image_size: 32
   epochs: 1000
   batch_size: 512
-  lars_lr: 2.0 # 1.0 for each 256 images
-  warmup: 0.01 # 10 epochs
+  # 1.0 for each 256 images of all devices
+  lars_lr: ${linear_scaling:1.0,${batch_size},${trainer.devices},${trainer.num_nodes}}
+  warmup: ${warmup_epochs:10,${epochs}}
+  zero_init_residual: true
   temperature: 0.5
   noise_size: 4096
   projector_hidden: [512]

@@ -10,12 +10,17 @@ defaults:
 trainer:
   devices: 8
 
+projector:
+  final_batch_norm: true
+
 recipe:
   image_size: 224
   epochs: 100
   batch_size: 512
-  lars_lr: 4.8 # 0.3 for each 256 images
-  warmup: 0.1 # 10 epochs
+  # 0.3 for each 256 images of all devices
+  lars_lr: ${linear_scaling:0.3,${batch_size},${trainer.devices},${trainer.num_nodes}}
+  warmup: ${warmup_epochs:10,${epochs}}
+  zero_init_residual: true
   temperature: 0.1
   noise_size: 65536
   projector_hidden: [2048]

@@ -10,4 +10,3 @@ method:
 
 recipe:
   views: 1
-  log_z: learned

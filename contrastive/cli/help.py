@@ -38,7 +38,7 @@ COMMANDS = {
     "train": Command(
         "Train an encoder and evaluate it",
         "data=folder data.root=~/photos encoder=resnet18",
-        f"experiment method head noise {_SPLITS} init_from model prompts encoder "
+        f"experiment method module head noise {_SPLITS} init_from model prompts encoder "
         f"{_TOWERS} projector widths {_FITTING} evaluation.baselines "
         "evaluation.answers_removed",
     ),

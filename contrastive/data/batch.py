@@ -54,7 +54,7 @@ class Batch(Movable):
     items: Items  # the queries, in a batch of pairs
     labels: Tensor  # (N,) int64, -1 where unknown
     ids: Tensor  # (N,) int64, each row's position in its split
-    extras: dict[str, Tensor] = field(default_factory=dict)  # each (N,): "group", "score"
+    extras: dict[Any, Any] = field(default_factory=dict)  # "group", "score", or a loader's fields
     # (N,) int64, the same in every batch of a run. Rows of one column that share a tag are
     # positives, and None says that none do. In pairs, a tag is an item's number in its column.
     tags: Tensor | None = None

@@ -1,6 +1,7 @@
 """Views of items that an encoder has prepared as one tensor."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,6 +23,17 @@ def named_steps(steps: Any) -> dict[str, Any]:
     return {
         str(n): step for n, step in enumerate(steps if isinstance(steps, list | tuple) else [steps])
     }
+
+
+@dataclass(frozen=True)
+class Located:
+    """A view of images that can say where it lies in them."""
+
+    view: View
+    affine: Callable[[], Tensor]  # (N, 3, 3), from (x, y, 1) in the view to the same in its image
+
+    def __call__(self, rows: slice) -> Tensor:
+        return self.view(rows)
 
 
 class Augmented(list[View]):

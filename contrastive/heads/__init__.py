@@ -6,9 +6,11 @@ from contrastive.heads.nce import NCE
 from contrastive.heads.rows import Problem, Rows, paired_problem
 from contrastive.heads.softmax import CoSENT, Debiased, Decoupled, InfoNCE
 from contrastive.heads.tiled import masked_logsumexp, masked_mean, masked_sum
+from contrastive.heads.wrapped import BYOLLoss, VICRegLoss
 
 __all__ = [
     "NCE",
+    "BYOLLoss",
     "CoSENT",
     "Debiased",
     "Decoupled",
@@ -18,6 +20,7 @@ __all__ = [
     "Problem",
     "Rows",
     "Sigmoid",
+    "VICRegLoss",
     "masked_logsumexp",
     "masked_mean",
     "masked_sum",

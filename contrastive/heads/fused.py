@@ -13,7 +13,7 @@ from torch import Tensor
 
 from contrastive.heads.matches import Matches, count_any
 from contrastive.heads.rows import Problem, Rows
-from contrastive.heads.tiles import SumExp, SumSoftplus, Tags, Tiles
+from contrastive.heads.tiles import SumExp, SumSoftplus, Tags, Tiles, sum_sigmoid
 
 MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float32's range
 
@@ -109,6 +109,12 @@ class Scores:
             return weights[0] * self.mean_softplus(offset, alike=alike)
         inputs = *self._sides, self.scale, offset, self._log_q, weights
         total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
+        return total / (len(offset) if self._in_order else self.has_negative.sum().clamp(1))
+
+    @torch.no_grad()
+    def mean_sigmoid(self, offset: Tensor, weights: Tensor | None = None) -> Tensor:
+        """As `mean_softplus`, of sigmoids and without gradient. It keeps a single tile for that."""
+        total = sum_sigmoid(*self._sides, self.scale, offset, self._log_q, weights, self._tiles)
         return total / (len(offset) if self._in_order else self.has_negative.sum().clamp(1))
 
     def mean(self, values: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,15 +46,12 @@ class Head(Recorded, nn.Module):
         fused: bool = True,
     ) -> None:
         super().__init__()
-        if not isinstance(temperature, int | float | Real) or not 0 < temperature < math.inf:
-            raise UserError(f"temperature must be above 0, such as 0.2, not {temperature!r}.")
         if tile_size is not None and (not isinstance(tile_size, int) or tile_size < 1):
             raise UserError(f"tile_size must be a whole number above 0, not {tile_size!r}.")
         self.tile_size, self.fused = tile_size, fused
-        self._start = float(temperature)
-        floor = MIN_LEARNED_TEMPERATURE if learn_temperature else math.inf
-        self._min_temperature = min(self._start, floor)
-        # log(T / start): exactly 0 at first, in any precision.
+        self._initial_temperature = _checked(temperature)
+        self.assigned_temperature: float | None = None  # the latest that was set from outside
+        # log(T / initial T): exactly 0 at first, in any precision.
         self.log_temperature_ratio = nn.Parameter(torch.zeros(())) if learn_temperature else None
 
     def __init_subclass__(cls) -> None:
@@ -64,9 +62,29 @@ class Head(Recorded, nn.Module):
 
     @property
     def temperature(self) -> Tensor | float:
+        """T. It can be set at any time, such as by a callback. A learned T goes on from there."""
         if self.log_temperature_ratio is None:
-            return self._start
-        return (self._start * self.log_temperature_ratio.exp()).clamp(min=self._min_temperature)
+            return self.assigned_temperature or self._initial_temperature
+        floor = math.log(self._min_temperature / self._initial_temperature)
+        return self._initial_temperature * _AtLeast.apply(self.log_temperature_ratio, floor).exp()
+
+    @temperature.setter
+    def temperature(self, value: Tensor | float) -> None:
+        value = _checked(value.item() if isinstance(value, Tensor) else value)
+        if self.log_temperature_ratio is not None:
+            if value < self._min_temperature:
+                raise UserError(
+                    f"This learned temperature stays at or above {self._min_temperature}, so it "
+                    f"cannot be set to {value}. Start it lower, or set learn_temperature=false."
+                )
+            self.log_temperature_ratio.data.fill_(math.log(value / self._initial_temperature))
+        self.assigned_temperature = value
+
+    @property
+    def _min_temperature(self) -> float:
+        if self.log_temperature_ratio is None:
+            return float(self.temperature)
+        return min(self._initial_temperature, MIN_LEARNED_TEMPERATURE)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         """The loss of each of B anchors, (B,).
@@ -87,7 +105,7 @@ class Head(Recorded, nn.Module):
         """The mean loss over the anchors that have a positive and a negative.
 
         Args:
-            views: each (N, D). Every row is an anchor, and other images' rows are its negatives.
+            views: each (N, D). Every row is an anchor, and other items' rows are its negatives.
             labels: (N,) integers. Rows with the same label are positives; one view is enough.
             noise: (K, D), the only negatives. The views must then be a query and a key.
             log_q: log noise probabilities relative to uniform, of the keys (N,) and noise (K,).
@@ -198,14 +216,16 @@ class Head(Recorded, nn.Module):
 
     def _solve_fused(self, problems: Sequence[Problem]) -> Tensor | None:
         """The mean loss by way of the fast engine, or None where that does not apply."""
+        with full_precision(problems[0].anchors.z):
+            if (scores := self._scores(problems)) is None:
+                return None
+            return None if (losses := self._fused_loss(scores)) is None else scores.mean(losses)
+
+    def _scores(self, problems: Sequence[Problem]) -> Scores | None:
         if not self.fused or type(self)._fused_loss is Head._fused_loss:
             return None
         problems = [self.as_scored(problem) for problem in problems]
-        with full_precision(problems[0].anchors.z):
-            scores = Scores.of(problems, 1 / self.temperature, self.tile_size)
-            if scores is None or (losses := self._fused_loss(scores)) is None:
-                return None
-            return scores.mean(losses)
+        return Scores.of(problems, 1 / self.temperature, self.tile_size)
 
     def _exp_is_safe(self) -> bool:
         """Whether a sum of exp(score) stays within float32's range, as the fast engine needs."""
@@ -219,4 +239,23 @@ class Head(Recorded, nn.Module):
         return None
 
     def extra_repr(self) -> str:
-        return f"temperature={self._start}"
+        return f"temperature={self._initial_temperature}"
+
+
+class _AtLeast(torch.autograd.Function):
+    """max(x, floor). Unlike `clamp`, it passes any gradient that would lift x off the floor."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, floor: float) -> Tensor:
+        ctx.is_free = x >= floor
+        return x.clamp(min=floor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * (ctx.is_free | (gradient < 0)), None
+
+
+def _checked(temperature: float) -> float:
+    if not isinstance(temperature, int | float | Real) or not 0 < temperature < math.inf:
+        raise UserError(f"temperature must be above 0, such as 0.2, not {temperature!r}.")
+    return float(temperature)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from contrastive.errors import UserError
 from contrastive.heads.binary import BinaryHead, data_loss, noise_loss
 from contrastive.heads.fused import Scores
+from contrastive.heads.head import Head
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows, masked_logsumexp, masked_mean, masked_sum
 from contrastive.precision import full_precision
@@ -31,7 +32,8 @@ class NCE(BinaryHead):
 
     loss = mean of softplus(-h) over positives + ratio * mean of softplus(h) over the noise
 
-    By default an anchor's noise is its k negatives, and the ratio is k.
+    By default this is the classical loss: an anchor's noise is its k negatives, the ratio is k,
+    and all anchors share one learned Z.
 
     Args:
         log_z: "learned", "moving_average", "batch", "anchor" or a fixed number. An anchor's
@@ -46,6 +48,10 @@ class NCE(BinaryHead):
             value, where that batch's loss is least.
         z_rate: a learned log Z's own learning rate, up to 1. It then takes plain gradient steps
             after each training batch, and the optimiser does not train it.
+        z_steps: without `z_rate`, how many steps of iterative scaling a learned log Z takes on
+            each training batch, before the loss. An optimiser alone is too slow for the scores.
+            With P = mean sigmoid(-h) over positives and E = ratio * mean sigmoid(h) over noise,
+            the gradient in log Z is P - E, and a step adds log(E / P) / 2, which never overshoots.
 
     >>> z = torch.eye(6)  # all scores are 0, and k = 4
     >>> round(NCE(log_z=0.0)(z[:1], z[1:2], noise=z[2:]).item(), 4)  # ln 5 + 4 ln 1.25
@@ -65,6 +71,7 @@ class NCE(BinaryHead):
         noise_ratio: float | Literal["auto"] | None = None,
         z_start: str = "estimate",
         z_rate: float | None = None,
+        z_steps: int = 1,
         **engine: Any,
     ) -> None:
         super().__init__(temperature, **engine)
@@ -83,12 +90,15 @@ class NCE(BinaryHead):
             raise UserError(f"z_start must be estimate or best, not {z_start!r}.")
         if z_rate is not None and not (_is_number(z_rate) and 0 < z_rate <= 1):
             raise UserError(f"z_rate must be above 0 and at most 1, such as 0.5, not {z_rate!r}.")
+        if not isinstance(z_steps, int) or z_steps < 0:
+            raise UserError(f"z_steps must be a whole number, such as 1, not {z_steps!r}.")
         self.z_momentum, self.noise_ratio = z_momentum, noise_ratio
-        self.z_start, self.z_rate = z_start, z_rate
+        self.z_start, self.z_rate, self.z_steps = z_start, z_rate, z_steps
         self._rule = "fixed" if fixed else log_z
         # A Python float is exact in float64 too.
         self._fixed: Tensor | float | None = float(log_z) if fixed else None
         self._latest: Tensor | None = None  # the last training batch's own log Z
+        self._z_change: Tensor | None = None  # of the last training batch's `z_steps`
         self._started = log_z not in RUNNING
         if log_z == "learned" and z_rate is None:
             self.log_z = nn.Parameter(torch.zeros(()))
@@ -98,6 +108,19 @@ class NCE(BinaryHead):
     def offset(self, k: Tensor) -> Tensor:
         ratio = k if self.noise_ratio is None else torch.full_like(k, self.noise_ratio)
         return -ratio.log() - (self.log_z if self._fixed is None else self._fixed)
+
+    def solve_all(self, problems: Sequence[Problem]) -> Tensor:
+        if not (self.training and self.z_steps and self._rule == "learned" and self.z_rate is None):
+            return super().solve_all(problems)
+        with full_precision(problems[0].anchors.z):
+            scores = self._scores(problems) if type(self).solve is Head.solve else None
+            change = torch.zeros_like(self.log_z)
+            for _ in range(self.z_steps):
+                change = change + self._at(self.log_z + change)._scaling_step(problems, scores)
+            self._z_change, head = change, self._at(self.log_z + change)
+            if scores is None or (losses := head._fused_loss(scores)) is None:
+                return head.solve_all(problems)
+            return scores.mean(losses)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         h = self._normalised(scores, positive, negative)._logits(scores, negative)
@@ -162,6 +185,8 @@ class NCE(BinaryHead):
         elif self._rule == "learned" and self.z_rate is not None:
             # The gradient is at most 1 above the best Z, but down to -ratio below it.
             moved = self.log_z - self.z_rate * self._z_gradient(problems, self.log_z).clamp(min=-1)
+        elif self._z_change is not None:
+            moved, self._z_change = self.log_z + self._z_change, None
         elif self._latest is not None:
             moved = self._latest.to(self.log_z)  # only a record: no loss reads it
         else:
@@ -172,14 +197,47 @@ class NCE(BinaryHead):
         estimate = self._log_z(scores, positive, negative).logsumexp(0) - math.log(len(scores))
         log_z = estimate if self._rule in FROM_BATCH else self.log_z
         head = self._at(log_z) if self._rule == "batch" else self
-        h = head._normalised(scores, positive, negative)._logits(scores, negative)
+        errors = head._errors(scores, positive, negative).mean(0)
         return {
             "log_z": log_z,
             "log_z_estimate": estimate,
             # These two are equal where the loss is least in Z.
-            "positive_error": masked_mean(torch.sigmoid(-h), positive).mean(),
-            "negative_error": self._over_noise(torch.sigmoid(h), positive, negative).mean(),
+            "positive_error": errors[0],
+            "negative_error": errors[1],
         }
+
+    def _errors(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        """(B, 2) each anchor's P and E: the data taken for noise, and the noise taken for data."""
+        h = self._normalised(scores, positive, negative)._logits(scores, negative)
+        missed = masked_mean(torch.sigmoid(-h), positive)
+        return torch.stack([missed, self._over_noise(torch.sigmoid(h), positive, negative)], 1)
+
+    def _fused_errors(self, scores: Scores) -> Tensor:
+        """(2,) the means of `_errors`."""
+        offset, weights = self.offset(scores.k), None
+        h = scores.positives() + offset[:, None]
+        if self.noise_ratio is not None:
+            weights = self.noise_ratio / (scores.k + h.shape[1])
+        mistaken = scores.mean_sigmoid(offset, weights).expand(len(h))
+        if weights is not None:
+            mistaken = mistaken + weights * torch.sigmoid(h).sum(1)
+        return torch.stack([scores.mean(torch.sigmoid(-h).mean(1)), scores.mean(mistaken)])
+
+    @torch.no_grad()
+    def _scaling_step(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
+        """log(E / P) / 2 over all processes, as in Collins et al. 2002; 0 without negatives."""
+        if scores is not None:
+            errors = self._fused_errors(scores)
+        else:
+            errors = torch.stack(list(map(self._problem_errors, problems))).sum(0)
+        missed, mistaken = problems[0].total(errors).clamp(min=torch.finfo(errors.dtype).tiny).log()
+        return ((mistaken - missed) / 2).nan_to_num(0).to(self.log_z)
+
+    def _problem_errors(self, problem: Problem) -> Tensor:
+        if (scores := self._scores([problem])) is not None:
+            return self._fused_errors(scores)
+        errors, counted = map_rows(self._errors, problem, 1 / self.temperature, self.tile_size)
+        return torch.stack([problem.mean(column, counted) for column in errors.T])
 
     def _z_gradient(self, problems: Sequence[Problem], log_z: Tensor) -> Tensor:
         """The derivative in log Z of the loss of all processes."""

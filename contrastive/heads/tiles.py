@@ -254,6 +254,35 @@ class SumSoftplus(torch.autograd.Function):
         return *scaled, d_offsets, None, None, None, None, None
 
 
+def sum_sigmoid(
+    left: Tensor,
+    right: Tensor,
+    scale: Tensor | float,
+    offsets: Tensor,
+    log_q: Tensor | None,
+    weights: Tensor | None,
+    tiles: Tiles,
+) -> Tensor:
+    """As `SumSoftplus` with offsets that are alike, but of sigmoids and without gradient."""
+    n, total = len(left), left.new_zeros(())
+
+    def add(tile: Tensor, out: Tensor, anchors: slice, noise: slice, times: int = 1) -> None:
+        minus_h = torch.sub(offsets[anchors, None] * -LOG2_E, tile, out=out)
+        if log_q is not None:
+            minus_h.add_(log_q[noise], alpha=LOG2_E)
+        sums = minus_h.exp2_().add_(1).reciprocal_().sum(1)
+        total.add_(sums.sum() if weights is None else sums @ weights[anchors], alpha=times)
+
+    for i, j, tile, (scratch,) in tiles.visit(left, right, scale):
+        rows = slice(i.start, i.start + tile.shape[0])
+        columns = slice(n + j.start, n + j.start + tile.shape[1])
+        add(tile, scratch, rows, columns, times=2 if tiles.symmetric and i != j else 1)
+        if tiles.mirrored:
+            add(tile.T, scratch.T, columns, rows)
+        tiles.kept = tile if tiles.single else None
+    return total
+
+
 def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
     """The sum of softplus(h) over a tile of h in bits, which it replaces by sigmoid(h).
 

@@ -19,22 +19,26 @@ from contrastive.models.tower import Tower
 from contrastive.runtime import distributed
 
 Inputs = Callable[[slice], Tensor]
+Encode = Callable[[slice], tuple[Tensor, ...]]
 
 
 def in_micro_batches(
-    network: Tower, inputs: Inputs, count: int, micro_size: int | None
-) -> tuple[Tensor, Tensor]:
+    network: Tower, inputs: Inputs, count: int, micro_size: int | None, with_map: bool = False
+) -> tuple[Tensor, ...]:
     """`network.project(inputs(all rows))`, with `micro_size` rows' activations alive at a time.
 
-    `project` returns features and their projection, and the forward pass keeps only
+    `project` returns features, their projection and perhaps a map, and the forward pass keeps only
     those. Once their gradients are known, each micro-batch is made and encoded again,
     with the same dropout and without moving BatchNorm's statistics twice.
     """
+    project = network.project_with_map if with_map else network.project
     if micro_size is None or (parts := _count_parts(network, count, micro_size)) <= 1:
-        return network.project(inputs(slice(None)))
+        return project(inputs(slice(None)))
     edges = [count * part // parts for part in range(parts + 1)]
     micro_batches = [slice(*edge) for edge in pairwise(edges)]
-    return _Cached.apply(network, inputs, micro_batches, *network.parameters())
+    return _Cached.apply(
+        network, lambda rows: project(inputs(rows)), micro_batches, *network.parameters()
+    )
 
 
 def _count_parts(network: nn.Module, count: int, micro_size: int) -> int:
@@ -50,15 +54,15 @@ def _count_parts(network: nn.Module, count: int, micro_size: int) -> int:
 class _Cached(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, network: Tower, inputs: Inputs, micro_batches: list[slice], *weights: Tensor
+        ctx: Any, network: Tower, encode: Encode, micro_batches: list[slice], *weights: Tensor
     ) -> tuple[Tensor, ...]:
-        device = weights[0].device
-        ctx.work = network, inputs, micro_batches, weights
+        device, count = weights[0].device, micro_batches[-1].stop
+        ctx.work = network, encode, micro_batches, weights
         ctx.rng_state, ctx.autocast = RngState(device), _present_autocast(device.type)
         outputs: list[Tensor] = []
         for rows in micro_batches:
-            parts = network.project(inputs(rows))
-            outputs = outputs or [x.new_empty(micro_batches[-1].stop, x.shape[1]) for x in parts]
+            parts = encode(rows)
+            outputs = outputs or [x.new_empty(count, *x.shape[1:]) for x in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[rows] = part
         ctx.set_materialize_grads(False)  # most losses use only the projection
@@ -67,13 +71,13 @@ class _Cached(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        network, inputs, micro_batches, weights = ctx.work
+        network, encode, micro_batches, weights = ctx.work
         trained = [weight for weight in weights if weight.requires_grad]
         totals: dict[Tensor, Tensor] = {}
         with ctx.rng_state.replayed(), statistics_kept(network):
             for rows in micro_batches:
                 with ctx.autocast, torch.enable_grad():
-                    parts = zip(network.project(inputs(rows)), gradients, strict=True)
+                    parts = zip(encode(rows), gradients, strict=True)
                 used = [(x, d[rows]) for x, d in parts if d is not None and x.requires_grad]
                 if not used:
                     continue

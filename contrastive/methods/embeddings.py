@@ -22,7 +22,6 @@ class Embeddings:
     _rows: dict[tuple[str, int], Rows] = field(default_factory=dict)
     encode_momentum: Callable[[int], Tensor] | None = None  # view -> the momentum encoder's output
     tags: Sequence[tuple[Tensor, Tensor]] = ()  # each view's own (group, item), where they differ
-    features: Callable[[int], Tensor] | None = None  # view -> encoder(view)
 
     @property
     def keys_are_queries(self) -> bool:
@@ -36,9 +35,13 @@ class Embeddings:
         """These views' embeddings, from the momentum encoder if there is one."""
         return self._cat("momentum" if self.encode_momentum else "projected", views)
 
-    def unnormalised(self, query: int, key: int) -> tuple[Tensor, Tensor]:
-        """One view as `queries` encodes it and another as `keys` does, each (N, d)."""
-        return self._encode("predicted", query), self._encode("momentum", key)
+    def raw_query(self, view: int) -> Tensor:
+        """(N, d) as `queries` encodes a view, not normalised."""
+        return self._encode("predicted", view)
+
+    def raw_key(self, view: int) -> Tensor:
+        """(N, d) as `keys` encodes a view, not normalised."""
+        return self._encode("momentum", view)
 
     def others(self, view: int) -> list[int]:
         return [other for other in self.views if other != view]

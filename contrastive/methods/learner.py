@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,25 +15,22 @@ from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
 from contrastive.heads.wrapped import Wrapped, as_head
-from contrastive.methods.caching import in_micro_batches
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.matryoshka import Matryoshka
+from contrastive.methods.outputs import EMBEDDINGS, Outputs, Passes
 from contrastive.methods.paired import NEGATIVES, QUERY
 from contrastive.methods.pairings import AllViews, Pairing
-from contrastive.methods.views import PairViews, TaggedView, plan_items, tag_items, tag_pairs
+from contrastive.methods.views import PairViews, plan_items, tag_items, tag_pairs
 from contrastive.models.momentum import MomentumCopy
-from contrastive.models.statistics import running_statistics, statistics_kept, statistics_replaced
+from contrastive.models.statistics import (
+    evaluating,
+    running_statistics,
+    statistics_kept,
+    statistics_replaced,
+)
 from contrastive.models.tower import Tower, make_tower
 from contrastive.noise import Bank, InBatch, Noise
 from contrastive.runtime import distributed
-
-
-class Outputs(NamedTuple):
-    """What the trained network made of a batch, with gradient. N is the rows of all processes."""
-
-    features: list[Tensor]  # (N, D) for each view, or for the queries and the keys
-    embeddings: list[Tensor]  # (N, d) the same behind the projector, not normalised
-    labels: Tensor  # (N,) class numbers, -1 where unknown or held out
 
 
 class Step(NamedTuple):
@@ -99,6 +97,7 @@ class Learner(nn.Module):
         self.micro_batch_size = micro_batch_size
         self.stores = [module for module in self.modules() if isinstance(module, Noise)]
         self.query_noise = copy.deepcopy(noise) if pairing.symmetric else None
+        self.keeps_maps = False  # true once a step's maps have been read
         self.capacity = 0  # how many items or pairs must be encoded to fill the queue and bank
         self.take_positives(False, None)
         if items is not None:
@@ -110,6 +109,12 @@ class Learner(nn.Module):
         return self.network, self.key_network or self.network
 
     @property
+    def map_width(self) -> int:
+        """C, of the first encoder's maps."""
+        with torch.no_grad(), evaluating(encoder := self.network.encoder):
+            return encoder.features_and_map(encoder.example())[1].shape[2]
+
+    @property
     def micro_batch_size(self) -> int | None:
         """The encoders hold it, since it limits their passes in evaluation too."""
         return self.network.encoder.micro_batch_size
@@ -118,6 +123,12 @@ class Learner(nn.Module):
     def micro_batch_size(self, size: int | None) -> None:
         for tower in self.towers:
             tower.encoder.micro_batch_size = size
+
+    def set_temperature(self, temperature: float) -> None:
+        """That of the head, and of its copies for the narrower widths."""
+        for head in (self.head, *self.matryoshka.values()):
+            if head.assigned_temperature != temperature:
+                head.temperature = temperature  # type: ignore[assignment]
 
     def take_positives(self, from_column: bool, spans: Tensor | None) -> None:
         """Whether a column says which rows are positives, with its `Positives.spans`."""
@@ -150,8 +161,8 @@ class Learner(nn.Module):
         with_outputs: bool = False,
     ) -> Step:
         """The loss of a batch. `generator` draws the noise, unless `in_batch` asks for none."""
-        features: list[Tensor] = []
-        embeddings = self._embeddings(batch, views, features)
+        passes = self._passes(batch, views, self.keeps_maps if with_outputs else None)
+        embeddings = self._embeddings(passes)
         noises = [self.noise, self.query_noise or self.noise]
         problems = self.problems(batch, self.pairing, embeddings)
         problems = self.pairing.supply(
@@ -159,11 +170,14 @@ class Learner(nn.Module):
         )
         if self.training and problems:
             self.head.prepare(problems)
-        outputs = self._outputs(batch, embeddings) if with_outputs or not problems else None
         loss = self._loss(batch, self.pairing, embeddings, problems)
+        if self.head.assigned_temperature:
+            self.set_temperature(self.head.assigned_temperature)
         loss = self.matryoshka(loss, problems)
         keys, queries = self._to_store(embeddings) if self.capacity else (None, None)
-        return Step(loss, problems, keys, features[0], queries, outputs)
+        shown = embeddings.views[:NEGATIVES] if self.has_pairs else embeddings.views
+        outputs = Outputs(batch, passes, shown) if with_outputs else None
+        return Step(loss, problems, keys, passes.first_features(), queries, outputs)
 
     def validation_loss(self, batch: Batch, generator: torch.Generator) -> Tensor:
         """With in-batch negatives and, for items, as in SimCLR, whatever the method."""
@@ -172,7 +186,7 @@ class Learner(nn.Module):
             return self(batch, views, generator, in_batch=True).loss
         if len(views := views[: min(2, self.views.full)]) == 1:
             views += self.plan(batch.partners or batch, generator)[-1:]
-        embeddings = self._embeddings(batch, views, [])
+        embeddings = self._embeddings(self._passes(batch, views))
         embeddings.encode_momentum = None
         pairing = AllViews(self.uses_labels)
         return self._loss(batch, pairing, embeddings, self.problems(batch, pairing, embeddings))
@@ -213,7 +227,7 @@ class Learner(nn.Module):
     def fill(self, batch: Batch, views: Sequence[View]) -> None:
         """Put a batch's keys in the queue and bank, so that the first step has real noise."""
         with statistics_kept(nn.ModuleList(self.towers)):
-            self._store(*self._to_store(self._embeddings(batch, views, [])))
+            self._store(*self._to_store(self._embeddings(self._passes(batch, views))))
 
     def _loss(
         self, batch: Batch, pairing: Pairing, embeddings: Embeddings, problems: list[Problem]
@@ -226,13 +240,17 @@ class Learner(nn.Module):
             raise head.refusal("labels")
         if self.has_pairs and NEGATIVES in embeddings.views:
             raise head.refusal("hard negatives")
+        if head.takes_all_views(embeddings.keys_are_queries):
+            queries = list(map(embeddings.raw_query, embeddings.views))
+            keys = list(map(embeddings.raw_key, embeddings.full)) if head.takes_keys else None
+            return head.of_all_views(queries, keys)
         if (pairs := pairing.view_pairs(embeddings)) is None:
             raise head.refusal(f"the pairing {type(pairing).__name__}")
-        return head.of_views([embeddings.unnormalised(*pair) for pair in pairs])
+        return head.of_views([(embeddings.raw_query(a), embeddings.raw_key(b)) for a, b in pairs])
 
-    def _followed(self) -> list[tuple[Any, MomentumCopy]]:
+    def _followed(self) -> list[tuple[Tower, MomentumCopy]]:
         both = (self.network, self.momentum), (self.key_network, self.key_momentum)
-        return [(network, momentum) for network, momentum in both if momentum]
+        return [(network, momentum) for network, momentum in both if network and momentum]
 
     def _to_store(self, embeddings: Embeddings) -> tuple[Rows, Rows | None]:
         queries = embeddings.keys([QUERY]).detach() if self.query_noise else None
@@ -246,47 +264,25 @@ class Learner(nn.Module):
         if queries is not None and self.query_noise is not None:
             self.query_noise.store(queries.gathered())
 
-    def _embeddings(
-        self, batch: Batch, views: Sequence[View], features: list[Tensor]
-    ) -> Embeddings:
+    def _passes(self, batch: Batch, views: Sequence[View], with_maps: bool | None = None) -> Passes:
         if self.has_pairs:
             tagged = tag_pairs(batch, views)
         else:
             tagged = tag_items(batch, views, self.uses_labels)
-        outputs: dict[tuple[nn.Module, int], tuple[Tensor, Tensor]] = {}
-
-        def encode(networks: Sequence[Tower], view: TaggedView, part: int = 1) -> Tensor:
-            tower, inputs, count = view.source
-            network = networks[tower % len(networks)]
-            if (key := (network, id(view.source))) not in outputs:
-                micro_size = (
-                    self.micro_batch_size if any(True for _ in network.parameters()) else None
-                )
-                outputs[key] = in_micro_batches(network, inputs, count, micro_size)
-                if network is self.network and not features:
-                    features.append(outputs[key][0].detach())
-            return outputs[key][part] if view.rows is None else outputs[key][part][view.rows]
-
         copies = [momentum.network for _, momentum in self._followed()]
-        return Embeddings(
-            views=range(len(tagged)),
-            full=range(self.views.full),
-            group=tagged[0].group,
-            item=tagged[0].item,
-            project=lambda view: encode(self.towers, tagged[view]),
-            predict=self.predictor,
-            encode_momentum=(lambda view: encode(copies, tagged[view])) if copies else None,
-            tags=[(view.group, view.item) for view in tagged],
-            features=lambda view: encode(self.towers, tagged[view], part=0),
-        )
+        return Passes(tagged, self.towers, copies, self.micro_batch_size, with_maps)
 
-    def _outputs(self, batch: Batch, embeddings: Embeddings) -> Outputs:
-        assert embeddings.features is not None
-        views = embeddings.views[: NEGATIVES if self.has_pairs else None]
-        return Outputs(
-            [distributed.gather(embeddings.features(view)) for view in views],
-            [distributed.gather(embeddings.project(view)) for view in views],
-            distributed.gather(batch.labels),
+    def _embeddings(self, passes: Passes) -> Embeddings:
+        project = partial(passes.get, part=EMBEDDINGS)
+        return Embeddings(
+            views=range(len(passes.views)),
+            full=range(self.views.full),
+            group=passes.views[0].group,
+            item=passes.views[0].item,
+            project=project,
+            predict=self.predictor,
+            encode_momentum=partial(project, momentum=True) if passes.momentum else None,
+            tags=[(view.group, view.item) for view in passes.views],
         )
 
 

@@ -14,6 +14,7 @@ from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
 from contrastive.models.lora import LR_FACTOR, add_adapters, is_adapter
+from contrastive.models.maps import with_last_map
 from contrastive.models.statistics import evaluating
 from contrastive.runtime.terminal import warn
 
@@ -90,7 +91,10 @@ class BaseEncoder(nn.Module):
 
     def example(self) -> Tensor:
         """An input with which to try `features`, on the encoder's device."""
-        raise UserError(f"LoRA is not offered for a {type(self).__name__}. Set lora=null.")
+        raise UserError(
+            f"LoRA and dense methods are not offered for a {type(self).__name__}. Set lora=null, "
+            "or choose another method."
+        )
 
     def pretrained_lr_scale(self) -> float:
         """What `lr_scale="auto"` is for pretrained weights."""
@@ -121,6 +125,16 @@ class BaseEncoder(nn.Module):
     def features(self, inputs: Tensor, /) -> Tensor:
         """The features (N, D) of a batch of preprocessed inputs, as used in training."""
         raise NotImplementedError
+
+    def features_and_map(self, inputs: Tensor, /) -> tuple[Tensor, Tensor]:
+        """`features`, and from the same pass the last feature map or tokens (N, positions, C)."""
+        features, found = with_last_map(self.backbone, lambda: self.features(inputs))
+        if found is None:
+            raise UserError(
+                f"A {type(self).__name__} makes no feature map, so a step has no maps. Use "
+                "step.features, or a convolutional or transformer encoder."
+            )
+        return features, found
 
     def description(self) -> dict[str, Any]:
         """Everything needed to rebuild the encoder except its weights, as plain values."""

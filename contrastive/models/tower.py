@@ -37,6 +37,16 @@ class Tower(nn.Module):
         features = view.values if isinstance(view, Features) else self.encoder.features(view)
         return features, self.projector(features)
 
+    def project_with_map(self, view: Tensor | Features) -> tuple[Tensor, Tensor, Tensor]:
+        """As `project`, and then the encoder's last feature map (N, positions, C)."""
+        if isinstance(view, Features):
+            raise UserError(
+                "A frozen tower's features are computed once, so a step has no maps of it. "
+                "Unfreeze or augment that tower."
+            )
+        features, found = self.encoder.features_and_map(view)
+        return features, self.projector(features), found
+
     def features(self, view: Any) -> Tensor:
         """A view's unit vectors. With `encode_batch`, it lets a tower stand for an encoder."""
         return normalize(self.project(view)[1].float(), dim=1)

@@ -64,6 +64,10 @@ ADDED = [
     Added("head.noise_ratio", None, ("NCE",)),
     Added("head.z_start", "estimate", ("NCE",)),
     Added("head.z_rate", None, ("NCE",)),
+    Added("head.z_steps", 0, ("NCE",)),
+    Added("module", {"_target_": "contrastive.ContrastiveModule"}),
+    *(Added(f"{group}.patch_size", None, ("from_timm",)) for group in GROUPS),
+    *(Added(f"{group}.zero_init_residual", False, ("from_torchvision",)) for group in GROUPS),
     Added("samples_per_class", None),
     Added("recorded_splits", True),
     Added("data.channels", "rgb"),
@@ -148,6 +152,10 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
         for key in [key for key in state if re.search(old, key)]:
             state[re.sub(old, new, key)] = state.pop(key)
     checkpoint.setdefault("batch_size", 256)  # which was Python's default for all data
+    for key, value in {"z_steps": 0, "no_weight_decay": [], "keeps_maps": False}.items():
+        checkpoint.setdefault(key, value)
+    if (head := checkpoint.get("parts", {}).get("head", {})).get("_call_") == "NCE":
+        head.setdefault("z_steps", 0)
     if "settings" in (record := checkpoint.get("run", {})):
         if "asked" not in record:  # its settings may still say `auto`
             record |= {"asked": {}, "is_old": True}

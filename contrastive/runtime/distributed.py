@@ -48,6 +48,21 @@ def gather_uneven(tensor: Tensor) -> Tensor:
     return torch.cat([rows[place * most : place * most + n] for place, n in enumerate(counts)])
 
 
+def gather_field(field: object) -> object:
+    """A batch's field for the rows of all ranks. What has no rows stays as it is."""
+    if isinstance(field, Tensor) and field.ndim:
+        return gather(field)
+    if isinstance(field, dict):
+        return {name: gather_field(value) for name, value in field.items()}
+    if not isinstance(field, list | tuple) or world_size() == 1:
+        return field
+    if any(isinstance(part, Tensor) for part in field):  # torch collates a list part by part
+        return [gather_field(part) for part in field]
+    parts: list[list[object]] = [[]] * world_size()
+    dist.all_gather_object(parts, field)
+    return [value for part in parts for value in part]
+
+
 def from_first_rank(value: T) -> T:
     """Rank 0's `value`, on every rank."""
     values = [value]

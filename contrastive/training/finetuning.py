@@ -20,8 +20,7 @@ from contrastive.evaluation.probes import can_probe, classifiable, labelled
 from contrastive.evaluation.retrieval import Measures
 from contrastive.evaluation.scores import FittedProbe, linear_scores
 from contrastive.heads.rows import Problem
-from contrastive.methods import Pairing
-from contrastive.methods.learner import Outputs
+from contrastive.methods import Outputs, Pairing
 from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator
 from contrastive.training.module import ContrastiveModule

@@ -18,7 +18,7 @@ from contrastive.data.prepare import Data, facts_of_table
 from contrastive.data.table import Table
 from contrastive.errors import UserError
 from contrastive.evaluation.online import OnlineProbe
-from contrastive.heads import Head
+from contrastive.heads import NCE, Head
 from contrastive.methods import Pairing
 from contrastive.methods.learner import Outputs, Step
 from contrastive.modality import modality_of
@@ -39,7 +39,7 @@ from contrastive.training.callbacks import (
     RunRecorder,
 )
 from contrastive.training.callbacks.lookup import find_callback
-from contrastive.training.optimizers import WarmupCosine, parameter_groups
+from contrastive.training.optimizers import WarmupCosine, no_weight_decay, parameter_groups
 from contrastive.training.parts import OPTIMIZERS, Layer, Momentum, facts_of, make_task
 from contrastive.training.prefill import first_id, prefill, training_items
 from contrastive.training.sparse import SparseTables
@@ -126,6 +126,7 @@ class ContrastiveModule(LightningModule):
         self.schedule = saved.pop("schedule", schedule)
         self.given_parts |= saved
         self._make_task(None)
+        self._spared: list[str] | None = None  # from weight decay, in the run that is resumed
         self.probe: OnlineProbe | None = None
         self.epochs_done = 0.0  # after the latest optimiser step
         self.sparse = SparseTables()
@@ -135,6 +136,10 @@ class ContrastiveModule(LightningModule):
     @property
     def encoder(self) -> Any:
         return self.learner.network.encoder
+
+    @property
+    def head(self) -> Head:
+        return self.learner.head
 
     @property
     def make_optimizer(self) -> Callable[..., Optimizer]:
@@ -162,6 +167,12 @@ class ContrastiveModule(LightningModule):
         `step` holds the whole batch, whatever the micro-batches and the number of processes.
         """
         return {}
+
+    def after_step(self, progress: float) -> None:
+        """For a subclass: change its own state, such as a queue, once after each optimiser step.
+
+        `progress` is the fraction of training that is done.
+        """
 
     # Setting up
 
@@ -195,14 +206,20 @@ class ContrastiveModule(LightningModule):
         return [kind() for kind in wanted if find_callback(trainer, kind) is None]
 
     def configure_optimizers(self) -> Optimizer:
-        optimizer = self.make_optimizer(parameter_groups(self, self.learner.head))
+        optimizer = self.make_optimizer(self._parameter_groups())
         if self._trainer and self.trainer.gradient_clip_val and optimizer.defaults.get("fused"):
             # A fused optimiser unscales gradients itself, too late for them to be clipped.
-            groups = parameter_groups(self, self.learner.head)
+            groups = self._parameter_groups()
             optimizer = self.make_optimizer(groups, fused=False)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] = group["lr"] * group.get("lr_scale", 1)
         return optimizer
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        return parameter_groups(self, self.head, self._spared_weights())
+
+    def _spared_weights(self) -> list[str]:
+        return no_weight_decay(self) if self._spared is None else self._spared
 
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path is None:
@@ -232,7 +249,7 @@ class ContrastiveModule(LightningModule):
         again = [len(self._pending)] if self._pending else []  # while gradients accumulate
         self.seed_dropout("step", self.global_step, *again)
         views = self.learner.plan(batch, self.generator("views", self.global_rank, *again))
-        extends = type(self).extra_losses is not ContrastiveModule.extra_losses
+        extends = self.task.has_extra_losses
         step = self.learner(batch, views, self.generator("noise", *again), with_outputs=extends)
         self.last = self._with_extra_losses(step) if extends else step
         self._pending.append((self.last, batch))
@@ -247,7 +264,8 @@ class ContrastiveModule(LightningModule):
         with self.sparse.as_dense_rows(optimizer):
             super().clip_gradients(optimizer, *args, **kwargs)
 
-    def _with_extra_losses(self, step: Any) -> Step:
+    def _with_extra_losses(self, step: Step) -> Step:
+        assert step.outputs is not None
         terms, loss = self.extra_losses(step.outputs), step.loss
         if not isinstance(terms, Mapping) or terms.keys() & {"loss", "lr"}:
             raise UserError(
@@ -258,6 +276,7 @@ class ContrastiveModule(LightningModule):
                 raise UserError(f"The extra loss {name!r} must be one number as a tensor: a mean.")
             self.log(f"train/{name}", term, batch_size=self.last_batch_size)
             loss = loss + term.reshape(())
+        self.learner.keeps_maps = step.outputs.used_maps
         return step._replace(loss=loss, outputs=None)
 
     def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
@@ -268,6 +287,7 @@ class ContrastiveModule(LightningModule):
         super().optimizer_step(epoch, batch_idx, *args, **kwargs)
         if self._pending:
             self.learner.update([step for step, _ in self._pending], done)
+            self.after_step(done)
         for step, batch in self._pending if self.probe else ():
             self.probe.learn(step.features, batch.labels)  # type: ignore[union-attr]
         self._pending.clear()
@@ -282,6 +302,9 @@ class ContrastiveModule(LightningModule):
         # Not by `prog_bar=True`, with which Lightning would wait for the device at every step.
         self.trainer.progress_bar_metrics["train/loss"] = self.last.loss.item()
         self.log("train/lr", self._rate, batch_size=1)
+        if self.head.assigned_temperature and self.trainer.is_global_zero:
+            temperature = torch.as_tensor(self.head.temperature).item()
+            self.log("head/temperature", temperature, rank_zero_only=True, batch_size=1)
         if self.global_step % self.trainer.log_every_n_steps:  # Lightning skips the first and last
             logged = self.trainer.logged_metrics.items()
             row = {name: float(value) for name, value in logged if name.startswith(STEP_METRICS)}
@@ -333,6 +356,10 @@ class ContrastiveModule(LightningModule):
         checkpoint["pretrained"] = [name for name, encoder in encoders if encoder.pretrained]
         if isinstance(source := self._trainer and self.trainer.datamodule, DataModule):
             checkpoint["batch_size"] = source.order.batch_size
+        checkpoint["temperature"] = self.head.assigned_temperature
+        checkpoint["z_steps"] = getattr(self.head, "z_steps", None)
+        checkpoint["keeps_maps"] = self.learner.keeps_maps
+        checkpoint["no_weight_decay"] = self._spared_weights()
         checkpoint["parts"] = saved_parts.describe_parts(self)
         checkpoint |= {"epochs_done": self.epochs_done, "training_items": self.training_items}
 
@@ -345,7 +372,11 @@ class ContrastiveModule(LightningModule):
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)
-            migrate_optimizer(checkpoint, parameter_groups(self, self.learner.head))
+            self._spared = checkpoint["no_weight_decay"]
+            migrate_optimizer(checkpoint, self._parameter_groups())
+        self.learner.keeps_maps = checkpoint["keeps_maps"]
+        if checkpoint.get("temperature"):
+            self.learner.set_temperature(checkpoint["temperature"])
         probe = checkpoint["state_dict"].get("probe.weight")
         self.task.restore(checkpoint)
         if not (
@@ -384,6 +415,7 @@ class ContrastiveModule(LightningModule):
             torch.default_generator.manual_seed(derive_seed(self.seed, "projector"))
             self.task = make_task(self._facts, self.recipe, **self.given_parts)
         self.learner = self.task.learner
+        self.task.has_extra_losses = type(self).extra_losses is not ContrastiveModule.extra_losses
         self.training_items: int | None = None  # known once the stores are allocated
         self.to(memory_format=torch.channels_last)
 
@@ -407,6 +439,9 @@ class ContrastiveModule(LightningModule):
             self._make_task(self._facts)
             self.attach(data)
             self._allocate(items, self.task.probe_classes())
+        for head in self.modules():
+            if isinstance(head, NCE) and checkpoint["z_steps"] == 0:
+                head.z_steps = vars(head)["_arguments"]["z_steps"] = 0
         source = self.trainer.datamodule
         if isinstance(source, DataModule) and source.batch_size is None:
             source.batch_size = checkpoint.get("batch_size")

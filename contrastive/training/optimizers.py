@@ -1,8 +1,9 @@
 """Parameter groups, LARS and the learning-rate schedule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Any
 
 import torch
@@ -15,6 +16,12 @@ from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
 __all__ = ["LARS", "WarmupCosine"]
+
+# The same in torchvision's and Hugging Face's vision transformers, which list none.
+LEARNED_TOKENS = (
+    *("class_token", "cls_token", "register_tokens"),
+    *("pos_embedding", "position_embeddings"),
+)
 
 
 @built_in
@@ -94,19 +101,37 @@ class LARS(torch.optim.Optimizer):
         torch._foreach_sub_(weights, velocities, alpha=group["lr"])
 
 
-def parameter_groups(model: nn.Module, head: nn.Module) -> list[dict[str, Any]]:
+def no_weight_decay(model: nn.Module) -> list[str]:
+    """The names of a transformer's position tables and class tokens, as timm's models list them."""
+    listed = [
+        f"{prefix}.{name}".strip(".")
+        for prefix, part in model.named_modules()
+        if hasattr(part, "no_weight_decay")
+        for name in part.no_weight_decay()  # type: ignore[operator]
+    ]
+    return [
+        name
+        for name, _ in model.named_parameters()
+        if name.rpartition(".")[2] in LEARNED_TOKENS or any(fnmatch(name, one) for one in listed)
+    ]
+
+
+def parameter_groups(
+    model: nn.Module, head: nn.Module, spared: Collection[str] = ()
+) -> list[dict[str, Any]]:
     """Weights; then biases, norms and the head's log Z, temperature and bias, which never decay.
 
+    Nor do the weights named in `spared`.
     Those two groups always come first. Encoders whose `lr_scale` is not 1 follow in groups of
     their own, which carry it as "lr_scale" for the caller to apply to the rate.
     """
-    of_head = set(head.parameters())
+    exempt = {*head.parameters(), *(p for name, p in model.named_parameters() if name in spared)}
     encoders = encoders_in(model).values()
     scales = {p: encoder.lr_scale for encoder in encoders for p in encoder.parameters()}
     groups: dict[tuple[float, bool], list[nn.Parameter]] = {(1, True): [], (1, False): []}
     for p in model.parameters():
         if p.requires_grad:
-            groups.setdefault((scales.get(p, 1), p.ndim > 1 and p not in of_head), []).append(p)
+            groups.setdefault((scales.get(p, 1), p.ndim > 1 and p not in exempt), []).append(p)
     return [
         {"params": parameters}
         | ({} if decays else {"weight_decay": 0.0, "adapt": False})

@@ -41,6 +41,7 @@ class Task:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
+        self.has_extra_losses = False  # and so may read a batch's other fields
         self.distinct_items: list[int] = []  # of pairs: how many queries and keys training has
         self.attach(None)
 
@@ -108,8 +109,11 @@ class Task:
         encoders = [tower.encoder for tower in learner.towers]
         needs_ids = training and isinstance(learner.noise, Bank)
         if learner.has_pairs:
-            return pair_batch(given, encoders, first_id, needs_ids).to(device_of(learner))
-        return item_batch(given, encoders[0], first_id, needs_ids).to(device_of(learner))
+            batch = pair_batch(given, encoders, first_id, needs_ids, self.has_extra_losses)
+        else:
+            needs_labels = training and learner.uses_labels
+            batch = item_batch(given, encoders[0], first_id, needs_ids, needs_labels)
+        return batch.to(device_of(learner))
 
     def predict(self, batch: Batch) -> Tensor | tuple[Tensor, ...]:
         """(N, D) features as `load_encoder` gives them, or the queries' and the keys' vectors."""

@@ -73,7 +73,7 @@ def test_any_folder_name(tmp_path, monkeypatch, name):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("head=infonc", "Choose from cosent, debiased, decoupled, infonce"),
+        ("head=infonc", "Choose from byol, cosent, debiased, decoupled, infonce"),
         ("epoch=3", "'epoch'"),
         ("head.temprature=1", "head.temprature"),
         ("+head.colour=red", "colour"),

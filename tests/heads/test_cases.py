@@ -148,7 +148,7 @@ def true_log_z(query, noise, temperature):
 @pytest.mark.parametrize("log_z", ["learned", "moving_average"])
 @pytest.mark.parametrize("fused", [True, False])
 def test_z_starts_from_the_first_training_batch_with_negatives(log_z, fused):
-    head, (query, key, noise) = NCE(0.2, log_z, fused=fused), torch.randn(3, 5, 4)
+    head, (query, key, noise) = NCE(0.2, log_z, z_steps=0, fused=fused), torch.randn(3, 5, 4)
     head.eval()(query, key, noise=noise)
     head.train()(query[:1], key[:1])
     assert head.log_z == 0
@@ -165,7 +165,7 @@ def test_a_moving_z_follows_drifting_scores():
 
 
 def test_a_loaded_z_is_not_started_again():
-    head, fresh = NCE(), NCE()
+    head, fresh = NCE(z_steps=0), NCE(z_steps=0)
     head(*torch.randn(2, 5, 4))
     fresh.load_state_dict(head.state_dict())
     fresh(*torch.randn(2, 5, 4))
@@ -224,3 +224,33 @@ def test_the_whole_matrix_never_exists(kind, fused):
     with Watch(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         kind(fused=fused)(*z).backward()
     assert max(*sizes, sum(saved)) < 3072**2 / 8
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("start", [0.02, 0.01, 0.004])
+def test_a_learned_temperature_stops_at_its_floor_and_leaves_it_again(start, fused):
+    head, floor = Decoupled(start, learn_temperature=True, fused=fused), min(start, 0.01)
+    optimizer, z = torch.optim.Adam(head.parameters(), 0.1), torch.eye(4)
+
+    def train(keys):
+        for _ in range(30):
+            optimizer.zero_grad()
+            head.paired(z, keys).backward()
+            optimizer.step()
+        return head.temperature.item()
+
+    assert train(z) == pytest.approx(floor)  # every pair is right, so colder is better
+    assert head.log_temperature_ratio.grad == 0
+    assert train(z.roll(1, 0)) > 2 * floor
+
+
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("kind", [InfoNCE, NCE])
+def test_the_temperature_can_be_set(kind, learned):
+    head, z = kind(0.5, learn_temperature=learned).eval(), torch.randn(2, 6, 4)
+    for value in (0.1, torch.tensor(0.011)):  # at the second, a plain sum of exp would overflow
+        head.temperature = value
+        torch.testing.assert_close(head(*z), kind(float(value)).eval()(*z))
+    for value in (0, "cold", 0.001) if learned else (0, "cold"):
+        with pytest.raises(UserError, match="temperature"):
+            head.temperature = value

@@ -3,6 +3,7 @@
 import copy
 import math
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -172,7 +173,7 @@ def test_a_batchs_z_is_recorded_in_training_and_never_read(fused):
     assert head.paired(*z) == before
 
 
-@pytest.mark.parametrize("settings", [RULES["both"], RULES["anchor"], {"z_rate": 0.5}])
+@pytest.mark.parametrize("settings", [RULES["both"], RULES["anchor"], {"z_rate": 0.5}, {}])
 def test_a_step_reads_no_value_on_the_host(settings):
     head = NCE(**settings)
     head.paired(*torch.randn(2, 5, 4))
@@ -197,7 +198,7 @@ def test_a_learned_z_starts_at_its_best_and_follows_at_its_own_rate(engine, rati
     first = torch.randn(2, 4, 16, dtype=torch.float64)
     later = first + 3  # all cosines rise
     settings = {"noise_ratio": ratio, "z_start": "best", **ENGINES[engine]}
-    head, by_optimiser = NCE(z_rate=0.5, **settings), NCE(**settings)
+    head, by_optimiser = NCE(z_rate=0.5, **settings), NCE(z_steps=0, **settings)
     start, end = best_log_z(first, ratio), best_log_z(later, ratio)
     for each in (head, by_optimiser):
         each(*first)
@@ -211,6 +212,39 @@ def test_a_learned_z_starts_at_its_best_and_follows_at_its_own_rate(engine, rati
     assert measures["head/positive_error"] == pytest.approx(measures["head/negative_error"], 0.01)
 
 
+@every_engine
+def test_the_default_is_the_textbook_loss_and_its_z_is_trained(engine):
+    head, (query, key, noise) = NCE(0.2, **ENGINES[engine]).double(), (rows(5), rows(5), rows(7))
+
+    def textbook(log_z):
+        """Gutmann and Hyvarinen's: P(data | x) = p / (p + k), with p = exp(s) / Z and k = 7."""
+        q = normalize(query)
+        data = ((q * normalize(key)).sum(1) / 0.2 - log_z).exp()
+        drawn = (q @ normalize(noise).T / 0.2 - log_z).exp()
+        return -((data / (data + 7)).log() + (7 / (drawn + 7)).log().sum(1)).mean()
+
+    head(*torch.randn(2, 5, 4, dtype=torch.float64) + 3)  # Z starts where all cosines are high
+    losses = [textbook(head.log_z).item()]
+    for _ in range(25):
+        losses.append((loss := head(query, key, noise=noise)).item())
+        assert_same_value_and_gradient(loss, textbook(head.log_z), [query, key, noise, head.log_z])
+    assert all(later <= earlier + 1e-12 for earlier, later in pairwise(losses))
+    assert losses[-1] < losses[0] - 0.1
+    assert torch.autograd.grad(textbook(head.log_z), head.log_z)[0].abs() < 1e-3
+
+
+@pytest.mark.parametrize("ratio", [None, 9])
+@pytest.mark.parametrize("case", [*CASES, "views"])
+def test_the_engines_take_the_same_steps_in_z(case, ratio):
+    z, options, reached = [rows(6), rows(6)], dict(CASES.get(case, {})), []
+    hard = {"negatives": rows(4)} if options.pop("hard", False) else {}
+    for engine in ENGINES.values():
+        head = NCE(0.3, noise_ratio=ratio, z_steps=2, **engine).double()
+        loss = head(*z) if case == "views" else head.paired(*z, **hard, **options)
+        reached.append([head.log_z, loss, *torch.autograd.grad(loss, z)])
+        torch.testing.assert_close(reached[-1], reached[0])
+
+
 def test_moving_z_leaves_the_gradient_of_the_step_alone():
     head, z = NCE(z_rate=1, fused=False, tile_size=2), torch.randn(2, 5, 4, requires_grad=True)
     head(*torch.randn(2, 5, 4))
@@ -222,7 +256,14 @@ def test_moving_z_leaves_the_gradient_of_the_step_alone():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"noise_ratio": 0}, {"noise_ratio": "k"}, {"z_start": 1}, {"z_rate": 2}, {"log_z": "each"}],
+    [
+        {"noise_ratio": 0},
+        {"noise_ratio": "k"},
+        {"z_start": 1},
+        {"z_rate": 2},
+        {"z_steps": -1},
+        {"log_z": "each"},
+    ],
 )
 def test_bad_settings(settings):
     with pytest.raises(UserError, match=f"{next(iter(settings))} must be"):
@@ -244,7 +285,8 @@ def steps(rank=None, folder=None):
     options["log_q"] = torch.cat([own(part) for part in OPTIONS["log_q"].split(6)])
     results = []
     for engine in ("plain", "fused_tiled"):
-        for settings in (RULES["both"], {"noise_ratio": 9, "z_start": "best", "z_rate": 0.5}):
+        own_rate = {"noise_ratio": 9, "z_start": "best", "z_rate": 0.5}
+        for settings in (RULES["both"], own_rate, {}):
             head, z = NCE(0.3, **settings, **ENGINES[engine]).double(), test_paired.inputs()
             query, key, hard = map(own, z)
             for sign in (1, -1):

@@ -113,6 +113,7 @@ def test_instance_discrimination():
     bank, drawn = scene.learner.noise.z, scene.step.problems[0].noise.item
     log_z = scene.learner.head.log_z
     assert len(drawn) == 6
+    scene.learner.head.update(scene.step.problems)  # which keeps the Z that the loss used
     scene.check(
         mean(
             one_anchor(nce, z[i], [bank[image]], bank[drawn[drawn != image]], T, log_z=log_z)

@@ -54,13 +54,17 @@ def test_a_loader_of_images_and_captions_trains_both_towers(tmp_path):
 def test_equal_ids_in_a_loader_are_one_item_and_a_third_part_is_hard_negatives():
     encoders = [IdEncoder(["7"])] * 2
     given = {"query": torch.tensor([7, 8, 7]), "key": ["a", "b", "c"], "negatives": [["b"], ["d"]]}
-    batch = pair_batch(given, encoders, 0, False)
+    batch = pair_batch(given, encoders, 0, False, False)
     assert (batch.items, batch.partners.items) == (["7", "8", "7"], ["a", "b", "c", "b", "d"])
     assert batch.tags[0] == batch.tags[2] != batch.tags[1]
     assert batch.partners.negatives[0] == batch.partners.tags[1] != batch.partners.negatives[1]
     with pytest.raises(UserError, match="third part is read as hard negatives"):
         pair_batch(
-            (torch.ones(3, 2), torch.ones(3, 2), torch.ones(3)), [VectorEncoder(2)] * 2, 0, False
+            (torch.ones(3, 2), torch.ones(3, 2), torch.ones(3)),
+            [VectorEncoder(2)] * 2,
+            0,
+            False,
+            False,
         )
 
 

@@ -1,5 +1,6 @@
 """From the settings of a training run to the objects of the Python interface."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,8 @@ def check_settings(config: DictConfig) -> None:
     check_answers_removed(config.evaluation.answers_removed)
     for part in ("head", "noise", "schedule"):
         build(config.get(part))
+    if "labels_per_class" not in config:
+        _module_class(config.module)
 
 
 def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModule, DataModule]:
@@ -80,7 +83,7 @@ def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModu
 
 
 def make_module(
-    job: Job, encoder: Any, make: Any = ContrastiveModule, **given: Any
+    job: Job, encoder: Any, make: Callable[..., ContrastiveModule] | None = None, **given: Any
 ) -> ContrastiveModule:
     """`given` holds the parts that are built already."""
     config = job.config
@@ -90,9 +93,10 @@ def make_module(
     names = ("head", "noise", "projector", "optimizer", "schedule")
     parts = {name: build(config[name]) for name in names if name in config and name not in given}
     parts |= (build(config.get("method")) or {}) | given
+    make = make or _module_class(config.module)
     widths = None if job.ignores("widths") else config.widths
     try:  # some parts are only called here, so this is where their settings are first checked
-        module: ContrastiveModule = make(
+        module = make(
             encoder,
             micro_batch_size=None if config.micro_batch_size == "auto" else config.micro_batch_size,
             seed=config.seed,
@@ -104,9 +108,17 @@ def make_module(
         raise
     except (TypeError, ValueError) as error:
         raise UserError(
-            f"{error}. Check the settings under method, projector and optimizer."
+            f"{error}. Check the settings under module, method, projector and optimizer."
         ) from error
     return module
+
+
+def _module_class(node: DictConfig) -> Callable[..., ContrastiveModule]:
+    """With the arguments that the config gives it."""
+    make: partial[ContrastiveModule] = build(node, _partial_=True)
+    if not (isinstance(make.func, type) and issubclass(make.func, ContrastiveModule)):
+        raise UserError(f"module._target_ must subclass ContrastiveModule, unlike {node._target_}.")
+    return make
 
 
 def make_callbacks(

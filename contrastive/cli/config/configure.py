@@ -111,6 +111,8 @@ class Configurator:
         version.setbase("1.3")  # or a job would change the working folder
         setup_globals()
         OmegaConf.register_new_resolver("default", layers.signature_default, replace=True)
+        for resolver in (layers.linear_scaling, layers.warmup_epochs):
+            OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
         _register_towers()
 
     def search_path(self) -> ConfigSearchPath:

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from typing import NamedTuple
 
 from hydra.utils import get_object
-from omegaconf import DictConfig, Node, OmegaConf
+from omegaconf import DictConfig, ListConfig, Node, OmegaConf
 
 from contrastive.cli.building.build import build, import_plugins
 from contrastive.cli.config.overrides import Settings, is_under, leaves
@@ -137,6 +137,19 @@ def signature_default(*, _node_: Node, _parent_: DictConfig) -> object:
             default = argument.default
             return OmegaConf.create(list(default)) if isinstance(default, tuple) else default
     raise UserError(f"{_parent_._target_} has no default for {_node_._key()}. Set or remove it")
+
+
+def linear_scaling(rate: float, batch_size: int, devices: object, nodes: int) -> float:
+    """`${linear_scaling:...}`: `rate` for each 256 items of the global batch."""
+    count = len(devices) if isinstance(devices, ListConfig) else devices
+    if type(count) is not int or count < 1:
+        raise UserError("This rate follows the number of devices. Set trainer.devices to a number")
+    return rate * batch_size * count * nodes / 256
+
+
+def warmup_epochs(warmup: int, epochs: int) -> float:
+    """`${warmup_epochs:...}`: so many epochs as a fraction of the run, but at most half of it."""
+    return min(0.5, warmup / max(1, epochs))
 
 
 def _as_layer(values: Settings) -> Recipe:

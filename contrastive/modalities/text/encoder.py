@@ -110,6 +110,9 @@ class TextEncoder(ItemEncoder):
     def features(self, tokens: Tensor) -> Tensor:
         return self.backbone(tokens)
 
+    def features_and_map(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        return self.backbone.with_tokens(tokens)
+
     def items_at_once(self) -> int:
         return max(4, min(256, 256 * DEFAULT_MAX_LENGTH // self.max_length))
 

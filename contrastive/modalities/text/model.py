@@ -54,6 +54,20 @@ class TextModel(nn.Module):
             vectors = self.pooled(groups)
         return self.layers(vectors[places])
 
+    def with_tokens(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward`, and the model's last hidden states (N, L, C), with zeros after each text."""
+        model = self.model.text_model if huggingface.has_two_towers(self.model) else self.model
+        groups: list[Tensor] = []
+        with (
+            model.register_forward_hook(lambda *call: groups.append(call[2].last_hidden_state)),
+            torch.compiler.set_stance("force_eager"),  # or the hook would not run
+        ):
+            vectors = self(tokens)
+        hidden = torch.cat([pad(one, (0, 0, 0, tokens.shape[1] - one.shape[1])) for one in groups])
+        is_text = tokens != END
+        places = is_text.sum(1).argsort(stable=True).argsort()
+        return vectors, hidden[places] * is_text[..., None]
+
     def pooled(self, groups: list[Tensor]) -> Tensor:
         """Token ids (n, L), with one pass for each group -> (the sum of n, D), before `layers`."""
         starts = [(group < END).sum(1) for group in groups]

@@ -33,6 +33,7 @@ class ColorJitter(Operation):
     saturation is the distance from the mean of their bands.
     """
 
+    moves_pixels = False
     draws = 8
 
     def __init__(
@@ -88,6 +89,7 @@ class ColorJitter(Operation):
 class Grayscale(Operation):
     """Replace every channel by the image's brightness (luma)."""
 
+    moves_pixels = False
     one_by_one = True
 
     def __init__(self, p: float = 0.2) -> None:
@@ -99,6 +101,8 @@ class Grayscale(Operation):
 
 class Solarize(Operation):
     """Invert every value at or above `threshold`."""
+
+    moves_pixels = False
 
     def __init__(self, threshold: float = 0.5, p: float = 0.2) -> None:
         super().__init__(p)
@@ -155,6 +159,7 @@ def turn_hue_(images: Tensor, turns: Tensor) -> None:
 class GaussianBlur(Operation):
     """Gaussian blur with a standard deviation, in pixels, drawn from `sigma`. Edges reflect."""
 
+    moves_pixels = False
     draws = 1
     one_by_one = True
 
@@ -183,6 +188,7 @@ class GaussianBlur(Operation):
 class GaussianNoise(Operation):
     """Add normal noise of standard deviation `sigma` to every value, and clip to [0, 1]."""
 
+    moves_pixels = False
     draws = 1
 
     def __init__(self, sigma: float = 0.1, p: float = 1.0) -> None:
@@ -203,6 +209,7 @@ class Erase(Operation):
     `scale` is the range of its fraction of the area, and `ratio` the range of its width / height.
     """
 
+    moves_pixels = False
     draws = Boxes.draws
 
     def __init__(

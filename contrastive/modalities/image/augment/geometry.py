@@ -186,6 +186,9 @@ class Flip(Operation):
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
         return images.flip(3)
 
+    def affine(self, u: Tensor, height: int, width: int) -> Tensor:
+        return torch.tensor([[-1.0, 0, 0], [0, 1, 0]]).expand(len(u), -1, -1)
+
 
 class QuarterTurn(Operation):
     """Rotate by 0, 90, 180 or 270 degrees. A view that is not square gets only 0 or 180."""
@@ -197,6 +200,12 @@ class QuarterTurn(Operation):
         images = torch.where(half, images.flip(2, 3), images)
         is_square = images.shape[2] == images.shape[3]
         return torch.where(quarter, images.rot90(1, (2, 3)), images) if is_square else images
+
+    def affine(self, u: Tensor, height: int, width: int) -> Tensor:
+        half, quarter = (u[:, :, None, None] < 0.5).unbind(1)
+        turned = torch.tensor([[0.0, -1, 0], [1, 0, 0]])
+        affine = torch.where(quarter & (height == width), turned, torch.eye(2, 3))
+        return torch.where(half, -affine, affine)
 
 
 class Affine(Operation):
@@ -221,6 +230,11 @@ class Affine(Operation):
         self.scale = positive_range("scale", scale)
 
     def apply(self, images: Tensor, u: Tensor) -> Tensor:
+        theta = to_like(images, self.affine(u, *images.shape[2:]))
+        grid = affine_grid(theta, list(images.shape), align_corners=False)
+        return grid_sample(images, grid, align_corners=False)
+
+    def affine(self, u: Tensor, height: int, width: int) -> Tensor:
         signed = 2 * u - 1
         angle = signed[:, 0] * math.radians(self.degrees)
         shift = signed[:, 1:3, None] * 2 * self.translate  # the grid runs from -1 to 1
@@ -230,8 +244,6 @@ class Affine(Operation):
         # From output to input: undo the shift, the turn, the shear and the zoom.
         inverse = torch.stack([cos - lean * sin, sin + lean * cos, -sin, cos], dim=1)
         inverse = (inverse / zoom[:, None]).unflatten(1, (2, 2))
-        aspect = images.shape[3] / images.shape[2]  # the grid's units are half of each side
+        aspect = width / height  # the grid's units are half of each side
         inverse = inverse * torch.tensor([[1, 1 / aspect], [aspect, 1]])
-        theta = to_like(images, torch.cat([inverse, -inverse @ shift], dim=2))
-        grid = affine_grid(theta, list(images.shape), align_corners=False)
-        return grid_sample(images, grid, align_corners=False)
+        return torch.cat([inverse, -inverse @ shift], dim=2)

@@ -23,6 +23,7 @@ class Operation(Recorded):
     """
 
     draws = 0  # uniform numbers needed for each image
+    moves_pixels = True  # if so, `step.boxes` needs its `affine`
     one_by_one = False  # whether `apply` should get large images singly; see `is_large`
 
     def __init__(self, p: float = 1.0) -> None:
@@ -38,6 +39,10 @@ class Operation(Recorded):
             u: (N, draws) uniform in [0, 1), on the CPU.
         """
         raise NotImplementedError
+
+    def affine(self, u: Tensor, height: int, width: int) -> Tensor:
+        """(N, 2, 3) from (x, y, 1) in `apply`'s result to (x, y) in its input, all in [-1, 1]."""
+        raise unknown_geometry(self)
 
     def choose(self, u: Tensor) -> Tensor:
         """The rows to change, in the order in which `apply` gets them."""
@@ -62,6 +67,13 @@ class Operation(Recorded):
         return images
 
 
+def unknown_geometry(step: object) -> UserError:
+    return UserError(
+        f"A step has no boxes, since {type(step).__name__} does not say where it moves pixels. Use "
+        "the built-in operations, or give yours `moves_pixels = False` or a method `affine`."
+    )
+
+
 def is_large(images: Tensor) -> bool:
     """Whether it is faster to change each image where it lies, while it is in the CPU's cache."""
     return images.is_cpu and images.shape[2] * images.shape[3] > LARGEST_TOGETHER
@@ -74,9 +86,6 @@ def between(bounds: tuple[float, float], u: Tensor) -> Tensor:
 def to_like(images: Tensor, values: Tensor) -> Tensor:
     """`values` on the images' device and in their precision."""
     return to_device(values, images.device, images.dtype)
-
-
-beside = to_like
 
 
 def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:

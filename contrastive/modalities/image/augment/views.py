@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from contrastive.data.views import View, named_steps
+from contrastive.data.views import Located, View, named_steps
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.colour import ColorJitter, GaussianBlur, Grayscale
 from contrastive.modalities.image.augment.geometry import (
@@ -20,7 +20,7 @@ from contrastive.modalities.image.augment.geometry import (
     ResizedCrop,
     white_of,
 )
-from contrastive.modalities.image.augment.operation import Operation, to_like
+from contrastive.modalities.image.augment.operation import Operation, to_like, unknown_geometry
 from contrastive.modalities.image.pixel_format import (
     Size,
     as_size,
@@ -56,7 +56,7 @@ class Pipeline:
     def plan(self, batch: Pixels, generator: torch.Generator | None) -> View:
         """Draw every random number now, and leave the pixels until they are asked for."""
         u = torch.rand(len(batch), sum(self.draws), generator=generator)
-        return partial(self._view, batch, u)
+        return Located(partial(self._view, batch, u), partial(self._affine, batch, u))
 
     def changes(self, encoder: Any) -> bool:
         """Whether training sees anything other than what evaluation does."""
@@ -71,6 +71,26 @@ class Pipeline:
         with torch.inference_mode(), full_precision(pixels):
             parts = list(map(self._run, pixels.split(count), aspect.split(count), u.split(count)))
         return torch.cat(parts)  # out here, so that autograd may keep the result
+
+    def _affine(self, batch: Pixels, u: Tensor) -> Tensor:
+        """(N, 3, 3) from (x, y, 1) in a view to the same in its image, both from 0 to 1."""
+        if isinstance(self.crop, PerImage):
+            raise unknown_geometry(self.crop.transform)
+        box, *others = u.split(self.draws, dim=1)
+        (height, width), stored = height_width(self.size), batch.pixels.shape[2:]
+        boxes = self.crop.boxes(box, batch.aspect * (height / width), *stored)
+        top, left, down, across = (boxes / torch.tensor([*stored, *stored])).unbind(1)
+        affine = torch.eye(3).repeat(len(u), 1, 1)  # so far from a view that spans -1 to 1
+        affine[:, 0, 0], affine[:, 0, 2] = across / 2, left + across / 2
+        affine[:, 1, 1], affine[:, 1, 2] = down / 2, top + down / 2
+        with full_precision(affine):
+            for operation, numbers in zip([self.flip, *self.operations], others, strict=True):
+                if operation.moves_pixels:
+                    chosen = operation.choose(numbers)
+                    step = torch.eye(3).repeat(len(chosen), 1, 1)
+                    step[:, :2] = operation.affine(numbers[chosen, 1:], height, width)
+                    affine[chosen] @= step
+            return affine @ torch.tensor([[2.0, 0, -1], [0, 2, -1], [0, 0, 1]])
 
     def _run(self, pixels: Tensor, aspect: Tensor, u: Tensor) -> Tensor:
         box, flip, *others = u.split(self.draws, dim=1)

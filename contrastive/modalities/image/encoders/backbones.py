@@ -4,8 +4,10 @@ All take `weights`, a file with a state dict to start from, and the `freeze` and
 `BaseEncoder.tune`. Published models take its `lora` too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -71,12 +73,14 @@ def from_torchvision(
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
     lora: int | None = None,
+    zero_init_residual: bool = False,
 ) -> Encoder:
     """An `Encoder` from one of torchvision's classifiers, without its last linear layer.
 
     Args:
         stem: for ResNets. "small" is a 3 x 3 convolution of stride 1 without max pooling. "auto"
             chooses that for images under 64 px, unless the weights are pretrained or a file's.
+        zero_init_residual: for ResNets: each block's last BatchNorm starts with a scale of 0.
     """
     from torchvision import models
 
@@ -101,6 +105,8 @@ def from_torchvision(
 
     published = models.get_model_weights(name)["DEFAULT"] if pretrained else None
     options: dict[str, Any] = {"image_size": height} if name.startswith("vit_") else {}
+    if zero_init_residual and "res" in name:  # ResNets, ResNeXts and wide ResNets
+        options["zero_init_residual"] = True
     has_side_outputs = name in ("googlenet", "inception_v3")
     if has_side_outputs:
         options["init_weights"] = not pretrained
@@ -140,6 +146,8 @@ def from_timm(
     lr_scale: float | str = "auto",
     resize: str = "auto",
     lora: int | None = None,
+    patch_size: int | None = None,
+    **options: object,
 ) -> Encoder:
     """One of timm's models, with pooled features and its own preprocessing.
 
@@ -147,6 +155,7 @@ def from_timm(
         image_size: "auto" is the model's own.
         resize: "auto" is the model's own way, unless its weights are random. Otherwise, as with
             "crop", it is a bilinear centre crop.
+        patch_size, options: passed on to the model's own constructor, such as `drop_path_rate`.
     """
     timm = import_extra("timm", "timm")
     # A name with a colon would have timm fetch a configuration from elsewhere.
@@ -155,6 +164,11 @@ def from_timm(
             f"timm has no model {name!r}. Set encoder.name to one such as resnet18.a1_in1k; "
             "timm.list_models() names them all."
         )
+    options |= {} if patch_size is None else {"patch_size": patch_size}
+    # A saved file holds the options, and those of timm's loader could make it open other files.
+    if loading := [key for key in options if re.search("pretrained|checkpoint_path|_dir$", key)]:
+        raise UserError(f"encoder.{loading[0]} is not passed on to timm. Use encoder.weights.")
+    create = partial(timm.create_model, name, num_classes=0, **options)
     is_new, pretrained = not pretrained and weights is None, pretrained and weights is None
     with _fetching(name):
         published = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
@@ -170,24 +184,28 @@ def from_timm(
             {"img_size": image_size},
         ):
             try:
-                model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+                model = create(pretrained=pretrained, **sizing)
                 break
             except TypeError:
                 continue
         else:
-            model = timm.create_model(name, pretrained=pretrained, num_classes=0)
+            model = create(pretrained=pretrained)
     mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
     architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
-    architecture |= resizing
+    architecture |= resizing | ({"options": options} if options else {})
     encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
     return _started(encoder, weights, freeze, lr_scale, lora)
+
+
+def _rebuild_timm(size: int, name: str, options: Mapping[str, Any] | None = None) -> Encoder:
+    return from_timm(size, name, pretrained=False, weights=None, **options or {})
 
 
 # All that a saved file can ask for. It names a family and these settings, never code.
 FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
     "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", *OPTIONS)),
     "torchvision": (from_torchvision, ("name", "stem")),
-    "timm": (from_timm, ("name",)),
+    "timm": (_rebuild_timm, ("name", "options")),
     "transformers": (rebuild_vision, ("config", "pooling", "prefix_tokens", "bgr")),
 }
 
@@ -196,7 +214,8 @@ def rebuild(architecture: dict[str, Any], image_size: int | Sequence[int]) -> En
     """A recorded architecture, with new weights."""
     factory, settings = FAMILIES[architecture["family"]]
     size = architecture.get("built_for", image_size)  # it fixes a transformer's position table
-    return factory(size, **{k: v for k, v in architecture.items() if k in settings})
+    given = {key: value for key, value in architecture.items() if key in settings}
+    return factory(size, **given)
 
 
 def _started(

@@ -70,7 +70,7 @@ class SmallCNN(nn.Sequential):
 
     def forward(self, images: Tensor) -> Tensor:
         if self.average_flips and not self.training:
-            return (self._features(images) + self._features(images.flip(3))) / 2
+            return (self._features(images.flip(3)) + self._features(images)) / 2
         return self._features(images)
 
     def _features(self, images: Tensor) -> Tensor:

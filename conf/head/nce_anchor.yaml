@@ -1,0 +1,4 @@
+# A Z for each anchor and a large ratio of noise to data, whose limit is InfoNCE.
+defaults: [nce, _self_]
+
+log_z: anchor
