@@ -32,8 +32,10 @@ def resume(run, *overrides):
 
 
 def assert_ends_as_released(run, name):
-    then = load_file(RUNS / name / "end.safetensors")
-    torch.testing.assert_close(checkpoint(run)["state_dict"], then, rtol=2e-3, atol=2e-4)
+    then = checkpoint(RUNS / name) | {"state_dict": load_file(RUNS / name / "end.safetensors")}
+    migrations.migrate_checkpoint(then)
+    now = checkpoint(run)["state_dict"]
+    torch.testing.assert_close(now, then["state_dict"], rtol=2e-3, atol=2e-4)
 
 
 def test_a_released_config_repeats_its_run(runs):

@@ -74,7 +74,7 @@ def test_finetune_on_a_few_images_resumes_exactly(tmp_path):
     ("setting", "cause"),
     [
         ("labels_per_class=2.5", "a share"),
-        ("head=nce", "Drop head"),
+        ("head=nce", "does not read it"),
         ("data.labels=none", "labels"),
     ],
 )

@@ -48,8 +48,8 @@ def test_the_command_keeps_the_statistics_and_names_the_start(start, tmp_path, c
     assert train(again, *start[:2], f"init_from={run}", "encoder.freeze=1") == 0
     assert torch.equal(backbone(again)["0.weight"], after["0.weight"])
     assert not torch.equal(backbone(again)["3.weight"], after["3.weight"])
-    assert train(again, *start[:2], f"init_from={run}", "resume=true") == 1
-    assert "encoder.freeze was 1 and is now auto" in capsys.readouterr().err
+    assert train(again, *start[:2], f"init_from={run}", "encoder.freeze=2", "resume=true") == 1
+    assert "encoder.freeze was 1 and is now 2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

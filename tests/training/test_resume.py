@@ -128,7 +128,7 @@ def done(tmp_path, data):
         ([], "Add resume=true"),
         (["resume=true", "optimizer.lr=0.5"], "optimizer.lr was 0.006 and is now 0.5"),
         (["resume=true", "seed=1", "batch_size=2"], "batch_size was 4 and is now 2; seed was 0"),
-        (["resume=true", "head=nce"], "head._target_"),
+        (["resume=true", "head=nce"], "head, which was infonce and is now nce"),
         (["resume=true", "epochs=1"], "epochs was 2"),
     ],
 )
