@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Collated, Column, checksums_of, digest_of
+from contrastive.data.splits.rules import first_copies
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell, as_text, is_empty
 from contrastive.data.tables.lists import parse_list
@@ -133,6 +134,13 @@ class Modality:
     def mostly_unknown(self, column: Column, encoder: Any) -> str | None:
         """Why the encoder, which may be None, would miss most of what the column holds."""
         return None
+
+    def copies(self, column: Column) -> Tensor:
+        """(M,) numbers that a loaded column's copies and near-copies share, to stay in one split.
+
+        An item that may well recur by chance has -1. See `contrastive.data.splits.copies`.
+        """
+        return first_copies(column.identities)
 
     def warnings(self, column: Column, counts: Tensor, setting: str) -> Iterator[str]:
         """What is amiss with a column whose items occur `counts` (M,) times in training."""

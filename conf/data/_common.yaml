@@ -8,6 +8,7 @@ labels: auto # or none to ignore labels, or folders to require class folders
 test_fraction: ${recipe.test_fraction} # held out if the data has no test or validation split
 validation_fraction: ${recipe.validation_fraction} # of the training images, up to 5,000
 split_seed: 0 # seeds the splits, which do not depend on `seed`
+leaks: mend # keep copies, groups and the future out of training, or refuse; keep takes the data as it is
 cache: auto # where decoded images are kept; or memory, disk or none
 cache_dir: null # null is the environment's CONTRASTIVE_CACHE, or else ~/.cache/contrastive
 max_unreadable: 0.1 # stop if more than this fraction of the files is unreadable

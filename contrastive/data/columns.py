@@ -102,10 +102,6 @@ class Column:
             skipped={},
         )
 
-    def copies(self) -> tuple[Tensor, Callable[[Tensor], bool] | None]:
-        """(M,) numbers that copies share and, if others may share them too, a test of two."""
-        return self.identities, None
-
     def thumbnail(self, number: int) -> Tensor | None:
         """An item as a small uint8 picture (C, H, W), for a kind that has pictures."""
         return None

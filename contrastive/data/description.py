@@ -1,23 +1,24 @@
 """What the user is told about the data, once it is read and split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 
 from contrastive.data.notices import some
 from contrastive.data.split import Split
-from contrastive.data.splits.rules import classes_in, mask_of
+from contrastive.data.splits.rules import classes_in
 from contrastive.data.splits.splitter import SplitRows
-from contrastive.data.table import ROLES, Table
+from contrastive.data.table import ROLES, Table, paired
 from contrastive.errors import UserError
 
 HELD_OUT = ("validation", "test")
 
 
 def description(
-    table: Table, splits: dict[str, Split], chosen: SplitRows, overlaps: int
+    table: Table, splits: dict[str, Split], chosen: SplitRows, notes: Sequence[str]
 ) -> Iterator[str]:
-    """`overlaps` counts the rows that were left out for overlapping held-out ones."""
+    """`notes` tell how the splits were mended."""
     train, noun = splits["train"], table.noun
     yield f"Data: {table.title}"
     for role, column in zip(ROLES if table.has_pairs else ["input"], train.columns, strict=True):
@@ -37,13 +38,13 @@ def description(
         yield f"  {below:,} more rows are below data.min_score, and so are no matches."
     if train.corpus is not None:
         yield f"  {len(train.corpus):,} distinct keys are in the corpus."
-    used = int(mask_of(len(table), *chosen.named().values()).count_nonzero())
-    if unused := int((table.splits >= 0).count_nonzero()) - used - overlaps:
-        what = f"test or validation {noun} that cannot be scored"
-        what = "pairs that would leak between the splits" if table.has_pairs else what
-        yield f"  Left out: {unused:,} {what}."
-    if overlaps:
-        yield f"  Left out: {overlaps:,} {noun} that overlap held-out ones."
+    yield from (f"  {note}" for note in notes)
+    if not table.has_pairs:
+        yield from (f"  {note}" for note in _of_unseen_classes(table, splits))
+    for name in HELD_OUT if train.has_users else ():
+        held, known = (paired(one.query.numbers, one.key.numbers) for one in (splits[name], train))
+        if repeats := int(np.isin(held, known).sum()):
+            yield f"  {repeats:,} {name} pairs are in training too, and are not scored."
     for name, heading, unseen in _unseen_ids(splits):
         yield f"  {unseen:,} {name} pairs have an id under {heading} that is unseen in training."
     for name, count in _without_history(table, splits):
@@ -52,25 +53,36 @@ def description(
     yield from (f"  {note}" for note in dict.fromkeys(notes))
 
 
-def learning_warnings(table: Table, splits: dict[str, Split], fit: Split) -> Iterator[str]:
-    """What keeps the data from being learned or scored. `fit` is train without validation."""
-    train = splits["train"]
-    settings = [f"data.{role}" for role in ROLES] if table.has_pairs else [""]
-    for setting, side in zip(settings, train.sides, strict=True):
-        if not (column := side.column).heading:  # files or arrays, whose kind is not in doubt
-            continue
-        if int((counts := side.counts()).count_nonzero()) == 1 and table.has_pairs:
-            yield (
-                f"All training pairs have the same {column.heading}, so none is a negative for "
-                f"another and nothing can be learned. Check {setting}."
+def check_learnable(table: Table, fit: Split, is_strict: bool) -> None:
+    """Refuse what nothing can be learned from. `fit` is train without validation."""
+    for role, side in zip(ROLES, fit.sides, strict=True) if table.has_pairs and is_strict else ():
+        if int(side.counts().count_nonzero()) == 1:
+            raise UserError(
+                f"All training pairs have the same {side.column.heading}, so none is a negative "
+                f"for another and nothing can be learned. Check data.{role}."
             )
-        else:
-            kind = f"{setting}_kind" if setting else "data.kind"
-            yield from column.modality.warnings(column, counts, kind)
-    if table.positives is not None:
-        yield from _of_positives(fit)
-    if not table.has_pairs:
-        yield from _of_unseen_classes(table, splits)
+    if table.positives is None or fit.positives is None:
+        return
+    counts = fit.positives.counts()
+    if len(fit) > 1 and counts.min() == len(fit) - 1:
+        raise UserError(
+            "Every training row is a positive of every other, which leaves no negatives. Check "
+            "data.positives, or narrow data.within."
+        )
+    if is_strict and not counts.any():
+        raise UserError(
+            "No training row has another row as its positive. Check data.positives and "
+            "data.within, or set both to null to compare only views."
+        )
+
+
+def learning_warnings(table: Table, splits: dict[str, Split]) -> Iterator[str]:
+    """What may keep a score low, though it is true."""
+    train = splits["train"]
+    settings = [f"data.{role}_kind" for role in ROLES] if table.has_pairs else ["data.kind"]
+    for setting, side in zip(settings, train.sides, strict=True):
+        if side.column.heading:  # not files or arrays, whose kind is not in doubt
+            yield from side.column.modality.warnings(side.column, side.counts(), setting)
     for name, count in _without_history(table, splits):
         if count > len(splits[name]) / 2:
             yield (
@@ -83,21 +95,6 @@ def learning_warnings(table: Table, splits: dict[str, Split], fit: Split) -> Ite
                 f"Most {name} pairs have an id under {heading} that is unseen in training. Check "
                 "that the splits spell ids alike (7, 007 and 7.0 differ)."
             )
-
-
-def _of_positives(fit: Split) -> Iterator[str]:
-    assert fit.positives is not None
-    counts = fit.positives.counts()
-    if len(fit) > 1 and counts.min() == len(fit) - 1:
-        raise UserError(
-            "Every training row is a positive of every other, which leaves no negatives. Check "
-            "data.positives, or narrow data.within."
-        )
-    if not counts.any():
-        yield (
-            "No training row has another row as its positive, so only views are compared. Check "
-            "data.positives and data.within."
-        )
 
 
 def _of_unseen_classes(table: Table, splits: dict[str, Split]) -> Iterator[str]:

@@ -13,23 +13,23 @@ from torch import Tensor
 
 from contrastive.data.cache import cache_directory
 from contrastive.data.columns import Column, Options
-from contrastive.data.description import description, learning_warnings
+from contrastive.data.description import check_learnable, description, learning_warnings
 from contrastive.data.notices import printable, report_skipped
 from contrastive.data.options import checked_options
 from contrastive.data.sources.pairs import DescribedIds
-from contrastive.data.split import Side, Split
+from contrastive.data.split import Relatives, Side, Split
 from contrastive.data.splits.building import make_splits
-from contrastive.data.splits.leaks import leaks
+from contrastive.data.splits.leaks import Ties, with_implied_roles
 from contrastive.data.splits.recorded import Recalled, Record, make_record, trained_on
-from contrastive.data.splits.rules import mask_of
+from contrastive.data.splits.rules import determines, joined, mask_of
 from contrastive.data.splits.splitter import (
     SplitRows,
     Splitter,
+    is_scored,
     row_copies,
     split_rule,
-    without_overlaps,
 )
-from contrastive.data.table import ROLES, SplitName, Table, paired
+from contrastive.data.table import ROLES, SplitName, Table
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.recipe import Facts, Recipe, recipe_for
@@ -39,7 +39,7 @@ MOST_TEST_PAIRS = 50_000
 FEWEST_CACHED = 1_000  # rows, from which on a frozen encoder's features are worth a file
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
     """A table's usable rows, divided into train, validation and test splits."""
 
@@ -50,7 +50,10 @@ class Data:
     chosen: SplitRows
     split_seed: int
     recorded: Record | None = None  # of the run that this one starts from
-    warnings: list[str] = field(default_factory=list)  # what could make the scores mislead
+    warnings: list[str] = field(default_factory=list)  # of what may be other than was meant
+    notes: list[str] = field(default_factory=list)  # on how the splits were mended
+    mends: bool = True  # whether leaks were mended
+    supervision: str | None = None  # "labels" or "positives", once a model trains on those
     cache: Path | None = None  # the folder in which a frozen encoder's features may be kept
     log_q: bool | str = "auto"  # these three are as in `load_data`
     match_copies: bool = True
@@ -122,22 +125,39 @@ class Data:
         wanted = side.column.modality.is_identifier if self.log_q == "auto" else self.log_q
         return side.log_q() if wanted else None
 
-    def check_shared_tower(self) -> None:
-        """Warn of the leaks that there are only if one tower reads both columns."""
-        self.warn(list(leaks(self.table, self.chosen, same_items=True)))
+    def supervise(self, uses_labels: bool) -> None:
+        """Note that a model trains on `train`, for the record and for the scores."""
+        table, is_known = self.table, self.table.labels >= 0
+        if table.positives is not None and is_known.any():
+            both = table.labels[is_known], table.positives[is_known]
+            uses_labels |= determines(*both) and determines(*reversed(both))
+        self.supervision = "labels" if uses_labels else "positives" if self.has_positives else None
 
-    def warn(self, warnings: Sequence[str]) -> None:
-        """Print and keep those that are new."""
-        for warning in map(printable, warnings):
-            if warning not in self.warnings:
-                self.warnings.append(warning)
-                warn(warning)
+    @property
+    def has_trained_on_labels(self) -> bool:
+        """Whether the encoder had all of `train`'s, so that no probe of it is one of few labels."""
+        if self.supervision != "labels" and (self.recorded or {}).get("supervision") == "labels":
+            checksums = self.table.checksums[self.train.rows.numpy()]
+            return self.mends and np.isin(checksums, trained_on(self.recorded)).mean() > 0.01
+        return self.mends and self.supervision == "labels"
+
+    def fitted(self) -> np.ndarray:
+        """The checksums, ascending, of the items on which a probe's agreement would be too high."""
+        held = (
+            [self.test.rows] if len(self.validation_ids) else [self.test.rows, self.validation.rows]
+        )
+        is_fitted = (self.table.labels >= 0) & ~mask_of(len(self.table), *held)
+        earlier = self.recorded if (self.recorded or {}).get("supervision") else None
+        checksums = self.table.checksums[is_fitted.numpy()].astype(np.int64)
+        return np.union1d(checksums, trained_on(earlier))
 
     def record(self) -> dict[str, Any]:
         """The splits as plain values for JSON. Rows are listed by path, or else by position."""
         table, train, checksums = self.table, self.chosen.train.numpy(), self.table.checksums
-        names = "fingerprint", "split_seed", "classes", "skipped"
+        names = "fingerprint", "split_seed", "classes", "skipped", "notes"
         facts = {name: getattr(self, name) for name in names}
+        kinds = self.supervision, (self.recorded or {}).get("supervision")
+        facts["supervision"] = min(filter(None, kinds), default=None)  # "labels" comes first
         trained = [trained_on(self.recorded), checksums[train]]
         if table.has_pairs:
             facts["columns"] = {
@@ -167,7 +187,9 @@ def load_data(
     test_fraction: float | None = None,
     validation_fraction: float | None = None,
     split_seed: int = 0,
+    leaks: str = "mend",
     recorded: Record | None = None,
+    recorded_splits: bool = True,
     encoders: Sequence[Any] = (),
     log_q: bool | str = "auto",
     match_copies: bool = True,
@@ -180,8 +202,10 @@ def load_data(
     """Decode, cache and split the rows of a source or a torch Dataset, and print what was found.
 
     Args:
-        recorded: an earlier run's `Data.record()`. If it describes these rows, its test and
-            validation splits are kept, even if rows were added since.
+        leaks: "mend" keeps copies, groups and the future out of training, and refuses where it
+            cannot. "keep" takes the rows and the splits as they come.
+        recorded: an earlier run's `Data.record()`, whose training rows are not tested on. With
+            `recorded_splits`, its test and validation splits are kept, even if rows were added.
         encoders: one for each column, or None where it is not built yet. It gives `image_size`
             its default, and tells which texts have the same tokens.
         log_q: whether training on pairs corrects for popularity; "auto" does for ids.
@@ -199,7 +223,10 @@ def load_data(
         raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")
     if max_queries not in ("auto", None) and (type(max_queries) is not int or max_queries < 2):
         raise UserError(f"data.max_queries is {max_queries!r}. Use auto, null, or 2 or more.")
+    if leaks not in ("mend", "keep"):
+        raise UserError(f"data.leaks is {leaks!r}. Use mend or keep.")
     _check_size(table, trains)
+    table = with_implied_roles(table) if (mends := leaks == "mend") else table
     table = _loaded(table, encoders, reading, match_copies)
     _check_size(table, trains, is_loaded=True)
     if all_test:
@@ -208,18 +235,30 @@ def load_data(
 
     is_shared = (share_towers and match_copies) or not table.column.modality.is_identifier
     same_items = table.has_pairs and table.column.kind == table.columns[1].kind and is_shared
-    rule = split_rule(table, copies := row_copies(table), same_items)
+    cache, ties = cache_directory(reading["cache_dir"]), Ties(table)
+    if mends and is_scored(table):
+        ties = Ties.of(table, same_items, match_copies, cache)
+    copies = row_copies(table)
+    rule = split_rule(table, joined(copies, ties.copies), same_items, may_chain=not mends)
+    relatives = ties.relatives(rule.units) if mends else Relatives()
 
-    def served(whole: SplitRows) -> tuple[SplitRows, int, list[Split]]:
-        chosen, overlaps = without_overlaps(whole, table.extents, rule)
-        return chosen, overlaps, make_splits(table, chosen, copies)
+    def served(whole: SplitRows) -> tuple[SplitRows, list[str], list[Split]]:
+        chosen, notes = ties.mended(whole, splitter, rule, trains)
+        splits = make_splits(table, chosen, copies)
+        return chosen, notes, [replace(split, all_relatives=relatives) for split in splits]
 
-    chosen, overlaps, splits = served(whole := splitter.split(table.splits, rule))
-    warnings = list(table.warnings)
+    chosen, notes, splits = served(fresh := splitter.split(table.splits, rule))
     if recorded and recorded["fingerprint"] != _fingerprint(table, splits):
-        recalled = Recalled(recorded, table, table.checksums, splitter, rule)
-        whole, changes = recalled.splits(whole, *_parts_of_pairs(table, same_items))
-        (chosen, overlaps, splits), warnings = served(whole), warnings + changes
+        recalled = Recalled(
+            recorded, table, table.checksums, splitter, rule, mends, recorded_splits
+        )
+        seen, wanted = ties.seen(trained_on(recorded), same_items), len(chosen.test)
+        whole, changes = recalled.splits(fresh, seen)
+        chosen, notes, splits = served(whole)
+        if recorded["fingerprint"] != _fingerprint(table, splits):  # so the run is not resuming
+            whole, more = recalled.unseen(whole, seen, wanted)
+            (chosen, notes, splits), changes = served(whole), changes + more
+        notes += changes
     train, validation, test = splits
     if trains and table.has_pairs and len(train) < 2:
         remedy = "Add more" if table.min_score is None else "Add more, or lower data.min_score"
@@ -229,18 +268,23 @@ def load_data(
     is_cached |= reading["cache"] == "disk"
     data = Data(
         *(table, train, validation, test, chosen, split_seed, recorded),
-        cache=cache_directory(reading["cache_dir"]) if is_cached else None,
+        warnings=list(table.warnings),
+        notes=notes,
+        mends=mends,
+        cache=cache if is_cached else None,
         log_q=log_q,
         match_copies=match_copies,
         max_queries=max_queries,
     )
     if data.has_positives and len(data.validation_ids):
         chosen.origins["validation"] = "part of train, but not trained on"
-    say(printable("\n".join(description(table, data.splits, chosen, overlaps))))
+    say(printable("\n".join(description(table, data.splits, chosen, notes))))
     if len(chosen.train):
-        warnings += leaks(table, chosen, same_items)
-        warnings += learning_warnings(table, data.splits, data.fit if data.has_positives else train)
-    data.warn(warnings)
+        check_learnable(table, data.fit, is_strict=mends and trains)
+        data.warnings += learning_warnings(table, data.splits)
+    data.warnings = list(dict.fromkeys(map(printable, data.warnings)))
+    for warning in data.warnings:
+        warn(warning)
     return data
 
 
@@ -290,15 +334,6 @@ def _check_size(table: Table, trains: bool, is_loaded: bool = False) -> None:
         )
     if count == 0:
         raise UserError(f"{table.title} has no training {table.noun}. Add some, or a train split.")
-
-
-def _parts_of_pairs(table: Table, same_items: bool) -> list[np.ndarray]:
-    """Checksums (N,) by which a new pair has been trained on too: its mirror's, and its query's."""
-    if not table.has_pairs:
-        return []
-    queries, keys = (table.of_rows(one.checksums, side) for side, one in enumerate(table.columns))
-    parts = [paired(keys, queries)] if same_items else []
-    return parts if table.column.modality.is_identifier else [*parts, queries]
 
 
 def _fingerprint(table: Table, splits: Sequence[Split]) -> str:

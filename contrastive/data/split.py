@@ -42,6 +42,33 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Relatives:
+    """Which of N rows are not independent, such as those of one patient, or copies."""
+
+    units: Tensor | None = None  # (N,) rows with one number count once in an interval
+    apart: Sequence[Tensor] = ()  # each (N,); rows with one number are not ranked for each other
+    extents: Tensor | None = None  # (N, 2) as in `Table`; nor are rows that overlap
+
+    def __getitem__(self, rows: Tensor) -> "Relatives":
+        units, extents = (None if one is None else one[rows] for one in (self.units, self.extents))
+        return Relatives(units, [ids[rows] for ids in self.apart], extents)
+
+    def sample_size(self, count: int) -> int:
+        """How many independent rows `count` of these are worth."""
+        return count if self.units is None else min(count, len(self.units.unique()))
+
+    def of(self, rows: Tensor, count: int) -> Tensor:
+        """(B, N) for each of `rows` (B,), itself and the others of all `count` not to rank."""
+        mask = rows[:, None] == torch.arange(count)
+        for ids in self.apart:
+            mask |= ids[rows, None] == ids
+        if self.extents is not None:
+            starts, ends = self.extents.T
+            mask |= (starts[rows, None] < ends) & (starts < ends[rows, None])
+        return mask
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     """N rows of a table. `split[positions]` is their `Batch`."""
 
@@ -50,6 +77,7 @@ class Split:
     fields: Mapping[str, Tensor]  # "label", and perhaps "group" and "score", of all table rows
     # For a side whose items depend on the row and not only on their number: table rows -> items.
     by_row: Mapping[int, Any] = field(default_factory=dict)
+    all_relatives: Relatives = Relatives()  # of all table rows
 
     # Of one column
     positives: "Positives | None" = None
@@ -104,13 +132,17 @@ class Split:
 
     @property
     def groups(self) -> Tensor | None:
-        """(N,), if the table has any."""
-        return self.fields["group"][self.rows] if "group" in self.fields else None
+        """(N,) equal for rows that are not independent, if there may be any."""
+        return self.relatives.units
 
     @property
     def scores(self) -> Tensor | None:
         """(N,), if the table has any."""
         return self.fields["score"][self.rows] if "score" in self.fields else None
+
+    @property
+    def relatives(self) -> Relatives:
+        return self.all_relatives[self.rows]
 
     def subset(self, positions: Tensor | Sequence[int]) -> Self:
         """The rows at these positions, or under this mask. No item is copied."""

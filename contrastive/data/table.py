@@ -2,11 +2,10 @@
 
 import copy
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +44,7 @@ class Table:
     labels: Tensor  # (N,) int64, -1 where unknown
     classes: list[str]
     groups: Tensor | None = None  # (N,) int64, such as patients: a group is held out whole
-    likely_groups: Mapping[str, Tensor] = MappingProxyType({})  # by heading, to warn about
+    implied: Any = None  # what its unused columns say of its rows: see `Implied`
     times: Tensor | None = None  # (N,) float64
     scores: Tensor | None = None  # (N,) float32
     ids: Sequence[str] | None = None  # the user's own name for each row

@@ -26,6 +26,8 @@ from contrastive.runtime import distributed
 from contrastive.runtime.terminal import Bar
 from contrastive.seeds import derive_generator
 
+QUERIES_AT_ONCE = 64
+
 
 def labelled(items: Split) -> Split:
     return items.subset((items.labels >= 0).nonzero()[:, 0])
@@ -71,7 +73,8 @@ def evaluate(
             return results
         splits = [data.validation, data.test]
         names = "validation", "item_to_item"
-        results["sample_sizes"] = dict(zip(names, map(count_queries, splits), strict=True))
+        counts = (split.relatives.sample_size(count_queries(split)) for split in splits)
+        results["sample_sizes"] = dict(zip(names, counts, strict=True))
     features: Iterable[tuple[str, Tensor]] = _features(model, untrained, splits, data)
     if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
         features = list(features)
@@ -88,8 +91,12 @@ def evaluate(
         with closing(Bar(f"Probing ({name})", 1)):
             if has_labels:
                 parts = FeatureSplits.of(x, y, sizes, refit=len(data.validation_ids) > 0)
+                parts = parts._replace(relatives=[split.relatives for split in splits[1:]])
                 details, ranks = name == "trained", data.has_positives
-                scores, probe = score_features(parts, data.classes, device, details, ranks)
+                few_shot = not (details and data.has_trained_on_labels)
+                scores, probe = score_features(
+                    parts, data.classes, device, details, ranks, few_shot
+                )
                 del parts
             else:
                 held, tested = map(positives_retrieval, x.split(sizes), splits, [device] * 2)
@@ -121,8 +128,14 @@ def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> Measur
     rows = rows[
         torch.randperm(len(rows), generator=derive_generator("queries"))[:RETRIEVAL_QUERIES]
     ]
-    themselves = torch.stack([torch.arange(len(rows)), rows], dim=1)
-    return retrieval_metrics(x[rows], x, items.positives.pairs(rows), themselves, device)
+    relatives, starts = items.relatives, range(0, len(rows), QUERIES_AT_ONCE)
+    related = (relatives.of(block, len(x)).nonzero() for block in rows.split(QUERIES_AT_ONCE))
+    excluded = torch.cat([p + torch.tensor([n, 0]) for p, n in zip(related, starts, strict=True)])
+    relevant = items.positives.pairs(rows)
+    measures = retrieval_metrics(x[rows], x, relevant, excluded, device)
+    is_ranked = ~torch.isin(*(pairs[:, 0] * len(x) + pairs[:, 1] for pairs in (relevant, excluded)))
+    measures.groups = relatives[rows[relevant[is_ranked, 0].unique()]].units
+    return measures
 
 
 def _features(

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from contrastive.data.split import Relatives
 from contrastive.errors import UserError
 from contrastive.precision import without_autocast
 from contrastive.runtime.products import product
@@ -91,22 +92,33 @@ def label_retrieval(
     labels: Tensor,
     device: torch.device | None = None,
     max_queries: int | None = None,
+    relatives: Relatives | None = None,
 ) -> Measures:
     """Rank the other rows of `features` (N, D) for each row. Those with its label are relevant.
 
     Rows with a negative label are left out. With `max_queries`, a fixed random sample of the rows
-    is ranked against all of them.
+    is ranked against all of them. A row's `relatives`, such as its patient's, are not ranked.
     """
-    labels = labels.cpu()
-    if (labels < 0).any():
-        features, labels = features[labels >= 0], labels[labels >= 0]
+    labels, relatives = labels.cpu(), relatives or Relatives()
+    if not (known := labels >= 0).all():
+        features, labels, relatives = features[known], labels[known], relatives[known]
     _, classes, sizes = labels.unique(return_inverse=True, return_counts=True)
     rows = (sizes[classes] > 1).nonzero()[:, 0]
     if len(rows) == 0:
         return Measures()
     if max_queries is not None:
         rows = rows[torch.randperm(len(rows), generator=derive_generator("queries"))[:max_queries]]
-    return _mean(_label_blocks(_cosines(features, features, device), classes, rows))
+    totals = torch.cat(
+        [
+            ((classes[block, None] == classes) & ~relatives.of(block, len(classes))).sum(1)
+            for block in rows.split(max(1, SCORES_AT_ONCE // len(classes)))
+        ]
+    )
+    rows, totals = rows[totals > 0], totals[totals > 0]
+    scorer = _cosines(features, features, device)
+    measures = _mean(_label_blocks(scorer, classes, rows, totals, relatives))
+    measures.groups = relatives[rows].units
+    return measures
 
 
 def label_chance(labels: Tensor) -> dict[str, float]:
@@ -170,14 +182,17 @@ def _pair_blocks(
         yield scores, scores.gather(1, columns.to(scores.device)), totals[part], *graded
 
 
-def _label_blocks(scorer: Scorer, classes: Tensor, rows: Tensor) -> Iterator[Block]:
+def _label_blocks(
+    scorer: Scorer, classes: Tensor, rows: Tensor, totals: Tensor, relatives: Relatives
+) -> Iterator[Block]:
     members, sizes = classes.argsort(), classes.bincount()
     starts = sizes.cumsum(0) - sizes
-    for block in _blocks(rows, len(classes)):
-        scores, labels = scorer(block), classes[block]
-        scores[torch.arange(len(block)), block] = -torch.inf  # which also serves as the padding
+    for part in _blocks(torch.arange(len(rows)), len(classes)):
+        scores, labels = scorer(block := rows[part]), classes[rows[part]]
+        # A row's score for itself then also serves as the padding.
+        scores.masked_fill_(relatives.of(block, len(classes)).to(scores.device), -torch.inf)
         columns = _ragged_rows(members, starts[labels], sizes[labels], padding=block[:, None])
-        yield scores, scores.gather(1, columns.to(scores.device)), sizes[labels] - 1
+        yield scores, scores.gather(1, columns.to(scores.device)), totals[part]
 
 
 def _blocks(rows: Tensor, candidates: int) -> Iterable[Tensor]:

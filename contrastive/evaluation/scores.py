@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from contrastive.data.split import Relatives
 from contrastive.evaluation.accuracy import knn_hits
 from contrastive.evaluation.linear import (
     SHOTS,
@@ -31,6 +32,7 @@ class FeatureSplits(NamedTuple):
     validation: Labelled
     train: Labelled  # `fit`, and `validation` too if that was taken out of the training split
     test: Labelled
+    relatives: Sequence[Relatives] = (Relatives(), Relatives())  # within validation, and test
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, sizes: Sequence[int], refit: bool) -> Self:
@@ -53,38 +55,44 @@ def score_features(
     device: torch.device,
     details: bool = True,
     ranks_validation: bool = False,
+    few_shot: bool = True,
 ) -> tuple[dict[str, Any], FittedProbe | None]:
     """The scores under their keys in summary.json, and the linear probe.
 
-    Rows of a class that no probe can have learned count only in retrieval.
+    Rows of a class that no probe can have learned count only in retrieval. `few_shot` is false
+    for an encoder that was trained on all the labels.
     """
-    fit, train = splits.fit, splits.train
+    fit, train, (in_validation, in_test) = splits.fit, splits.train, splits.relatives
     validation, test = _among(splits.validation, fit.y), _among(splits.test, train.y)
     scores: dict[str, Any] = dict.fromkeys((*ACCURACIES, "balanced_top1")) | {"validation": {}}
     if ranks_validation or len(validation.y) < len(splits.validation.y):
-        found = _retrieval(splits.validation, MAX_CPU_QUERIES, device)
+        found = _retrieval(splits.validation, in_validation, MAX_CPU_QUERIES, device)
         scores["validation"] |= found | (found["retrieval"]["item_to_item"] if found else {})
     is_sampled = ALL_QUERIES < len(test.y) == len(splits.test.y)
     queries = RETRIEVAL_QUERIES if is_sampled else MAX_CPU_QUERIES
-    scores |= _retrieval(splits.test, queries, device)
+    scores |= _retrieval(splits.test, in_test, queries, device)
     if details:
-        scores["sample_sizes"] = dict.fromkeys(ACCURACIES, len(test.y)) | {
+        sizes = dict.fromkeys(ACCURACIES, len(test.y)) | {
             "knn_top1": min(len(test.y), MAX_CPU_QUERIES),
             "item_to_item": min(len(splits.test.y), queries),
-            "validation": min(len(validation.y) or len(splits.validation.y), VALIDATION_QUERIES),
         }
+        validated = min(len(validation.y) or len(splits.validation.y), VALIDATION_QUERIES)
+        scores["sample_sizes"] = {name: in_test.sample_size(size) for name, size in sizes.items()}
+        scores["sample_sizes"]["validation"] = in_validation.sample_size(validated)
     if len(fit.y.unique()) < 2:
         return scores, None
 
     model, held_out = tune(fit, validation, train, len(classes), device)
     is_few = held_out is None and fit.y.bincount().max() <= SHOTS and len(fit.y) == len(train.y)
-    few = [model] if is_few else list(fit_few_shot(fit, len(classes), device))
+    few: list[Linear] = []
+    if few_shot:
+        few = [model] if is_few else list(fit_few_shot(fit, len(classes), device))
 
-    def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float]:
+    def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float | None]:
         queries = sample_rows(asked, most) if device.type == "cpu" else asked
         return {
             "knn_top1": knn_hits(known, queries, len(classes), device, exact=False).mean().item(),
-            "five_shot_top1": fmean(probe.accuracy(asked) for probe in few),
+            "five_shot_top1": fmean(probe.accuracy(asked) for probe in few) if few else None,
         }
 
     if held_out is not None:
@@ -131,8 +139,12 @@ def _confusion(true: Tensor, predicted: Tensor, count: int) -> list[list[int]] |
     return matrix
 
 
-def _retrieval(data: Labelled, queries: int, device: torch.device) -> dict[str, Any]:
-    found = label_retrieval(data.x, data.y, device, queries) if len(data.y.unique()) > 1 else {}
+def _retrieval(
+    data: Labelled, relatives: Relatives, queries: int, device: torch.device
+) -> dict[str, Any]:
+    if len(data.y.unique()) < 2:
+        return {}
+    found = label_retrieval(data.x, data.y, device, queries, relatives)
     return {"retrieval": {"item_to_item": found}} if found else {}
 
 

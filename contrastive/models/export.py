@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from contrastive.data.splits.recorded import RECORD_KEY, Record
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
 from contrastive.models.lora import merged
@@ -19,12 +20,15 @@ PROBE_KEYS = "contrastive.probe."  # what probe.safetensors holds beyond an expo
 DESCRIPTION_KEY = "description"
 
 
-def export_tower(tower: Model, path: Path, int8: bool = False) -> None:
+def export_tower(
+    tower: Model, path: Path, int8: bool = False, record: Record | None = None
+) -> None:
     """Export a tower, or an encoder alone, in the format that the path's extension selects.
 
     Any goes into a .safetensors file, which `load_encoder` reads. One for images or texts also goes
     into an .onnx file, for texts with `int8` weights if asked. For texts, any other name is a
-    sentence-transformers folder. LoRA's adapters are merged.
+    sentence-transformers folder. LoRA's adapters are merged. A .safetensors file keeps the `record`
+    of what was trained on, so that no later probe is tested on that.
     """
     tower, modality, path = merged(tower), modality_of(tower.kind), Path(path)
     if int8:
@@ -32,7 +36,8 @@ def export_tower(tower: Model, path: Path, int8: bool = False) -> None:
             raise UserError("int8 is for the .onnx file of a text model. Drop it, or name one.")
         return
     if path.suffix == ".safetensors":
-        content = save(*export_contents(tower))
+        tensors, metadata = export_contents(tower)
+        content = save(tensors, metadata | ({RECORD_KEY: json.dumps(record)} if record else {}))
         with atomic_write(path) as file:
             file.write(content)
     elif not modality.export(tower, path):

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from contrastive.data.splits.recorded import RECORD_KEY
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
 from contrastive.models.base import BaseEncoder, CustomEncoder
@@ -23,7 +24,7 @@ from contrastive.runs.checkpoints import check_version, find_checkpoint, read_ch
 from contrastive.runs.migrate import FIRST_KIND
 
 ENCODER_KEYS = "learner.network.encoder."
-PLAIN_TEXTS = ("format", "preprocessing")  # in an export's metadata; the rest is JSON
+PLAIN_TEXTS = ("format", "preprocessing", RECORD_KEY)  # the other metadata describes an encoder
 Saved = tuple[
     dict[str, Any], dict[str, Tensor]
 ]  # a description, and the weights of what it describes

@@ -18,7 +18,7 @@ from contrastive.evaluation.linear import Linear
 from contrastive.evaluation.scores import FittedProbe
 from contrastive.modality import check_kind, modality_of
 from contrastive.models.statistics import evaluating
-from contrastive.models.tower import Tower
+from contrastive.models.tower import Tower, encoder_of
 
 MAX_LOGITS = 2**24  # held at once
 LOG2_RANGE, GRID, ROUNDS = (-12.0, 6.0), 13, 3
@@ -31,6 +31,7 @@ class Predictions(NamedTuple):
     rows: list[int]  # their positions in it
     labels: list[str]
     confidence: Tensor  # (N,), the estimated probability that the label is right
+    fitted: Tensor | None = None  # (N,) bool, if the probe may have been fitted on given labels
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,13 @@ class Classifier:
     temperature: float = 1.0
     calibration_images: int = 0  # how many items the temperature was fitted on
     is_zero_shot: bool = False  # whether the classes come from their names, and not from a probe
+    fitted: Tensor | None = None  # the checksums of the items whose labels it has learned
 
     @classmethod
     def from_probe(cls, probe: FittedProbe, encoder: Any, data: Data) -> Self:
         """Calibrated on the validation items, with the probe that was fitted without them."""
-        classifier = cls(encoder, probe.model, probe.classes, data.column.stored_size)
+        size, fitted = data.column.stored_size, torch.from_numpy(data.fitted())
+        classifier = cls(encoder, probe.model, probe.classes, size, fitted=fitted)
         if probe.held_out is None:
             return classifier
         step = -(-len(probe.validation.y) * len(probe.classes) // MAX_LOGITS)
@@ -80,7 +83,14 @@ class Classifier:
             labels += [self.classes[number] for number in logits.topk(1).indices[:, 0].tolist()]
             confidences.append(confidence(logits, self.temperature))
         labels = [labels[place] for place in places.tolist()]
-        return Predictions(source, rows.tolist(), labels, torch.cat(confidences)[places])
+        found = Predictions(source, rows.tolist(), labels, torch.cat(confidences)[places])
+        if self.fitted is None or not source.classes:
+            return found
+        if (column := source.column).values is None:  # the checksums of files come with decoding
+            reading = checked_options(options | {"cache": "none", "image_size": None})
+            column = column.loaded(encoder_of(self.encoder), reading)
+        checksums = torch.from_numpy(source.of_rows(column.checksums).astype("int64"))
+        return found._replace(fitted=torch.isin(checksums[rows], self.fitted))
 
 
 def _logits(linear: Linear, features: Tensor) -> Tensor:

@@ -40,10 +40,13 @@ def calibration_warnings(classifier: Classifier) -> list[str]:
 def agreement(found: Predictions, classes: list[str]) -> dict[str, tuple[float, int]]:
     """For each split, the share of its given labels that were predicted, and their number.
 
-    Only labels among `classes` count, so folders that are no classes give nothing.
+    Only labels among `classes` count, so folders that are no classes give nothing. Nor do the
+    rows that the probe was fitted on.
     """
     source, known = found.source, set(classes)
-    given = zip(source.labels[found.rows].tolist(), source.splits[found.rows].tolist(), strict=True)
+    labels = source.labels[found.rows]
+    labels = labels if found.fitted is None else labels.masked_fill(found.fitted, -1)
+    given = zip(labels.tolist(), source.splits[found.rows].tolist(), strict=True)
     spellings = usual_spellings(Counter([*classes, *classes, *source.classes]))
     spellings |= {name: name for name in classes}
     outcomes = defaultdict(list)

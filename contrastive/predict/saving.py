@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
+from contrastive.data.splits.recorded import read_record, trained_on
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Linear
 from contrastive.models.export import PROBE_KEYS, export_contents
@@ -24,12 +25,15 @@ from contrastive.runtime.files import atomic_write
 
 PROBE_VERSION = 2  # which needs no `stored_size`
 METADATA_KEY = "probe"
+FITTED_KEY = PROBE_KEYS + "fitted"
 
 
 def save_classifier(classifier: Classifier, path: Path) -> None:
     tensors, metadata = export_contents(classifier.encoder)
     for name, tensor in classifier.linear._asdict().items():
         tensors[PROBE_KEYS + name] = tensor.cpu().clone(memory_format=torch.contiguous_format)
+    if classifier.fitted is not None:
+        tensors[FITTED_KEY] = classifier.fitted
     described = {
         "format_version": 1 if classifier.stored_size else PROBE_VERSION,
         "stored_size": classifier.stored_size,
@@ -62,6 +66,10 @@ def read_classifier(file: Path, encoder: Callable[[], Any]) -> Classifier:
             check_version(described["format_version"], PROBE_VERSION, file)
             # Copies, since the file may be replaced while they are in use.
             linear = Linear(*(saved.get_tensor(PROBE_KEYS + key).clone() for key in Linear._fields))
+            if FITTED_KEY in saved.keys():  # noqa: SIM118
+                fitted = saved.get_tensor(FITTED_KEY).clone()
+            else:  # the run's record also has those that it trained on without a label
+                fitted = torch.tensor(trained_on(read_record(file)))
         size: Any = described["stored_size"] and tuple(described["stored_size"])
         facts = described["temperature"], described["calibration_images"]
         classes = described["classes"]
@@ -69,7 +77,7 @@ def read_classifier(file: Path, encoder: Callable[[], Any]) -> Classifier:
         raise UserError(
             f"{file} is damaged ({error!r}). Restore it from a copy, or run `contrastive probe`."
         ) from error
-    return Classifier(encoder(), linear, classes, size, *facts)
+    return Classifier(encoder(), linear, classes, size, *facts, fitted=fitted)
 
 
 def find_probe(given: str | os.PathLike[str]) -> Path:

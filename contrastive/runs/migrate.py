@@ -75,6 +75,7 @@ ADDED = [
     *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("ImageTable",)) for key, value in TABLE_KEYS.items()),
     Added("plugins", []),
+    Added("data.leaks", "keep"),
     Added("data.kind", FIRST_KIND),
     Added("data.source.kind", FIRST_KIND, ("Folder",)),
     *(Added(f"data.columns.{role}", None, source="ImageTable") for role in LATER_ROLES),
@@ -197,6 +198,14 @@ def corrections(checkpoint: Mapping[str, Any]) -> Iterator[str]:
     encoders = [tower["encoder"] or {} for tower in checkpoint["towers"].values()]
     if len({str(own["image_size"]) for own in encoders if "image_size" in own}) > 1:
         yield f"Each image tower trains at its own size, {differs}"
+
+
+def supervision_of(run: Mapping[str, Any]) -> str | None:
+    """What later releases write in splits.json, from what a checkpoint says of its run."""
+    settings = run["settings"]
+    if "labels_per_class" in settings or settings.get("method", {}).get("use_labels"):
+        return "labels"
+    return "positives" if any(map(settings["data"].get, ("positives", "within"))) else None
 
 
 def files_left_out(paths: Iterable[str], splits: Mapping[str, Any], is_folder: bool) -> list[str]:

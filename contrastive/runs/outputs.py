@@ -200,6 +200,16 @@ def exported_folder(
             new.rename(folder)
 
 
+def add_to_export(folder: Path, name: str, text: str) -> None:
+    """Give a folder from `exported_folder` one more file. Its marker lists it first."""
+    if os.path.lexists(file := folder / name):
+        raise UserError(f"{folder} holds {name}, which this command did not write. Move that away.")
+    marker = _mapping(folder / MARKER)
+    marker["files"][name] = hashlib.sha256(text.encode()).hexdigest()
+    write_text(folder / MARKER, json.dumps(marker, indent=2))
+    write_text(file, text)
+
+
 def _move_export(new: Path, folder: Path, old: list[str]) -> None:
     """Old files go before the marker changes and new ones after, so a kill never mixes the two."""
     names = [name for name in _names(new) if name != MARKER]

@@ -113,6 +113,8 @@ class FineTuning(ContrastiveModule):
         super().attach(data)
         if data is not None and not isinstance(self.task.evaluation, FineTunedEvaluation):
             self.task.evaluation = FineTunedEvaluation(self, data)
+        if data is not None:
+            data.supervise(uses_labels=True)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -203,7 +205,10 @@ class FineTunedEvaluation(ItemEvaluation):
             "baselines": {"frozen": self.module.start["scores"]},
             "labels_used": self.module.start["labels"],
             "classified_items": len(test.y),
-            "sample_sizes": {MEASURE: len(test.y), "validation": len(validation.y)},
+            "sample_sizes": {
+                name: items.relatives.sample_size(len(items))
+                for name, items in zip(("validation", MEASURE), self.held_out, strict=True)
+            },
         }
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:

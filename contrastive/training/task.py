@@ -164,6 +164,7 @@ class Task:
                 "This method needs labels of two or more classes, and the data has none. "
                 "Use class folders or a label column, or method=simclr."
             )
+        data.supervise(self.learner.uses_labels)
         self.evaluation = ItemEvaluation(self.models["encoder"], self.learner.views, data)
 
     def _attach_pairs(self, data: Data | None) -> None:
@@ -174,10 +175,12 @@ class Task:
         pairing.shared_ids = is_shared and data is None
         if data is None:
             return
-        if is_shared and data.match_copies:
-            data.check_shared_tower()
-            if torch.isin(*(joint := data.train.joint_numbers())).any():
-                pairing.share_items(*joint)
+        if (
+            is_shared
+            and data.match_copies
+            and torch.isin(*(joint := data.train.joint_numbers())).any()
+        ):
+            pairing.share_items(*joint)
         self.distinct_items = [int(side.numbers.max()) + 1 for side in data.train.sides]
         self.evaluation = evaluation = PairEvaluation(
             learner.towers, data, learner.matryoshka.widths

@@ -58,6 +58,10 @@ def test_a_competitions_table_trains_and_later_commands_remember_its_columns(mon
     assert np.load("out.npz")["labels"].tolist() == [0] * 8 + [1] * 8
 
 
+def notes(run):
+    return json.loads(Path(run, "splits.json").read_text())["notes"]
+
+
 def test_later_commands_keep_the_runs_splits_after_a_file_is_added(run):
     photos = run.parent / "photos"
     photo_folder(Path("more"), each=9)
@@ -67,10 +71,10 @@ def test_later_commands_keep_the_runs_splits_after_a_file_is_added(run):
         held_out(run),
         summary(run)["train_items"] + 1,
     )
-    assert not any("trained on" in warning for warning in summary(kept)["warnings"])
+    assert not notes(kept)
     for name, override in {"fresh": "recorded_splits=false", "seed": "data.split_seed=1"}.items():
         assert held_out(probe(run, name, override)) != held_out(run)
-        assert "trained on" in summary(Path(name))["warnings"][0]
+        assert "without their labels" in notes(name)[0]
 
     further = ["data=folder", f"data.root={photos}", f"init_from={run}", "monitor.every_n_steps=0"]
     assert train("further", *further, "trainer.max_steps=1") == 0
@@ -78,20 +82,20 @@ def test_later_commands_keep_the_runs_splits_after_a_file_is_added(run):
     assert held_out("further") == held_out(run)
 
 
-def test_copies_and_new_identities_are_in_the_summary_and_the_report(run):
+def test_copies_and_new_identities_are_counted(run):
     photo_folder(Path("set/train"), each=3)
     shutil.copytree("set/train/cat", "set/test/cat")
+    photo_folder(Path("set/train"), each=6)
     photo_folder(Path("more"), ("a", "b", "fox"), each=3)
     Path("more/fox").rename("set/test/fox")
     data = ["data=folder", "data.root=set"]
-    found = summary(probed := probe(run, "probed", *data))
-    assert "was trained on 2 of the 6 test images" in found["warnings"][0]
-    copies = "3 of the 6 test images have the same content"
-    assert copies in found["warnings"][1] and copies in (probed / "report.html").read_text()
+    found = summary(probed := probe(run, "probed", *data, "recorded_splits=false"))
+    assert notes(probed)[0].startswith("Left out of train: 3 images that share their content")
+    assert "of the 6 test images, without their labels" in notes(probed)[1]
     assert (found["classified_items"], found["classes"]) == (3, ["cat", "dog", "fox"])
     assert 0 < found["retrieval"]["item_to_item"]["map"] <= 1
     assert main(["embed", f"checkpoint={run}", *data, "output=out.npz"]) == 0
-    assert np.bincount(np.load("out.npz")["labels"]).tolist() == [6, 3, 3]
+    assert np.bincount(np.load("out.npz")["labels"]).tolist() == [9, 6, 3]
 
 
 def files():

@@ -54,11 +54,12 @@ def test_new_classes_count_in_retrieval_and_not_in_accuracy():
     assert "retrieval" in found["validation"] and "linear_top1" not in found["validation"]
 
 
-def test_test_identities_that_train_lacks(tmp_path, monkeypatch):
-    photo_folder(tmp_path / "photos/train", ("ann", "bob"), each=4)
-    photo_folder(tmp_path / "photos/test", ("cy", "di", "ed"), each=3)
+def test_test_identities_that_train_lacks(tmp_path, monkeypatch, capsys):
+    names = "../train/ann", "../train/bob", "cy", "di", "ed"
+    (tmp_path / "photos/test").mkdir(parents=True)
+    photo_folder(tmp_path / "photos/test", names, each=3)
     data, encoder = load_data(Folder(tmp_path / "photos"), image_size=8), small_cnn(8, [8], [1])
-    assert any("9 of the 9 test images have classes that no" in text for text in data.warnings)
+    assert "9 of the 9 test images have classes that no" in capsys.readouterr().out
     results = probes.evaluate(encoder, encoder, data)
     assert results["linear_top1"] is None
     assert results["baselines"]["pixels"]["retrieval"]["item_to_item"]["hit_at_1"] == 1

@@ -11,7 +11,6 @@ from PIL import Image
 from contrastive import load_encoder
 from contrastive.cli.building.build import build
 from contrastive.cli.main import main
-from contrastive.data import TableItems, load_data
 from contrastive.modalities.series.series import padded
 from contrastive.modality import modality_of
 from tests.kinds.signals import write_recording, write_signals, write_ts_folder
@@ -33,12 +32,6 @@ def table(tmp_path_factory):
 
 def column(table, kind):
     return "data=table", f"data.root={table}", f"data.input={kind}", *TINY
-
-
-@pytest.mark.parametrize(("kind", "plural"), [("series", "series"), ("audio", "sounds")])
-def test_a_leak_is_told_in_the_kind_s_own_plural(table, kind, plural):
-    (warning,) = load_data(TableItems(table, kind, columns={"label": "colour"})).warnings
-    assert f"test {plural} share their patient with training {plural}. If such {plural} " in warning
 
 
 @pytest.mark.parametrize("kind", KINDS)

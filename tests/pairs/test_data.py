@@ -97,8 +97,9 @@ def test_007_and_7_are_two_ids_and_an_unseen_id_is_counted(tmp_path, capsys):
     data = load(tmp_path, validation_fraction=0)
     assert list(data.train.key.column.names) == ["007", "7", "8"]
     assert data.train.key.counts().tolist() == [1, 2, 0]
-    assert "1 test pairs have an id under k that is unseen" in capsys.readouterr().out
-    assert "1 of 3 test pairs are in training too" in data.warnings[-1]
+    said = capsys.readouterr().out
+    assert "1 test pairs have an id under k that is unseen" in said
+    assert "1 test pairs are in training too, and are not scored" in said
 
 
 def test_log_q_is_estimated_from_training_and_used_for_ids():
@@ -109,12 +110,13 @@ def test_log_q_is_estimated_from_training_and_used_for_ids():
 
 
 tables = st.lists(st.tuples(st.integers(0, 14), st.integers(0, 9)), min_size=2, max_size=60)
+HELD = {"validation_fraction": 0.3, "trains": False}  # or tables with one query would be refused
 
 
 @given(tables, st.integers(0, 3))
 def test_no_held_out_query_is_in_another_split(rows, seed):
     rows = [(f"q {query}", f"k {key}") for query, key in rows]
-    data = load_pairs(cells(rows), test_fraction=0.3, validation_fraction=0.3, split_seed=seed)
+    data = load_pairs(cells(rows), test_fraction=0.3, split_seed=seed, **HELD)
     splits = [spelled(pairs) for pairs in data.splits.values()]
     assert sorted(pair for split in splits for pair in split) == sorted(rows)
     queries = [{query for query, _ in split} for split in splits]
@@ -125,11 +127,16 @@ def test_no_held_out_query_is_in_another_split(rows, seed):
 
 @given(tables, st.integers(0, 3))
 def test_each_user_keeps_training_rows_and_no_pair_is_in_two_splits(rows, seed):
-    data = load_pairs(cells(rows), test_fraction=0.6, validation_fraction=0.3, split_seed=seed)
+    data = load_pairs(cells(rows), test_fraction=0.6, split_seed=seed, **HELD)
     splits = [set(spelled(pairs)) for pairs in data.splits.values()]
     assert sum(map(len, data.splits.values())) == len(rows)
     assert sum(map(len, splits)) == len(set(rows))
     assert {user for user, _ in splits[0]} == {str(user) for user, _ in rows}
+
+
+def test_pairs_that_all_have_one_key_are_refused():
+    with pytest.raises(UserError, match=r"All training pairs have the same k.*data.key"):
+        load_pairs(cells([(f"a b{n}", "c d") for n in range(9)]))
 
 
 def test_a_held_out_query_does_not_train_as_a_key():
@@ -139,12 +146,12 @@ def test_a_held_out_query_does_not_train_as_a_key():
     assert len(held) == 6 and not held & {text for pair in spelled(data.train) for text in pair}
 
 
-def test_a_split_column_is_obeyed_and_a_leak_in_it_is_named(tmp_path):
+def test_a_split_column_is_obeyed_and_a_leak_in_it_is_mended(tmp_path):
     splits = ["Train"] * 3 + ["dev", "TEST", "test"]
     rows = [(*ROWS[n], split) for n, split in zip([0, 1, 2, 3, 4, 0], splits, strict=True)]
     data = load(write(tmp_path / "a.csv", rows, ("q", "k", "Split")))
-    assert [pairs.rows.tolist() for pairs in data.splits.values()] == [[0, 1, 2], [3], [4, 5]]
-    assert "1 of 2 test queries are in training too" in data.warnings[0]
+    assert [pairs.rows.tolist() for pairs in data.splits.values()] == [[1, 2], [3], [4, 5]]
+    assert data.notes == ["Left out of train: 1 pairs that share their q with the test split."]
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl"])

@@ -78,16 +78,14 @@ def test_copies_of_an_image_under_other_names_are_one_item(tmp_path):
     assert all(parts) and sum(map(len, parts)) == 30
     given = [(*pair, "test" if n >= 80 else "train") for n, pair in enumerate(pairs)]
     data = load(table(tmp_path / "t.csv", given), image_size=8, validation_fraction=0)
-    assert "10 of 10 test queries are in training too" in data.warnings[0]
+    assert len(data.test) == 10 and (data.train.rows % 30).max() == 19
 
 
 def test_training_pairs_with_their_columns_swapped_are_a_leak(tmp_path):
     pairs = [(f"a {n}", f"b {n}") for n in range(20)]
     table(tmp_path / "train.csv", pairs)
     table(tmp_path / "test.csv", [pair[::-1] for pair in pairs[:5]])
-    assert (
-        "5 of 5 test pairs are in training too" in load(tmp_path, validation_fraction=0).warnings[0]
-    )
+    assert load(tmp_path, validation_fraction=0).train.rows.tolist() == [*range(5, 20)]
 
 
 def test_both_directions_of_an_edge_are_in_one_split(tmp_path):
@@ -117,7 +115,7 @@ def test_a_validation_split_that_equals_the_test_and_a_split_column_beside_files
     data = load(tmp_path)
     assert (data.validation.rows.tolist(), len(data.train), data.warnings) == ([0, 1, 2], 17, [])
     shutil.copy(tmp_path / "test.csv", tmp_path / "val.csv")
-    assert "5 of the 5 test rows are in the validation split too" in load(tmp_path).warnings[0]
+    assert load(tmp_path).validation.rows.tolist() == [0, 1, 2]
 
 
 def test_an_item_is_not_its_own_candidate(tmp_path):

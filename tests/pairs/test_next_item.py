@@ -71,7 +71,7 @@ def test_no_query_holds_its_own_key_or_a_later_item(tmp_path, has_times, has_spl
         (f"u{draw.randrange(9)}", f"i{draw.randrange(30)}", draw.randrange(12), draw.choice(names))
         for _ in range(200)
     ]
-    columns = {"time": "t" if has_times else None, "split": "part" if has_splits else None}
+    columns = {"time": "t" if has_times else "none", "split": "part" if has_splits else None}
     log = write_csv(tmp_path / "log.csv", "user,item,t,part", rows)
     module = PairDataModule(log, "user", "item", columns=columns, history=True)
     module.load()

@@ -21,8 +21,10 @@ from contrastive.data.table import ROLES, Table
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.runs.checkpoints import read_run
+from contrastive.runs.migrate import supervision_of
 from contrastive.runtime.terminal import say
 
+MODEL_KEYS = ("model", "encoder.name", "query_encoder.name")
 SPLIT_KEYS = (
     *("data.test_fraction", "data.validation_fraction", "data.split_seed"),
     *("data.columns.split", "data.columns.group", "data.columns.time"),
@@ -100,12 +102,14 @@ def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any)
         options |= {"image_size": None, "share_towers": config.share_towers is True}
     start = job.start_path()
     run = read_run(start) if start else {}
-    record = _record(job, start, run)
-    data = load_data(table, encoders=encoders, recorded=record, **options)
+    record, is_kept = _record(job, start, run)
+    data = load_data(table, encoders=encoders, recorded=record, recorded_splits=is_kept, **options)
     root = config.data.root and str(Path(config.data.root).expanduser().resolve())
-    is_same_place = root and run.get("data_root") == root
-    if not record and is_same_place and run["data_fingerprint"] != data.fingerprint:
-        data.warn([MAY_BE_TRAINED_ON])
+    is_changed = (
+        root and run.get("data_root") == root and run["data_fingerprint"] != data.fingerprint
+    )
+    if data.mends and is_changed and not record:
+        raise UserError(MAY_BE_TRAINED_ON)
     return data
 
 
@@ -128,13 +132,17 @@ def _taken_by(function: Any, job: Job) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key in names}
 
 
-def _record(job: Job, start: str | None, run: Mapping[str, Any]) -> Record | None:
+def _record(job: Job, start: str | None, run: Mapping[str, Any]) -> tuple[Record | None, bool]:
+    """What was trained on before this job, and whether those splits are to be kept."""
     if job.name == "train" and job.config.resume and (record := read_record(job.folder().path)):
-        return record  # so that a later rule for splits cannot strand the run
-    if start is None:
-        return None
+        return record, True  # so that a later rule for splits cannot strand the run
+    # A published model may be a folder that `export` wrote.
+    names = (OmegaConf.select(job.config, key) for key in MODEL_KEYS)
+    folders = (name for name in names if isinstance(name, str) and Path(name).is_dir())
+    path = start or next(folders, None)
+    if (record := read_record(Path(path)) if path else None) and "settings" in run:
+        record = {"supervision": supervision_of(run), **record}
     before = dict(leaves(run.get("settings", {})))
     named = filter(job.sets, SPLIT_KEYS)
     asks_for_others = any(OmegaConf.select(job.config, key) != before.get(key) for key in named)
-    is_kept = job.config.get("recorded_splits") and not asks_for_others
-    return read_record(Path(start)) if is_kept else None
+    return record, bool(job.config.get("recorded_splits")) and not asks_for_others

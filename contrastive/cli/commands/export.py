@@ -1,5 +1,6 @@
 """`contrastive export`: write an encoder, or the towers of a run on pairs, for other programs."""
 
+import json
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,12 +18,13 @@ from contrastive.cli.building.models import (
     scale_of,
 )
 from contrastive.cli.job import Job, output_file
+from contrastive.data.splits.recorded import FILE_NAME, read_record, without_names
 from contrastive.errors import UserError
 from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower
 from contrastive.models.loading import saved_kinds
 from contrastive.models.tower import TOWERS, Model, narrowed
-from contrastive.runs.outputs import check_folder
+from contrastive.runs.outputs import add_to_export, check_folder
 from contrastive.runtime.terminal import say
 
 ENDINGS = (".safetensors", ".onnx")
@@ -40,13 +42,17 @@ def run(job: Job) -> None:
         published_kinds(config.model) if config.model else saved_kinds(config.checkpoint).values()
     )
     is_changed = config.width or config.int8 or config.pca is not None
+    record = config.checkpoint and read_record(Path(config.checkpoint))
+    record = without_names(record) if record else None
     if len(set(kinds)) == 2 and not (file or config.tower or is_changed):
         towers = both_towers(job)
         export_towers(list(towers.values()), scale_of(job, towers), output)
     else:
         model = _model(job) if config.pca is None else _reduced_model(job)
         with file.staged() if file else nullcontext(output) as path:
-            export_tower(narrowed(model, config.width), path, config.int8)
+            export_tower(narrowed(model, config.width), path, config.int8, record)
+    if record and file is None:
+        add_to_export(output, FILE_NAME, json.dumps(record))
     say(f"Wrote {output}")
 
 

@@ -9,8 +9,10 @@ from typing import Any
 from contrastive.data.shards.index import Wanted
 from contrastive.data.shards.listing import PATTERN, names_shards
 from contrastive.data.shards.samples import Samples
+from contrastive.data.sources.unused import may_matter
 from contrastive.data.table import SPLIT_NAMES, SplitName, locate
 from contrastive.data.tables.beir import BeirTable, is_beir
+from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import is_table, table_stem
 from contrastive.data.tables.reader import (
     ITEM_ROLES,
@@ -19,6 +21,7 @@ from contrastive.data.tables.reader import (
     TableFiles,
     TableReader,
     as_headings,
+    declined_roles,
     setting_of,
 )
 from contrastive.errors import UserError
@@ -44,7 +47,7 @@ class ShardReader(TableReader):
         indexes_groups: bool = False,
     ) -> None:
         named = {role: as_headings(role, heading) for role, heading in columns.items()}
-        split = named.pop("split", [])
+        split, self.declined = named.pop("split", []), declined_roles(columns)
         self._named = {
             role: names or [""]
             for role, names in named.items()
@@ -88,6 +91,19 @@ class ShardReader(TableReader):
 
     def place(self, row: int) -> str:
         return f"{self.samples.name(row)} in {self.title}"
+
+    def unused(self) -> dict[str, list[str]]:
+        """Only those whose names say that they could leak, since each takes a pass to read."""
+        shards = [index.shard for index in self.samples.indexes]
+        used = {shards[0].find(name) for names in self._named.values() for name in names}
+        open_roles = {"group", *(("time", "score") if "key" in self._named else ())}
+        open_roles -= {*self._named, *self.declined}
+        return {
+            name: list(map(as_text, self.samples.column(name, "data.columns")))
+            for name in shards[0].fields()
+            if name not in used and may_matter(name, open_roles)
+            if all(shard.find(name) for shard in shards)
+        }
 
     def modality(self, role: str, kind: str) -> Modality:
         """That of `kind`, or with "auto" what the first samples hold."""

@@ -2,10 +2,8 @@
 
 import math
 import os
-import re
-import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -13,9 +11,10 @@ from torch import Tensor
 
 from contrastive.data.notices import some
 from contrastive.data.shards.reader import open_table
-from contrastive.data.table import SPLIT_NAMES, SplitName, Table, number_classes, wants_labels
+from contrastive.data.sources.unused import advice, implied_by
+from contrastive.data.splits.leaks import REGARDLESS
+from contrastive.data.table import SplitName, Table, number_classes, wants_labels
 from contrastive.data.tables.cells import (
-    FLAGS,
     BadCell,
     as_text,
     check_ids,
@@ -27,15 +26,8 @@ from contrastive.data.tables.cells import (
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.quantities import GAP, as_numbers, as_times
 from contrastive.data.tables.reader import Heading, TableReader, setting_of, with_roles
-from contrastive.data.tables.sheet import DecimalMark, heading_key
+from contrastive.data.tables.sheet import DecimalMark
 from contrastive.errors import UserError
-
-GROUP_HEADING = re.compile(
-    "patient|subject|participant|person|individual|donor|animal|case|study|series|lesion|slide"
-    "|specimen|session|video|sequence|scene|group|.id$"
-)
-FEWEST_IDS = 10  # in fewer rows, each may well be of its own class
-WORDS_IN_A_CAPTION = 4
 
 ParseQuantities = Callable[[list[str], DecimalMark], list[float]]
 
@@ -92,25 +84,6 @@ class CellTable(Table):
 
         return torch.tensor(_parsed(reader, role, parse_known), dtype=torch.float64)
 
-    def look_for_groups(self, unused: Mapping[str, list[str]]) -> None:
-        """Note which other columns look like patients or videos, if none is set as the group."""
-        if self.groups is None:
-            could_be = (name for name in unused if self.classes or _names_groups(name))
-            numbered = {name: group_numbers(unused[name]) for name in could_be}
-            self.likely_groups = {
-                name: groups
-                for name, groups in numbered.items()
-                if _is_likely_group(name, groups, self.labels)
-            }
-
-    def review_unused(self, reader: TableReader, role: str, has_use_for_labels: bool) -> None:
-        """Name the unused columns, and the keys that would use them. `role` holds the items."""
-        if unused := reader.unused():
-            self.look_for_groups(unused)
-            lacks_labels = has_use_for_labels and not reader.has("label")
-            advice = _advice(unused, self.likely_groups, reader.heading(role))
-            (self.warnings if lacks_labels else self.notes).append(advice)
-
 
 class TableItems(CellTable):
     """The items in one column of a table, of any kind, or the rows of several columns.
@@ -163,13 +136,9 @@ class TableItems(CellTable):
         self.columns, self.numbers = [items.column], [items.ids]
         self.splits[items.ids < 0] = -1
         self.warnings += empty_rows(reader, items.ids < 0, "input")
-        if shared := reader.columns["input"].keys() & reader.columns.get("label", {}):
-            self.warnings.append(
-                f"The label {min(shared)} is also in data.input, so every score is too high."
-            )
         self._read_positives(reader, within)
         self.declines_positives = positives == "none" and self.positives is None
-        self.review_unused(reader, "input", wants_labels(labels) and self.positives is None)
+        self._review_unused(reader, wants_labels(labels) and self.positives is None)
 
     @classmethod
     def of(cls, items: Iterable[Any], kind: str) -> Self:
@@ -183,6 +152,21 @@ class TableItems(CellTable):
         reader = TableReader("the files given", {"input": {"": list(paths)}})
         reader.is_literal = True
         return cls(reader, kind=kind)
+
+    def _review_unused(self, reader: TableReader, has_use_for_labels: bool) -> None:
+        """Find what could leak through the columns, and name the keys that would use the others."""
+        self.implied = implied = implied_by(unused := reader.unused(), self, reader.declined)
+        for role in ("label", "positives"):
+            if shared := reader.columns["input"].keys() & reader.columns.get(role, {}):
+                implied.refusals.append(
+                    f"The column {min(shared)} is in data.input, and is also the answer "
+                    f"({setting_of(role)}), so every score would be too high. Take it out of "
+                    f"data.input. {REGARDLESS}"
+                )
+        if others := {name: unused[name] for name in unused if name not in implied.headings}:
+            lacks_labels = has_use_for_labels and not reader.has("label")
+            told = self.warnings if lacks_labels else self.notes
+            told.append(advice(others, reader.heading("input")))
 
     def _read_positives(self, reader: TableReader, within: float | None) -> None:
         if reader.has("positives") and reader.heading("positives") == reader.heading("label"):
@@ -271,44 +255,3 @@ def _ids(cells: list[str]) -> list[str]:
 def _positives(cells: list[str]) -> list[str]:
     check_ids([cell.removesuffix(".0") for cell in cells])  # 7 and 7.0 are one group
     return cells
-
-
-def _names_groups(heading: str) -> bool:
-    return bool(GROUP_HEADING.search(heading_key(heading)))
-
-
-def _is_likely_group(heading: str, groups: Tensor, labels: Tensor) -> bool:
-    """Whether a column looks like patients or videos: by its heading, or by fixing the label."""
-    count, classes = len(groups.unique()), len(labels.unique())
-    fixes_label = len((groups * (labels.max() + 2) + labels).unique()) == count
-    if not 1 < count < len(groups) or (fixes_label and count == classes):
-        return False
-    is_fine = fixes_label and max(10, 3 * classes) <= count <= len(groups) / 2
-    return _names_groups(heading) or (is_fine and classes > 1)
-
-
-def _advice(unused: Mapping[str, list[str]], groups: Collection[str], items: str) -> str:
-    flags = [name for name, cells in unused.items() if set(map(str.lower, cells)) <= {*FLAGS}]
-    uses = {}
-    if len(flags) > 1:
-        uses[some(flags)] = _override("data.columns.label", flags)
-    for name, cells in unused.items():
-        if name in flags and len(flags) > 1:
-            continue
-        if sum(len(cell.split()) for cell in cells) >= WORDS_IN_A_CAPTION * len(cells):
-            sides = _override("data.query", [items]), _override("data.key", [name])
-            uses[name] = " ".join(["data=pairs", *sides])
-        elif set(map(str.lower, cells)) <= {"", *SPLIT_NAMES}:
-            uses[name] = _override("data.columns.split", [name])
-        elif len(set(cells) - {""}) == len(cells) >= FEWEST_IDS:  # such as paths, and no classes
-            uses[name] = _override("data.columns.id", [name])
-        else:
-            uses[name] = _override(f"data.columns.{'group' if name in groups else 'label'}", [name])
-    listing = some([f"{name} ({key})" for name, key in uses.items()])
-    return f"Unused columns, each with the setting that would use it: {listing}."
-
-
-def _override(key: str, headings: Sequence[str]) -> str:
-    """The setting as it must be typed in a shell."""
-    names = [name if name.isidentifier() and name.isascii() else f'"{name}"' for name in headings]
-    return shlex.quote(f"{key}={names[0] if len(names) == 1 else '[' + ','.join(names) + ']'}")

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,10 +15,11 @@ from contrastive.data.notices import some
 from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.items import CellTable, TableItems
 from contrastive.data.sources.shards import pairs_in_shards
+from contrastive.data.sources.unused import Implied, implied_by, imply_times
+from contrastive.data.splits.leaks import with_implied_roles
 from contrastive.data.table import ROLES, Table, locate, wants_labels
 from contrastive.data.tables import beir
 from contrastive.data.tables.formats import read_sheet
-from contrastive.data.tables.header import heading_key
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.reader import COLUMN_ROLES, Heading, TableReader, with_roles
 from contrastive.errors import UserError
@@ -27,10 +27,6 @@ from contrastive.modality import Modality, modalities, modality_of
 from contrastive.runtime.terminal import warn
 
 USUAL_HEADINGS = {"split": ["split"]}  # a `label` beside two columns seldom holds classes
-SCORE_HEADING = re.compile(
-    r".*(score|label|similarity|relevance)s?|sim|rel|quality|is(dup|match).*"
-)
-SCORE = re.compile(r"[-+.,\de]++|true|false|yes|no|entailment|neutral|contradiction", re.IGNORECASE)
 SETTINGS = {  # those of a table of items -> the catalogue's, for messages
     "data.input": "data.features",
     "data.kind": "data.features_kind",
@@ -107,12 +103,10 @@ class PairTable(CellTable):
         self.numbers = [queries.ids, keys.ids]
         self.splits[is_empty := (queries.ids < 0) | (keys.ids < 0)] = -1
         self.warnings += empty_rows(reader, is_empty, *ROLES)
-        unused = reader.unused()
-        self.warnings += [] if reader.has("score") else _ignored_scores(unused)
-        if not queries.modality.is_identifier:  # a user's rows are in every split, by design
-            self.look_for_groups(unused)
-        if history:  # with times, the latest rows are held out
+        if history:
             self.history_modality, _ = map(_list_modality, self.columns)
+        self.implied = implied_by(reader.unused(), self, reader.declined)
+        if history:  # with times, the latest rows are held out
             self.times = _times_of(self)
 
 
@@ -136,9 +130,10 @@ class Users(Table):
         ids = next(kind.name for kind in modalities() if kind.is_identifier)
         spread_lists(reader, "query", ids)
         spread_lists(reader, "key", item_kind or ids)
-        rows, users = CellTable(reader), Numbering(reader, "query", ids, na_filter)
+        rows: Table = CellTable(reader)
+        users = Numbering(reader, "query", ids, na_filter)
         self.title, self.items = reader.title, Numbering(reader, "key", item_kind or ids, na_filter)
-        self.warnings = rows.warnings + empty_rows(reader, users.ids < 0, "query")
+        self.warnings = [*rows.warnings, *empty_rows(reader, users.ids < 0, "query")]
         column, is_pair = users.column, (users.ids >= 0) & (self.items.ids >= 0)
         everyone = torch.arange(len(column))
         self.splits, self.labels = torch.zeros_like(everyone), torch.full_like(everyone, -1)
@@ -148,6 +143,9 @@ class Users(Table):
             is_pair &= rows.scores >= min_score
         self.chosen = self.items.ids[is_pair]
         if history:
+            if rows.times is None and "time" not in reader.declined:
+                imply_times(implied := Implied(), reader.unused(), users.ids, self.items.ids)
+                rows = with_implied_roles(rows.changed(implied=implied))
             moments = in_time(_times_of(rows))[is_pair]
             log = Log(users.ids[is_pair], self.chosen, moments, self.items.items)
             column = replace(column, modality=_list_modality(column), values=log.before(everyone))
@@ -266,20 +264,6 @@ def _key_column(keys: Numbering, catalogue: Catalogue | None) -> Column:
     keys.add(catalogue.ids)
     column = keys.column
     return replace(column, catalogue=catalogue, digest=column.digest + catalogue.digest)
-
-
-def _ignored_scores(unused: Mapping[str, list[str]]) -> list[str]:
-    """A warning for each column that seems to say how well a pair matches."""
-    warnings = []
-    for heading in filter(lambda name: SCORE_HEADING.fullmatch(heading_key(name)), unused):
-        values = sorted(set(unused[heading]) - {""})
-        if len(values) > 1 and all(map(SCORE.fullmatch, values)):
-            warnings.append(
-                f"The column {heading} is ignored, so the pairs that have {values[0]} in it train "
-                f"as positives, as those with {values[-1]} do. If it says how well they match, "
-                f"set data.columns.score={heading}, and perhaps data.min_score."
-            )
-    return warnings
 
 
 def _times_of(table: Table) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from contrastive.data.shards.reader import ShardReader
+from contrastive.data.sources.unused import implied_by
 from contrastive.data.table import ROLES, SplitName, Table, number_classes
 from contrastive.data.tables.reader import TableReader
 from contrastive.modality import Modality
@@ -40,6 +41,8 @@ class ShardTable(Table):
         if "group" in reader.roles:
             groups = torch.from_numpy(samples.categories("group")[0]).long()
             self.groups = torch.where(groups >= 0, groups, len(self) + torch.arange(len(self)))
+        if self.has_pairs or self.classes:
+            self.implied = implied_by(reader.unused(), self, reader.declined)
 
 
 def pairs_in_shards(reader: TableReader, kinds: Mapping[str, str]) -> ShardTable | None:
@@ -48,4 +51,5 @@ def pairs_in_shards(reader: TableReader, kinds: Mapping[str, str]) -> ShardTable
         return None
     found = {role: reader.modality(role, kind) for role, kind in kinds.items()}
     can_stay = all(type(kind).in_shards is not Modality.in_shards for kind in found.values())
-    return ShardTable(reader, found) if can_stay else None
+    table = ShardTable(reader, found) if can_stay else None
+    return None if table is None or table.implied.attributes else table

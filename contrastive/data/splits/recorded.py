@@ -3,36 +3,43 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from contrastive.data.splits.leaks import REGARDLESS
 from contrastive.data.splits.rules import Rule, mask_of
 from contrastive.data.splits.splitter import GIVEN, SplitRows, Splitter
 from contrastive.data.table import SplitName, Table
 from contrastive.errors import UserError
+from contrastive.runs.checkpoints import PROBE_FILE
 
 Record = Mapping[str, Any]  # the content of splits.json
 FILE_NAME = "splits.json"
+RECORD_KEY = "splits"  # in the metadata of an export
 ORIGIN = "as the run recorded it"
 MOST_MEMBERS = 50_000  # of a split of shards
 MOST_TRAINED = 4_000_000  # checksums, which take 11 bytes each
 MAY_BE_TRAINED_ON = (
-    "These rows or splits are not the ones that the run had, so the test split may hold rows "
-    "that the encoder was trained on."
+    "These rows or splits are not the ones that the run had, and it kept no record of what it "
+    f"trained on, so the test split may hold such rows. Restore them. {REGARDLESS}"
 )
 
 
 def read_record(checkpoint: Path) -> Record | None:
-    """The record of the run with this folder or checkpoint. An export has none."""
+    """The record of the run with this folder or checkpoint, or that which an export has."""
     path = checkpoint.expanduser().resolve()
-    folder = path if path.is_dir() else path.parent if path.suffix == ".ckpt" else None
-    if folder is None:
-        return None
+    if path.suffix == ".safetensors" and path.name != PROBE_FILE:
+        with suppress(OSError, SafetensorError), safe_open(path, "pt") as export:
+            return json.loads((export.metadata() or {}).get(RECORD_KEY, "null"))
+        return None  # which its loader tells of
+    folder = path if path.is_dir() else path.parent
     file = (folder.parent if folder.name == "checkpoints" else folder) / FILE_NAME
     try:
         record = json.loads(file.read_bytes())
@@ -41,6 +48,23 @@ def read_record(checkpoint: Path) -> Record | None:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {file}: {error}. Restore it, or delete it.") from error
     return record if isinstance(record, dict) and "splits" in record else None
+
+
+def without_names(record: Record) -> dict[str, Any]:
+    """What an export keeps of a record: checksums and counts, and no path, class or heading."""
+    kept = {key: record[key] for key in ("trained", "supervision", "rows") if key in record}
+    splits = {
+        name: {key: value for key, value in split.items() if key != "members"}
+        | {
+            "origin": GIVEN[name]
+            if split["origin"].startswith(tuple(GIVEN.values()))
+            else "held out"
+        }
+        for name, split in record["splits"].items()
+        if name in GIVEN
+    }
+    splits["train"] = {"origin": "all that is not held out"}
+    return kept | {"fingerprint": record["fingerprint"], "source": None, "splits": splits}
 
 
 def make_record(
@@ -84,42 +108,68 @@ class Recalled:
     checksums: np.ndarray  # (N,)
     splitter: Splitter
     rule: Rule
+    mends: bool  # whether leaks are mended, or kept
+    keeps_splits: bool
 
-    def splits(self, fresh: SplitRows, *parts: np.ndarray) -> tuple[SplitRows, list[str]]:
-        """Splits that test nothing that the run trained on, and warnings.
+    def splits(self, fresh: SplitRows, seen: Tensor) -> tuple[SplitRows, list[str]]:
+        """Splits, and notes on them. `seen` (N,) marks the rows that the run trained on.
 
         They are the run's own if most of its test rows are still there. Else they are chosen among
-        the rows that are new, and whose `parts` (N,), such as a pair's query, are new too.
+        the rows that are new.
         """
-        if kept := self._kept(fresh):
+        if self.keeps_splits and (kept := self._kept(fresh)):
             return kept
-        trained, noun = trained_on(self.record), self.splitter.noun
-        if not len(trained):
+        if not len(trained := trained_on(self.record)):
             is_chosen = (self.table.splits[fresh.test] == SplitName.TRAIN).any()
-            return fresh, [MAY_BE_TRAINED_ON] if self._is_same_place and is_chosen else []
-        seen, *others = (torch.from_numpy(np.isin(x, trained)) for x in (self.checksums, *parts))
-        splits = self.splitter.split(
-            self.table.splits, self.rule, torch.stack([seen, *others]).any(0)
+            if self.mends and self.keeps_splits and self._is_same_place and is_chosen:
+                raise UserError(MAY_BE_TRAINED_ON)
+            return fresh, []
+        # An encoder that saw items, but not their labels, can still be probed on them.
+        saw_only_items = self.splitter.validation_trains and "supervision" in self.record
+        saw_only_items &= not self._is_supervised
+        splits = fresh
+        if self.keeps_splits or (self.mends and not saw_only_items):
+            splits = self.splitter.split(self.table.splits, self.rule, seen, self._is_supervised)
+        if self._is_supervised or not self.splitter.validation_trains:
+            return splits, []
+        splits = splits if 2 * len(splits.test) >= len(fresh.test) else fresh
+        count, total = int(seen[splits.test].sum()), len(splits.test)
+        if count <= 2 * total * len(trained) // 2**32:  # the checksums of files have 32 bits
+            return splits, []
+        note = f"The encoder was trained on {count:,} of the {total:,} test {self.splitter.noun}"
+        if saw_only_items or not self.mends:
+            return splits, [f"{note}{', without their labels' if saw_only_items else ''}."]
+        raise UserError(
+            f"{note}, and its run does not say whether with their labels. Add some that it has not "
+            "seen. If it had no labels, set data.leaks=keep."
         )
-        if self.splitter.validation_trains:
-            # An encoder that saw all these items, but not their labels, can still be probed.
-            splits = splits if 2 * len(splits.test) >= len(fresh.test) else fresh
-            count, total = int(seen[splits.test].sum()), len(splits.test)
-            by_chance = 2 * total * len(trained) // 2**32  # the checksums of files have 32 bits
-            warning = (
-                f"The encoder was trained on {count:,} of the {total:,} test {noun}, so scores on "
-                "them may be too high. Add some that it has not seen."
+
+    def unseen(self, splits: SplitRows, seen: Tensor, wanted: int) -> tuple[SplitRows, list[str]]:
+        """Without the held-out rows whose answers the run saw. The test should have `wanted`."""
+        noun, has_pairs = self.splitter.noun, self.table.has_pairs
+        if not (has_pairs or self._is_supervised) or not (self.mends or self.keeps_splits):
+            return splits, []
+        test = splits.test[~seen[splits.test]]
+        validation = splits.validation[~seen[splits.validation]] if has_pairs else splits.validation
+        if wanted and not len(test) and not has_pairs:
+            raise UserError(
+                f"The encoder was trained on all the {noun} that could be tested, or on their "
+                "copies or groups, and with their labels or positives. Scores on them would be too "
+                f"high. Add some that it has not seen. {REGARDLESS}"
             )
-            return splits, [warning] if count > by_chance else []
-        validation, test = (rows[~seen[rows]] for rows in (splits.validation, splits.test))
-        warning = (
-            f"The test split has {len(test):,} {noun} and not {len(fresh.test):,}, since none that "
-            "the earlier run trained on is tested on."
+        # Those that were only chosen go back, so that the new record describes these splits.
+        back = splits.test[seen[splits.test] & (self.table.splits[splits.test] == SplitName.TRAIN)]
+        train = torch.cat([splits.train, back]).sort().values
+        note = (
+            f"The test split has {len(test):,} {noun} and not {max(wanted, len(splits.test)):,}, "
+            "since none that the earlier run trained on is tested on."
         )
-        is_short = len(test) < min(len(splits.test), len(fresh.test)) or 2 * len(test) < len(
-            fresh.test
-        )
-        return replace(splits, validation=validation, test=test), [warning] if is_short else []
+        is_short = len(test) < len(splits.test) or 2 * len(test) < wanted
+        return SplitRows(train, validation, test, splits.origins), [note] if is_short else []
+
+    @property
+    def _is_supervised(self) -> bool:
+        return self.mends and bool(self.record.get("supervision"))
 
     @property
     def _is_same_place(self) -> bool:
@@ -151,16 +201,19 @@ class Recalled:
             train = train if is_given else self.rule.without_leaks(train, rows)
         origins = {name: one["origin"].removesuffix(f", {ORIGIN}") for name, one in saved.items()}
         origins |= {name: f"{origins[name]}, {ORIGIN}" for name in held}
-        warnings = [] if "checksums" in saved["test"] or self.table.paths else [MAY_BE_TRAINED_ON]
+        is_by_position = not ("checksums" in saved["test"] or self.table.paths)
+        if self.mends and is_by_position and self.record.get("rows", len(given)) != len(given):
+            raise UserError(MAY_BE_TRAINED_ON)
+        notes = []
         if len(test) < wanted:
-            warnings.append(f"{wanted - len(test):,} of the run's {wanted:,} test {noun} are gone.")
+            notes.append(f"{wanted - len(test):,} of the run's {wanted:,} test {noun} are gone.")
         listed = fresh.test[given[fresh.test] != SplitName.TRAIN]
         if added := int((~torch.isin(listed, torch.cat(list(held.values())))).sum()):
-            warnings.append(
+            notes.append(
                 f"{added:,} test {noun} are left out, as they were not in the run's test split and "
                 "it may have trained on them. To score them too, set recorded_splits=false."
             )
-        return SplitRows(train, held["validation"], held["test"], origins), warnings
+        return SplitRows(train, held["validation"], held["test"], origins), notes
 
     def _whole(self, rows: Tensor, split: SplitName) -> Tensor:
         """`rows`, and the new ones that belong with them, such as a patient's later scans."""
@@ -175,7 +228,9 @@ class Recalled:
 
     def _find(self, split: Record) -> Tensor:
         """The rows of a split's members, ascending. One that has moved is known by its checksum."""
-        members, paths = split.get("members", []), self.table.paths  # a huge split lists none
+        # A huge split lists none, and an export only their checksums.
+        members = split.get("members", [None] * len(split.get("checksums", ())))
+        paths = self.table.paths
         readable, names = np.flatnonzero(self.table.splits.numpy() >= 0), set(members)
         named = ((paths[row] if paths else row, row) for row in map(int, readable))
         by_name = {name: row for name, row in named if name in names} if names else {}

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
+from typing import overload
 
 import numpy as np
 import torch
@@ -142,6 +143,10 @@ class LowestHashes(Rule):
         return torch.from_numpy(draws < np.partition(draws, count)[count])
 
 
+@overload
+def joined(first: Tensor, /, *others: Tensor | None) -> Tensor: ...
+@overload
+def joined(*groupings: Tensor | None) -> Tensor | None: ...
 def joined(*groupings: Tensor | None) -> Tensor | None:
     """(N,) numbers that rows share if any chain of these groupings, each (N,), links them."""
     given = [groups for groups in groupings if groups is not None]
@@ -154,12 +159,24 @@ def first_copies(identities: Tensor) -> Tensor:
     return _least(distinct, torch.arange(len(distinct)))[distinct]
 
 
-def _joined(one: Tensor, other: Tensor) -> Tensor:
+def components(links: Tensor, count: int) -> Tensor:
+    """(count,) numbers, equal for the nodes that a chain of `links` (2, L) connects."""
+    if not links.numel():
+        return torch.arange(count)
     from scipy.sparse import coo_array, csgraph  # slow to import, and seldom needed
 
-    left, right = (groups.unique(return_inverse=True)[1].numpy() for groups in (one, other))
-    links = coo_array((np.ones(len(left)), (left, right + len(left))), shape=(2 * len(left),) * 2)
-    return torch.from_numpy(csgraph.connected_components(links, directed=False)[1][left]).long()
+    graph = coo_array((np.ones(links.shape[1]), tuple(links.numpy())), shape=(count, count))
+    return torch.from_numpy(csgraph.connected_components(graph, directed=False)[1]).long()
+
+
+def determines(one: Tensor, other: Tensor) -> bool:
+    """Whether the rows that are equal in `one` (N,) are equal in `other` (N,) too."""
+    return bool((other[first_copies(one)] == other).all())
+
+
+def _joined(one: Tensor, other: Tensor) -> Tensor:
+    left, right = (groups.unique(return_inverse=True)[1] for groups in (one, other))
+    return components(torch.stack([left, right + len(left)]), 2 * len(left))[left]
 
 
 def _least(groups: Tensor, values: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ from contrastive.errors import UserError
 MAX_VALIDATION = 5_000
 MOST_COPIES = 20  # of the average item; with more, the values are categories and not copies
 FEWEST_GROUPS = 3  # one for each split
+LARGEST_CHAIN = 0.25  # of the rows
 GIVEN = {"test": "the test split", "validation": "the validation split"}
 
 
@@ -64,10 +65,13 @@ class Splitter:
                     f"data.{name}_fraction is {share!r}. Use 0 or more, and less than 1."
                 )
 
-    def split(self, given: Tensor, rule: Rule, seen: Tensor | None = None) -> SplitRows:
+    def split(
+        self, given: Tensor, rule: Rule, seen: Tensor | None = None, supervised: bool = False
+    ) -> SplitRows:
         """`given` (N,) holds each row's `SplitName`, or -1 to leave it out.
 
-        `seen` (N,) marks the rows that an earlier run trained on, which are not held out.
+        `seen` (N,) marks the rows that an earlier run trained on, which are not held out. Unless
+        that was `supervised`, they may still be validation rows that stay in training.
         """
         train, validation, test = (torch.where(given == split)[0] for split in SplitName)
         has_others = len(validation) + len(test) > 0
@@ -78,14 +82,27 @@ class Splitter:
         held = {"test": test, "validation": validation}
         for name in [name for name, rows in held.items() if not rule.can_score(rows)]:
             stays = name == "validation" and self.validation_trains
-            mask = self._hold_out(name, train, rule, None if stays else seen)
+            avoided = None if stays and not supervised else seen
+            mask = self._hold_out(name, train, rule, avoided, supervised)
+            if stays and avoided is not None and not mask.any():
+                mask = self._hold_out(name, train, rule, None, supervised)
             held[name], origins[name] = train[mask], self._origin(name, rule, bool(mask.any()))
             if mask.any() and not stays:
                 train = rule.without_leaks(train[~mask], held[name])
                 origins["train"] = "all that is not held out"
         return SplitRows(train, held["validation"], held["test"], origins)
 
-    def _hold_out(self, name: str, train: Tensor, rule: Rule, seen: Tensor | None) -> Tensor:
+    def with_validation(self, splits: SplitRows, rule: Rule) -> SplitRows:
+        """With validation rows that are taken from their training rows."""
+        given = torch.full((int(splits.train.max()) + 1,), -1)
+        given[splits.train] = SplitName.TRAIN
+        found = replace(self, test_fraction=0).split(given, rule)
+        origins = splits.origins | {"validation": found.origins["validation"]}
+        return SplitRows(found.train, found.validation, splits.test, origins)
+
+    def _hold_out(
+        self, name: str, train: Tensor, rule: Rule, seen: Tensor | None, supervised: bool
+    ) -> Tensor:
         fraction, keys = getattr(self, f"{name}_fraction"), (self.seed, name)
         most = self.max_test if name == "test" else MAX_VALIDATION
         if seen is None or not seen[train].any():
@@ -93,7 +110,8 @@ class Splitter:
         units = train if rule.units is None else rule.units[train]
         free = ~torch.isin(units, units[seen[train]])
         if count := int(free.sum()):  # as many as were asked for, but the test leaves some over
-            has_next = name == "test" and self.validation_fraction and not self.validation_trains
+            has_next = name == "test" and self.validation_fraction
+            has_next = has_next and (supervised or not self.validation_trains)
             limit = fraction / (fraction + self.validation_fraction) if has_next else 1
             share = min(fraction * len(train) / count, limit)
             free[free.clone()] = rule.hold_out(train[free], share, most, keys)
@@ -109,9 +127,32 @@ class Splitter:
         return "none" if is_scored else "none, as there are no labels"
 
 
-def split_rule(table: Table, copies: Tensor | None, same_items: bool = False) -> Rule:
-    """What is held out together, and how. `same_items` says that a key may also be a query."""
-    return _pair_rule(table, same_items) if table.has_pairs else _item_rule(table, copies)
+def split_rule(
+    table: Table, copies: Tensor | None, same_items: bool = False, may_chain: bool = True
+) -> Rule:
+    """What is held out together, and how.
+
+    Args:
+        copies: (N,) equal for the rows that hold copies of an item.
+        same_items: whether a key may also be a query.
+        may_chain: whether copies join groups even where that makes one of much of the data.
+    """
+    if table.has_pairs:
+        return _pair_rule(table, copies, same_items)
+    return _item_rule(table, copies, may_chain) if is_scored(table) else Unscored()
+
+
+def is_scored(table: Table) -> bool:
+    """One class is nothing to score."""
+    if table.has_pairs or table.positives is not None:
+        return True
+    return len(classes_in(table.labels, table.splits == SplitName.TRAIN)) > 1
+
+
+def held_out_side(table: Table) -> int:
+    """The column of pairs whose items must be new: the queries, but pictures and not captions."""
+    query, key = (column.modality for column in table.columns)
+    return int(bool(key.file_name) and query.reads_words)
 
 
 def has_copies(table: Table) -> bool:
@@ -155,18 +196,27 @@ def _overlap(own: Tensor, others: Tensor) -> Tensor:
     return torch.searchsorted(starts, last) > torch.searchsorted(ends, first, right=True)
 
 
-def _item_rule(table: Table, copies: Tensor | None) -> Rule:
+def _unchained(groups: Tensor | None, links: Tensor | None) -> Tensor | None:
+    """Groups joined by `links`, unless those chain much of the data, as a blank tile would."""
+    units = joined(groups, links)
+    if groups is None or links is None or units is None:
+        return units
+    largest, before = (int(one.unique(return_counts=True)[1].max()) for one in (units, groups))
+    return groups if largest > max(LARGEST_CHAIN * len(units), 2 * before) else units
+
+
+def _item_rule(table: Table, copies: Tensor | None, may_chain: bool) -> Rule:
     """Groups, positives and copies each stay in one split. With only times, the latest leave."""
     train = torch.where(table.splits == SplitName.TRAIN)[0]
     trained, positives = classes_in(table.labels, train), table.positives
-    if len(trained) < 2 and positives is None:  # one class is nothing to score
-        return Unscored()
-    is_by_time = table.times is not None and table.groups is None
+    # Times that were named outrank groups that were found: the latest groups then leave.
+    are_groups_named = table.groups is not None and not (table.implied and table.implied.headings)
+    is_by_time = table.times is not None and not are_groups_named
     if positives is table.labels or (
         is_by_time and positives is not None and len(positives[train].unique()) < FEWEST_GROUPS
     ):
         positives = None
-    units = joined(table.groups, positives, copies)
+    units = (joined if may_chain else _unchained)(joined(table.groups, positives), copies)
     whole = torch.arange(len(table)) if units is None else units
     if table.times is not None and is_by_time and positives is None:
         return Latest(units=whole, times=table.times, how="the latest rows")
@@ -177,18 +227,21 @@ def _item_rule(table: Table, copies: Tensor | None) -> Rule:
     return ByClass(labels=table.labels, trained=trained, units=units, how=how)
 
 
-def _pair_rule(table: Table, same_items: bool) -> Rule:
+def _pair_rule(table: Table, copies: Tensor | None, same_items: bool) -> Rule:
     """A query leaves with all its pairs, but a user keeps some to be learned from."""
     groups, times, query = table.groups, table.times, table.column
     if not query.modality.is_identifier:
         mirrors = (table.identities(1), table.identities(0)) if same_items else None
         how = f"whole {'queries' if groups is None else 'groups'}, held out with {{seed}}"
+        side = 0 if copies is None else held_out_side(table)
         if table.numbers is None:
-            return LowestHashes(units=query.identities, mirrors=mirrors, how=how)
+            return LowestHashes(units=table.identities(side), mirrors=mirrors, how=how)
         queries = table.of_rows(first_copies(query.identities))
+        if copies is not None:
+            queries = first_copies(_unchained(copies, queries))  # type: ignore[arg-type]
         if groups is None and times is not None:
             return Latest(units=queries, mirrors=mirrors, times=times, how="the latest queries")
-        return WholeUnits(units=joined(queries, groups), mirrors=mirrors, how=how)  # type: ignore[arg-type]
+        return WholeUnits(units=joined(queries, groups), mirrors=mirrors, how=how)
 
     assert table.numbers is not None
     (owners, others), width = table.numbers, len(table.columns[1])
@@ -199,7 +252,7 @@ def _pair_rule(table: Table, same_items: bool) -> Rule:
         width += len(query)
     units, each = owners * width + others, literal(query.heading)
     if groups is not None:
-        return WholeUnits(units=joined(units, groups), how="whole groups, held out with {seed}")  # type: ignore[arg-type]
+        return WholeUnits(units=joined(units, groups), how="whole groups, held out with {seed}")
     if times is not None:
         return Latest(units=units, times=times, owners=owners, how=f"the latest of each {each}")
     how = f"some pairs of each {each}, held out with {{seed}}"

@@ -4,7 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -21,7 +21,7 @@ from contrastive.errors import UserError
 Heading = str | int | Sequence[str] | None  # one column or several; None is the usual one, if any
 ITEM_ROLES = ("input", "query", "key", "path", "image")  # which a table must have, if asked for
 COLUMN_ROLES = ("label", "split", "group", "time", "score", "id")  # under data.columns
-USUAL = {  # each role's headings, best first. A group is never guessed: it changes the splits.
+USUAL = {  # each role's headings, best first.
     "path": "path filepath imagepath imgpath filename file image img imagename imageid fname",
     "label": "label class classname category target",
     "split": "split subset partition set",
@@ -44,9 +44,9 @@ class TableReader:
     corpus: Sequence[Any] = ()  # for pairs: cells of more keys, which are in no row
     min_score: float | None = None  # for pairs: the least score of a match
     decimal_mark: DecimalMark = None  # what its files show of how they write numbers
+    declined: Collection[str] = ()  # the roles that were set to none
     is_literal = False  # whether its items are files' names as the system spells them
     is_nested = False  # whether a bare file name may be in any folder below `root`
-    decimal_mark: DecimalMark = None
     _rows: Sequence[int] | None = None  # those that `keep` chose
 
     def __init__(self, title: str, columns: Mapping[str, Mapping[str, list[Any]]]) -> None:
@@ -138,6 +138,7 @@ class TableFiles(TableReader):
         self.root, self.is_nested = file_folder(folder, file_dir), file_dir is not None
 
         asked = {role: as_headings(role, heading) for role, heading in columns.items()}
+        self.declined = declined_roles(columns)
         named = [name for names in asked.values() for name in names]
         hints = [name for role in asked if not asked[role] for name in usual.get(role, ())]
         files = split_files(path) if path.is_dir() else {SplitName.TRAIN: folder / given.name}
@@ -229,6 +230,10 @@ def with_roles(columns: Mapping[str, Heading] | None, *more: str) -> dict[str, H
     if odd := (columns or {}).keys() - set(roles):
         raise UserError(f"There is no data.columns.{min(odd)}. Use {', '.join(roles)}.")
     return dict.fromkeys(roles) | dict(columns or {})
+
+
+def declined_roles(columns: Mapping[str, Heading]) -> set[str]:
+    return {role for role, heading in columns.items() if heading == "none"}
 
 
 def as_headings(role: str, heading: Heading) -> list[str]:

@@ -37,6 +37,9 @@ from contrastive.modalities.series.kind import OverTime
 from contrastive.modalities.series.views import TimeCrop
 from contrastive.recipe import Recipe
 
+TOLERANCE = 0.1  # between the signatures of near-copies, at unit length
+STEADY = 0.02  # a sound that changes less, such as a hum, has no signature
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SoundColumn(DecodedColumn):
@@ -129,6 +132,16 @@ class Audio(OverTime):
             "equalize": Equalizer(),
             "noise": BackgroundNoise(),
         }
+
+    def signature(self, values: Tensor) -> Tensor:
+        """How each band rises and falls, which neither loudness nor a codec changes much."""
+        levels = interpolate(10 ** (values[None, None] / 40), (16, 8), mode="area")[0, 0]
+        changes = levels - levels.mean(1, keepdim=True)
+        pattern = (changes - changes.mean(0)).flatten()
+        if pattern.norm() < STEADY * levels.norm():
+            pattern.fill_(math.nan)
+        length = torch.tensor([math.log(values.shape[1])])
+        return torch.cat([pattern / pattern.norm(), length]) / TOLERANCE
 
     def array(self, item: Sound | Spectrogram, encoder: Any) -> np.ndarray:
         return (item if isinstance(item, Spectrogram) else LogMel()(item)).values

@@ -4,7 +4,7 @@ import hashlib
 import math
 import operator
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -76,13 +76,6 @@ class ImageColumn(DecodedColumn):
         shape = " x ".join(map(str, decoding.shape))
         held = f"Images are held at {shape} before cropping, and are {store.place}."
         return [*decoding.decoder.notes, held]
-
-    def copies(self) -> tuple[Tensor, Callable[[Tensor], bool]]:
-        """Among millions of images a few 32-bit checksums agree by chance, so the pixels decide."""
-        store, ids = self.values, self.identities
-        if store.in_memory:  # this finds copies in other formats too
-            ids = torch.tensor([zlib.crc32(image.ravel("K")) for image in store.memory.numpy()])
-        return ids, lambda numbers: torch.equal(*store[numbers].pixels)
 
     def thumbnail(self, number: int) -> Tensor:
         return self.decoder.read(

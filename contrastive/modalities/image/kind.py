@@ -19,6 +19,7 @@ from contrastive.data.columns import Column, checksums_of
 from contrastive.data.files import Unreadable
 from contrastive.data.sources.folder import Folder
 from contrastive.data.sources.items import TableItems
+from contrastive.data.splits.copies import copies_in
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.numbering import shard_files
@@ -26,6 +27,7 @@ from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modalities.image.augment.views import Pipeline, Views, mild_steps
 from contrastive.modalities.image.column import image_column
+from contrastive.modalities.image.copies import signatures
 from contrastive.modalities.image.decoding.decode import (
     FORMAT_NAMES,
     IMAGE_NAME,
@@ -122,6 +124,9 @@ class Images(Modality):
 
     def is_item(self, part: Any) -> bool:
         return is_images(part)  # a view
+
+    def copies(self, column: Column) -> Tensor:
+        return copies_in(column, lambda images: signatures(images.pixels))
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         pixels = from_loader(items, encoder.has_checked_inputs)

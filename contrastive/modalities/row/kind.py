@@ -1,6 +1,7 @@
 """Rows: several columns of a table, each of numbers, times or categories, with gaps."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -33,6 +34,8 @@ from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modality import Modality, row_names
 from contrastive.recipe import Recipe
 from contrastive.runtime.terminal import track
+
+BY_CHANCE = 0.25  # equal rows to be expected, from which on they are no copies
 
 
 class Rows(Modality):
@@ -105,6 +108,14 @@ class Rows(Modality):
                     f"Most values under {heading}, such as {words[0][:40]!r}, occur only once, so "
                     "as categories they say nothing. Write them as numbers, or leave it out."
                 )
+
+    def copies(self, column: Column) -> Tensor:
+        """Equal rows are no copies where their cells are so common that they meet by chance."""
+        expected = np.full(len(column), float(len(column)))  # such rows, of independent columns
+        for cells in column.values.records.cells.T:
+            counts = Counter(texts := list(map(str, cells)))
+            expected *= np.array([counts[text] for text in texts]) / len(column)
+        return super().copies(column).masked_fill(torch.from_numpy(expected > BY_CHANCE), -1)
 
     def table(self, given: Any) -> Table | None:
         """A DataFrame, or a list of dicts."""

@@ -17,6 +17,7 @@ from contrastive.data.decoded import Unreadable
 from contrastive.data.notices import report_skipped, some
 from contrastive.data.sources.folder import Folder
 from contrastive.data.table import SPLIT_NAMES, SplitName
+from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import is_table
 from contrastive.data.tables.reader import (
     USUAL_HEADINGS,
@@ -84,6 +85,15 @@ class Archive(TableReader):
                     f"{path} has {count:,} series, but {len(cells):,} values in {name!r}. Save "
                     "one for each series."
                 )
+        used = {name for by_name in columns.values() for name in by_name}
+        self._unused = {
+            name: list(map(as_text, cells))
+            for name, cells in arrays.items()
+            if name not in used and len(cells) == count and all(map(np.isscalar, cells[:1]))
+        }
+
+    def unused(self) -> dict[str, list[str]]:
+        return self._unused
 
     def place(self, row: int) -> str:
         return self._places[row] if self._places else super().place(row)

@@ -16,6 +16,7 @@ from contrastive.data.batch import Items
 from contrastive.data.columns import Column
 from contrastive.data.decoded import Unreadable
 from contrastive.data.sources.items import TableItems
+from contrastive.data.splits.copies import copies_in, projected
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.lists import parse_list
@@ -34,6 +35,8 @@ PICTURE_SIDE, VIEWS_SHOWN = 128, 8
 COLOURS = ("navy", "darkorange", "seagreen", "crimson", "purple", "teal")  # of the first channels
 SMOOTHING = 3  # lines are drawn this many times as large, and then reduced
 MOST_POINTS = 2_000
+STEPS_COMPARED, FEWEST_COMPARED = 64, 16  # fewer steps are alike by chance
+TOLERANCE = 0.02  # standard deviations between near-copies
 
 
 class OverTime(Modality):
@@ -48,6 +51,17 @@ class OverTime(Modality):
     def draw(self, arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
         """See `line_pictures`."""
         raise NotImplementedError
+
+    def signature(self, values: Tensor) -> Tensor:
+        """An `array` (C, T) -> (D,), in which near-copies are within a distance of 1; or NaN."""
+        raise NotImplementedError
+
+    def copies(self, column: Column) -> Tensor:
+        def signatures(items: Items) -> Tensor:
+            arrays = (torch.tensor(self.array(item, None), dtype=torch.float32) for item in items)
+            return torch.stack(list(map(self.signature, arrays)))
+
+        return copies_in(column, signatures)
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         return items, torch.arange(first_id, first_id + len(items))
@@ -147,6 +161,16 @@ class TimeSeries(OverTime):
 
     def steps(self) -> Steps:
         return {"crop": TimeCrop(), "jitter": Jitter()}
+
+    def signature(self, values: Tensor) -> Tensor:
+        """Each channel's shape, level and spread. Near-copies differ as by rounding."""
+        values = values.nan_to_num()
+        spread, level = torch.std_mean(values, 1, correction=0, keepdim=True)
+        spread = torch.where(spread > 0, spread, 1)
+        shape = interpolate((values - level)[None] / spread, STEPS_COMPARED, mode="nearest")[0]
+        scale = torch.cat([(level / spread).asinh(), spread.log()], 1) * STEPS_COMPARED**0.5
+        found = projected(torch.cat([shape, scale], 1).view(1, -1))
+        return found[0] / TOLERANCE if values.shape[1] >= FEWEST_COMPARED else found[0] * torch.nan
 
     def array(self, item: Series, encoder: Any) -> np.ndarray:
         """Each channel is standardised by itself, so that all show."""

@@ -18,7 +18,13 @@ from contrastive.data.sources.folder import Folder
 from contrastive.data.sources.items import TableItems
 from contrastive.data.table import SPLIT_NAMES, locate, wants_labels
 from contrastive.data.tables.formats import is_table, table_stem
-from contrastive.data.tables.reader import Heading, TableFiles, TableReader, with_roles
+from contrastive.data.tables.reader import (
+    Heading,
+    TableFiles,
+    TableReader,
+    declined_roles,
+    with_roles,
+)
 from contrastive.errors import UserError
 from contrastive.modalities.series.archives import (
     Archive,
@@ -118,6 +124,7 @@ class SeriesItems(TableItems):
                 "with a row for each step, set data.window to the steps in one item. If a cell of "
                 "each row holds a series, use data=table data.kind=series."
             )
+        table.declined = declined_roles(roles)
         super().__init__(
             table, None, "series", positives, within, None, labels, unknown_labels=unknown_labels
         )

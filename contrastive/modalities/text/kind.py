@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Collated, Column, Lazy, checksums_of
+from contrastive.data.splits.rules import first_copies, joined
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import list_in
@@ -30,6 +31,7 @@ from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.recipe import Facts, Layers, Recipe
 
+PUNCTUATION = re.compile(r"[-.,;:!?¿¡'\"()\u2018-\u201f…。、]")
 TEXTS_AT_ONCE = 4096
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Both were chosen on validation queries of Banking77.
@@ -107,6 +109,15 @@ class Texts(Modality):
             f"Most texts under {column.heading}, such as {example!r}, are in characters that "
             f"{encoder.name} does not know, so they would get the same vector. "
             f"Use a multilingual model, such as model={MULTILINGUAL}."
+        )
+
+    def copies(self, column: Column) -> Tensor:
+        """Texts are near-copies if they differ only in case, accents, spacing and punctuation."""
+        if column.is_large:
+            return super().copies(column)
+        words = (PUNCTUATION.sub("", _words(text)).split() or text for text in column.names)
+        return first_copies(
+            joined(column.identities, torch.tensor(checksums_of(map(tuple, words))))
         )
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:

@@ -15,6 +15,7 @@ from contrastive.data.batch import Items
 from contrastive.data.columns import Column, checksums_of, digest_of
 from contrastive.data.embeddings import read_embeddings
 from contrastive.data.sources.items import TableItems
+from contrastive.data.splits.copies import copies_in, projected
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import parse_list
@@ -27,6 +28,7 @@ from contrastive.recipe import Recipe
 
 SEPARATORS = re.compile(r"[\s;]+")
 DECIMAL_COMMAS = re.compile(r"[\[(]?+-?+\d++,\d++[,;]?+[; ]-?+\d++,\d[-+\d\s,;eE]*+[\])]?+")
+FEWEST_COMPARED, TOLERANCE = 6, 0.02  # numbers; standard deviations between near-copies
 
 
 class Vectors(Modality):
@@ -78,6 +80,14 @@ class Vectors(Modality):
         matrix = torch.frombuffer(joined, dtype=torch.float32).view(len(vectors), -1)
         digest = digest_of(matrix.numpy().tobytes())
         return Column(cells.heading, self, row_names(cells), matrix, digest, checksums_of(vectors))
+
+    def copies(self, column: Column) -> Tensor:
+        """Vectors are near-copies if they differ as by rounding. Short ones do so by chance."""
+        if column.values.shape[1] < FEWEST_COMPARED or len(column) < 2:
+            return super().copies(column)
+        std, mean = torch.std_mean(column.values, 0)
+        scale = TOLERANCE * std.clamp(min=torch.finfo(std.dtype).tiny / TOLERANCE)
+        return copies_in(column, lambda vectors: projected((vectors - mean) / scale))
 
     def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
         matrix = items.float() if isinstance(items, Tensor) else encoder.prepare(items)

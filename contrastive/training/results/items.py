@@ -71,7 +71,9 @@ class ItemEvaluation(Evaluation):
 
     def objectives(self) -> Sequence[str]:
         data = self.data
-        accuracies = ACCURACIES if can_probe(data) and len(self._asked) else ()
+        accuracies = [*ACCURACIES] if can_probe(data) and len(self._asked) else []
+        if accuracies and data.has_trained_on_labels:
+            accuracies.remove("five_shot_top1")
         can_retrieve = data.has_positives and len(data.validation) > 0
         return (*accuracies, "ndcg_at_10") if can_retrieve else accuracies
 

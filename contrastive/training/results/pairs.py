@@ -129,10 +129,13 @@ class PairEvaluation(Evaluation):
         results = self._scored(vectors) | {"label_free": self.label_free()}
         if self.widths:
             results["widths"] = {str(width): self._scored(vectors, width) for width in self.widths}
+        validation, test = (self.data.splits[name].relatives for name in ("validation", "test"))
         sizes = {
-            way: len(ranking.anchors) for way, ranking in self.rankings.get("test", {}).items()
+            way: test.sample_size(len(ranking.anchors))
+            for way, ranking in self.rankings.get("test", {}).items()
         }
-        results["sample_sizes"] = sizes | {"validation": self.validation_size()}
+        sizes["validation"] = validation.sample_size(self.validation_size())
+        results["sample_sizes"] = sizes
         if "validation" in self.rankings:
             fits = {way: self._match_probability(vectors, way) for way in DIRECTIONS}
             results["match_probability"] = {way: fit for way, fit in fits.items() if fit}
