@@ -65,5 +65,9 @@ monitor:
 
 evaluation:
   baselines: ${recipe.baselines} # also probe the untrained encoder and raw inputs
+  layers: null # also probe these layers of the backbone: all, or a list of names
+  shots: null # also measure the accuracy with so many labels a class, as in [1,5,20]
+  knn: 20 # how many neighbours vote
+  probe: null # a scikit-learn estimator as one more probe, as in {_target_:sklearn.svm.SVC}
   # For the probabilities of `search`: the share of queries that will have no answer to find.
   answers_removed: 0.5

@@ -5,6 +5,7 @@ image_size: ${recipe.image_size} # the side of a square, or [height,width]
 channels: auto # or rgb, all, or a list of band numbers counted from 0
 range: auto # the intensity range of 16-bit and float images; or [black,white], or per_image
 labels: auto # or none to ignore labels, or folders to require class folders
+task: auto # what the labels are: classification, regression or multilabel
 test_fraction: ${recipe.test_fraction} # held out if the data has no test or validation split
 validation_fraction: ${recipe.validation_fraction} # of the training images, up to 5,000
 split_seed: 0 # seeds the splits, which do not depend on `seed`

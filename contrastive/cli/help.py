@@ -29,7 +29,8 @@ _DEVICE = "trainer.accelerator micro_batch_size"
 _SPLITS = "data recorded_splits"
 _TOWERS = "query_encoder key_encoder share_towers"
 _RUN = "run_dir logger objective seed"
-_PROBES = "augment evaluation.baselines evaluation.suspect_labels monitor.pictures"
+MORE_PROBES = "evaluation.layers evaluation.shots evaluation.knn evaluation.probe"
+_PROBES = f"augment evaluation.baselines evaluation.suspect_labels {MORE_PROBES} monitor.pictures"
 _FITTING = (
     "augment optimizer schedule epochs batch_size samples_per_class micro_batch_size compile tf32 "
     f"trainer callbacks monitor {_RUN} resume checkpoint_minutes plugins"
@@ -40,7 +41,7 @@ COMMANDS = {
         "data=folder data.root=~/photos encoder=resnet18",
         f"experiment method module head noise {_SPLITS} init_from model prompts encoder "
         f"{_TOWERS} projector widths {_FITTING} evaluation.baselines "
-        "evaluation.answers_removed",
+        f"evaluation.answers_removed {MORE_PROBES}",
     ),
     "resume": Command("Continue a run, with its own settings", "RUN epochs=200"),
     "probe": Command(

@@ -99,7 +99,7 @@ def learning_warnings(table: Table, splits: dict[str, Split]) -> Iterator[str]:
 
 def _of_unseen_classes(table: Table, splits: dict[str, Split]) -> Iterator[str]:
     trained = classes_in(table.labels, splits["train"].rows)
-    for name in reversed(HELD_OUT):
+    for name in reversed(HELD_OUT) if table.classes else ():
         labels = splits[name].labels
         if len(unseen := labels[(labels >= 0) & ~torch.isin(labels, trained)]):
             names = [table.classes[label] for label in unseen.unique().tolist()]

@@ -30,6 +30,7 @@ from contrastive.data.splits.splitter import (
     split_rule,
 )
 from contrastive.data.table import ROLES, SplitName, Table
+from contrastive.data.targets import with_task
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.recipe import Facts, Recipe, recipe_for
@@ -70,6 +71,27 @@ class Data:
     @property
     def classes(self) -> list[str]:
         return self.table.classes
+
+    @property
+    def task(self) -> str:
+        return self.table.task
+
+    @property
+    def outputs(self) -> list[str]:
+        """What each column of a probe is for: the classes, the tags or the one number."""
+        return list(self.table.target_names) or self.classes
+
+    @cached_property
+    def target_scale(self) -> tuple[float, float]:
+        """The mean and deviation of the numbers to predict in `fit`; 0 and 1 for other labels."""
+        if self.task != "regression":
+            return 0.0, 1.0
+        values = self.fit.targets[self.fit.labels >= 0].double()
+        return values.mean().item(), values.std(correction=0).item() or 1.0
+
+    def standardised(self, targets: Tensor) -> Tensor:
+        mean, deviation = self.target_scale
+        return (targets - mean) / deviation if self.task == "regression" else targets
 
     @property
     def origins(self) -> dict[str, str]:
@@ -188,6 +210,7 @@ def load_data(
     validation_fraction: float | None = None,
     split_seed: int = 0,
     leaks: str = "mend",
+    task: str = "auto",
     recorded: Record | None = None,
     recorded_splits: bool = True,
     encoders: Sequence[Any] = (),
@@ -202,6 +225,7 @@ def load_data(
     """Decode, cache and split the rows of a source or a torch Dataset, and print what was found.
 
     Args:
+        task: what the labels are: "classification", "regression" or "multilabel".
         leaks: "mend" keeps copies, groups and the future out of training, and refuses where it
             cannot. "keep" takes the rows and the splits as they come.
         recorded: an earlier run's `Data.record()`, whose training rows are not tested on. With
@@ -227,7 +251,7 @@ def load_data(
         raise UserError(f"data.leaks is {leaks!r}. Use mend or keep.")
     _check_size(table, trains)
     table = with_implied_roles(table) if (mends := leaks == "mend") else table
-    table = _loaded(table, encoders, reading, match_copies)
+    table = with_task(_loaded(table, encoders, reading, match_copies), task)
     _check_size(table, trains, is_loaded=True)
     if all_test:
         table = table.changed(splits=table.splits.where(table.splits < 0, SplitName.TEST))
@@ -353,6 +377,6 @@ def _fingerprint(table: Table, splits: Sequence[Split]) -> str:
     for rows in (split.rows for split in splits):
         digest.update(len(rows).to_bytes(8))
         digest.update(checksums[rows.numpy()].data)
-        for values in (table.labels, table.positives, times):
+        for values in (table.labels, table.positives, times, table.targets):
             digest.update(b"" if values is None else values[rows].numpy().data)
     return digest.hexdigest()[:32]

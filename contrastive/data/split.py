@@ -136,6 +136,11 @@ class Split:
         return self.relatives.units
 
     @property
+    def targets(self) -> Tensor:
+        """What a probe predicts: the table's numbers (N, 1) or tags (N, T), or else `labels`."""
+        return self.fields["target"][self.rows] if "target" in self.fields else self.labels
+
+    @property
     def scores(self) -> Tensor | None:
         """(N,), if the table has any."""
         return self.fields["score"][self.rows] if "score" in self.fields else None

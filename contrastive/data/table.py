@@ -14,6 +14,7 @@ from torch import Tensor
 
 from contrastive.data.columns import Column
 from contrastive.data.notices import some
+from contrastive.data.tables.sheet import DecimalMark
 from contrastive.errors import UserError
 
 ROLES = ("query", "key")  # of the two columns of pairs
@@ -43,6 +44,14 @@ class Table:
     splits: Tensor  # (N,) the `SplitName` that each row came with, or -1 to leave it out
     labels: Tensor  # (N,) int64, -1 where unknown
     classes: list[str]
+    label_heading = "label"
+    decimal_mark: DecimalMark = None  # in its file's numbers, where that shows
+    amounts: Tensor | None = (
+        None  # (N,) where a row sums up many numeric labels: their mean, or NaN
+    )
+    task = "classification"  # once `with_task` has told; these two are set for any other
+    targets: Tensor | None = None  # (N, 1) float32 numbers to predict, or (N, T) Boolean tags
+    target_names: Sequence[str] = ()  # the heading of the numbers, or the tags
     groups: Tensor | None = None  # (N,) int64, such as patients: a group is held out whole
     implied: Any = None  # what its unused columns say of its rows: see `Implied`
     times: Tensor | None = None  # (N,) float64
@@ -113,8 +122,9 @@ class Table:
         return rows if self.row_numbers is None else self.row_numbers[rows]
 
     def fields(self) -> dict[str, Tensor]:
-        """What a batch carries of its rows beside their items, each (N,)."""
+        """What a batch carries of its rows beside their items, each with N rows."""
         found = {"label": self.labels, "group": self.groups, "score": self.scores}
+        found["target"] = self.targets
         return {name: values for name, values in found.items() if values is not None}
 
     def name(self, row: int) -> str:

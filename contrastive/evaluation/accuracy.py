@@ -126,16 +126,34 @@ def knn_hits(
 
     Unless `exact`, a CPU's search among many wide rows is `shortlisted`.
     """
-    is_slow = train.x.shape[1] > NARROW and len(train.x) * len(test.x) > MANY_PAIRS
-    if is_slow and device.type == "cpu" and not exact:
-        cosines, rows = shortlisted(test.x, train.x, k)
-    else:
-        cosines, rows = nearest(test.x, train.x, k, device)
-    weights = ((cosines - cosines[:, :1]) / temperature).exp()
+    weights, rows = _neighbours(train.x, test.x, device, k, temperature, exact)
     # In blocks, since a tally for every row and class can outgrow the features.
     blocks = zip(weights.split(QUERIES_AT_ONCE), train.y[rows].split(QUERIES_AT_ONCE), strict=True)
     winners = [w.new_zeros(len(w), classes).scatter_add_(1, y, w).argmax(1) for w, y in blocks]
     return (torch.cat(winners) == test.y).double()
+
+
+def knn_outputs(
+    train: Labelled, queries: Tensor, device: torch.device, k: int = NEIGHBOURS
+) -> Tensor:
+    """(M, C) the weighted mean of the neighbours' numbers, or their share with a tag less 1/2."""
+    weights, rows = _neighbours(train.x, queries, device, k, TEMPERATURE, exact=False)
+    means = torch.zeros(len(queries), train.y.shape[1])
+    for weight, row in zip(normalize(weights, p=1).T, rows.T, strict=True):
+        means += weight[:, None] * train.y[row]
+    return means if train.y.is_floating_point() else means - 0.5
+
+
+def _neighbours(
+    known: Tensor, queries: Tensor, device: torch.device, k: int, temperature: float, exact: bool
+) -> tuple[Tensor, Tensor]:
+    """The weights and the rows of each query's nearest, both (M, k)."""
+    is_slow = known.shape[1] > NARROW and len(known) * len(queries) > MANY_PAIRS
+    if is_slow and device.type == "cpu" and not exact:
+        cosines, rows = shortlisted(queries, known, k)
+    else:
+        cosines, rows = nearest(queries, known, k, device)
+    return ((cosines - cosines[:, :1]) / temperature).exp(), rows
 
 
 def shortlisted(queries: Tensor, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Linear classifiers of frozen features that need no tuning.
+"""Linear probes of frozen features that need no tuning: for classes, tags and numbers.
 
 Logistic regression is solved to convergence, and LDA serves where there are very many classes.
 """
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from contrastive.evaluation.principal import leading_axes
 from contrastive.runtime.products import add_product, product
@@ -23,18 +24,25 @@ PATIENCE = 2  # weaker penalties tried after the best so far
 SHOTS, DRAWS = 5, 10
 CLASSES_DRAWN = 2_000  # with more classes, fewer draws give as steady a mean
 MANY_CLASSES, FEW_ROWS, MAX_CLASSES = 1_000, 20, 10_000  # see `needs_closed_form`
+RIDGE_PENALTIES = torch.logspace(3, -6, 37, dtype=torch.float64)
+FEWEST_TO_CHOOSE = 100  # validation rows; fewer choose a ridge penalty worse than GCV does
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 ROWS_AT_ONCE = 4096
 
 
 class Labelled(NamedTuple):
     x: Tensor  # (N, D)
-    y: Tensor  # (N,) class numbers
+    y: Tensor  # (N,) class numbers, (N, C) Boolean tags, or (N, 1) floats to predict
 
 
 class Linear(NamedTuple):
     weight: Tensor  # (D, C)
     bias: Tensor  # (C,), minus infinity for a class without examples
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """(N, C) logits, or predicted numbers, on the CPU."""
+        parts = (part.to(self.bias.device) for part in x.split(_rows_in_a_batch(self)))
+        return torch.cat([(product(part, self.weight) + self.bias).cpu() for part in parts])
 
     def rank(self, x: Tensor, top: int = 1) -> Tensor:
         """(N, top) classes, likeliest first."""
@@ -50,6 +58,8 @@ class Linear(NamedTuple):
 class Regression:
     """Minimises mean cross-entropy + penalty / 2 * |W|^2 on standardised features.
 
+    For tags, the cross-entropy is the sum of a binary one for each.
+
     L-BFGS works in the features' principal axes, each scaled by its curvature, and so needs tens of
     passes rather than thousands. Wide features get only their leading axes, and one scale for all
     that is orthogonal to those; the optimum is the same. The features are read in batches and never
@@ -58,9 +68,7 @@ class Regression:
 
     def __init__(self, x: Tensor, classes: int, device: torch.device) -> None:
         sample = spaced_rows(x).to(device)
-        self.mean, variance = sample.mean(0), sample.var(0, correction=0)
-        # The floor keeps a nearly dead feature from being blown up into noise.
-        self.scale = (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)[:, None]
+        self.mean, self.scale = sample.mean(0), _scale_of(sample)[:, None]
         sample = (sample - self.mean).div_(self.scale.T)
         if min(sample.shape) > WIDE:
             spread, axes = leading_axes(sample, AXES)
@@ -75,7 +83,9 @@ class Regression:
         self.solution = self.mean.new_zeros(len(spread) + 1, classes)
 
     def fit(self, data: Labelled, penalty: float, tolerance: float = 1e-4) -> Linear:
-        absent = torch.bincount(data.y, minlength=self.solution.shape[1]).to(self.mean.device) == 0
+        classes = self.solution.shape[1]
+        counts = data.y.sum(0) if data.y.ndim == 2 else data.y.bincount(minlength=classes)
+        absent = counts.to(self.mean.device) == 0
         curvature = torch.cat(
             [CURVATURE * self.spread + penalty, self.mean.new_tensor([CURVATURE])]
         )
@@ -113,13 +123,62 @@ class Regression:
         return Linear(weight, (solution[-1] - self.mean @ weight).masked_fill(absent, -torch.inf))
 
 
+class Ridge:
+    """Minimises mean squared error + penalty * |w|^2 on standardised features, in closed form.
+
+    One eigendecomposition, of the smaller Gram matrix, serves every penalty.
+    """
+
+    def __init__(self, data: Labelled, device: torch.device) -> None:
+        self.device, self.rows = device, len(data.y)
+        self.mean, self.scale = data.x.mean(0), _scale_of(spaced_rows(data.x))
+        self.centre = data.y.double().mean()
+        y = data.y[:, 0].double() - self.centre
+        self.variance = y.square().mean()
+        if self.rows < data.x.shape[1]:  # the solution lies in the rows' span
+            z = ((data.x - self.mean) / self.scale).double()
+            spread, vectors = torch.linalg.eigh(z @ z.T / self.rows)
+            self.axes = z.T @ vectors / (self.rows * spread.clamp(min=1e-12)).sqrt()
+            moments = z.T @ y / self.rows
+        else:
+            gram, moments = y.new_zeros(2 * data.x.shape[1:]), y.new_zeros(data.x.shape[1])
+            for rows, part in zip(data.x.split(ROWS_AT_ONCE), y.split(ROWS_AT_ONCE), strict=True):
+                z = (rows - self.mean) / self.scale
+                moved = z.to(device)
+                gram += product(moved.T, moved).cpu().double() / self.rows
+                moments += part @ z.double() / self.rows
+            spread, self.axes = torch.linalg.eigh(gram)
+        self.spread, self.along = spread.clamp(min=0), moments @ self.axes
+
+    def fit(self, penalties: Tensor) -> Linear:
+        """With a column for each of `penalties` (P,)."""
+        weight = self.axes @ (self.along[:, None] / (self.spread[:, None] + penalties))
+        weight = weight / self.scale[:, None]
+        bias = self.centre - self.mean.double() @ weight
+        return Linear(weight.float().to(self.device), bias.float().to(self.device))
+
+    def generalised_errors(self, penalties: Tensor) -> Tensor:
+        """(P,) GCV (Golub et al. 1979): the training error / (1 - degrees of freedom / rows)^2."""
+        spread = self.spread[:, None]
+        explained = self.along[:, None] ** 2 * (spread + 2 * penalties) / (spread + penalties) ** 2
+        freedom = 1 + (spread / (spread + penalties)).sum(0)
+        errors = (self.variance - explained.sum(0)) / (1 - freedom / self.rows) ** 2
+        return errors.where(freedom < self.rows - 1, torch.inf)  # an interpolation tells nothing
+
+
+def _scale_of(sample: Tensor) -> Tensor:
+    """(D,) deviations, with a floor that keeps a nearly dead feature from becoming noise."""
+    variance = sample.var(0, correction=0)
+    return (variance + 0.01 * variance.mean()).sqrt().clamp(min=1e-12)
+
+
 def needs_closed_form(y: Tensor) -> bool:
     """Whether the classes are so many that LDA stands in for logistic regression.
 
     Each of the regression's hundreds of passes costs rows x classes, which is quadratic where more
     data means more classes, as with faces or products.
     """
-    classes = len(y.unique())
+    classes = len(y.unique()) if y.ndim == 1 else 0
     return classes > MAX_CLASSES or (classes > MANY_CLASSES and len(y) < FEW_ROWS * classes)
 
 
@@ -138,6 +197,8 @@ def tune(
 
     Returns that classifier, and the chosen one of `fit` (None without validation rows).
     """
+    if fit.y.is_floating_point():
+        return _tuned_ridge(fit, validation, train, device)
     if needs_closed_form(fit.y):
         held_out = Linear(*fit_discriminant(*fit, classes, device)) if len(validation.y) else None
         return Linear(*fit_discriminant(*train, classes, device)), held_out
@@ -153,6 +214,21 @@ def tune(
     return regression.fit(train, penalty, tolerance=3e-4), held_out
 
 
+def _tuned_ridge(
+    fit: Labelled, validation: Labelled, train: Labelled, device: torch.device
+) -> tuple[Linear, Linear | None]:
+    ridge = Ridge(fit, device)
+    if len(validation.y) >= FEWEST_TO_CHOOSE:
+        errors = (ridge.fit(RIDGE_PENALTIES).outputs(validation.x) - validation.y).square().mean(0)
+    else:
+        errors = ridge.generalised_errors(RIDGE_PENALTIES)
+    penalty = RIDGE_PENALTIES[errors.argmin(0, keepdim=True)]
+    model = held_out = ridge.fit(penalty)
+    if len(train.y) > len(fit.y):
+        model = Ridge(train, device).fit(penalty * len(fit.y) / len(train.y))  # the same prior
+    return model, held_out if len(validation.y) else None
+
+
 def _choose_penalty(
     regression: Regression, fit: Labelled, validation: Labelled
 ) -> tuple[float, Linear]:
@@ -160,8 +236,9 @@ def _choose_penalty(
     tried: list[tuple[tuple[float, float], float, Linear, Tensor]] = []  # from the best one on
     for penalty in (penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST):
         model = regression.fit(fit, penalty, tolerance=1e-3)
-        # The loss breaks ties, which are common with few validation images.
-        score = model.accuracy(validation), -_cross_entropy(model, validation)[0].item()
+        # The loss breaks ties, which are common with few validation items. Tags have only it.
+        accuracy = model.accuracy(validation) if validation.y.ndim == 1 else 0
+        score = accuracy, -_cross_entropy(model, validation)[0].item()
         if not tried or score > tried[0][0]:
             tried.clear()
         tried.append((score, penalty, model, regression.solution))
@@ -212,14 +289,29 @@ def _cross_entropy(model: Linear, data: Labelled) -> tuple[Tensor, Tensor, Tenso
     size = _rows_in_a_batch(model)
     for rows, y in zip(data.x.split(size), data.y.to(device).split(size), strict=True):
         x = rows.to(device)
-        log_p = product(weight, x.T).add_(model.bias[:, None]).log_softmax(0)
-        images = torch.arange(len(y), device=device)
-        loss -= log_p[y, images].clamp(min=-1e4).sum()
-        error = log_p.clamp_(min=-30).exp_()  # denormal numbers would slow the product below
-        error[y, images] -= 1
+        logits = product(weight, x.T).add_(model.bias[:, None])
+        summed, error = _tag_errors(logits, y) if y.ndim == 2 else _class_errors(logits, y)
+        loss += summed
         add_product(d_weight, error, x)
         d_bias += error.sum(1)
     return loss / len(data.y), d_weight.T / len(data.y), d_bias / len(data.y)
+
+
+def _class_errors(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed loss of logits (C, N), and its gradient in them."""
+    log_p, items = logits.log_softmax(0), torch.arange(len(y), device=y.device)
+    loss = -log_p[y, items].clamp(min=-1e4).sum()
+    error = log_p.clamp_(min=-30).exp_()  # denormal numbers would slow the gradient's product
+    error[y, items] -= 1
+    return loss, error
+
+
+def _tag_errors(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for tags y (N, C)."""
+    signs = 1 - 2 * y.T.to(logits)
+    # The log odds of the wrong answer. A tag without examples costs every model the same: nothing.
+    against = logits.mul_(signs).nan_to_num_(posinf=-30).clamp_(min=-30)
+    return softplus(against).sum(), against.sigmoid_().mul_(signs)
 
 
 def _rows_in_a_batch(model: Linear) -> int:

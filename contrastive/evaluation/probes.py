@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,15 +12,21 @@ from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode, map_items, whole
+from contrastive.evaluation.layers import LayerReader
 from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.retrieval import Measures, retrieval_metrics
 from contrastive.evaluation.scores import (
     ACCURACIES,
     RETRIEVAL_QUERIES,
+    USUAL_PROBES,
     FeatureSplits,
     FittedProbe,
+    ProbeSettings,
+    constant_scores,
     score_features,
+    score_targets,
 )
+from contrastive.evaluation.targets import MEASURES
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
 from contrastive.runtime import distributed
@@ -27,6 +34,7 @@ from contrastive.runtime.terminal import Bar
 from contrastive.seeds import derive_generator
 
 QUERIES_AT_ONCE = 64
+Place = tuple[str, ...]  # the keys in summary.json under which some features' scores go
 
 
 def labelled(items: Split) -> Split:
@@ -39,13 +47,24 @@ def classifiable(items: Split, data: Data) -> Split:
 
 
 def can_probe(data: Data) -> bool:
-    return len(labelled(data.fit).labels.unique()) > 1
+    """Whether the labels of `data.fit` differ, be they classes, numbers or tags."""
+    y = labelled(data.fit).targets
+    return bool((y != y[:1]).any())
+
+
+def probe_measures(data: Data) -> tuple[str, ...]:
+    """The names of the usual probes' results, the main one first."""
+    if data.task == "classification":
+        return ACCURACIES
+    main, other = MEASURES[data.task]
+    return f"linear_{main}", f"linear_{other}", f"knn_{main}"
 
 
 def no_results(data: Data) -> dict[str, Any]:
     """The keys of summary.json that `evaluate` always fills."""
     baselines: dict[str, Any] = {"untrained": {}, data.column.modality.raw_baseline: {}}
-    scores = dict.fromkeys((*ACCURACIES, "balanced_top1"))
+    scores = dict.fromkeys(probe_measures(data))
+    scores |= {"balanced_top1": None} if data.task == "classification" else {}
     return scores | {"validation": {}, "baselines": baselines}
 
 
@@ -55,6 +74,8 @@ def evaluate(
     data: Data,
     on_probe: Callable[[FittedProbe], object] | None = None,
     on_features: Callable[[Labelled], object] | None = None,
+    settings: ProbeSettings = USUAL_PROBES,
+    layers: LayerReader | None = None,
 ) -> dict[str, Any]:
     """Score `model` and, unless `untrained` is None, that and the raw items.
 
@@ -64,7 +85,9 @@ def evaluate(
     """
     results, device = no_results(data), device_of(model)
     if untrained is not None:
-        results["baselines"] = {name: dict.fromkeys(ACCURACIES) for name in results["baselines"]}
+        results["baselines"] = {
+            name: dict.fromkeys(probe_measures(data)) for name in results["baselines"]
+        }
         results["pretrained"] = bool(encoder_of(untrained).pretrained)
     splits = [labelled(split) for split in (data.fit, data.validation, data.test)]
     has_labels = can_probe(data) or len(splits[2].labels.unique()) > 1
@@ -75,28 +98,32 @@ def evaluate(
         names = "validation", "item_to_item"
         counts = (split.relatives.sample_size(count_queries(split)) for split in splits)
         results["sample_sizes"] = dict(zip(names, counts, strict=True))
-    features: Iterable[tuple[str, Tensor]] = _features(model, untrained, splits, data)
+    features: Iterable[tuple[Place, Tensor]] = _features(model, untrained, splits, data, layers)
     if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
         features = list(features)
     if distributed.rank() > 0:
         return results
 
-    y, sizes = torch.cat([split.labels for split in splits]), [len(split) for split in splits]
-    for name, x in features:
+    y, sizes = torch.cat([split.targets for split in splits]), [len(split) for split in splits]
+    for place, x in features:
         if not x.sum().isfinite():
             raise UserError(
                 "The encoder's features are not finite. Train with a lower optimizer.lr."
             )
         probe = None
-        with closing(Bar(f"Probing ({name})", 1)):
+        with closing(Bar(f"Probing ({place[-1] if place else 'trained'})", 1)):
             if has_labels:
                 parts = FeatureSplits.of(x, y, sizes, refit=len(data.validation_ids) > 0)
                 parts = parts._replace(relatives=[split.relatives for split in splits[1:]])
-                details, ranks = name == "trained", data.has_positives
-                few_shot = not (details and data.has_trained_on_labels)
-                scores, probe = score_features(
-                    parts, data.classes, device, details, ranks, few_shot
-                )
+                if data.task == "classification":
+                    is_trained = place[:1] != ("baselines",)
+                    few_shot = not (is_trained and data.has_trained_on_labels)
+                    options = not place, data.has_positives, few_shot, settings
+                    scores, probe = score_features(parts, data.classes, device, *options)
+                else:
+                    scores, probe = score_targets(parts, data.outputs, device, settings)
+                    if untrained is not None and not place:
+                        results["baselines"]["constant"] = constant_scores(parts)
                 del parts
             else:
                 held, tested = map(positives_retrieval, x.split(sizes), splits, [device] * 2)
@@ -104,10 +131,10 @@ def evaluate(
                     "validation": {**held, "retrieval": {"item_to_item": held}} if held else {}
                 }
                 scores |= {"retrieval": {"item_to_item": tested}} if tested else {}
-        (results if name == "trained" else results["baselines"][name]).update(scores)
-        if probe and on_probe and name == "trained":
+        reduce(lambda part, key: part.setdefault(key, {}), place, results).update(scores)
+        if probe and on_probe and not place:
             on_probe(probe)
-        if probe and on_features and name == "trained":
+        if probe and on_features and not place and data.task == "classification":
             on_features(Labelled(x, y))
         del x, probe  # before the next features are made
     return results
@@ -139,16 +166,23 @@ def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> Measur
 
 
 def _features(
-    model: Model, untrained: Model | None, splits: Sequence[Split], data: Data
-) -> Iterator[tuple[str, Tensor]]:
-    yield "trained", encode(model, splits)
+    model: Model,
+    untrained: Model | None,
+    splits: Sequence[Split],
+    data: Data,
+    layers: LayerReader | None,
+) -> Iterator[tuple[Place, Tensor]]:
+    x, inner = layers.encode(splits) if layers else (encode(model, splits), {})
+    yield (), x
+    yield from ((("layers", name), inner[name].contiguous()) for name in inner)
+    del x, inner  # before the next features are made
     if untrained is None:
         return
-    yield "untrained", encode(untrained.to(device_of(model)), splits)
+    yield ("baselines", "untrained"), encode(untrained.to(device_of(model)), splits)
     modality = data.column.modality
     if raw := modality.raw_features(encoder_of(model), sum(map(len, splits))):
         parts = whole(splits)
         yield (
-            modality.raw_baseline,
+            ("baselines", modality.raw_baseline),
             map_items(lambda batch: raw(batch.items), parts, 256, "Reading"),
         )

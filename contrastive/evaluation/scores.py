@@ -1,14 +1,16 @@
 """Every score of one set of labelled features."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from contrastive.data.split import Relatives
-from contrastive.evaluation.accuracy import knn_hits
+from contrastive.errors import UserError
+from contrastive.evaluation.accuracy import NEIGHBOURS, knn_hits, knn_outputs
 from contrastive.evaluation.linear import (
     SHOTS,
     Labelled,
@@ -18,13 +20,78 @@ from contrastive.evaluation.linear import (
     sample_rows,
     tune,
 )
-from contrastive.evaluation.retrieval import label_retrieval
+from contrastive.evaluation.retrieval import Measures, label_retrieval
+from contrastive.evaluation.targets import measures_of
+from contrastive.reports.results import PER_ITEM
+from contrastive.reports.uncertainty import paired_margin
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 ACCURACIES = ("linear_top1", "knn_top1", "five_shot_top1")
 MAX_DENSE_CLASSES = 5_000
 # Each query is compared with every row, so without a limit the cost would be quadratic.
 MAX_CPU_QUERIES, VALIDATION_QUERIES = 10_000, 2_000
 RETRIEVAL_QUERIES, ALL_QUERIES = 1_000, 4_000  # beside accuracies: a sample, unless there are few
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """The probes beyond the usual ones.
+
+    Args:
+        layers: names of the backbone's modules, or "all" for its blocks, to be probed too.
+        shots: numbers of labels a class, at each of which the accuracy is measured.
+        knn: how many neighbours vote.
+        probe: a scikit-learn estimator, as one more probe.
+    """
+
+    layers: str | Sequence[str] = ()
+    shots: Sequence[int] = ()
+    knn: int = NEIGHBOURS
+    probe: "BaseEstimator | None" = None
+
+    @classmethod
+    def of(
+        cls,
+        layers: object = None,
+        shots: object = None,
+        knn: object = NEIGHBOURS,
+        probe: "BaseEstimator | None" = None,
+    ) -> Self:
+        """From a user's values, of which a single one stands for a list."""
+        counts, names = _as_list(shots), tuple(map(str, _as_list(layers)))
+        for key, values in {"shots": counts, "knn": [knn]}.items():
+            if wrong := [value for value in values if type(value) is not int or value < 1]:
+                raise UserError(f"evaluation.{key} takes whole numbers from 1, not {wrong[0]!r}.")
+        if probe is not None and not all(hasattr(probe, m) for m in ("get_params", "predict")):
+            raise UserError(
+                "evaluation.probe must be a scikit-learn estimator, such as "
+                "{_target_:sklearn.svm.SVC}."
+            )
+        return cls("all" if layers == "all" else names, tuple(counts), int(str(knn)), probe)
+
+    def check(self, task: str) -> None:
+        """Refuse what does not suit the labels."""
+        if self.shots and task != "classification":
+            raise UserError(
+                f"evaluation.shots counts labels a class, and {task} has none. Drop it."
+            )
+        if self.probe is not None:
+            from sklearn.base import is_classifier, is_regressor
+
+            if (is_classifier if task == "regression" else is_regressor)(self.probe):
+                sort = "regressor" if task == "regression" else "classifier"
+                raise UserError(f"For {task}, evaluation.probe must be a {sort}.")
+
+
+USUAL_PROBES = ProbeSettings()
+
+
+def _as_list(given: object) -> list[Any]:
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 class FeatureSplits(NamedTuple):
@@ -46,7 +113,7 @@ class FittedProbe(NamedTuple):
     model: Linear  # fitted to all the training images
     held_out: Linear | None  # fitted without `validation`, if there is any
     validation: Labelled
-    classes: list[str]  # one for each column of the models
+    classes: list[str]  # or tags, or the number's heading: one for each column of the models
 
 
 def score_features(
@@ -56,6 +123,7 @@ def score_features(
     details: bool = True,
     ranks_validation: bool = False,
     few_shot: bool = True,
+    settings: ProbeSettings = USUAL_PROBES,
 ) -> tuple[dict[str, Any], FittedProbe | None]:
     """The scores under their keys in summary.json, and the linear probe.
 
@@ -90,9 +158,11 @@ def score_features(
 
     def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float | None]:
         queries = sample_rows(asked, most) if device.type == "cpu" else asked
+        hits = knn_hits(known, queries, len(classes), device, settings.knn, exact=False)
         return {
-            "knn_top1": knn_hits(known, queries, len(classes), device, exact=False).mean().item(),
+            "knn_top1": hits.mean().item(),
             "five_shot_top1": fmean(probe.accuracy(asked) for probe in few) if few else None,
+            **_by_estimator(settings.probe, known, asked),
         }
 
     if held_out is not None:
@@ -102,11 +172,89 @@ def score_features(
         scores |= others(train, test, MAX_CPU_QUERIES) | linear_scores(
             model, test, classes, details
         )
+    for shots in settings.shots if few_shot else ():
+        probes = few if shots == SHOTS else list(fit_few_shot(fit, len(classes), device, shots))
+        for part, asked in (scores["validation"], validation), (scores, test):
+            if len(asked.y):
+                accuracy = fmean(probe.accuracy(asked) for probe in probes)
+                part.setdefault("shots", {})[str(shots)] = accuracy
     if details:
         closed_form = needs_closed_form(fit.y)
         scores["linear_method"] = "lda" if closed_form else "logistic_regression"
         scores["classified_items"] = len(test.y)
     return scores, FittedProbe(model, held_out, validation, classes)
+
+
+def score_targets(
+    splits: FeatureSplits,
+    names: list[str],
+    device: torch.device,
+    settings: ProbeSettings = USUAL_PROBES,
+) -> tuple[dict[str, Any], FittedProbe]:
+    """As `score_features`, for numbers or tags."""
+    fit, validation, train, test, (in_validation, in_test) = splits
+    model, held_out = tune(fit, validation, train, len(names), device)
+
+    def scored(linear: Linear | None, known: Labelled, asked: Labelled, most: int) -> Measures:
+        if linear is None or not len(asked.y):
+            return Measures()
+        queries = sample_rows(asked, most) if device.type == "cpu" else asked
+        voted = knn_outputs(known, queries.x, device, settings.knn)
+        found = [measures_of(linear.outputs(asked.x), asked.y, "linear")]
+        found += [measures_of(voted, queries.y, "knn"), _by_estimator(settings.probe, known, asked)]
+        return Measures({name: part.per_item[name] for part in found for name in part})
+
+    scores = with_intervals(scored(model, train, test, MAX_CPU_QUERIES), in_test.units)
+    scores["validation"] = dict(scored(held_out, fit, validation, VALIDATION_QUERIES))
+    scores["sample_sizes"]["validation"] = in_validation.sample_size(len(validation.y))
+    return scores, FittedProbe(model, held_out, validation, names)
+
+
+def constant_scores(splits: FeatureSplits) -> dict[str, Any]:
+    """Of a probe that sees no features: it predicts the mean, or each tag at its frequency."""
+
+    def scored(known: Labelled, asked: Labelled) -> Measures:
+        mean = known.y.float().mean(0) - (0 if known.y.is_floating_point() else 0.5)
+        return measures_of(mean.expand(len(asked.y), -1), asked.y, "linear")
+
+    validation = dict(scored(splits.fit, splits.validation))
+    test = scored(splits.train, splits.test)
+    return with_intervals(test, splits.relatives[1].units) | {"validation": validation}
+
+
+def with_intervals(measures: Measures, groups: Tensor | None) -> dict[str, Any]:
+    """The measures, half of each one's 95% interval, and the items' scores for paired ones."""
+    per_item = measures.per_item
+    grouped = {
+        n: groups for n in per_item if groups is not None and len(groups) == len(per_item[n])
+    }
+    margins = {
+        name: paired_margin(scores, 0, grouped.get(name), are_shares=False)
+        for name, scores in per_item.items()
+    }
+    sizes = {name: len(scores) for name, scores in per_item.items()}
+    facts = {"margins": margins, "sample_sizes": sizes, PER_ITEM: per_item | {"groups": grouped}}
+    return {**measures, **facts}
+
+
+def _by_estimator(estimator: "BaseEstimator | None", known: Labelled, asked: Labelled) -> Measures:
+    """A copy of it is fitted to the features as they are, and for tags one copy to each."""
+    if estimator is None:
+        return Measures()
+    from sklearn.base import clone
+    from sklearn.multiclass import OneVsRestClassifier
+
+    x, y, queries = known.x.numpy(), known.y.numpy(), asked.x.numpy()
+    if y.ndim == 1:
+        hits = clone(estimator).fit(x, y).predict(queries) == asked.y.numpy()
+        return Measures({"estimator_top1": torch.from_numpy(hits)})
+    if known.y.is_floating_point():
+        outputs = clone(estimator).fit(x, y[:, 0]).predict(queries)
+    elif hasattr(fitted := OneVsRestClassifier(estimator).fit(x, y), "decision_function"):
+        outputs = fitted.decision_function(queries)
+    else:
+        outputs = fitted.predict_proba(queries)[:, -y.shape[1] :] - 0.5
+    return measures_of(torch.as_tensor(outputs).reshape(asked.y.shape), asked.y, "estimator")
 
 
 def linear_scores(

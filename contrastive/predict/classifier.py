@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -29,8 +30,8 @@ class Predictions(NamedTuple):
 
     source: Table
     rows: list[int]  # their positions in it
-    labels: list[str]
-    confidence: Tensor  # (N,), the estimated probability that the label is right
+    labels: list[str] | list[float]  # classes; tags with | between them; or numbers
+    confidence: Tensor  # (N,), the estimated probability that the label is right; NaN for numbers
     fitted: Tensor | None = None  # (N,) bool, if the probe may have been fitted on given labels
 
 
@@ -46,13 +47,14 @@ class Classifier:
     calibration_images: int = 0  # how many items the temperature was fitted on
     is_zero_shot: bool = False  # whether the classes come from their names, and not from a probe
     fitted: Tensor | None = None  # the checksums of the items whose labels it has learned
+    task: str = "classification"  # for another, `classes` are the tags or the number's heading
 
     @classmethod
     def from_probe(cls, probe: FittedProbe, encoder: Any, data: Data) -> Self:
         """Calibrated on the validation items, with the probe that was fitted without them."""
         size, fitted = data.column.stored_size, torch.from_numpy(data.fitted())
-        classifier = cls(encoder, probe.model, probe.classes, size, fitted=fitted)
-        if probe.held_out is None:
+        classifier = cls(encoder, probe.model, probe.classes, size, fitted=fitted, task=data.task)
+        if probe.held_out is None or data.task != "classification":
             return classifier
         step = -(-len(probe.validation.y) * len(probe.classes) // MAX_LOGITS)
         x, y = (values[::step] for values in probe.validation)
@@ -78,19 +80,31 @@ class Classifier:
             self.encoder, source, checked_options(options), stored_size=self.stored_size
         )
         blocks = features.split(max(1, MAX_LOGITS // len(self.classes)))
-        labels, confidences = [], []
-        for logits in (_logits(self.linear, block) for block in blocks):
-            labels += [self.classes[number] for number in logits.topk(1).indices[:, 0].tolist()]
-            confidences.append(confidence(logits, self.temperature))
+        labels, confidences = list[Any](), []
+        for block in blocks:
+            named, sure = self._read_off(_logits(self.linear, block))
+            labels += named
+            confidences.append(sure)
         labels = [labels[place] for place in places.tolist()]
         found = Predictions(source, rows.tolist(), labels, torch.cat(confidences)[places])
-        if self.fitted is None or not source.classes:
+        if self.fitted is None or not source.classes or self.task != "classification":
             return found
         if (column := source.column).values is None:  # the checksums of files come with decoding
             reading = checked_options(options | {"cache": "none", "image_size": None})
             column = column.loaded(encoder_of(self.encoder), reading)
         checksums = torch.from_numpy(source.of_rows(column.checksums).astype("int64"))
         return found._replace(fitted=torch.isin(checksums[rows], self.fitted))
+
+    def _read_off(self, logits: Tensor) -> tuple[list[str] | list[float], Tensor]:
+        """The labels and confidences of (N, C) outputs. Tags count as independent."""
+        if self.task == "regression":
+            numbers = [float(f"{number:.7g}") for number in logits[:, 0].tolist()]
+            return numbers, torch.full((len(logits),), torch.nan)
+        if self.task == "multilabel":
+            tags = ["|".join(compress(self.classes, row)) for row in (logits > 0).tolist()]
+            return tags, logits.double().abs().sigmoid().prod(1)
+        best = logits.topk(1).indices[:, 0].tolist()
+        return [self.classes[number] for number in best], confidence(logits, self.temperature)
 
 
 def _logits(linear: Linear, features: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from contrastive.predict.classifier import Classifier
 from contrastive.runs.checkpoints import PROBE_FILE, check_version, find_checkpoint, run_of
 from contrastive.runtime.files import atomic_write
 
-PROBE_VERSION = 2  # which needs no `stored_size`
+PROBE_VERSION = 3  # which has a `task`. Version 2 needs no `stored_size`
 METADATA_KEY = "probe"
 FITTED_KEY = PROBE_KEYS + "fitted"
 
@@ -34,13 +34,15 @@ def save_classifier(classifier: Classifier, path: Path) -> None:
         tensors[PROBE_KEYS + name] = tensor.cpu().clone(memory_format=torch.contiguous_format)
     if classifier.fitted is not None:
         tensors[FITTED_KEY] = classifier.fitted
-    described = {
-        "format_version": 1 if classifier.stored_size else PROBE_VERSION,
+    described: dict[str, object] = {
+        "format_version": 1 if classifier.stored_size else 2,
         "stored_size": classifier.stored_size,
         "temperature": classifier.temperature,
         "calibration_images": classifier.calibration_images,
         "classes": classifier.classes,
     }
+    if classifier.task != "classification":  # whose outputs earlier readers would take for logits
+        described |= {"format_version": PROBE_VERSION, "task": classifier.task}
     with atomic_write(path) as file:
         file.write(save(tensors, metadata | {METADATA_KEY: json.dumps(described)}))
 
@@ -72,12 +74,12 @@ def read_classifier(file: Path, encoder: Callable[[], Any]) -> Classifier:
                 fitted = torch.tensor(trained_on(read_record(file)))
         size: Any = described["stored_size"] and tuple(described["stored_size"])
         facts = described["temperature"], described["calibration_images"]
-        classes = described["classes"]
+        classes, task = described["classes"], described.get("task", "classification")
     except (KeyError, TypeError, json.JSONDecodeError, SafetensorError) as error:
         raise UserError(
             f"{file} is damaged ({error!r}). Restore it from a copy, or run `contrastive probe`."
         ) from error
-    return Classifier(encoder(), linear, classes, size, *facts, fitted=fitted)
+    return Classifier(encoder(), linear, classes, size, *facts, fitted=fitted, task=task)
 
 
 def find_probe(given: str | os.PathLike[str]) -> Path:

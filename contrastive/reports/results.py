@@ -31,6 +31,14 @@ class Measure(NamedTuple):
 
 PROBES = {
     "finetuned_top1": Measure("Fine-tuned", "A classifier trained together with the encoder"),
+    "finetuned_r2": Measure(
+        "Fine-tuned R²", "The share of the variance that is explained", is_share=False
+    ),
+    "finetuned_mae": Measure(
+        "Fine-tuned MAE", "Mean absolute error; lower is better", False, False
+    ),
+    "finetuned_map": Measure("Fine-tuned mAP", "Average precision, as a mean over the labels"),
+    "finetuned_f1": Measure("Fine-tuned F1", "Precision and recall of the predicted labels"),
     "linear_top1": Measure("Linear probe", "A linear classifier on frozen features"),
     "knn_top1": Measure("kNN", "A vote among the nearest training items"),
     "five_shot_top1": Measure("5 labels a class", "When labels are scarce"),
@@ -40,6 +48,11 @@ PROBES = {
     "linear_mae": Measure("Linear MAE", "Mean absolute error; lower is better", False, False),
     "linear_map": Measure("Linear mAP", "Average precision, as a mean over the labels"),
     "linear_f1": Measure("Linear F1", "Precision and recall of the predicted labels"),
+    "knn_r2": Measure("kNN R²", "The mean of the nearest training items", is_share=False),
+    "knn_map": Measure("kNN mAP", "A vote among the nearest training items"),
+    "estimator_top1": Measure("Your probe", "The estimator in evaluation.probe"),
+    "estimator_r2": Measure("Your probe's R²", "The estimator in evaluation.probe", is_share=False),
+    "estimator_map": Measure("Your probe's mAP", "The estimator in evaluation.probe"),
 }
 LABEL_FREE = {
     "alignment": Measure("Alignment", "Distance between positives; lower is better", False, False),
@@ -72,12 +85,13 @@ PAIR_RETRIEVAL = {
 SCORES = PROBES | PAIR_RETRIEVAL  # what runs are compared by
 MEASURES = SCORES | LABEL_FREE
 HEADLINES = ("hit_at_1", "hit_at_10", "mrr", "ndcg_at_10", "spearman")  # of pairs
-NO_MEANS = ("spearman", "linear_map", "linear_f1")  # shares, but no means of the items' scores
+NO_MEANS = ("spearman",)  # shares, but no means of the items' scores
 DIRECTIONS = ("query_to_key", "key_to_query")
 BASELINES = {
     "pixels": "Raw pixels",
     "raw": "Raw values",
     "frozen": "Frozen encoder",
+    "constant": "Without features",
     "bm25": "BM25",
 }
 ERROR_TITLE = "Sampling error, 95%"
@@ -108,6 +122,7 @@ class Scoreboard:
     baselines: list[str]  # names among the rows
     sizes: dict[str, int]  # measure -> the number of items behind it, or 0
     gains: Summary  # measure -> what `with_gains` recorded
+    margins: Summary  # measure -> half the 95% interval of ours, where the run recorded it
 
     @property
     def ours(self) -> dict[str, float]:
@@ -115,6 +130,8 @@ class Scoreboard:
 
     def error(self, key: str, row: Mapping[str, float] | None = None) -> float | None:
         """Half the 95% interval of a score, where its sample size gives one."""
+        if key in self.margins:
+            return self.margins[key] if is_number(self.margins[key]) else None
         if not self.sizes[key] or key in NO_MEANS or not self.measures[key].is_share:
             return None
         return margin((row or self.ours)[key], self.sizes[key])
@@ -188,7 +205,10 @@ def with_gains(results: Summary) -> dict[str, Any]:
 
 def probes(summary: Summary) -> Scoreboard | None:
     """None without labels."""
-    return _scoreboard(summary, "", PROBES | BALANCED, {"Trained encoder": summary})
+    layers = {
+        f"Layer {name}": section(summary, "layers", name) for name in section(summary, "layers")
+    }
+    return _scoreboard(summary, "", PROBES | BALANCED, {"Trained encoder": summary} | layers)
 
 
 def item_retrieval(summary: Summary) -> Scoreboard | None:
@@ -274,7 +294,15 @@ def _scoreboard(
     rows = {name: row for name, row in rows.items() if row}
     sizes = {key: sample_size(summary, way or key) for key in measures}
     rivals = [name for name in baselines if name in rows]
-    return Scoreboard(title, measures, rows, rivals, sizes, section(summary, "gains", *path))
+    return Scoreboard(
+        title,
+        measures,
+        rows,
+        rivals,
+        sizes,
+        section(summary, "gains", *path),
+        section(summary, *path, "margins"),
+    )
 
 
 def _strongest(scores: Mapping[str, float], measure: Measure) -> str:
@@ -307,6 +335,8 @@ def _sampling(summary: Summary, way: str) -> str:
 def _footnotes(summary: Summary, retrieved: Scoreboard | None) -> Iterator[str]:
     if (top5 := shown_top5(summary)) is not None:
         yield f"  Linear probe, top-5: {percent(top5)}%"
+    if shots := section(summary, "shots"):
+        yield "  By labels a class: " + ", ".join(f"{n}: {percent(shots[n])}%" for n in shots)
     for place, (name, row) in enumerate(retrieved.rows.items() if retrieved else ()):
         hit, ndcg, precision = (percent(row.get(key)) for key in ("hit_at_1", "ndcg_at_10", "map"))
         title = name if place else "Retrieval among test items"
@@ -325,6 +355,7 @@ def _table(title: str, boards: Sequence[Scoreboard], keys: Collection[str]) -> T
             cells = (measures[key].shown(row.get(key)) for key in keys)
             table.add_row(indent + name, *cells, style="bold" if row is board.ours else None)
         if any(errors := [board.error(key) if key in board.ours else None for key in keys]):
-            cells = (f"±{percent(error)}" if error else "" for error in errors)
+            pairs = zip(keys, errors, strict=True)
+            cells = (f"±{measures[key].shown(error)}" if error else "" for key, error in pairs)
             table.add_row(indent + ERROR_TITLE, *cells, style="dim")
     return table

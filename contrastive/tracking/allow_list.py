@@ -29,7 +29,17 @@ SETTINGS_WITH_OPTIONS = re.compile(
 SETTINGS_WITH_MODELS = re.compile(r"model|teacher|(\w+_)?encoder\.name")
 SECTIONS = (  # of the summary, whose keys are ours. Those of `per_class_top1`, say, are not.
     *("validation", "retrieval", "label_free", "baselines", "gains", "objective", "sample_sizes"),
-    *("sampled", "widths", "layers", "shots", "match_probability", "best", "weights", "choices"),
+    *(
+        "margins",
+        "sampled",
+        "widths",
+        "layers",
+        "shots",
+        "match_probability",
+        "best",
+        "weights",
+        "choices",
+    ),
 )
 SUMMARY_WORDS = ("status", "kind", "item_kind", "linear_method", "task")
 WARNING_KINDS = {  # kind -> words of its message

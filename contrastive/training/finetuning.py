@@ -1,4 +1,4 @@
-"""Training an encoder and a linear classifier on labels."""
+"""Training an encoder and a linear layer on labels: classes, numbers or tags."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
 from contrastive.data.module import DataModule
 from contrastive.data.prepare import Data
@@ -18,15 +18,16 @@ from contrastive.evaluation.geometry import some_of
 from contrastive.evaluation.linear import Labelled, Linear, tune
 from contrastive.evaluation.probes import can_probe, classifiable, labelled
 from contrastive.evaluation.retrieval import Measures
-from contrastive.evaluation.scores import FittedProbe, linear_scores
+from contrastive.evaluation.scores import FittedProbe, ProbeSettings, linear_scores, with_intervals
+from contrastive.evaluation.targets import MEASURES, measures_of
 from contrastive.heads.rows import Problem
 from contrastive.methods import Outputs, Pairing
 from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator
 from contrastive.training.module import ContrastiveModule
+from contrastive.training.results.evaluation import Evaluation
 from contrastive.training.results.items import ItemEvaluation
 
-MEASURE = "finetuned_top1"
 MAX_PROBED = 50_000  # training items behind the classifier's start
 ABSENT = -100.0  # the bias of a class without examples
 
@@ -35,8 +36,9 @@ def serve_labelled(datamodule: DataModule, labels_per_class: float | None = None
     """Have it serve the labelled training rows, without those held out for validation.
 
     Args:
-        labels_per_class: keep this number of each class or, as a float, this share. They follow
-            the data's `split_seed`, and a smaller choice is part of a larger one.
+        labels_per_class: keep this number of each class or, as a float, this share. Numbers and
+            tags count as one class. They follow the data's `split_seed`, and a smaller choice is
+            part of a larger one.
     """
     check_labels_per_class(labels_per_class)
     datamodule.load()
@@ -83,7 +85,7 @@ class Unpaired(Pairing):
 
 
 class FineTuning(ContrastiveModule):
-    """Cross-entropy of a linear classifier on the encoder's features.
+    """Cross-entropy, or for numbers the squared error, of a linear layer on the features.
 
     The classifier starts as the linear probe of the same labels, since a random one would distort
     the features before it has learned to read them (Kumar et al. 2022).
@@ -103,11 +105,25 @@ class FineTuning(ContrastiveModule):
 
     @property
     def linear(self) -> Linear:
-        return Linear(self.classifier.weight.detach().T, self.classifier.bias.detach())
+        """In the labels' own units. The layer predicts standardised numbers."""
+        mean, deviation = self._scale
+        weight, bias = self.classifier.weight.detach().T, self.classifier.bias.detach()
+        return Linear(weight * deviation, bias * deviation + mean)
+
+    @property
+    def _scale(self) -> tuple[float, float]:
+        return self.task.data.target_scale if self.task.data else (0.0, 1.0)
 
     def extra_losses(self, step: Outputs) -> dict[str, Tensor]:
         logits = self.classifier(torch.cat(step.features)).float()
-        return {"cross_entropy": cross_entropy(logits, step.labels.repeat(len(step.features)))}
+        views, targets = len(step.features), step.extras.get("target")
+        if not isinstance(targets, Tensor) or self.task.data is None:
+            return {"cross_entropy": cross_entropy(logits, step.labels.repeat(views))}
+        wanted = self.task.data.standardised(targets).float().repeat(views, 1)
+        if targets.is_floating_point():
+            return {"squared_error": mse_loss(logits, wanted)}
+        summed = binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+        return {"cross_entropy": summed / len(logits)}
 
     def attach(self, data: Any) -> None:
         super().attach(data)
@@ -142,8 +158,9 @@ class FineTuning(ContrastiveModule):
             count = 0 if self.has_few_labels else len(validation.y)
             choosers = Labelled(validation.x[:count], validation.y[:count])
             probe, _ = tune(fit, choosers, fit, self.classifier.out_features, self.device)
-            self.classifier.weight.copy_(probe.weight.T)
-            self.classifier.bias.copy_(probe.bias.nan_to_num(neginf=ABSENT))
+            mean, deviation = self._scale
+            self.classifier.weight.copy_(probe.weight.T / deviation)
+            self.classifier.bias.copy_((probe.bias.nan_to_num(neginf=ABSENT) - mean) / deviation)
             scores = evaluation.scores(validation, test, details=False)
             self.start = {"labels": len(source.train_set), "scores": scores}
         distributed.broadcast_([self.classifier.weight.data, self.classifier.bias.data])
@@ -155,11 +172,15 @@ class FineTunedEvaluation(ItemEvaluation):
 
     def __init__(self, module: FineTuning, data: Data) -> None:
         super().__init__(module.encoder, module.learner.views, data)
-        self.module, self.headline = module, MEASURE
+        self.module, self.headline = module, f"finetuned_{MEASURES[data.task][0]}"
         self.held_out = [classifiable(split, data) for split in (data.validation, data.test)]
 
     def objectives(self) -> Sequence[str]:
-        return [MEASURE] if len(self._asked) else []
+        names = MEASURES[self.data.task] if len(self._asked) else ()
+        return [f"finetuned_{name}" for name in names]
+
+    def configure(self, settings: ProbeSettings) -> None:
+        Evaluation.configure(self, settings)
 
     def encoded(self, *sets: Split) -> list[Any]:
         """Each set's features and labels; None but on the first process."""
@@ -168,22 +189,27 @@ class FineTunedEvaluation(ItemEvaluation):
             return [None] * len(sets)
         if not math.isfinite(x.sum()):
             raise UserError("The encoder's features are not finite. Use a lower optimizer.lr.")
-        return list(map(Labelled, x.split(list(map(len, sets))), (items.labels for items in sets)))
+        return list(map(Labelled, x.split(list(map(len, sets))), (items.targets for items in sets)))
 
     def scores(self, validation: Labelled, test: Labelled, details: bool) -> dict[str, Any]:
         linear, scores = self.module.linear, {}
-        if len(test.y):
+        if self.data.task != "classification":
+            scores = with_intervals(self._measures(test), self.held_out[1].groups)
+        elif len(test.y):
             scores = linear_scores(linear, test, self.data.classes, details)
-            scores[MEASURE] = scores.pop("linear_top1")
+            scores[self.headline] = scores.pop("linear_top1")
             scores.pop("linear_top5", None)
-        held = {MEASURE: linear.accuracy(validation)} if len(validation.y) else {}
-        return scores | {"validation": held}
+        return scores | {"validation": dict(self._measures(validation))}
+
+    def _measures(self, rows: Labelled, groups: Tensor | None = None) -> Measures:
+        if not len(rows.y):
+            return Measures()
+        return measures_of(self.module.linear.outputs(rows.x), rows.y, "finetuned", groups)
 
     def score_validation(self, probe: nn.Module | None) -> Measures:
         if len(x := encode(self.model, [self._asked])) == 0:
             return Measures()
-        hits = self.module.linear.rank(x)[:, 0] == self._asked.labels
-        return Measures({MEASURE: hits}, self._asked.groups)
+        return self._measures(Labelled(x, self._asked.targets), self._asked.groups)
 
     def check_training(self) -> None:
         """The labels are trained on."""
@@ -200,14 +226,14 @@ class FineTunedEvaluation(ItemEvaluation):
             return {}
         linear = Linear(*(part.cpu() for part in self.module.linear))
         held_out = linear if len(validation.y) else None
-        self._probes = [FittedProbe(linear, held_out, validation, self.data.classes)]
+        self._probes = [FittedProbe(linear, held_out, validation, self.data.outputs)]
         return self.scores(validation, test, details=True) | {
             "baselines": {"frozen": self.module.start["scores"]},
             "labels_used": self.module.start["labels"],
             "classified_items": len(test.y),
             "sample_sizes": {
                 name: items.relatives.sample_size(len(items))
-                for name, items in zip(("validation", MEASURE), self.held_out, strict=True)
+                for name, items in zip(("validation", self.headline), self.held_out, strict=True)
             },
         }
 

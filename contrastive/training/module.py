@@ -289,7 +289,7 @@ class ContrastiveModule(LightningModule):
             self.learner.update([step for step, _ in self._pending], done)
             self.after_step(done)
         for step, batch in self._pending if self.probe else ():
-            self.probe.learn(step.features, batch.labels)  # type: ignore[union-attr]
+            self.probe.learn(step.features, batch.labels, self.task.probe_targets(batch))  # type: ignore[union-attr]
         self._pending.clear()
         batches = self.trainer.num_training_batches
         is_sized = batches < math.inf

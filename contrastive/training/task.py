@@ -136,9 +136,15 @@ class Task:
         return {"towers": towers} | facts
 
     def probe_classes(self) -> int:
-        """How many classes the online probe has; 0 for no probe."""
+        """How many outputs the online probe has; 0 for no probe."""
         has_probe = self.data and not self.learner.has_pairs and can_probe(self.data)
-        return len(self.data.classes) if self.data and has_probe else 0
+        return len(self.data.outputs) if self.data and has_probe else 0
+
+    def probe_targets(self, batch: Batch) -> Tensor | None:
+        """What the online probe learns from a batch, if not its labels."""
+        if self.data is None or self.data.table.targets is None:
+            return None
+        return self.data.standardised(batch.extras["target"])
 
     def baseline(self) -> list[Model]:
         """A copy of the models as they are now. A frozen encoder will not change, and is shared."""
@@ -159,7 +165,7 @@ class Task:
         self.learner.take_positives(bool(data and data.has_positives), spans)
         if data is None:
             return
-        if self.learner.uses_labels and not can_probe(data):
+        if self.learner.uses_labels and not (can_probe(data) and data.classes):
             raise UserError(
                 "This method needs labels of two or more classes, and the data has none. "
                 "Use class folders or a label column, or method=simclr."

@@ -31,7 +31,7 @@ USES = {
     "views": [PHOTOS],
     "embed": ["checkpoint=run", f"model=bert {TEXTS} output=texts.npz"],
     "predict": ["checkpoint=run", f"model=bert {FAQ} classes=[red,blue]"],
-    "search": ["input=features.npz encoder=small_cnn data.image_size=8 query=photos/cat"],
+    "search": ["input=features.npz checkpoint=run query=photos/cat"],
     "recommend": ["checkpoint=films"],
     "export": [
         "checkpoint=run",

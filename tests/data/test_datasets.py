@@ -50,7 +50,7 @@ def test_a_large_dataset_is_streamed(monkeypatch):
     [
         (iter([PIXELS]), "__len__"),
         ([{"photo": PIXELS}], "keys photo"),
-        ([(PIXELS, [1, 2])], "list for a label"),
+        ([(PIXELS, {1: 2})], "dict for a label"),
         ([PIXELS / 45 - 1], "Normalize"),
         ([torch.rand(9)], "shape"),
     ],

@@ -150,8 +150,8 @@ def test_one_hot_labels(table):
     columns = {"label": ["oak", "elm"]}
     source = table(with_column("oak,elm", ["1,0", "0.0,1.0", "0,0", "TRUE,"]), columns=columns)
     assert (source.classes, source.labels.tolist()) == (["elm", "oak"], [1, 0, -1, 1])
-    with pytest.raises(UserError, match=r"line 3 .* not one-hot"):
-        table(with_column("oak,elm", ["1,0", "1,1"]), columns=columns)
+    with pytest.raises(UserError, match=r"line 3 .* not flags"):
+        table(with_column("oak,elm", ["1,0", "1,2"]), columns=columns)
 
 
 @pytest.mark.parametrize(

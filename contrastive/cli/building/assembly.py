@@ -19,6 +19,7 @@ from contrastive.cli.resume import SavedRun
 from contrastive.data.module import DataModule
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
+from contrastive.evaluation.scores import ProbeSettings
 from contrastive.models.tower import encoder_of
 from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
@@ -47,6 +48,7 @@ def check_settings(config: DictConfig) -> None:
     if not isinstance(config.resume, bool):
         raise UserError("resume must be true or false. Name the run to continue with run_dir=DIR.")
     check_answers_removed(config.evaluation.answers_removed)
+    ProbeSettings.of(**more_probes(config))
     for part in ("head", "noise", "schedule"):
         build(config.get(part))
     if "labels_per_class" not in config:
@@ -72,7 +74,7 @@ def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModu
     if "labels_per_class" in config:  # a run of `finetune`
         serve_labelled(datamodule, config.labels_per_class)
         few = config.labels_per_class is not None
-        parts["make"] = partial(FineTuning, classes=len(data.classes), has_few_labels=few)
+        parts["make"] = partial(FineTuning, classes=len(data.outputs), has_few_labels=few)
     module = make_module(job, models[0], **parts)
 
     order = datamodule.make_order(module)
@@ -121,6 +123,12 @@ def _module_class(node: DictConfig) -> Callable[..., ContrastiveModule]:
     return make
 
 
+def more_probes(config: DictConfig) -> dict[str, Any]:
+    """The arguments of `ProbeSettings.of`."""
+    given = build(config.evaluation)
+    return {key: given[key] for key in ("layers", "shots", "knn", "probe")}
+
+
 def make_callbacks(
     config: DictConfig, module: ContrastiveModule, recorder: callbacks.RunRecorder
 ) -> list[Callback]:
@@ -134,7 +142,9 @@ def make_callbacks(
         callbacks.StopOnSignal(),
         callbacks.SpeedMonitor(),
         callbacks.Diagnostics(),
-        callbacks.FinalEvaluation(config.evaluation.baselines, config.evaluation.answers_removed),
+        callbacks.FinalEvaluation(
+            config.evaluation.baselines, config.evaluation.answers_removed, **more_probes(config)
+        ),
         callbacks.HealthWarnings(),
         recorder,
         callbacks.Report(config.monitor.pictures),

@@ -104,6 +104,8 @@ def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any)
     run = read_run(start) if start else {}
     record, is_kept = _record(job, start, run)
     data = load_data(table, encoders=encoders, recorded=record, recorded_splits=is_kept, **options)
+    if data.outputs:
+        job.settle("data.task", data.task)
     root = config.data.root and str(Path(config.data.root).expanduser().resolve())
     is_changed = (
         root and run.get("data_root") == root and run["data_fingerprint"] != data.fingerprint

@@ -30,7 +30,7 @@ def run(job: Job) -> None:
     for warning in results.calibration_warnings(classifier):
         warn(warning)
     noun = source.column.modality.plural
-    for split, (share, count) in results.agreement(found, classifier.classes).items():
+    for split, (share, count) in results.agreement(found, classifier).items():
         say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
     say(f"Wrote {counted(len(found.rows), 'label')} to {table.path}\nPage: {page.path}")
 

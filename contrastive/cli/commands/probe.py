@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from contrastive.cli.building.assembly import more_probes
 from contrastive.cli.building.encoders import EncoderMaker, make_views
 from contrastive.cli.building.models import data_and_models, named_items, placed, reduced
 from contrastive.cli.job import Job
@@ -12,6 +13,7 @@ from contrastive.data.prepare import Data
 from contrastive.data.splits.recorded import FILE_NAME
 from contrastive.errors import UserError
 from contrastive.evaluation.linear import Labelled
+from contrastive.evaluation.scores import ProbeSettings
 from contrastive.evaluation.suspects import Suspects, suspect_labels
 from contrastive.models.base import device_of
 from contrastive.models.loading import rebuild_model
@@ -29,11 +31,13 @@ from contrastive.training.summary import RunSummary
 def run(job: Job) -> float:
     """Probe, and return the objective."""
     config = job.config
+    settings = ProbeSettings.of(**more_probes(config))
     table, maker = named_items(job)
     data, (model,) = data_and_models(job, table, [maker])
     (model,) = reduced(job, [placed(job, model)], data)
     encoder_of(model).fit_views(views := make_views(config, data.column.modality, maker.encoder))
     evaluation = ItemEvaluation(model, views, data)
+    evaluation.configure(settings)
     objective = evaluation.objective(config.objective)
     twins = _untrained_twins(maker, data) if config.evaluation.baselines else []
     untrained = [reduced(job, [placed(job, twin)], data)[0] for twin in twins]

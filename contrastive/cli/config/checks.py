@@ -13,7 +13,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from contrastive.cli.config.layers import RECIPE_KEYS, TOWERS, references
 from contrastive.cli.config.overrides import Settings, is_under, key_of, leaves
-from contrastive.cli.help import COMMANDS
+from contrastive.cli.help import COMMANDS, MORE_PROBES
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
 from contrastive.modality import Modality, modalities
@@ -161,6 +161,8 @@ def _idle(command: str, config: DictConfig, kind: Modality) -> Iterator[tuple[st
         return
     if "query" in config.data:
         yield from because("it is for single items, not pairs", "samples_per_class", "data.kind")
+        if command in ("train", "evaluate"):
+            yield from because("pairs have no probe", *MORE_PROBES.split())
         if command == "evaluate":
             yield from because("pairs have no probe", "augment", "evaluation.suspect_labels")
     else:

@@ -26,7 +26,7 @@ READING = (
     *("query", "key", "input", "kind", "window", "stride"),
 )
 LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
-ROLES = ("columns", "positives", "within")  # another table need not have them
+ROLES = ("columns", "positives", "within", "task")  # another table need not have them
 PAIRS = ("query_kind", "key_kind", "min_score", "corpus")
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
@@ -50,6 +50,8 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
     if "data.root" in given:
         data.pop("encoding", None)  # it was that file's
         data = _without_absent(data, given["data.root"], given.get("data.encoding"))
+    if "data.columns.label" in given or "data.labels" in given:
+        data.pop("task", None)  # it was that of the run's labels
     if given.get("data", groups.get("data")) == "table":
         kinds = saved_kinds(path)
         kinds = {None: kinds[given["tower"]]} if given.get("tower", "") in kinds else kinds
@@ -126,7 +128,9 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
     own = data.get("input", data.get(given.get("tower") or settings.get("tower") or "key"))
     if "input" not in data:  # a table of pairs, or one of another sort
         return {"input": own if "query" in data else None}
-    return {"input": own} | {key: data[key] for key in ROLES if "data.root" in given}
+    return {"input": own} | {
+        key: data[key] for key in ROLES if "data.root" in given and key in data
+    }
 
 
 def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> dict[str, Any]:
@@ -142,6 +146,7 @@ def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> di
             has_times = columns.get("time") and columns["positives"] == data.get("positives")
             data = data | {"positives": columns.pop("positives"), "columns": columns}
             data |= {} if has_times else {"within": None}
+            data |= {} if columns.get("label") or "label" not in optional else {"task": None}
             data |= {} if columns.get("score") else {"min_score": None}
     return data
 

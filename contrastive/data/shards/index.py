@@ -146,7 +146,7 @@ def _hash(cell: Any) -> int:
 
 
 def _category(cell: Any, shard: Shard, field: str, setting: str) -> str | None:
-    if isinstance(cell, list | dict):
+    if isinstance(cell, dict) or (isinstance(cell, list) and not setting.endswith("label")):
         raise UserError(
             f"In {shard.path}, {field} holds a {type(cell).__name__} where one value belongs. "
             f"Set {setting} to another {shard.noun}, or data.labels=none if it is the label."

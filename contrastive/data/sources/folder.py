@@ -49,6 +49,8 @@ class Folder(Table):
     paths: list[str]
     notes: list[str]
 
+    label_heading = "class"
+
     def __init__(self, root: Root, labels: str = "auto", kind: str | Modality = "auto") -> None:
         modality = kind_of_folder(root) if kind == "auto" else kind
         modality = choose_modality([], modality) if isinstance(modality, str) else modality

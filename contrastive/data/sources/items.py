@@ -48,6 +48,9 @@ class CellTable(Table):
         self.splits = torch.tensor(splits, dtype=torch.int64)
         names = class_names(reader, unknown_labels, self.notes)
         self.labels, self.classes = number_classes(names, splits)
+        self.decimal_mark = reader.decimal_mark
+        if reader.has("label"):
+            self.label_heading = reader.heading("label")
         spellings = Counter(name.lower() for name in self.classes)
         if twins := [name for name in self.classes if spellings[name.lower()] > 1]:
             self.notes.append(f"These classes differ only in letter case: {some(twins)}.")
@@ -228,7 +231,8 @@ def class_names(
 def _parsed(reader: TableReader, role: str, parse: Callable[[list[str]], list[Any]]) -> list[Any]:
     cells = reader.cells(role)
     try:
-        if odd := [row for row, cell in enumerate(cells) if isinstance(cell, list | dict | bytes)]:
+        several = dict | bytes if role == "label" else list | dict | bytes  # labels may be tags
+        if odd := [row for row, cell in enumerate(cells) if isinstance(cell, several)]:
             raise BadCell("holds several values where one belongs", odd[0])
         return parse(reader.texts(role))
     except BadCell as error:

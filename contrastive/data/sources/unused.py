@@ -17,6 +17,7 @@ from contrastive.data.table import SPLIT_NAMES, Table
 from contrastive.data.tables.cells import FLAGS, BadCell, group_numbers
 from contrastive.data.tables.quantities import GAP, as_numbers, as_seconds, as_times
 from contrastive.data.tables.sheet import heading_key
+from contrastive.data.targets import may_be_amounts
 
 Cells = Mapping[str, list[str]]  # heading -> a text for each row
 
@@ -189,7 +190,8 @@ def _groups(unused: Cells, table: Table) -> dict[str, Tensor]:
         count = len((groups := group_numbers(cells)).unique())
         if not (FEWEST_GROUPS if is_sure else FEWEST_IDS) <= count < len(groups):
             continue
-        if len(labels) and determines(labels, groups[is_known]):  # the class, or a wider one
+        is_class = len(labels) and determines(labels, groups[is_known])  # or a wider one
+        if is_class and not (is_sure and may_be_amounts(table)):  # each patient has their own age
             continue
         if kept_together is not None and determines(groups, kept_together):
             continue

@@ -144,7 +144,7 @@ def split_rule(
 
 def is_scored(table: Table) -> bool:
     """One class is nothing to score."""
-    if table.has_pairs or table.positives is not None:
+    if table.has_pairs or table.positives is not None or table.targets is not None:
         return True
     return len(classes_in(table.labels, table.splits == SplitName.TRAIN)) > 1
 

@@ -91,17 +91,23 @@ def label_names(cells: Sequence[str], unknown: Sequence[object] | None) -> list[
 def one_hot_names(
     columns: Mapping[str, Sequence[str]], where: Callable[[int], str]
 ) -> list[str | None]:
-    """For each row the heading of the column that holds a 1, or None if none does."""
-    names: list[str | None] = []
+    """For each row the heading of the column that holds a 1, or None if none does.
+
+    If some row has several, they are tags, and each row gets the list of its headings.
+    """
+    marked: list[list[str]] = []
     for row, cells in enumerate(zip(*columns.values(), strict=True)):
         flags = [FLAGS.get(cell.lower()) for cell in cells]
-        if None in flags or flags.count(True) > 1:
+        if None in flags:
             raise UserError(
-                f"In {where(row)}, the labels {', '.join(cells)} are not one-hot. A row has one "
-                "class, so put 1 in one label column at most, and 0 in the others."
+                f"In {where(row)}, the labels {', '.join(cells)} are not flags. Put 1 or 0 in each "
+                "of several label columns, or name only one."
             )
-        names.append([*columns][flags.index(True)] if True in flags else None)
-    return names
+        marked.append([heading for heading, flag in zip(columns, flags, strict=True) if flag])
+    if all(len(headings) <= 1 for headings in marked):
+        return [headings[0] if headings else None for headings in marked]
+    is_known = map(any, zip(*columns.values(), strict=True))
+    return [repr(tags) if known else None for tags, known in zip(marked, is_known, strict=True)]
 
 
 def split_of(cell: str, where: str) -> SplitName:
@@ -150,7 +156,9 @@ def _usual_marks(names: set[str]) -> set[str]:
     classes = names - marks
     if any(not any(map(str.isalnum, name)) for name in classes):  # such as + or ++
         marks.discard("-")
-    if classes in ({"0"}, {"1"}) or any(re.fullmatch(r"[+-]\d+", name) for name in classes):
+    if classes in ({"0"}, {"1"}) or any(
+        re.fullmatch(r"[+-]\d+([.,]\d+)?", name) for name in classes
+    ):
         marks.discard("-1")
     are_codes = classes and all(re.fullmatch("[A-Z]{2}", name) for name in classes)
     for mark, is_ambiguous in (("-1", classes == {"0", "1"}), ("NA", are_codes)):

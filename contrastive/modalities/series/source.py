@@ -134,6 +134,7 @@ class SeriesItems(TableItems):
             self.columns = [replace(self.column, has_known_axes=True)]  # type: ignore[call-arg]
         if isinstance(table, Windows):
             self.extents, self.notes = table.extents, table.notes + self.notes
+            self.amounts = table.mean_labels()
             if lost := [name for name in table.step_classes if name not in self.classes]:
                 self.warnings.append(
                     f"These classes fill over half of no window, so no score covers them: "

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -14,7 +15,9 @@ from contrastive.data.files import Unreadable
 from contrastive.data.notices import some
 from contrastive.data.sources.items import CellTable
 from contrastive.data.tables.cells import BadCell
+from contrastive.data.tables.quantities import as_numbers
 from contrastive.data.tables.reader import TableReader
+from contrastive.data.targets import FEW_VALUES
 from contrastive.errors import UserError
 from contrastive.modalities.series.archives import Recordings
 from contrastive.modalities.series.series import (
@@ -125,6 +128,19 @@ class Windows(TableReader):
     def unused(self) -> dict[str, list[str]]:
         firsts = [rows[0] for rows in self._steps]
         return {name: [cells[row] for row in firsts] for name, cells in self._unused.items()}
+
+    def mean_labels(self) -> torch.Tensor | None:
+        """(N,) each window's mean, if the label is a measurement that changes from step to step."""
+        if len(self._table.columns.get("label", {})) != 1:
+            return None
+        with suppress(BadCell):
+            numbers = as_numbers(self._table.texts("label"), self._table.decimal_mark)
+            if None not in numbers and len({n for n in numbers if n == n}) > FEW_VALUES:
+                values = torch.tensor(numbers, dtype=torch.float64)
+                windows = [values[rows] for rows in self._steps]
+                if 2 * sum(_majority(window.tolist()) is None for window in windows) > len(windows):
+                    return torch.stack([window.nanmean() for window in windows])
+        return None
 
     def _cells(self, role: str) -> dict[str, list[Any]]:
         found = {}

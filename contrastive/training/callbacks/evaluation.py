@@ -6,6 +6,7 @@ from pytorch_lightning import Callback, Trainer
 
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed
+from contrastive.evaluation.scores import ProbeSettings
 from contrastive.models.base import ItemEncoder
 from contrastive.models.tower import describe_encoder, encoder_of
 from contrastive.training.callbacks.best_checkpoint import BestCheckpoint
@@ -20,9 +21,11 @@ class FinalEvaluation(Callback):
         baselines: also evaluate the model as it was passed to `fit`, and the raw data.
         answers_removed: for pairs, the share of the answers that are taken out of the collection
             when match probabilities are fitted.
+        layers, shots, knn, probe: more probes of single items, as in `ProbeSettings`.
     """
 
-    def __init__(self, baselines: bool = True, answers_removed: float = 0.5) -> None:
+    def __init__(self, baselines: bool = True, answers_removed: float = 0.5, **probes: Any) -> None:
+        self.probes = ProbeSettings.of(**probes)
         self.baselines, self.answers_removed = baselines, check_answers_removed(answers_removed)
         self.results: dict[str, Any] | None = None  # as in summary.json; on the first process
         self._start: Any = None
@@ -37,6 +40,7 @@ class FinalEvaluation(Callback):
                 "loaders of your own, use the functions in contrastive.evaluation."
             )
         module.task.evaluation.final = None
+        module.task.evaluation.configure(self.probes)
         # Now, before a checkpoint's weights are loaded.
         self.results, self._start = None, module.task.baseline() if self.baselines else None
 

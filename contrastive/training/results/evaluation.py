@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from contrastive.errors import UserError
 from contrastive.evaluation.retrieval import Measures
+from contrastive.evaluation.scores import USUAL_PROBES, ProbeSettings
 
 Pictures = Iterator[tuple[str, Callable[[], bytes]]]  # each name, and a function that draws a PNG
 FEW = 64
@@ -25,6 +26,14 @@ class Evaluation:
     headline = "ndcg_at_10"  # the measure of `validate` that chooses the run's weights
     validated = Measures()  # the latest result of `validate`
     final: Mapping[str, Any] | None = None  # the `results` of a run that has ended
+
+    def configure(self, settings: ProbeSettings) -> None:
+        """Take the probes that `results` is to add, or refuse them."""
+        if settings != USUAL_PROBES:
+            raise UserError(
+                "evaluation.layers, .shots, .knn and .probe are for the probes of labelled items, "
+                "which this run does not have. Drop them, or run `contrastive probe` afterwards."
+            )
 
     def validate(self, probe: nn.Module | None) -> Measures:
         """The measures under validation/, other than the loss."""

@@ -43,6 +43,8 @@ def neighbour_examples(sample: Sample) -> list[dict[str, Any]]:
     tags = (
         items.labels if items.positives is None or items.labels.max() >= 0 else items.positives.tags
     )
+    if items.targets.ndim > 1:  # numbers and tags make no neighbour right or wrong
+        tags = torch.full_like(tags, -1)
     for row, (similarities, others) in enumerate(zip(cosines.tolist(), rows.tolist(), strict=True)):
         results = [
             shown_item(items.column, items.numbers[other])

@@ -1,6 +1,7 @@
 """The results, pictures and warnings of single items, for a training run and for `probe`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,7 +14,7 @@ from torch.nn.functional import normalize
 from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
-from contrastive.evaluation.accuracy import knn_hits
+from contrastive.evaluation.accuracy import knn_hits, knn_outputs
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.geometry import (
     SAMPLE_SIZE,
@@ -23,6 +24,7 @@ from contrastive.evaluation.geometry import (
     singular_values,
     some_of,
 )
+from contrastive.evaluation.layers import LayerReader
 from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.nearest import nearest
 from contrastive.evaluation.probes import (
@@ -33,9 +35,17 @@ from contrastive.evaluation.probes import (
     labelled,
     no_results,
     positives_retrieval,
+    probe_measures,
 )
 from contrastive.evaluation.retrieval import Measures, label_retrieval
-from contrastive.evaluation.scores import ACCURACIES, VALIDATION_QUERIES, FittedProbe
+from contrastive.evaluation.scores import (
+    ACCURACIES,
+    USUAL_PROBES,
+    VALIDATION_QUERIES,
+    FittedProbe,
+    ProbeSettings,
+)
+from contrastive.evaluation.targets import MEASURES, measures_of
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
 from contrastive.predict.classifier import Classifier
@@ -58,23 +68,37 @@ class ItemEvaluation(Evaluation):
         self.modality = data.column.modality
         self._known = some_of(labelled(data.fit), KNN_REFERENCES)
         self._asked = some_of(classifiable(data.validation, data), VALIDATION_QUERIES)
-        self.headline = "knn_top1" if can_probe(data) and len(self._asked) else "ndcg_at_10"
+        if can_probe(data) and len(self._asked):
+            self.headline = f"knn_{MEASURES[data.task][0]}"
+        self._settings = USUAL_PROBES
+        self._layers: LayerReader | None = None
         self._sample: Sample | None = None
         self._probes: list[FittedProbe] = []
         self._has_moved = True
+
+    def configure(self, settings: ProbeSettings) -> None:
+        if not can_probe(self.data):  # but layers can be scored by retrieval
+            super().configure(replace(settings, layers=()) if self.data.has_positives else settings)
+        settings.check(self.data.task)
+        self._settings = settings
+        if settings.layers:
+            sample = self.data.train[torch.arange(min(2, len(self.data.train)))]
+            self._layers = LayerReader(self.model, settings.layers, sample)
 
     def facts(self) -> dict[str, Any]:
         data, kind = self.data, self.modality.name
         facts = {"label_free": {}, "classes": data.classes, "item_kind": kind}
         facts |= {"train_items": len(data.train), "test_items": len(data.test)}
+        facts |= {"task": data.task} if can_probe(data) else {}
+        facts |= {"targets": data.outputs} if data.table.targets is not None else {}
         return no_results(data) | facts
 
     def objectives(self) -> Sequence[str]:
         data = self.data
-        accuracies = [*ACCURACIES] if can_probe(data) and len(self._asked) else []
-        if accuracies and data.has_trained_on_labels:
+        accuracies = [*probe_measures(data)] if can_probe(data) and len(self._asked) else []
+        if "five_shot_top1" in accuracies and data.has_trained_on_labels:
             accuracies.remove("five_shot_top1")
-        can_retrieve = data.has_positives and len(data.validation) > 0
+        can_retrieve = data.has_positives and len(data.validation) and data.table.targets is None
         return (*accuracies, "ndcg_at_10") if can_retrieve else accuracies
 
     def score_validation(self, probe: nn.Module | None) -> Measures:
@@ -84,12 +108,17 @@ class ItemEvaluation(Evaluation):
         x = encode(self.model, [self._known, self._asked], self.views.pipelines[0])
         if len(x) == 0 or not x.isfinite().all():
             return Measures()
-        known = Labelled(x[: len(self._known)], self._known.labels)
-        asked = Labelled(x[len(self._known) :], self._asked.labels)
-        hits = {"knn_top1": knn_hits(known, asked, len(self.data.classes), device_of(self.model))}
+        known = Labelled(x[: len(self._known)], self._known.targets)
+        asked = Labelled(x[len(self._known) :], self._asked.targets)
+        data, device = self.data, device_of(self.model)
+        if data.task == "classification":
+            scores = {"knn_top1": knn_hits(known, asked, len(data.classes), device)}
+        else:
+            scores = measures_of(knn_outputs(known, asked.x, device), asked.y, "knn").per_item
         if probe is not None:
-            hits["online_top1"] = probe(asked.x).argmax(1).cpu() == asked.y
-        return Measures(hits, self._asked.groups)
+            mean, deviation = data.target_scale
+            scores |= measures_of(probe(asked.x) * deviation + mean, asked.y, "online").per_item
+        return Measures(scores, self._asked.groups)
 
     def _validation_retrieval(self) -> Measures:
         """By the positives, or else by labels that training has no class for."""
@@ -135,7 +164,8 @@ class ItemEvaluation(Evaluation):
     def results(self, start: Sequence[Model] | None, on_features: Any = None) -> dict[str, Any]:
         untrained = start[0] if start else None
         self._has_moved = untrained is None or _has_moved(self.model, untrained)
-        results = evaluate(self.model, untrained, self.data, self._probes.append, on_features)
+        options = self._probes.append, on_features, self._settings, self._layers
+        results = evaluate(self.model, untrained, self.data, *options)
         results["label_free"] = self.label_free()
         if self._sample and self._pictures(self._sample.items, torch.arange(1)) is None:
             results["examples"] = neighbour_examples(self._sample)
@@ -157,6 +187,7 @@ class ItemEvaluation(Evaluation):
         classes = self.data.classes
         if sample := self._sample:
             features, labels = sample.features, sample.items.labels
+            labels = labels if classes else torch.full_like(labels, -1)
             _, rows = nearest(features[:ROWS], features, COLUMNS + 1)
             columns: list[Any] = [self._pictures(sample.items, column) for column in rows.T]
             if columns[0] is not None:
@@ -255,5 +286,5 @@ def _is_ahead(ours: Mapping[str, Any], theirs: Mapping[str, Any], rows: int) -> 
 
 
 def _measured(*scores: Mapping[str, Any]) -> list[str]:
-    names = (*ACCURACIES, "ndcg_at_10")
+    names = (*ACCURACIES, "linear_r2", "knn_r2", "linear_map", "knn_map", "ndcg_at_10")
     return [name for name in names if all(row.get(name) is not None for row in scores)]

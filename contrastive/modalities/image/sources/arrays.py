@@ -70,12 +70,14 @@ class Npz(Table):
                 "which are cropped and resized. If these are time series, that drops steps and "
                 "mixes channels. Use data=series for them."
             ]
-        if values is not None and values.shape not in ((count,), (count, 1)):
+        if values is not None and (values.ndim > 2 or values.shape[:1] != (count,)):
             raise UserError(
                 f"{file} has {count} images, but `labels` has the shape {values.shape}. "
-                "Save one number or name for each image, or set data.labels=none."
+                "Save one number, name or row of flags for each image, or set data.labels=none."
             )
-        names = [None] * count if values is None else map(class_name, values.ravel().tolist())
+        if values is not None and values.size == count:
+            values = values.ravel()
+        names = [None] * count if values is None else map(class_name, values.tolist())
         self.labels, self.classes = number_classes(list(names), [SplitName.TRAIN] * count)
         self.splits = torch.full((count,), SplitName.TRAIN)
 

@@ -146,11 +146,11 @@ def _raster(image: object, form: PixelFormat) -> Raster:
 
 
 def _name(label: object) -> str | None:
-    if isinstance(label, Tensor | np.ndarray | np.generic) and len(label.reshape(-1)) == 1:
-        label = label.item()
-    if not isinstance(label, int | float | str | bytes | None):
+    if isinstance(label, Tensor | np.ndarray | np.generic):
+        label = label.item() if len(label.reshape(-1)) == 1 else label.tolist()
+    if not isinstance(label, int | float | str | bytes | list | None):
         raise UserError(
             f"The Dataset gave a {type(label).__name__} for a label. "
-            "Return one number or name for each image, or set data.labels=none."
+            "Return one number, name or list of tags for each image, or set data.labels=none."
         )
     return class_name(label)
