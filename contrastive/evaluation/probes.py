@@ -29,6 +29,7 @@ from contrastive.evaluation.scores import (
 from contrastive.evaluation.targets import MEASURES
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
+from contrastive.reports.results import with_gains
 from contrastive.runtime import distributed
 from contrastive.runtime.terminal import Bar
 from contrastive.seeds import derive_generator
@@ -137,7 +138,7 @@ def evaluate(
         if probe and on_features and not place and data.task == "classification":
             on_features(Labelled(x, y))
         del x, probe  # before the next features are made
-    return results
+    return with_gains(results)
 
 
 def count_queries(items: Split) -> int:

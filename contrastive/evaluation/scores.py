@@ -156,22 +156,30 @@ def score_features(
     if few_shot:
         few = [model] if is_few else list(fit_few_shot(fit, len(classes), device))
 
-    def others(known: Labelled, asked: Labelled, most: int) -> dict[str, float | None]:
-        queries = sample_rows(asked, most) if device.type == "cpu" else asked
-        hits = knn_hits(known, queries, len(classes), device, settings.knn, exact=False)
-        return {
-            "knn_top1": hits.mean().item(),
-            "five_shot_top1": fmean(probe.accuracy(asked) for probe in few) if few else None,
-            **_by_estimator(settings.probe, known, asked),
+    def knn_queries(asked: Labelled, most: int) -> Labelled:
+        return sample_rows(asked, most) if device.type == "cpu" else asked
+
+    def others(known: Labelled, asked: Labelled, most: int) -> Measures:
+        queries = knn_queries(asked, most)
+        hits = {
+            "knn_top1": knn_hits(known, queries, len(classes), device, settings.knn, exact=False)
         }
+        if few:
+            draws = [probe.rank(asked.x)[:, 0] == asked.y for probe in few]
+            hits["five_shot_top1"] = torch.stack(draws).double().mean(0)
+        return Measures(hits | _by_estimator(settings.probe, known, asked).per_item)
 
     if held_out is not None:
-        linear = {"linear_top1": held_out.accuracy(validation)}
+        linear = {"linear_top1": held_out.accuracy(validation), "five_shot_top1": None}
         scores["validation"] |= linear | others(fit, validation, VALIDATION_QUERIES)
     if len(test.y):
-        scores |= others(train, test, MAX_CPU_QUERIES) | linear_scores(
-            model, test, classes, details
-        )
+        tested = others(train, test, MAX_CPU_QUERIES)
+        scores |= tested | linear_scores(model, test, classes, details)
+        scores[PER_ITEM] |= tested.per_item
+        if in_test.units is not None:  # in the place of features, so that they are picked alike
+            units = _among(Labelled(in_test.units, splits.test.y), train.y)
+            groups = {"knn_top1": knn_queries(units, MAX_CPU_QUERIES).x}
+            scores[PER_ITEM]["groups"] = dict.fromkeys(scores[PER_ITEM], units.x) | groups
     for shots in settings.shots if few_shot else ():
         probes = few if shots == SHOTS else list(fit_few_shot(fit, len(classes), device, shots))
         for part, asked in (scores["validation"], validation), (scores, test):
@@ -268,6 +276,9 @@ def linear_scores(
         "linear_top1": is_right.double().mean().item(),
         "balanced_top1": fmean(recall for recall in recalls if recall is not None),
     }
+    sizes = torch.tensor(totals)
+    weights = len(test.y) / (sizes.count_nonzero() * sizes[test.y]).double()  # classes count alike
+    scores[PER_ITEM] = {"linear_top1": is_right.double(), "balanced_top1": is_right * weights}
     if details:
         scores["linear_top5"] = (ranked == test.y[:, None]).any(1).double().mean().item()
         scores["per_class_top1"] = dict(zip(classes, recalls, strict=True))

@@ -195,8 +195,8 @@ def with_gains(results: Summary) -> dict[str, Any]:
                 continue
             name = _strongest(rivals, measure)
             gain = {"baseline": name, "difference": ours[key] - rivals[name]}
-            items, theirs = section(ours, PER_ITEM), section(others[name], PER_ITEM)
-            if key in items and key in theirs and len(items[key]) > 1:
+            items, theirs = _per_item(ours), _per_item(others[name])
+            if len(items.get(key, ())) == len(theirs.get(key, ())) > 1:
                 groups = section(items, "groups").get(key)
                 gain["margin"] = paired_margin(items[key], theirs[key], groups, measure.is_share)
             reduce(lambda part, step: part.setdefault(step, {}), path, gains)[key] = gain
@@ -309,13 +309,19 @@ def _strongest(scores: Mapping[str, float], measure: Measure) -> str:
     return (max if measure.higher_is_better else min)(scores, key=scores.__getitem__)
 
 
+def _per_item(scores: Summary) -> Summary:
+    """What stands under `PER_ITEM`, or the same from the attributes of retrieval's `Measures`."""
+    if (items := getattr(scores, "per_item", None)) is None:
+        return section(scores, PER_ITEM)
+    groups = getattr(scores, "groups", None)
+    return items | {"groups": dict.fromkeys(items, groups)}
+
+
 def _without_items(results: Summary) -> dict[str, Any]:
     return {
-        key: _without_items(value)
-        if isinstance(value, Mapping) and key != "per_class_top1"
-        else value
+        key: _without_items(value) if isinstance(value, Mapping) else value
         for key, value in results.items()
-        if key != PER_ITEM
+        if not (key == PER_ITEM and isinstance(value, Mapping))  # a class may have that name
     }
 
 

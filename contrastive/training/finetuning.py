@@ -22,6 +22,7 @@ from contrastive.evaluation.scores import FittedProbe, ProbeSettings, linear_sco
 from contrastive.evaluation.targets import MEASURES, measures_of
 from contrastive.heads.rows import Problem
 from contrastive.methods import Outputs, Pairing
+from contrastive.reports.results import PER_ITEM, with_gains
 from contrastive.runtime import distributed
 from contrastive.seeds import derive_generator
 from contrastive.training.module import ContrastiveModule
@@ -199,6 +200,9 @@ class FineTunedEvaluation(ItemEvaluation):
             scores = linear_scores(linear, test, self.data.classes, details)
             scores[self.headline] = scores.pop("linear_top1")
             scores.pop("linear_top5", None)
+            items = scores[PER_ITEM]
+            items[self.headline] = items.pop("linear_top1")
+            items["groups"] = dict.fromkeys(items, self.held_out[1].groups)
         return scores | {"validation": dict(self._measures(validation))}
 
     def _measures(self, rows: Labelled, groups: Tensor | None = None) -> Measures:
@@ -227,7 +231,7 @@ class FineTunedEvaluation(ItemEvaluation):
         linear = Linear(*(part.cpu() for part in self.module.linear))
         held_out = linear if len(validation.y) else None
         self._probes = [FittedProbe(linear, held_out, validation, self.data.outputs)]
-        return self.scores(validation, test, details=True) | {
+        results = self.scores(validation, test, details=True) | {
             "baselines": {"frozen": self.module.start["scores"]},
             "labels_used": self.module.start["labels"],
             "classified_items": len(test.y),
@@ -236,6 +240,7 @@ class FineTunedEvaluation(ItemEvaluation):
                 for name, items in zip(("validation", self.headline), self.held_out, strict=True)
             },
         }
+        return with_gains(results)
 
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings

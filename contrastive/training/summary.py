@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from contrastive.reports.report import write_report
-from contrastive.reports.results import EXAMPLES, result_rows, with_gains
+from contrastive.reports.results import EXAMPLES, result_rows
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import warn
@@ -38,7 +38,7 @@ class RunSummary:
         objective = self.content["objective"]
         measures = results.get("validation", {}) | results.get("label_free", {})
         objective["value"] = measures.get(objective["name"])
-        self.content |= with_gains(results)
+        self.content |= results
         # Their thumbnails would swell the summary.
         if examples := self.content.pop("examples", None):
             write_text(self.folder.pictures / EXAMPLES, json.dumps(examples))

@@ -13,7 +13,7 @@ from contrastive.evaluation.linear import fit_discriminant
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
-from contrastive.reports.results import results_table
+from contrastive.reports.results import results_table, with_gains
 from contrastive.runs.run_folder import RunFolder
 from tests.runs import photo_folder
 
@@ -88,7 +88,7 @@ def test_many_small_classes_are_solved_in_closed_form_and_written_compactly(
     found, _ = score(clusters(y), y, [each * count, 0, count])
     assert (found["linear_method"], found["linear_top1"], found["five_shot_top1"]) == ("lda", 1, 1)
     folder = RunFolder(tmp_path)
-    folder.write_summary(found)
+    folder.write_summary(with_gains(found))
     saved = json.loads(folder.summary.read_text())["confusion"]
     if count > 5_000:
         assert saved == {"size": count, "cells": [[i, i, 1] for i in range(count)]}

@@ -18,7 +18,7 @@ from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
 from contrastive.evaluation.retrieval import Measures
 from contrastive.models.base import device_of
 from contrastive.reports import figures
-from contrastive.reports.results import PAIR_RETRIEVAL
+from contrastive.reports.results import PAIR_RETRIEVAL, with_gains
 from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.seeds import derive_generator
 from contrastive.training.results.evaluation import FEW, Evaluation, Pictures
@@ -150,7 +150,7 @@ class PairEvaluation(Evaluation):
                 "most_popular": self._each(lambda _, __, ranking: ranking.most_popular()),
                 "chance": self._each(lambda _, __, ranking: ranking.chance()),
             }
-        return results
+        return with_gains(results)
 
     def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
         if self._sample:
