@@ -16,15 +16,15 @@ from contrastive import NCE, InfoNCE
 WIDTH, TEMPERATURE = 128, 0.2
 PAIRS = (256, 1024, 4096, 16384)
 MOST_FOR_LIGHTLY = 4096  # at 16,384 it would need about 17 GB
-NAMES = ("lightly", "InfoNCE", "NCE", "head=nce")
+NAMES = ("lightly", "InfoNCE", "NCE", "head=nce_anchor")
 
 
 def step(name: str, pairs: int) -> Callable[[], object]:
     if name == "lightly":
         from lightly.loss import NTXentLoss as kind
     else:
-        with_own_z = partial(NCE, log_z="anchor", noise_ratio="auto")
-        kind = {"InfoNCE": InfoNCE, "NCE": NCE, "head=nce": with_own_z}[name]
+        per_anchor = partial(NCE, log_z="anchor", noise_ratio="auto")
+        kind = {"InfoNCE": InfoNCE, "NCE": NCE, "head=nce_anchor": per_anchor}[name]
     loss = kind(temperature=TEMPERATURE).to(DEVICE)
     views = [torch.randn(pairs, WIDTH, device=DEVICE, requires_grad=True) for _ in range(2)]
     return lambda: torch.autograd.grad(loss(*views), [*views, *loss.parameters()])
@@ -69,7 +69,7 @@ def main() -> None:
                 speed = f"{seconds['lightly'] / seconds[name]:.1f}x"
             cells[name] = f"{speed}, {megabytes:,.0f} MB"
         rows.append([f"{pairs:,}", *cells.values()])
-    print_table(["Pairs", "lightly", "`InfoNCE()`", "`NCE()`", "`head=nce`"], rows)
+    print_table(["Pairs", "lightly", "`InfoNCE()`", "`NCE()`", "`head=nce_anchor`"], rows)
     if len(sys.argv) > 1:
         plot(results, sys.argv[1])
 

@@ -29,7 +29,6 @@ HEADS = {
     name: [f"head={name}"]
     for name in ("infonce", "nce", "decoupled", "debiased", "sigmoid", "negative_sampling")
 }
-HEADS["nce"].append("head.log_z=learned")  # which is `NCE()`; nce.py compares the other settings
 
 
 def now() -> float:

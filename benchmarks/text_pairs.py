@@ -156,7 +156,9 @@ def main(name: str, folder: str, steps: str | None = None) -> None:
     contenders = {
         "sentence-transformers": partial(train_peer, settings=min(trials, key=trials.__getitem__)),
         "InfoNCE": partial(train_ours, head=InfoNCE(temperature=TEMPERATURE)),
-        "`head=nce`": partial(train_ours, head=NCE(TEMPERATURE, "anchor", noise_ratio="auto")),
+        "`head=nce_anchor`": partial(
+            train_ours, head=NCE(TEMPERATURE, "anchor", noise_ratio="auto")
+        ),
     }
     peer = None
     for contender, train in contenders.items():

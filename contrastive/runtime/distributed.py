@@ -58,7 +58,7 @@ def gather_field(field: object) -> object:
         return field
     if any(isinstance(part, Tensor) for part in field):  # torch collates a list part by part
         return [gather_field(part) for part in field]
-    parts: list[list[object]] = [[]] * world_size()
+    parts: list[Any] = [None] * world_size()
     dist.all_gather_object(parts, field)
     return [value for part in parts for value in part]
 

@@ -107,7 +107,7 @@ def no_weight_decay(model: nn.Module) -> list[str]:
         f"{prefix}.{name}".strip(".")
         for prefix, part in model.named_modules()
         if hasattr(part, "no_weight_decay")
-        for name in part.no_weight_decay()  # type: ignore[operator]
+        for name in part.no_weight_decay()
     ]
     return [
         name

@@ -191,7 +191,11 @@ def from_timm(
         else:
             model = create(pretrained=pretrained)
     mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    architecture = {"family": "timm", "name": name, "built_for": plain_size(image_size)}
+    architecture: dict[str, Any] = {
+        "family": "timm",
+        "name": name,
+        "built_for": plain_size(image_size),
+    }
     architecture |= resizing | ({"options": options} if options else {})
     encoder = Encoder(model, image_size, mean, std, architecture, pretrained)
     return _started(encoder, weights, freeze, lr_scale, lora)
