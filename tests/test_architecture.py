@@ -11,21 +11,22 @@ from contrastive.modality import modalities
 
 PACKAGE = Path(__file__).parents[1] / "contrastive"
 KINDS = {path.parent.name for path in PACKAGE.glob("modalities/*/kind.py")}
-INDEXES = ("__init__.py", "augment.py", "encoders.py", "data/__init__.py")  # of public names
-LAYERS = [
+LAYERS = [  # a part imports only its own layer and those above it in this list
     {"errors", "lazy", "recipe", "seeds"},
     {"devices", "precision", "runtime"},
     {"runs", "heads"},
-    {"data", "modalities", "models", "noise", "tracking"},  # the contract joins the first three
+    {"data", "modality", "noise", "tracking"},
+    {"models"},
+    {"modalities"},
     {"reports"},
     {"methods", "evaluation"},
     {"predict", "search"},
     {"training"},
     {"density"},
     {"cli"},
+    {"__init__", "__main__", "augment", "encoders"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
-AROUND_THE_CONTRACT = {"data", "modalities", "models"}
 KEPT_TO = {
     "hydra": {"cli"},
     "omegaconf": {"cli"},
@@ -36,8 +37,7 @@ KEPT_TO = {
 
 
 def files_of(part):
-    files = [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
-    return [path for path in files if path.relative_to(PACKAGE).as_posix() not in INDEXES]
+    return [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
 
 
 def imported_by(text):
@@ -48,11 +48,26 @@ def imported_by(text):
             yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
 
 
+def imports_against_the_layers(part, text):
+    """Statements, and modules that a string names, as for `import_module` or `on_first_use`."""
+    strings = (node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
+    named = (re.fullmatch(r"(?:contrastive\.)?(modalities)\.[\w.]+", str(one)) for one in strings)
+    for top, other, *_ in (
+        *([*names, ""] for names in imported_by(text)),
+        *(["contrastive", found[1]] for found in named if found),
+    ):
+        is_upwards = top == "contrastive" and LEVEL[other] > LEVEL[part]
+        if is_upwards or part not in KEPT_TO.get(top, {part}):
+            yield f"{top}.{other}"
+
+
 def uses_of_a_kind(text):
-    """Imports of a kind's code, and a kind's name where it is compared, looked up or a key."""
+    """A kind's code, unless only to export it, and its name where compared, looked up or a key."""
+    exported = re.findall(r"\w+", "".join(re.findall(r"__all__ = \[(.*?)\]", text, re.DOTALL)))
     for names in imported_by(text):
         is_index = names[:2] in (["contrastive", "encoders"], ["contrastive", "augment"])
-        if is_index or (names[:2] == ["contrastive", "modalities"] and names[2] in KINDS):
+        is_kinds = names[:2] == ["contrastive", "modalities"] and names[2] in KINDS
+        if is_index or (is_kinds and names[-1] not in exported):
             yield ".".join(names)
     for node in ast.walk(ast.parse(text)):
         parts = []
@@ -76,10 +91,22 @@ def uses_of_a_kind(text):
 def test_imports_point_one_way(part):
     assert files_of(part)
     for path in files_of(part):
-        for top, other, *_ in ([*names, ""] for names in imported_by(path.read_text())):
-            assert part in KEPT_TO.get(top, {part}), path
-            if top == "contrastive" and other != part and {part, other} - AROUND_THE_CONTRACT:
-                assert LEVEL[other] < LEVEL[part], f"{path} imports {other}"
+        assert not list(imports_against_the_layers(part, path.read_text())), path
+
+
+@pytest.mark.parametrize("part", ["data", "models"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from contrastive.modalities.published import Scale",
+        "def later():\n    import contrastive.modalities.image.kind",
+        "if TYPE_CHECKING:\n    from contrastive import modalities",
+        "import_module('contrastive.modalities.text.kind')",
+        "from contrastive.encoders import IdEncoder",
+    ],
+)
+def test_an_import_of_the_modalities_would_be_seen(part, code):
+    assert list(imports_against_the_layers(part, code))
 
 
 @pytest.mark.parametrize("part", sorted(LEVEL.keys() - {"modalities"}))
@@ -106,7 +133,8 @@ def test_a_branch_on_a_kind_would_be_seen(code):
 
 
 def test_every_folder_has_a_layer_and_a_place_in_the_manual():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= LEVEL.keys()
+    parts = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
+    assert {name.removesuffix(".py") for name in parts} == LEVEL.keys()
     page = (PACKAGE.parent / "docs" / "architecture.md").read_text()
     folders = {path.parent.name for path in PACKAGE.glob("*/**/__init__.py")}
     assert not {name for name in folders if f"{name}/" not in page}
