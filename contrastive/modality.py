@@ -21,10 +21,8 @@ from contrastive.data.tables.lists import parse_list
 from contrastive.data.views import ItemViews, Steps
 from contrastive.errors import UserError
 from contrastive.recipe import Facts, Layers, Recipe
-from contrastive.seeds import derive_seed
 
 CELLS_SAMPLED = 1_000
-HASH_BITS = 48  # which leaves room for a view's number in an int64
 _KINDS: dict[str, "Modality"] = {}
 
 
@@ -36,33 +34,25 @@ class Modality:
     """
 
     name = "custom"
-    encoder_class: ClassVar[Any] = (
-        None  # an `ItemEncoder`; the only code that a saved file may ask for
-    )
+    encoder_class: ClassVar[Any] = None  # the only code that a saved file may ask for
     other_encoders: ClassVar[Sequence[Any]] = ()  # more such classes, each with a `variant`
     priority = 100  # where several kinds recognise a column, the highest wins
     has_names = True  # whether an item's text names it, as a vector's would not
-    takes_any_word = False  # whether NA and null are items, once the user has named the kind
-    reads_words = False  # whether its encoders understand any words, such as the name of a class
+    reads_words = False  # whether any words are an item, such as NA or the name of a class
     is_identifier = False  # whether an item means nothing but what training saw of it, as an id
     has_vocabulary = False  # whether its encoders have weights for each name that training saw
     list_kind = ""  # the kind whose items are lists of this one's, if any
     file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
     file_formats = ""  # their names, for messages
-    readers: ClassVar[
-        Sequence[Any]
-    ] = ()  # its own sources, which `contrastive.data` offers by name
+    readers: ClassVar[Sequence[Any]] = ()  # its sources, which `contrastive.data` offers by name
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
 
     defaults = Recipe()  # its layer of the recipe
     needs_items = True  # whether its encoders are built from the training items
     argument = "items"  # the argument by which a function that builds them says that it does
     encoder_options = "auto"  # the options of `encoder=` that read it, for messages
-    views_class: ClassVar[type] = ItemViews
     is_costly = False  # whether a frozen encoder's features are worth keeping
     raw_baseline = "raw"  # what `raw_features` are called in summary.json
-    saved_part = ""  # the submodule of an encoder that has all its weights
-    formats = ""  # those of `export`, to complete "End the name in .safetensors"
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -159,20 +149,6 @@ class Modality:
             found[not (self.file_name and self.file_name.search(path))].append(path)
         return found
 
-    def is_item(self, part: Any) -> bool:
-        """Whether a list of such parts, from a user's loader, is items and not (items, labels)."""
-        return isinstance(part, str)
-
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        """N items from a user's loader, and ids (N,). Equal strings or integers share one."""
-        is_named = not isinstance(items, Tensor) or (
-            items.ndim == 1 and not items.is_floating_point()
-        )
-        if not is_named:
-            return items, torch.arange(first_id, first_id + len(items))
-        names = map(str, items.tolist()) if isinstance(items, Tensor) else (items := list(items))
-        return items, torch.tensor([derive_seed(name) % 2**HASH_BITS for name in names])
-
     def claims_query(self, query: str) -> int:
         """How surely the `query=` of a search is of this kind: from 0 to 3."""
         return 1
@@ -232,20 +208,6 @@ class Modality:
     def views(self, encoder: Any, recipe: Recipe) -> Any:
         return ItemViews(self.steps(), recipe.views, [self.name])
 
-    def views_settings(self, encoder: Any) -> dict[str, Any]:
-        """What a tower's encoder decides of the arguments of `views_class`."""
-        return {}
-
-    def takes(self, views: Any) -> bool:
-        """Whether these views are for this kind. Any of a user's own class are."""
-        return not hasattr(views, "suits") or bool(views.suits(self.name))
-
-    def pipeline(self, views: Any, encoders: Sequence[Any], side: int) -> Any:
-        """The view of one side of pairs: from `views` if they are for this kind, or else plain."""
-        is_own = isinstance(views, ItemViews) and views.suits(self.name)
-        views = views if is_own else ItemViews()
-        return views.pipelines[side % views.full]
-
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
         """What a probe of `count` items makes of no encoder at all: items -> (N, D)."""
         return None
@@ -258,10 +220,6 @@ class Modality:
             return {"variant": encoder.variant, **encoder.description()}
         return encoder.description() if type(encoder) is self.encoder_class else None
 
-    def settings_of(self, encoder: Any) -> dict[str, Any] | None:
-        """A few values that say in config.yaml which saved encoder a run started from."""
-        return None if self.describe(encoder) is None else {"name": encoder.name or self.name}
-
     def rebuild(self, saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Any:
         """An encoder with new weights, from its description in `file`."""
         classes = {None: self.encoder_class} | {one.variant: one for one in self.other_encoders}
@@ -272,13 +230,12 @@ class Modality:
         """The tensors and metadata of a .safetensors file, if the kind has a layout of its own."""
         return None
 
-    def export(self, model: Any, path: Path) -> bool:
-        """Write an encoder or a tower in one of `formats`. False if `path` names none of them."""
-        return False
-
-    def export_int8(self, model: Any, path: Path) -> bool:
-        """Write an .onnx file with 8-bit weights. False if the kind has no such export."""
-        return False
+    def export(self, model: Any, path: Path, int8: bool) -> None:
+        """Write an encoder or a tower in a format other than .safetensors, as `path` names it."""
+        raise UserError(
+            f"A model of {self.plural} cannot be written to {path.name}. End the name in "
+            ".safetensors."
+        )
 
     def save_preprocessing(self, encoder: Any, folder: Path) -> None:
         """For a half of a model such as CLIP: write what transformers prepares its items with."""

@@ -108,6 +108,7 @@ class Facts:
     encoder: str = ""  # its `family`, such as "small_cnn"; empty while the recipe is to choose it
     pretrained: bool = False  # whether training starts from trained weights
     lora: bool = False
+    sparse: bool = False  # whether a tower is a large table, of which a step reads few rows
     published: bool = False  # whether the start is to be exactly a published model
     temperature: float | None = None  # that of a published model with two towers
     bias: float | None = None
@@ -156,6 +157,8 @@ def layers_for(facts: Facts, of_kind: Layers, presets: Layers | None = None) -> 
     if facts.pretrained:
         layers["a pretrained start"] = PRETRAINED
     layers |= {"pairs": PAIRS} if facts.pairs else of_kind
+    if facts.pairs and facts.sparse:
+        layers["large tables"] = Recipe(optimizer="row_adagrad")
     if facts.scored:
         layers["scored pairs"] = SCORED_PAIRS
     if facts.pairs and facts.device == "cpu" and not facts.lora:

@@ -9,7 +9,6 @@ from torch import Tensor
 from contrastive.data.batch import Batch, Features, Items
 from contrastive.data.table import ROLES
 from contrastive.data.views import Augmented, View
-from contrastive.modality import modality_of
 
 
 class PairViews:
@@ -25,8 +24,7 @@ class PairViews:
     def __init__(self, encoders: Sequence[Any], augment: Any = None) -> None:
         self.encoders = encoders
         self.pipelines = [
-            modality_of(encoder.kind).pipeline(augment, encoders, side)
-            for side, encoder in enumerate(encoders)
+            encoder.pipeline(augment, encoders[0], side) for side, encoder in enumerate(encoders)
         ]
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from contrastive.data.views import ItemViews
 from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
@@ -28,8 +29,11 @@ class BaseEncoder(nn.Module):
     pretrained = False
     trained_on_pairs = False  # as a sentence model was, which dropout's views would undo
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
+    trains_by_rows = False  # whether it is a large table, of which a step reads few rows
     micro_batch_size: int | None = None  # the most items that any pass may take
     variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`
+    views_class: ClassVar[type] = ItemViews
+    saved_part: ClassVar[str] = ""  # the submodule that has all its weights
     freeze: Freeze = "none"
     lr_scale = 1.0
     lora: int | None = None
@@ -158,6 +162,36 @@ class BaseEncoder(nn.Module):
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         """The same, from the `description` of an encoder that was adapted."""
 
+    def is_item(self, part: Any) -> bool:
+        """Whether a list of such parts, from a user's loader, is items and not (items, labels)."""
+        return isinstance(part, str)
+
+    def from_loader(self, items: Any) -> Any:
+        """The items of a user's own loader, as a column would give them."""
+        return items
+
+    def views_settings(self) -> dict[str, Any]:
+        """What it decides of the arguments of `views_class`."""
+        return {}
+
+    def takes(self, views: Any) -> bool:
+        """Whether these views are for it. Any of a user's own class are."""
+        if isinstance(views, ItemViews) and self.views_class is not ItemViews:
+            return False
+        return not hasattr(views, "suits") or bool(views.suits(self.kind))
+
+    def pipeline(self, views: Any, first: "BaseEncoder", side: int) -> Any:
+        """Its view as one side of pairs: from `views` if they are for it, or else plain.
+
+        `first` is the encoder of the queries.
+        """
+        views = views if isinstance(views, ItemViews) and self.takes(views) else ItemViews()
+        return views.pipelines[side % views.full]
+
+    def summary(self) -> dict[str, Any] | None:
+        """A few values that say in config.yaml which saved encoder a run started from."""
+        return {"name": self.name or self.kind}
+
     def fit_views(self, views: Any) -> None:
         """Change what `views` leave open, so that the backbone takes them."""
 
@@ -277,15 +311,6 @@ def as_strings(items: Iterable[str], plural: str) -> list[str]:
                 f"{type(item).__name__}. Pass each as the table spells it."
             )
     return items
-
-
-def as_names(items: Any, kind: str) -> list[str]:
-    """Strings from a user's loader, which may have collated whole numbers into a tensor."""
-    if not isinstance(items, Tensor):
-        return list(items)
-    if items.ndim != 1 or items.is_floating_point():
-        raise UserError(f"A {kind} encoder takes strings, not shape {tuple(items.shape)}.")
-    return [str(number) for number in items.tolist()]
 
 
 def _is_frozen(module: nn.Module) -> bool:

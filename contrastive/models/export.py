@@ -31,20 +31,15 @@ def export_tower(
     of what was trained on, so that no later probe is tested on that.
     """
     tower, modality, path = merged(tower), modality_of(tower.kind), Path(path)
-    if int8:
-        if path.suffix != ".onnx" or not modality.export_int8(tower, path):
-            raise UserError("int8 is for the .onnx file of a text model. Drop it, or name one.")
-        return
+    if int8 and path.suffix != ".onnx":
+        raise UserError("int8 is for the .onnx file of a text model. Drop it, or name one.")
     if path.suffix == ".safetensors":
         tensors, metadata = export_contents(tower)
         content = save(tensors, metadata | ({RECORD_KEY: json.dumps(record)} if record else {}))
         with atomic_write(path) as file:
             file.write(content)
-    elif not modality.export(tower, path):
-        raise UserError(
-            f"This {tower.kind} {'tower' if isinstance(tower, Tower) else 'encoder'} cannot be "
-            f"written to {path.name}. End the name in .safetensors{modality.formats}."
-        )
+    else:
+        modality.export(tower, path, int8)
 
 
 def export_contents(model: Model) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -144,7 +144,7 @@ def _holder(model: Model) -> nn.Module:
     """The part whose state a file holds."""
     if isinstance(model, Tower):
         return model
-    return model.get_submodule(modality_of(model.kind).saved_part)
+    return model.get_submodule(model.saved_part)
 
 
 def _digest(weights: Mapping[str, Tensor]) -> str:
@@ -187,7 +187,7 @@ def _read_run(file: Path, tower: str | None) -> Saved:
         prefix = saved["prefix"]
     else:
         saved = {"kind": checkpoint.get("kind", FIRST_KIND), "encoder": checkpoint["encoder"]}
-        part = modality_of(saved["kind"]).saved_part
+        part = getattr(modality_of(saved["kind"]).encoder_class, "saved_part", "")
         prefix = ENCODER_KEYS + (part and f"{part}.")
     weights = checkpoint["state_dict"].items()
     return saved, {key.removeprefix(prefix): w for key, w in weights if key.startswith(prefix)}

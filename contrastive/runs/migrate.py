@@ -223,8 +223,7 @@ def _pin_reading(settings: dict[str, Any], checkpoint: Mapping[str, Any]) -> Non
         return
     data, root = settings["data"], Path(checkpoint["run"].get("data_root") or "")
     for role, tower in checkpoint["towers"].items():
-        if tower["kind"] == "vector":  # as any list of numbers was
-            data[f"{role}_kind"] = "vector"
+        data[f"{role}_kind"] = tower["kind"]
     if root.is_dir() and any(HELD_OUT_FILE.fullmatch(file.name) for file in root.iterdir()):
         data["columns"]["split"] = "none"
 

@@ -1,5 +1,6 @@
 """From what the user gives as a query to its embeddings."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from torch.nn.functional import normalize
 from contrastive.data.columns import Options
 from contrastive.data.embeddings import Embeddings
 from contrastive.data.notices import some
+from contrastive.data.sources.folder import Folder
 from contrastive.data.sources.items import TableItems
 from contrastive.data.table import Table
 from contrastive.data.tables.text_file import read_text
@@ -36,12 +38,14 @@ def choose_tower(query: str, kinds: Mapping[Any, str], searched: str | None) -> 
 
     `kinds` maps "query" and "key" to what each reads, and `searched` is the collection's tower.
     """
-    claims = {tower: modality_of(kind).claims_query(query) for tower, kind in kinds.items()}
+    claims = {tower: _claim(query, modality_of(kind)) for tower, kind in kinds.items()}
     return min(kinds, key=lambda tower: (-claims[tower], tower == searched, tower != "query"))
 
 
 def list_queries(query: str, modality: Modality, encoder: Any) -> Table:
     """What the kind makes of `query`, or else itself, or the lines of the .txt file it names."""
+    if modality.file_name:
+        return _files(query, modality)
     if (table := modality.queries(query, encoder)) is not None:
         return table
     texts = [query]
@@ -107,7 +111,7 @@ def _distance_again(collection: Embeddings, model: Model, options: Options) -> f
         if len(name) >= LONGEST_CHECKED or not saved.any():
             continue
         with suppress(UserError):
-            table = modality.queries(name, encoder_of(model)) if collection.root else None
+            table = list_queries(name, modality, encoder_of(model)) if collection.root else None
             again = encode_queries(table or TableItems.of([name], model.kind), model, options)
             if again.vectors.shape == saved.shape:
                 gap = normalize(torch.from_numpy(again.vectors)) - normalize(saved)
@@ -115,3 +119,24 @@ def _distance_again(collection: Embeddings, model: Model, options: Options) -> f
         if distances and distances[-1] <= SAME_WEIGHTS:
             break
     return min(distances, default=None)
+
+
+def _claim(query: str, modality: Modality) -> int:
+    """A name such as cat.jpg counts even if it is missing, or a typo would become a text."""
+    if not modality.file_name:
+        return modality.claims_query(query)
+    path = os.path.expanduser(query)  # noqa: PTH111 (pathlib raises on long or odd texts)
+    exists = os.path.exists(path) and not path.lower().endswith(".txt")  # noqa: PTH110
+    return 3 if modality.file_name.search(query) else 2 if exists else 0
+
+
+def _files(query: str, modality: Modality) -> Table:
+    """A file, or a folder of files."""
+    if os.path.isdir(path := os.path.expanduser(query)):  # noqa: PTH111, PTH112
+        return Folder(path, "none", modality.name)
+    if not os.path.exists(path):  # noqa: PTH110
+        raise UserError(
+            f"There is no {modality.name} file or folder {query}. Correct query=. A search by text "
+            "needs a run on pairs that has a text tower."
+        )
+    return TableItems.of_files([path], modality.name)

@@ -67,6 +67,7 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
         facts,
         encoder=first.family,
         pretrained=first.pretrained,
+        sparse=any(encoder.trains_by_rows for encoder in encoders),
         lora=any(encoder.lora for encoder in encoders),
         device=device_of(first).type,
     )
@@ -119,7 +120,7 @@ def _item_learner(recipe: Recipe, encoder: Any, **parts: Any) -> Learner:
         "pairing": AllViews(),
         "projector": nn.Identity if shape["hidden"] is None else partial(MLP, **shape),
     }
-    if not modality.takes(views := parts.get("views", defaults["views"])):
+    if not encoder.takes(views := parts.get("views", defaults["views"])):
         raise UserError(
             f"These views ({type(views).__name__}) are not for {modality.plural}. Leave them out, "
             "or choose another augment."
@@ -158,9 +159,8 @@ def _pair_learner(recipe: Recipe, query: nn.Module, key: nn.Module | None, **par
 def _views_of_steps(steps: Any, encoders: Sequence[Any]) -> Any:
     """A transform, or a list of them, as views. Of two kinds, one with its own class gets them."""
     given = [_as_encoder(encoder) for encoder in encoders if encoder is not None]
-    encoder = min(given, key=lambda one: modality_of(one.kind).views_class is ItemViews)
-    modality = modality_of(encoder.kind)
-    return modality.views_class(steps=steps, **modality.views_settings(encoder))
+    encoder = min(given, key=lambda one: one.views_class is ItemViews)
+    return encoder.views_class(steps=steps, **encoder.views_settings())
 
 
 def _suits_pairs(pairing: Any) -> bool:

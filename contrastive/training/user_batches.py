@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.batch import Batch
+from contrastive.data.batch import Batch, Items
 from contrastive.errors import UserError
 from contrastive.modality import modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.seeds import derive_seed
 
+HASH_BITS = 48  # which leaves room for a view's number in an int64
 ID_KEYS = ("id", "index", "idx")
 PAIR_KEYS = ("query", "key", "negatives")
 
@@ -34,10 +35,10 @@ def item_batch(
         ids = next((given[name] for name in ID_KEYS if name in given), None)
         extras = {name: field for name, field in given.items() if name != min(keys)}
         given, labels = given[min(keys)], given.get("label")
-    elif isinstance(given, Sequence) and not all(map(modality.is_item, given)):
+    elif isinstance(given, Sequence) and not all(map(encoder.is_item, given)):
         extras = dict(enumerate(given[1:], 1))
         given, labels, ids, *_ = *given, None, None
-    items, tags = modality.identified(given, encoder, first_id)
+    items, tags = _identified(given, encoder, first_id)
     counted = torch.arange(first_id, first_id + len(tags))
     has_ids = isinstance(ids, Tensor) and ids.shape == counted.shape and not ids.is_floating_point()
     if needs_ids and not has_ids:
@@ -120,7 +121,7 @@ def pair_batch(
         key = _joined(key, hard[0])
     first_key = first_id + len(query) * (encoders[0] is encoders[1])  # one tower, one numbering
     (query, query_ids), (key, key_ids) = (
-        modality_of(encoder.kind).identified(items, encoder, first)
+        _identified(items, encoder, first)
         for items, encoder, first in zip((query, key), encoders, (first_id, first_key), strict=True)
     )
     count = len(query_ids)
@@ -135,6 +136,24 @@ def _are_negatives(keys: object, third: object) -> bool:
     if not (isinstance(keys, Tensor) and isinstance(third, Tensor)):
         return isinstance(keys, list | tuple) and isinstance(third, list | tuple)
     return third.ndim >= keys.ndim and keys.shape[1:] == third.shape[third.ndim - keys.ndim + 1 :]
+
+
+def _identified(given: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
+    """N items, and their tags (N,). Equal strings or integers share one."""
+    if isinstance(given, Tensor) and modality_of(encoder.kind).reads_words:
+        raise UserError(
+            "A batch holds numbers where the texts of pairs belong. If they are labels, give the "
+            "module views=ItemViews(), so that it trains on single texts. If they are texts, pass "
+            "them as strings."
+        )
+    items = encoder.from_loader(given)
+    if isinstance(items, Tensor) and items.ndim == 1 and not items.is_floating_point():
+        names = list(map(str, items.tolist()))
+    elif isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+        names = items = list(items)
+    else:
+        return items, torch.arange(first_id, first_id + len(items))
+    return items, torch.tensor([derive_seed(name) % 2**HASH_BITS for name in names])
 
 
 def _joined(keys: Any, negatives: Any) -> Any:

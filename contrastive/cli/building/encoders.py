@@ -150,7 +150,7 @@ def prompted(config: DictConfig, model: Any, side: str | None) -> Any:
 
 def adopt(job: Job, group: str, saved: BaseEncoder) -> None:
     """Have `group` describe the saved encoder. A typed setting that says otherwise is refused."""
-    if (settings := modality_of(saved.kind).settings_of(saved)) is None:
+    if modality_of(saved.kind).describe(saved) is None or (settings := saved.summary()) is None:
         return  # the user's own architecture, which those settings build
     found, kept = _facts(saved), (*TUNING, "lora")
     for key, value in list(job.config[group].items()):
@@ -200,7 +200,7 @@ def make_pair_views(config: DictConfig, encoders: Sequence[Any]) -> Any:
         if "_target_" not in settings:
             return modality.views(encoder, _recipe(config))
         if _is_for(settings, modality):
-            return build(settings, **modality.views_settings(encoder))
+            return build(settings, **encoder.views_settings())
     return None
 
 
@@ -212,4 +212,5 @@ def _recipe(config: DictConfig) -> Recipe:
 def _is_for(settings: DictConfig, modality: Modality) -> bool:
     """A class of the user's own is for any kind."""
     target = build({"_target_": settings._target_}, _partial_=True).func
-    return target is modality.views_class or all(target is not k.views_class for k in modalities())
+    classes = {kind.name: kind.encoder_class.views_class for kind in modalities()}
+    return target is classes[modality.name] or target not in classes.values()

@@ -22,6 +22,7 @@ from contrastive.recipe import BASE, COMMAND_LINE, Facts, Layers, Recipe, layers
 
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 TOWERS = ("query_encoder", "key_encoder")
+LARGE_TABLES = {"static_encoder", "IdListEncoder", "hybrid_encoder"}
 REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.]*\w)\s*[\[,}]")
 
 
@@ -63,6 +64,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
         encoder=family,
         pretrained=bool(start or encoder.get("pretrained") or encoder.get("weights")),
         lora=any(config[group].get("lora") for group in ("encoder", *TOWERS) if group in config),
+        sparse=pairs and _has_large_table(config),
         published=config.model is not None,
         fine_tuning=command == "finetune",
         device=choose_device(config.trainer.accelerator).type,
@@ -154,6 +156,13 @@ def warmup_epochs(warmup: int, epochs: int) -> float:
 
 def _as_layer(values: Settings) -> Recipe:
     return Recipe(**{key: value for key, value in values.items() if key in RECIPE_KEYS})
+
+
+def _has_large_table(config: DictConfig) -> bool:
+    """Histories and features imply one, and any other tower must name it."""
+    targets = (str(config[group].get("_target_")).rpartition(".")[2] for group in TOWERS)
+    is_named = not LARGE_TABLES.isdisjoint(targets)
+    return bool(is_named or config.data.history or config.data.features)
 
 
 def _name_of_both_towers(config: DictConfig) -> str | None:

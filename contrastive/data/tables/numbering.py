@@ -32,7 +32,7 @@ class Numbering:
         cells = table.cells(role)
         self.modality = choose_modality(table.examples(role), kind, self.setting)
         if na_filter == "auto":
-            na_filter = kind == "auto" or not self.modality.takes_any_word
+            na_filter = kind == "auto" or not self.modality.reads_words
         if not isinstance(na_filter, bool):
             raise UserError(f"data.na_filter is {na_filter!r}. Use auto, true or false.")
         is_blank = partial(is_empty, markers=False)

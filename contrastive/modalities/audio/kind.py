@@ -1,7 +1,6 @@
 """Audio: sound files, at any rates and of any lengths."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +15,8 @@ from contrastive.data.columns import Column, Options
 from contrastive.data.decoded import DecodedColumn, content_hash
 from contrastive.data.decoding import Decoding, Facts, pack_array, unpack_array
 from contrastive.data.files import Files
-from contrastive.data.sources.folder import Folder
-from contrastive.data.sources.items import TableItems
-from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.views import Steps
-from contrastive.errors import UserError
 from contrastive.modalities.audio.encoder import HEARD, AudioEncoder
 from contrastive.modalities.audio.sound import (
     FORMAT_NAMES,
@@ -109,20 +104,6 @@ class Audio(OverTime):
     def column(self, cells: Any) -> Column:
         root = None if (files := cells.files()).is_large else files.root
         return SoundColumn(cells.heading, self, files.names, root=root, files=files)
-
-    def claims_query(self, query: str) -> int:
-        return 2 * bool(SOUND_NAME.search(query) or os.path.isdir(os.path.expanduser(query)))  # noqa: PTH111, PTH112
-
-    def queries(self, query: str, encoder: Any) -> Table:
-        """A sound, or a folder of sounds."""
-        if os.path.isdir(path := os.path.expanduser(query)):  # noqa: PTH111, PTH112
-            return Folder(path, "none", self.name)
-        if not os.path.exists(path):  # noqa: PTH110
-            raise UserError(
-                f"There is no sound or folder {query}. Correct query=. A search by text needs a "
-                "run on pairs that has a text tower."
-            )
-        return TableItems.of_files([path], self.name)
 
     def steps(self) -> Steps:
         crop = TimeCrop(least=0.7, stretch=1.3, warp=0.25, longest=40)

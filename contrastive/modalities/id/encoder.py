@@ -49,6 +49,14 @@ class IdEncoder(ItemEncoder):
         self.register_state_dict_post_hook(_record_ids)
         self.register_load_state_dict_pre_hook(_match_ids)
 
+    def from_loader(self, items: Any) -> Any:
+        """A loader may have collated whole numbers into a tensor."""
+        if not isinstance(items, Tensor):
+            return list(items)
+        if items.ndim != 1 or items.is_floating_point():
+            raise UserError(f"An id encoder takes strings, not shape {tuple(items.shape)}.")
+        return [str(number) for number in items.tolist()]
+
     def prepare(self, items: Sequence[str]) -> Tensor:
         """N ids -> their rows in the table, int64 (N,), or -1."""
         return torch.tensor([self.rows.get(name, ABSENT) for name in as_strings(items, "ids")])

@@ -15,7 +15,6 @@ from contrastive.data.tables.numbering import Numbering
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import HybridEncoder, hybrid_encoder
 from contrastive.modality import CELLS_SAMPLED, Modality, share_of
-from contrastive.models.base import as_names
 from contrastive.recipe import Recipe
 
 # Printable ASCII without spaces, or a number whose thousands a spreadsheet has set apart.
@@ -77,9 +76,6 @@ class Ids(Modality):
                 f"No id under {column.heading} occurs twice in training, so the id table can learn "
                 f"nothing that generalises. If these are words, set {setting}=text."
             )
-
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        return super().identified(as_names(items, self.name), encoder, first_id)
 
     def encoder(self, items: Items = None, **settings: Any) -> IdEncoder:
         factory: Any = hybrid_encoder if isinstance(items, DescribedIds) else IdEncoder

@@ -30,6 +30,7 @@ class IdListEncoder(IdEncoder):
     """
 
     kind = "ids"
+    trains_by_rows = True
 
     def __init__(
         self,
@@ -48,6 +49,9 @@ class IdListEncoder(IdEncoder):
         super().__init__(as_lists(lists).distinct(), width, init_std, freeze, lr_scale)
         self.recency, self.max_length = recency, max_length
         self._translated: tuple[Any, Any, Tensor] | None = None
+
+    def from_loader(self, items: Any) -> Any:
+        return as_lists(items)
 
     def prepare(self, items: Any) -> Tensor:
         """N lists -> rows of the table, int64 (N, L): the latest first, and -1 for none."""

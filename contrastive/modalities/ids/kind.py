@@ -18,7 +18,7 @@ from contrastive.data.tables.lists import list_in, parse_list
 from contrastive.data.tables.numbering import Numbering
 from contrastive.data.views import Steps
 from contrastive.modalities.id.kind import SEPARATOR, TOKEN, check_spelling
-from contrastive.modalities.ids.encoder import IdListEncoder, as_lists
+from contrastive.modalities.ids.encoder import IdListEncoder
 from contrastive.modality import Modality, share_of
 from contrastive.models.embedding_table import with_dropout
 from contrastive.recipe import Recipe
@@ -101,9 +101,6 @@ class IdLists(Modality):
         check_spelling(cells, list(first_rows), list(first_rows.values()))
         names = [json.dumps(item, ensure_ascii=False) for item in cells.items]
         return replace(super().column(cells), names=names, values=Lists.of(cells.items))
-
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        return (lists := as_lists(items)), torch.arange(first_id, first_id + len(lists))
 
     def claims_query(self, query: str) -> int:
         return 3 * query.startswith("[")

@@ -1,10 +1,8 @@
 """Images: files of many formats, or arrays."""
 
-import copy
 import io
 import math
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,15 +15,12 @@ from torch.nn.functional import interpolate
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, checksums_of
 from contrastive.data.files import Unreadable
-from contrastive.data.sources.folder import Folder
-from contrastive.data.sources.items import TableItems
 from contrastive.data.splits.copies import copies_in
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.numbering import shard_files
-from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
-from contrastive.modalities.image.augment.views import Pipeline, Views, mild_steps
+from contrastive.modalities.image.augment.views import Views, mild_steps
 from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.copies import signatures
 from contrastive.modalities.image.decoding.decode import (
@@ -47,7 +42,7 @@ from contrastive.modalities.image.pixel_format import (
     height_width,
     scale_size,
 )
-from contrastive.modalities.image.pixels import Pixels, from_loader, is_images
+from contrastive.modalities.image.pixels import Pixels
 from contrastive.modalities.image.settings import encoder_settings, settled_size
 from contrastive.modalities.image.sources.arrays import Digits, Npz, Torchvision
 from contrastive.modalities.image.sources.datasets import TorchDataset
@@ -78,12 +73,9 @@ class Images(Modality):
     needs_items = False
     argument = "image_size"
     encoder_options = "transformers, timm, torchvision, resnet18 or small_cnn"
-    views_class = Views
     defaults = Recipe(encoder="small_cnn", augment="mild", epochs=50)
     is_costly = True
     raw_baseline = "pixels"
-    saved_part = "backbone"
-    formats = " or .onnx"
 
     def recognise(self, cell: Any) -> bool:
         """Images come in many formats, so these are also all files that no other kind knows."""
@@ -122,37 +114,8 @@ class Images(Modality):
     def files_among(self, root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
         return choose_images(root, paths)
 
-    def is_item(self, part: Any) -> bool:
-        return is_images(part)  # a view
-
     def copies(self, column: Column) -> Tensor:
         return copies_in(column, lambda images: signatures(images.pixels))
-
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        pixels = from_loader(items, encoder.has_checked_inputs)
-        encoder.has_checked_inputs = True
-        return pixels, torch.arange(first_id, first_id + len(pixels))
-
-    def claims_query(self, query: str) -> int:
-        """A name such as cat.jpg counts even if it is missing, or a typo would become a text."""
-        path = os.path.expanduser(query)  # noqa: PTH111 (pathlib raises on long or odd texts)
-        exists = os.path.exists(path) and not path.lower().endswith(".txt")  # noqa: PTH110
-        return 0 if not (exists or IMAGE_NAME.search(query)) else 2
-
-    def queries(self, query: str, encoder: Any) -> Table:
-        """An image, or a folder of images."""
-        path = os.path.expanduser(query)  # noqa: PTH111
-        if os.path.isdir(path):  # noqa: PTH112
-            return Folder(path, "none", self.name)
-        if not os.path.exists(path):  # noqa: PTH110
-            raise UserError(
-                f"There is no image or folder {query}. Correct query=. A search by text needs a "
-                "run on pairs that has a text tower."
-            )
-        table = TableItems.of_files([path], self.name)
-        decoder = table.column.decoder  # type: ignore[attr-defined]
-        decoder.with_format(getattr(encoder, "pixel_format", AUTO)).require(0)  # for its message
-        return table
 
     def encoder(self, items: Items = None, **settings: Any) -> Encoder:
         return small_cnn(**settings)
@@ -191,25 +154,6 @@ class Images(Modality):
     def views(self, encoder: Any, recipe: Recipe) -> Views:
         return Views(encoder.image_size, mild_steps(recipe), recipe.views, recipe.shrink)
 
-    def views_settings(self, encoder: Any) -> dict[str, Any]:
-        return {"size": encoder.image_size}
-
-    def takes(self, views: Any) -> bool:
-        return not isinstance(views, ItemViews)
-
-    def pipeline(self, views: Any, encoders: Sequence[Any], side: int) -> Pipeline:
-        size = encoders[side].image_size
-        if not isinstance(views, Views):
-            return Pipeline({}, size)
-        pipeline, first = views.pipelines[side % views.full], encoders[0]
-        if isinstance(first, Encoder) and first.image_size != size:  # the views are of its size
-            pipeline = copy.copy(pipeline)
-            sides = zip(*map(height_width, (pipeline.size, size, first.image_size)), strict=True)
-            pipeline.size = as_size(
-                [max(1, round(view * full / other)) for view, full, other in sides]
-            )
-        return pipeline
-
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
         """Pixels in the encoder's proportions, with at most the area of a square of 32."""
         height, width = height_width(encoder.image_size)
@@ -228,9 +172,6 @@ class Images(Modality):
     def describe(self, encoder: Any) -> dict[str, Any] | None:
         return encoder.description() if isinstance(encoder, Encoder) else None
 
-    def settings_of(self, encoder: Any) -> dict[str, Any] | None:
-        return encoder.description() if encoder.name else None
-
     def rebuild(self, saved: dict[str, Any], backbone: nn.Module | None, file: Path) -> Encoder:
         architecture, size = saved["architecture"], saved["image_size"]
         if backbone is None:
@@ -243,12 +184,15 @@ class Images(Modality):
         """An encoder alone keeps its backbone's own key names, for other programs."""
         return export_contents(model) if isinstance(model, Encoder) else None
 
-    def export(self, model: Any, path: Path) -> bool:
-        if path.suffix == ".onnx":
-            export_onnx(
-                encoder_of(model), model.projector if isinstance(model, Tower) else None, path
+    def export(self, model: Any, path: Path, int8: bool) -> None:
+        if int8:
+            raise UserError("int8 is for the .onnx file of a text model. Drop it.")
+        if path.suffix != ".onnx":
+            raise UserError(
+                f"A model of images cannot be written to {path.name}. End the name in "
+                ".safetensors or .onnx."
             )
-        return path.suffix == ".onnx"
+        export_onnx(encoder_of(model), model.projector if isinstance(model, Tower) else None, path)
 
     def save_preprocessing(self, encoder: Any, folder: Path) -> None:
         save_processor(encoder, folder)

@@ -129,9 +129,6 @@ class Rows(Modality):
         columns = dict(zip(headings, cells.T.tolist(), strict=True))
         return TableItems(TableReader("the rows given", {"input": columns}), kind=self.name)
 
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        return items, torch.arange(first_id, first_id + len(items))
-
     def claims_query(self, query: str) -> int:
         return 0
 

@@ -63,9 +63,6 @@ class OverTime(Modality):
 
         return copies_in(column, signatures)
 
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        return items, torch.arange(first_id, first_id + len(items))
-
     def pictures(self, items: Items, size: int | None = None, encoder: Any = None) -> Tensor:
         arrays = [self.array(item, encoder) for item in items]
         return self.draw(arrays, size or PICTURE_SIDE, arrays)

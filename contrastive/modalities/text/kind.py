@@ -27,7 +27,6 @@ from contrastive.modalities.text.sentence_export import export_sentence_model, s
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
 from contrastive.modalities.text.tokenizer import are_readable
 from contrastive.modality import CELLS_SAMPLED, Modality, names_a_file, share_of
-from contrastive.models.base import as_names
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.recipe import Facts, Layers, Recipe
 
@@ -53,7 +52,6 @@ class Texts(Modality):
     priority = 0  # what no other kind recognises is a text
     reads_words = True
     needs_items = False
-    takes_any_word = True
     encoder_options = "transformers or static"
     defaults = Recipe(
         encoder="text",
@@ -64,7 +62,6 @@ class Texts(Modality):
         projector_hidden=None,
     )
     is_costly = True
-    formats = " or .onnx, or name a folder"
 
     def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
         if share_of(sample, list_in) > 0.5:
@@ -120,15 +117,6 @@ class Texts(Modality):
             joined(column.identities, torch.tensor(checksums_of(map(tuple, words))))
         )
 
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        if isinstance(items, Tensor):
-            raise UserError(
-                "A batch holds numbers where the texts of pairs belong. If they are labels, give "
-                "the module views=ItemViews(), so that it trains on single texts. If they are "
-                "texts, pass them as strings."
-            )
-        return super().identified(as_names(items, self.name), encoder, first_id)
-
     def queries(self, query: str, encoder: Any) -> Table | None:
         if names_a_file(query) and " " not in query:
             raise UserError(
@@ -167,24 +155,19 @@ class Texts(Modality):
             raise UserError(f"{name} is a static model. Drop {min(unused)}.")
         return static_encoder(**given)
 
-    def export(self, model: Any, path: Path) -> bool:
+    def export(self, model: Any, path: Path, int8: bool) -> None:
         encoder, is_onnx = encoder_of(model), path.suffix == ".onnx"
-        if is_onnx and isinstance(encoder, StaticEncoder):
+        projector = model.projector if isinstance(model, Tower) else nn.Identity()
+        if not isinstance(encoder, TextEncoder | StaticEncoder):
+            super().export(model, path, int8)
+        elif is_onnx and isinstance(encoder, TextEncoder):
+            export_text_onnx(encoder, projector, path, int8=int8)
+        elif is_onnx:
             raise UserError(
                 "A static tower has no ONNX export. End the name in .safetensors, or name a folder."
             )
-        if is_onnx and isinstance(encoder, TextEncoder):
-            export_text_onnx(encoder, _projector(model), path)
-        elif not is_onnx and isinstance(encoder, TextEncoder | StaticEncoder):
-            export_sentence_model(encoder, _projector(model), path)
         else:
-            return False
-        return True
-
-    def export_int8(self, model: Any, path: Path) -> bool:
-        if is_ours := isinstance(encoder_of(model), TextEncoder):
-            export_text_onnx(encoder_of(model), _projector(model), path, int8=True)
-        return is_ours
+            export_sentence_model(encoder, projector, path)
 
     def save_preprocessing(self, encoder: Any, folder: Path) -> None:
         if encoder.prompt:
@@ -194,10 +177,6 @@ class Texts(Modality):
                 "export each tower to a .safetensors file."
             )
         save_tokenizer(encoder, folder)
-
-
-def _projector(model: Any) -> nn.Module:
-    return model.projector if isinstance(model, Tower) else nn.Identity()
 
 
 def _words(text: str) -> str:

@@ -39,6 +39,7 @@ class StaticEncoder(ItemEncoder):
 
     kind = "text"
     variant = "static"
+    trains_by_rows = True
     reads_both_sides_at_once = True
     backbone: EmbeddingTable
 

@@ -62,6 +62,9 @@ class VectorEncoder(ItemEncoder):
             x.shape[1], mean=x.mean(0).tolist(), std=std.where(std > 0, 1).tolist(), **options
         )
 
+    def from_loader(self, items: Any) -> Tensor:
+        return items.float() if isinstance(items, Tensor) else self.prepare(items)
+
     def prepare(self, items: Any) -> Tensor:
         x = _as_matrix(items)
         if x.shape[1] != self.in_width:

@@ -89,10 +89,6 @@ class Vectors(Modality):
         scale = TOLERANCE * std.clamp(min=torch.finfo(std.dtype).tiny / TOLERANCE)
         return copies_in(column, lambda vectors: projected((vectors - mean) / scale))
 
-    def identified(self, items: Any, encoder: Any, first_id: int) -> tuple[Items, Tensor]:
-        matrix = items.float() if isinstance(items, Tensor) else encoder.prepare(items)
-        return super().identified(matrix, encoder, first_id)
-
     def claims_query(self, query: str) -> int:
         return 3 * query.lower().endswith(".npy")
 

@@ -1,5 +1,6 @@
 """A backbone together with the preprocessing that it expects."""
 
+import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from contrastive.data.views import Augmented, View
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
+from contrastive.modalities.image.augment.views import Pipeline, Views
 from contrastive.modalities.image.encoders.resizing import (
     CROP,
     Resizing,
@@ -34,7 +36,7 @@ from contrastive.modalities.image.pixel_format import (
     to_uint8,
     to_unit,
 )
-from contrastive.modalities.image.pixels import Cropped, Pixels, ReadyViews
+from contrastive.modalities.image.pixels import Cropped, Pixels, ReadyViews, from_loader, is_images
 from contrastive.models.base import BaseEncoder
 from contrastive.models.cpu_kernels import lay_out_attention
 from contrastive.models.statistics import evaluating
@@ -55,7 +57,9 @@ class Encoder(BaseEncoder):
     """
 
     kind = "image"
-    has_checked_inputs = False  # whether a batch from a user's own loader has been looked at
+    views_class = Views
+    saved_part = "backbone"
+    _has_checked_inputs = False  # whether a batch from a user's own loader has been looked at
     mean: Tensor
     std: Tensor
 
@@ -187,6 +191,32 @@ class Encoder(BaseEncoder):
 
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         self.adapt(PixelFormat.from_description(saved, bands_of(saved["mean"])))
+
+    def is_item(self, part: Any) -> bool:
+        return is_images(part)  # a view
+
+    def from_loader(self, items: Any) -> Pixels:
+        pixels, self._has_checked_inputs = from_loader(items, self._has_checked_inputs), True
+        return pixels
+
+    def views_settings(self) -> dict[str, Any]:
+        return {"size": self.image_size}
+
+    def pipeline(self, views: Any, first: BaseEncoder, side: int) -> Pipeline:
+        size = self.image_size
+        if not isinstance(views, Views):
+            return Pipeline({}, size)
+        pipeline = views.pipelines[side % views.full]
+        if isinstance(first, Encoder) and first.image_size != size:  # the views are of its size
+            pipeline = copy.copy(pipeline)
+            sides = zip(*map(height_width, (pipeline.size, size, first.image_size)), strict=True)
+            pipeline.size = as_size(
+                [max(1, round(view * full / other)) for view, full, other in sides]
+            )
+        return pipeline
+
+    def summary(self) -> dict[str, Any] | None:
+        return self.description() if self.name else None
 
     def fit_views(self, views: Any) -> None:
         """Round the sizes that `Views` worked out to whole patches, where a ViT needs that."""
