@@ -150,7 +150,7 @@ class Modality:
         return found
 
     def claims_query(self, query: str) -> int:
-        """How surely the `query=` of a search is of this kind: from 0 to 3."""
+        """How surely the `query=` of a search is of this kind: from 0 to 4."""
         return 1
 
     def queries(self, query: str, encoder: Any) -> Table | None:

@@ -114,6 +114,8 @@ def embed_column(
         parts = [(reader, torch.arange(len(column)) if wanted is None else wanted)]
         vectors = map_items(features, parts, pass_size(model), "Encoding")
     notices.report(column.names.__getitem__)
+    if len(skipped) == 1 and not numbers:
+        raise UserError("Cannot read {}: {}.".format(*skipped.popitem()))
     report_skipped(skipped, len(column), column.modality.plural, options["max_unreadable"])
     if not numbers:
         raise UserError(f"There are no readable {column.modality.plural}. Check data.root.")

@@ -41,7 +41,7 @@ def made(tmp_path_factory):
     write_signals(home)
     tiny_model("bert", home)
     rows = [
-        {"q": f"{a} {b}", "a": f"the {b} {a}", "grade": i % 5, "user": f"u{i % 30}"}
+        {"q": f"{a} {b}", "a": f"the {b} {a}", "level": i % 5, "user": f"u{i % 30}"}
         | {"film": f"f{i % 37}", "basket": [a, b, "x"], "topic": a}
         | {"x": [i / 9, i % 7 + 0.5], "y": [i % 5 + 0.5, i / 3, 0.1]}
         for i, (a, b) in enumerate((a, b) for a in WORDS for b in WORDS[:8])
@@ -118,7 +118,7 @@ CASES = {
         "rows.jsonl", "q", lambda _: e.static_encoder("bert"), "encoder=static encoder.name=bert"
     ),
     "vector": column("rows.jsonl", "x", fitted(e.VectorEncoder.standardizing)),
-    "row": column("rows.jsonl", ["grade", "topic"], fitted(e.RowEncoder.fitted)),
+    "row": column("rows.jsonl", ["level", "topic"], fitted(e.RowEncoder.fitted)),
     "id": column(
         "rows.jsonl", "film", fitted(e.IdEncoder), "data.positives=topic", positives="topic"
     ),
@@ -132,8 +132,8 @@ CASES = {
         "q",
         "a",
         {"query_encoder": bert},
-        f"{TEXTS} data.columns.score=grade",
-        columns={"score": "grade"},
+        f"{TEXTS} data.columns.score=level",
+        columns={"score": "level"},
     ),
 }
 
@@ -252,7 +252,7 @@ def test_an_experiments_optimiser_stays_when_it_is_adjusted(capsys):
 
 @pytest.mark.parametrize("start", ["data=pairs", "experiment=text_pairs", "experiment=static_text"])
 def test_scores_choose_the_same_head_everywhere(start, capsys):
-    scored = f"{start} data.columns.score=grade"
+    scored = f"{start} data.columns.score=level"
     assert explained(capsys, scored)["head._target_"][0].endswith("CoSENT")
     assert explained(capsys, f"{scored} data.min_score=3")["head._target_"][0].endswith("InfoNCE")
 

@@ -55,7 +55,7 @@ def test_images_are_found_by_text_and_by_image(tmp_path, capsys):
     assert search("checkpoint=text.safetensors", "query=texts.txt") == by_loop("key", texts)
     assert "embed again" not in capsys.readouterr().out
     assert main(["search", "input=items.npz", "checkpoint=run", "query=70.png"]) == 1
-    assert "no image or folder 70.png" in capsys.readouterr().err
+    assert "no image file or folder 70.png" in capsys.readouterr().err
 
 
 def test_items_are_found_for_a_user_or_for_an_item(tmp_path, capsys):

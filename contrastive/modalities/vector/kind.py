@@ -90,7 +90,7 @@ class Vectors(Modality):
         return copies_in(column, lambda vectors: projected((vectors - mean) / scale))
 
     def claims_query(self, query: str) -> int:
-        return 3 * query.lower().endswith(".npy")
+        return 4 * query.lower().endswith(".npy")  # which could also hold an image
 
     def queries(self, query: str, encoder: Any) -> Table | None:
         if Path(query).suffix.lower() != ".npy":
