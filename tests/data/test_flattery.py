@@ -249,7 +249,13 @@ def test_pairs_of_one_patient_stay_together_in_a_table_and_in_shards(tmp_path):
 
 @pytest.mark.parametrize(
     ("heading", "values"),
-    [("score", [0.4, 5]), ("label", [0, 1]), ("Rating", [1, 5]), ("is_duplicate", ["no", "yes"])],
+    [
+        ("score", [0.4, 5]),
+        ("label", [0, 1]),
+        ("Rating", [1, 5]),
+        ("is_duplicate", ["no", "yes"]),
+        ("gold_label", ["contradiction", "entailment"]),
+    ],
 )
 def test_an_unused_score_is_refused(tmp_path, heading, values):
     rows = questions(**{heading: lambda n: values[n % 2]})
@@ -263,6 +269,7 @@ def test_an_unused_score_is_refused(tmp_path, heading, values):
 
 def test_classes_beside_pairs_and_a_constant_are_no_scores(tmp_path):
     assert len(pairs(tmp_path, questions(label=lambda n: n % 10, score=lambda n: 1)).test) == 4
+    assert len(pairs(tmp_path, questions(label=lambda n: ["cats", "dogs"][n % 2])).test) == 4
 
 
 def log(**columns):

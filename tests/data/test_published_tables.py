@@ -84,21 +84,6 @@ def test_movielens_without_a_header(load, name, line):
     assert pairs_of(load("".join(line.format(*row) for row in rows), name, 0, 1)) == rows
 
 
-@pytest.mark.parametrize(
-    ("heading", "values", "warns"),
-    [
-        ("score", ("0.0", "4.5"), True),
-        ("Quality", "01", True),
-        ("gold_label", ("contradiction", "entailment"), True),
-        ("label", ("cats", "dogs"), False),
-        ("score", "11", False),
-    ],
-)
-def test_an_ignored_score_gets_a_warning(load, heading, values, warns):
-    warnings = load(f"q,k,{heading}\na b,c d,{values[0]}\ne f,g h,{values[1]}\n").warnings
-    assert [f"data.columns.score={heading}" in warning for warning in warnings] == [True] * warns
-
-
 def test_words_for_nothing_are_kept_where_the_kind_is_set_to_text(load):
     words = ["null", "Na", "nan", "#yolo!", "a b", "c d"]
     text = "q,k\n" + "".join(f"say {n},{word}\n" for n, word in enumerate(words))

@@ -38,7 +38,8 @@ def items_of(table, kind, rows):
 def run(request, table, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param) / "run"
     words = *overrides(table, request.param), *POSITIVES["patient"], "data.columns.id=name"
-    assert train(folder, *words, "monitor.pictures=true") == 0
+    held = "data.test_fraction=0.3"  # two patients of a class, so that there is one to retrieve
+    assert train(folder, *words, held, "monitor.pictures=true") == 0
     return folder
 
 

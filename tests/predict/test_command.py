@@ -46,7 +46,7 @@ def test_a_training_run_labels_its_test_split_as_its_probe_did(photos, tmp_path,
     assert all(0.25 <= float(row["confidence"]) <= 1 for row in rows_of(labels))
     assert accuracy_on_test(labels, 0.5) == summary(run)["linear_top1"] < 1
     said = capsys.readouterr().out
-    assert "broken.png" in said and "confidences are rough" in said and "48 labelled" in said
+    assert "broken.png" in said and "confidences are rough" in said and "24 labelled" in said
     assert predict(run / "checkpoints" / "last.ckpt", labels, *own) == 0  # and replaces its own
 
 

@@ -76,10 +76,11 @@ def make_users(job: Job, item_kind: str | None = None) -> Users:
     reader = open_table(
         data["root"], headings, data["image_dir"], data["cache_dir"], None, {}, data["encoding"]
     )
-    if data["history"]:
-        say(f"Histories are in the order of {data['columns']['time'] or 'the rows'}.")
     min_score = checked_min_score(reader, data["min_score"])
-    return Users(reader, item_kind, data["history"], data["na_filter"], min_score)
+    users = Users(reader, item_kind, data["history"], data["na_filter"], min_score)
+    if data["history"]:
+        say(f"Histories are in the order of {users.time_heading or 'the rows'}.")
+    return users
 
 
 def make_catalogue(job: Job) -> Catalogue | None:

@@ -142,10 +142,12 @@ class Users(Table):
         if min_score is not None and rows.scores is not None:
             is_pair &= rows.scores >= min_score
         self.chosen = self.items.ids[is_pair]
+        self.time_heading = reader.heading("time")
         if history:
             if rows.times is None and "time" not in reader.declined:
                 imply_times(implied := Implied(), reader.unused(), users.ids, self.items.ids)
                 rows = with_implied_roles(rows.changed(implied=implied))
+                self.time_heading = "".join(implied.headings)
             moments = in_time(_times_of(rows))[is_pair]
             log = Log(users.ids[is_pair], self.chosen, moments, self.items.items)
             column = replace(column, modality=_list_modality(column), values=log.before(everyone))
