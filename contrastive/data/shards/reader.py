@@ -142,7 +142,7 @@ def open_table(
 ) -> TableReader:
     """The table at `root`, in files or in shards."""
     if "key" in columns and is_beir(folder := locate(root, "a table or a folder")):
-        return BeirTable(folder, columns)
+        return BeirTable(folder, columns, encoding)
     if holds_shards(root):
         return ShardReader(root, columns, cache_dir, shuffle_window, usual)
     return TableFiles(root, columns, usual, file_dir, encoding=encoding)

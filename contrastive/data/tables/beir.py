@@ -25,7 +25,9 @@ class BeirTable(TableReader):
 
     min_score = 1.0
 
-    def __init__(self, folder: Path, columns: Mapping[str, Heading]) -> None:
+    def __init__(
+        self, folder: Path, columns: Mapping[str, Heading], encoding: str | None = None
+    ) -> None:
         for role, heading in columns.items():
             if heading not in (None, "none", HEADINGS.get(role)):
                 raise UserError(
@@ -36,10 +38,12 @@ class BeirTable(TableReader):
         if not files:
             raise UserError(f"{folder / QRELS} holds no train.tsv, dev.tsv or test.tsv. Add one.")
         warnings: list[str] = []
-        queries, documents = (read_texts(folder / name, warnings) for name in (QUERIES, CORPUS))
+        queries, documents = (
+            read_texts(folder / name, warnings, encoding) for name in (QUERIES, CORPUS)
+        )
         rows, splits, unknown, self._places = [], [], [], []
         for file in files:
-            sheet = read_sheet(file, JUDGEMENT, strip=True)
+            sheet = read_sheet(file, JUDGEMENT, encoding, strip=True)
             warnings += sheet.warnings
             for line, query, document, score in zip(
                 sheet.places, *(_cells(sheet, name) for name in JUDGEMENT), strict=True
@@ -66,11 +70,11 @@ class BeirTable(TableReader):
         return "line {} of {}".format(*self._places[row])
 
 
-def read_texts(file: Path, warnings: list[str]) -> dict[str, str]:
+def read_texts(file: Path, warnings: list[str], encoding: str | None = None) -> dict[str, str]:
     """Each `_id`'s title, if it has one, and text."""
     if not file.is_file():
         raise UserError(f"{file.parent} has no {file.name}, which a BEIR folder needs. Add it.")
-    sheet = read_sheet(file, ())
+    sheet = read_sheet(file, (), encoding)
     warnings += sheet.warnings
     titles = _cells(sheet, "title") if sheet.find("title") else [""] * len(sheet.places)
     texts: dict[str, str] = {}

@@ -34,7 +34,8 @@ from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 from contrastive.runtime.terminal import track
 
-Row = tuple[int, Cells]  # the line on which it starts, from 1, and its cells
+# The line on which it starts, from 1, and its cells. The garbage collector passes over tuples.
+Row = tuple[int, tuple[str, ...]]
 
 SPACES, WHOLE_LINE = " ", "\n"  # any run of spaces and tabs parts cells; nothing does
 COMMONEST_FIRST = (",", ";", "\t", "|", "::")  # as a delimiter
@@ -61,7 +62,7 @@ def read_csv(
     rows = _Parser(path, lines, header, delimiter, is_padded).rows()
     del lines
     if is_padded:
-        rows = [(line, [cell.strip() for cell in cells]) for line, cells in rows]
+        rows = [(line, tuple(map(str.strip, cells))) for line, cells in rows]
     sheet = sheet_below(path, header, "line", track(rows, f"Reading {path.name}", len(rows)))
     step = len(rows) * len(header.headings) // CELLS_SAMPLED + 1
     kept = range(sheet.places[0], sheet.places[-1] + 1) if sheet.places else ()
@@ -217,7 +218,7 @@ class _Parser:
 
     def _unquoted(self) -> list[Row]:
         numbered = enumerate(self._tracked(self.lines), self.header.start + 1)
-        rows = [(number, _split(line, self.delimiter)) for number, line in numbered]
+        rows = [(number, tuple(_split(line, self.delimiter))) for number, line in numbered]
         if max(map(len, self.lines), default=0) > MAX_CELL_LENGTH:
             for line, cells in rows:
                 if max(map(len, cells), default=0) > MAX_CELL_LENGTH:
@@ -244,7 +245,7 @@ class _Parser:
         rows, line = [], self.header.start + 1
         try:
             for cells in reader:
-                rows.append((line, cells))
+                rows.append((line, tuple(cells)))
                 line = self.header.start + 1 + reader.line_num
         except csv.Error as error:
             if "field limit" in str(error):

@@ -105,7 +105,9 @@ def find_header(
     return Header(cells, True, line + 1, warnings)
 
 
-def sheet_below(path: Path, header: Header, unit: str, rows: Iterable[tuple[int, Cells]]) -> Sheet:
+def sheet_below(
+    path: Path, header: Header, unit: str, rows: Iterable[tuple[int, Sequence[str]]]
+) -> Sheet:
     """The table of these numbered rows, less blanks, repeats of the header, units and totals."""
     width, keys = len(header.headings), _keys(header.headings)
     places, numbers, table = [], [], []
@@ -124,7 +126,7 @@ def sheet_below(path: Path, header: Header, unit: str, rows: Iterable[tuple[int,
         ):
             places.append(place)
             numbers.append(number)
-            table.append(cells if len(cells) >= width else cells + [""] * (width - len(cells)))
+            table.append(cells if len(cells) >= width else (*cells, *[""] * (width - len(cells))))
     warnings = list(header.warnings)
     while table and is_footer(table[-1]):
         del places[-1], numbers[-1], table[-1]
@@ -158,7 +160,7 @@ def is_comment(cells: Cells) -> bool:
     return cells in (["#"], ["%"]) or "".join(cells[:1]).startswith(("# ", "% ", "sep="))
 
 
-def is_footer(cells: Cells) -> bool:
+def is_footer(cells: Sequence[str]) -> bool:
     return bool(FOOTER.fullmatch(" ".join(cells).strip()))
 
 
@@ -223,7 +225,7 @@ def _is_word(cell: str) -> bool:
     return cell[:1].isalpha() and not is_gap
 
 
-def _is_units(table: Sequence[Cells]) -> bool:
+def _is_units(table: Sequence[Sequence[str]]) -> bool:
     """Whether the first row has only such as kg or [m/s], above columns that start with digits."""
     if len(table) < 3 or len(table[0]) < 2:
         return False
@@ -242,7 +244,7 @@ def _is_units(table: Sequence[Cells]) -> bool:
     return units > 0
 
 
-def _ends_in_totals(table: Sequence[Cells]) -> bool:
+def _ends_in_totals(table: Sequence[Sequence[str]]) -> bool:
     """Whether the last row says "Total", and leaves out cells or holds a column's sum."""
     last = [cell.strip() for cell in table[-1]] if len(table) > 2 else []
     word, *rest = [at for at, cell in enumerate(last) if cell] or [0]
@@ -266,7 +268,7 @@ def _is_sum(cells: Sequence[str]) -> bool:
     return len(terms) > 1 and math.isclose(sum(terms), total, rel_tol=1e-3)
 
 
-def _keys(cells: Cells) -> list[str]:
+def _keys(cells: Sequence[str]) -> list[str]:
     """What a header keeps when files are joined, whatever its case and trailing delimiters."""
     keys = [heading_key(cell.strip()) for cell in cells]
     while keys and not keys[-1]:
