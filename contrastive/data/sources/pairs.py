@@ -73,7 +73,7 @@ def read_pairs(
     reader = open_table(root, roles, image_dir, cache_dir, shuffle_window, USUAL_HEADINGS, encoding)
     reader.min_score = checked_min_score(reader, min_score)
     if corpus is not None:
-        reader.corpus = [*reader.corpus, *_read_corpus(corpus, reader.heading("key"))]
+        reader.corpus = [*reader.corpus, *_read_corpus(corpus, reader.heading("key"), encoding)]
     kinds = {"query": query_kind, "key": key_kind}
     if not (history or catalogue) and (table := pairs_in_shards(reader, kinds)) is not None:
         return table
@@ -226,15 +226,15 @@ def checked_min_score(reader: TableReader, given: float | None) -> float | None:
     return given
 
 
-def _read_corpus(given: str | os.PathLike[str], heading: str) -> list[Any]:
+def _read_corpus(given: str | os.PathLike[str], heading: str, encoding: str | None) -> list[Any]:
     """The cells under the keys' `heading` in a table, or the documents of a BEIR corpus."""
     path, warnings = locate(given, "a table"), list[str]()
     path = path / beir.CORPUS if beir.is_beir(path) else path
     if not path.is_file():
         raise UserError(f"There is no file {path}. Set data.corpus to a table or a BEIR folder.")
-    sheet = read_sheet(path, [heading])
+    sheet = read_sheet(path, [heading], encoding)
     if "_id" in sheet.headings and heading == beir.HEADINGS["key"] and not sheet.find(heading):
-        cells = list(beir.read_texts(path, warnings).values())
+        cells = list(beir.read_texts(path, warnings, encoding).values())
     elif found := sheet.find(heading):
         cells, warnings = sheet.cells(found), sheet.warnings
     elif len(sheet.headings) == 1 and sheet.path.suffix not in (".csv", ".tsv", ".txt"):
