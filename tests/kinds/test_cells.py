@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from contrastive.cli.main import main
-from contrastive.data import TableItems, load_data
+from contrastive.data import SeriesItems, TableItems, load_data
 from contrastive.data.embeddings import Embeddings, name_arrays, read_embeddings, write_embeddings
 from contrastive.data.options import checked_options
 from contrastive.data.sources.pairs import read_pairs
@@ -167,3 +167,15 @@ def test_a_mostly_unknown_column_is_refused(loans, tmp_path, capsys, name, chang
     rows = [row | change for row in read_csv(loans / "loans.csv")]
     status, output = command(loans, name, write_csv(tmp_path / "new.csv", rows))
     assert status != 0 and not output.exists() and message in "".join(capsys.readouterr())
+
+
+def test_recordings_and_a_corpus_are_read_in_the_encoding_that_is_set(tmp_path):
+    (folder := tmp_path / "recordings").mkdir()
+    for number in range(3):
+        (folder / f"{number}.csv").write_text(f"°C\n1\n2\n{number}\n", "cp1252")
+    data = load_data(SeriesItems(folder, encoding="cp1252"), test_fraction=0)
+    assert not data.skipped and len(data.train) == 3
+    (tmp_path / "t.csv").write_text("q,k\na b,café noir\n", "cp1252")
+    (corpus := tmp_path / "corpus.csv").write_text("k\nthé vert\n", "cp1252")
+    table = read_pairs(tmp_path / "t.csv", "q", "k", corpus=corpus, encoding="cp1252")
+    assert table.columns[1].names == ["café noir", "thé vert"]

@@ -188,14 +188,14 @@ def steps_of(batch: Tensor) -> Tensor:
     return ~batch[:, :1].isnan()
 
 
-def read_series(file: Path) -> Series:
+def read_series(file: Path, encoding: str | None = None) -> Series:
     """A .npy file of (channels, time), or a table with a row for each step."""
     try:
         if not file.is_file():  # which fails on a cell that is too long for a name
             raise Unreadable("there is no such file")
         if file.suffix.lower() == ".npy":
             return Series.of(np.load(file, allow_pickle=False))
-        sheet = read_sheet(file, [])
+        sheet = read_sheet(file, [], encoding)
         columns = {heading: sheet.cells(heading) for heading in sheet.headings}
         channels = channels_among(columns, sheet.decimal_mark)
     except BadCell as error:

@@ -130,8 +130,8 @@ class SeriesItems(TableItems):
         )
         self._names = self.ids or [short_place(table, row) for row in range(len(table))]
         self.notes = notes + self.notes
-        if files:
-            self.columns = [replace(self.column, has_known_axes=True)]  # type: ignore[call-arg]
+        reading: dict[str, Any] = {"encoding": encoding, "has_known_axes": bool(files)}
+        self.columns = [replace(self.column, **reading)]
         if isinstance(table, Windows):
             self.extents, self.notes = table.extents, table.notes + self.notes
             self.amounts = table.mean_labels()
@@ -165,6 +165,7 @@ class RecordingFiles(Modality):
 class SeriesColumn(DecodedColumn):
     cells: Sequence[Series | Unreadable | str] = field(default=(), repr=False)  # a path is a str
     title: str = ""
+    encoding: str | None = None  # of the files that are tables
     has_known_axes: bool = False  # whether their format says which axis is time
 
     def decoding(self, encoder: Any, options: Options) -> "SeriesDecoding":
@@ -181,6 +182,7 @@ class SeriesDecoding(Decoding[Series, Series]):
 
     def __init__(self, column: SeriesColumn, layout: Layout | None, axis: int | str) -> None:
         self.cells, self.root, self.title, self.axis = column.cells, column.root, column.title, axis
+        self.encoding = column.encoding
         self.is_in_memory = not all(isinstance(cell, str) for cell in self.cells)
         self.layout = self.variant = layout or self._usual_layout()
 
@@ -190,12 +192,17 @@ class SeriesDecoding(Decoding[Series, Series]):
     def stamp(self) -> str | None:
         if self.is_in_memory:
             return None
-        return f"{Files(self.title, self.root, self.cells, self.cells).stamp()} {self.axis}"  # type: ignore[arg-type]
+        files = Files(self.title, self.root, self.cells, self.cells)  # type: ignore[arg-type]
+        return f"{files.stamp()} {self.axis} {self.encoding}"
 
     def read(self, number: int) -> Series:
         if isinstance(cell := self.cells[number], Unreadable):
             raise Unreadable(cell)
-        series = read_series(Path(self.root or "", cell)) if isinstance(cell, str) else cell
+        series = (
+            read_series(Path(self.root or "", cell), self.encoding)
+            if isinstance(cell, str)
+            else cell
+        )
         return (
             Series.of(series.values.T)
             if self.axis == 1 and self._is_array(number, series)
