@@ -111,7 +111,7 @@ def explained_errors(file: Path) -> Iterator[None]:
         raise UserError(f"{file} does not fit in memory ({error}). Give fewer rows.") from None
     except OSError as error:
         raise UserError(f"Cannot read {file} ({error.strerror or error}). {EXPECTED}") from error
-    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{file} is damaged, holds Python objects or is not a NumPy file. {EXPECTED}"
         ) from error

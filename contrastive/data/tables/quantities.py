@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from contrastive.data.tables.cells import NO_VALUE, BadCell
 from contrastive.data.tables.sheet import DecimalMark
@@ -43,6 +43,7 @@ TIME_OF_DAY = re.compile(
 )
 DURATION = re.compile(rf"(?:(?P<days>-?\d{{1,6}}) days?,? \+?)?{CLOCK} ?(?P<half>[AP]M)?", re.I)
 WEEKDAY = re.compile(r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? ")
+TIME_LIKE = re.compile(r"\d\D+\d|\d{8}")
 LONGEST_TIME = 64  # characters
 HOUR, DAY = 3600, 86_400
 
@@ -110,9 +111,9 @@ def as_seconds(cells: Sequence[str]) -> list[float | None]:
     The whole column has one spelling of dates, which decides whether the day comes first.
     """
     filled = [cell for cell in dict.fromkeys(cells) if not GAP.fullmatch(cell)]
-    candidates = [cell for cell in filled if len(cell) <= LONGEST_TIME]
+    candidates = [cell for cell in filled if len(cell) <= LONGEST_TIME and TIME_LIKE.search(cell)]
     readings: list[dict[str, float]] = []
-    for parse in (_iso_seconds, _duration_seconds, _mail_seconds, *map(_date_parser, DATES)):
+    for parse in chain([_iso_seconds, _duration_seconds, _mail_seconds], map(_date_parser, DATES)):
         if len(reading := _read_times(candidates, parse)) > max(map(len, readings), default=0):
             readings = [reading]
         elif reading and len(reading) == len(readings[0]):
