@@ -1,4 +1,4 @@
-"""Time and memory of the probes, the report and `density`, at a usual size and at ten times it.
+"""Time and memory of reading, the probes, the report and `density`, at a usual size and at ten times it.
 
 python benchmarks/growth.py [CASE ...]
 
@@ -19,9 +19,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from measuring import in_new_process, peak_megabytes, print_table
+from scipy.io import wavfile
 
 from contrastive.cli.main import main as command
+from contrastive.data import Folder, SeriesItems, load_data
+from contrastive.encoders import AudioEncoder
 from contrastive.evaluation.scores import FeatureSplits, score_features
+from contrastive.modalities.audio.sound import read_sound
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
 from contrastive.runs.run_folder import RunFolder, write_rows
@@ -85,6 +89,39 @@ def density(rows: int, folder: Path) -> Work:
     return work
 
 
+def reading(source: Callable[[], object], **options: object) -> Work:
+    return lambda: load_data(source(), cache="memory", **options)
+
+
+def steps(rows: int, folder: Path) -> Work:
+    """A recording of three channels, with times and labels."""
+    random = np.random.default_rng(0)
+    with (file := folder / "steps.csv").open("w") as opened:
+        opened.write("time,x,y,z,label\n")
+        for row in range(rows):
+            x, y, z = random.normal(size=3)
+            opened.write(f"{row / 50},{x:.4f},{y:.4f},{z:.4f},{row // 500 % 6}\n")
+    return reading(partial(SeriesItems, file, window=128, columns={"time": "time"}))
+
+
+def series(count: int, folder: Path) -> Work:
+    """Series of 256 steps, as the UCR archive has them."""
+    random = np.random.default_rng(0)
+    with (file := folder / "Set_TRAIN.tsv").open("w") as opened:
+        for row in range(count):
+            opened.write("\t".join(map(str, [row % 5, *random.normal(size=256).round(5)])) + "\n")
+    return reading(partial(SeriesItems, file))
+
+
+def clips(count: int, folder: Path) -> Work:
+    """WAV files of one second."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        wavfile.write(folder / f"{number}.wav", 8_000, random.integers(-999, 999, 8_000, np.int16))
+    read_sound(folder / "0.wav")  # which imports the decoder
+    return reading(partial(Folder, folder), encoders=[AudioEncoder()])
+
+
 class Case(NamedTuple):
     title: str
     prepare: Callable[[int, Path], Work]
@@ -93,6 +130,9 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "steps": Case("Reading a recording, by rows", steps, [50_000, 500_000], 32),
+    "series": Case("Reading series", series, [1_000, 10_000], 2_150),
+    "clips": Case("Reading clips", clips, [1_000, 10_000], 16_044),
     "probe": Case("Probes, by training images", probe, [5_000, 50_000], 1.2 * 4 * WIDTH),
     "large-probe": Case("Probes, by training images", probe, [500_000], 1.2 * 4 * WIDTH),
     "classes": Case("Probes, by classes", classes, [1_000, 4_000, 20_000], 3 * 4 * WIDTH),

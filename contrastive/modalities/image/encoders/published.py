@@ -163,17 +163,17 @@ def _colours(processor: Any) -> dict[str, Any]:
     return {"mean": means, "std": stds, "bgr": bgr}
 
 
-def _agree(own: Preprocessing, processor: Any) -> bool:
+def _agree(measured: Preprocessing, processor: Any) -> bool:
     """Whether a wide picture of waves comes out the same."""
-    assert own.size is not None
-    side = max(height_width(own.size))
+    assert measured.size is not None
+    side = max(height_width(measured.size))
     y, x = np.mgrid[: 3 * side // 2, : 2 * side] / side
     picture = (127.5 + 100 * np.sin(np.stack([5 * x, 7 * y, 3 * (x + y)], 2))).astype(np.uint8)
     theirs = _processed(processor, Image.fromarray(picture))
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (own.mean, own.std))
-    theirs = 255 * ((theirs.flip(0) if own.bgr else theirs) * std + mean)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (measured.mean, measured.std))
+    theirs = 255 * ((theirs.flip(0) if measured.bgr else theirs) * std + mean)
     pixels = torch.from_numpy(picture).permute(2, 0, 1)
-    ours = centre_crop(pixels[None], own.size, how=own.resizing)[0]
+    ours = centre_crop(pixels[None], measured.size, how=measured.resizing)[0]
     return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < LEVELS_APART)
 
 
