@@ -1,4 +1,4 @@
-"""Time and memory of reading, the probes, the report and `density`, at a usual size and at ten times it.
+"""Time and memory of reading, the probes, the report and `density`, at one size and ten times it.
 
 python benchmarks/growth.py [CASE ...]
 

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from contrastive.cli.main import main
+from contrastive.data.decoded import content_hash
 from contrastive.runs import migrate as migrations
 from tests.fixtures import write_release as release
 from tests.runs import ROOT, checkpoint, curves, summary
@@ -66,6 +67,35 @@ def assert_ends_as_released(weights, stopped):
         if not key.endswith("self.key.bias"):
             atol = 2e-3 if is_before_norm else 2e-4
             torch.testing.assert_close(weights[key], value, rtol=2e-3, atol=atol, msg=key)
+
+
+@stored("release_b676f1e/audio/end.json")
+def test_a_run_on_sounds_resumes_though_a_decoder_gives_other_samples(name, monkeypatch):
+    monkeypatch.setattr(
+        "contrastive.modalities.audio.kind.content_hash", lambda x: content_hash(-x)
+    )
+    shutil.copy("clips/red/00.wav", "clips/red/new.wav")
+    assert main(["resume", name, "trainer.max_steps=-1"]) == 1
+    Path("clips/red/new.wav").unlink()
+    assert main(["resume", name, "trainer.max_steps=-1"]) == 0
+
+
+@stored("release_b676f1e/windows/end.json")
+def test_a_run_on_windows_keeps_a_channel_that_looks_like_an_id(name, monkeypatch):
+    monkeypatch.setattr(
+        "contrastive.modalities.series.windows._codes", lambda found, *_: [*found][:1]
+    )
+    assert main(["resume", name, "trainer.max_steps=-1"]) == 0
+    assert_ends_as_released(checkpoint(Path(name))["state_dict"], original(name))
+
+
+@stored("release_b676f1e/texts/end.json")
+def test_a_run_whose_library_has_renamed_its_weights_is_not_resumed(name, capsys):
+    saved = checkpoint(Path(name))
+    saved["state_dict"] = {k.replace(".query.", ".q."): v for k, v in saved["state_dict"].items()}
+    torch.save(saved, Path(name, "checkpoints", "last.ckpt"))
+    assert main(["resume", name, "trainer.max_steps=-1"]) == 1
+    assert "another version of transformers" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("way", ["command", "setting"])

@@ -1,5 +1,5 @@
 # @package _global_
-# Time series: .ts files, an .npz of (N, channels, time), or a table with a row for each step.
+# Time series: .ts or .tsv files, an .npz of (N, channels, time), or tables of steps.
 # See docs/guides/series.md.
 defaults: [_common@data, _self_]
 
@@ -8,6 +8,8 @@ data:
   input: null # the array of an .npz, or a table's channels; null is all columns of numbers
   window: null # for a table: the steps in one item
   stride: null # the steps from one window to the next; null is half a window
+  interval: auto # the time between steps, to which recordings are resampled; none keeps the rows
+  min_steps: 1 # a recording shorter than a window is one item if it has so many; null is none
   positives: null # a column or array whose equal values mark positives; null is views
   within: null # windows are positives only if their times, or else steps, differ by at most this
   columns: # column or array names; null looks for the common ones of label and split
@@ -25,6 +27,8 @@ data:
     input: ${data.input}
     window: ${data.window}
     stride: ${data.stride}
+    interval: ${data.interval}
+    min_steps: ${data.min_steps}
     positives: ${data.positives}
     within: ${data.within}
     columns: ${data.columns}

@@ -84,7 +84,8 @@ COMMANDS = {
         "Find similar items or, without a query, duplicates",
         "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
         f"input query top min_similarity min_probability nearest_only check_encoder output "
-        f"{_MODEL} seed data.image_size data.channels data.range {_DEVICE} plugins",
+        f"{_MODEL} seed data.image_size data.channels data.range data.page data.channel_axis "
+        f"{_DEVICE} plugins",
     ),
     "recommend": Command(
         "List each user's best unseen items",

@@ -278,11 +278,20 @@ def check_same_run(saved: SavedRun, job: Job, data: Data) -> None:
             f"{'; '.join(changes)}. Restore the settings, or start a new run_dir from this encoder "
             "with init_from."
         )
-    if saved.record["data_fingerprint"] != data.fingerprint:
+    is_same = saved.record["data_fingerprint"] == data.fingerprint
+    if not is_same and saved.record.get("has_other_checksums"):
+        is_same = _outline(read_record(job.folder().path) or {}) == _outline(data.record())
+    if not is_same:
         raise UserError(
             "Cannot resume, because the data has changed: the items under data.root, their "
             "labels or their splits. Restore them, or start a new run_dir with init_from."
         )
+
+
+def _outline(record: Mapping[str, Any]) -> list[object]:
+    """What splits.json says of the data, apart from its content."""
+    members = [split.get("members") for split in record.get("splits", {}).values()]
+    return [record.get("rows"), record.get("classes"), sorted(record.get("skipped", ())), members]
 
 
 def notices(saved: SavedRun, job: Job, ranks: int) -> Iterator[str]:

@@ -254,6 +254,11 @@ def load_data(
     table = with_task(_loaded(table, encoders, reading, match_copies), task)
     _check_size(table, trains, is_loaded=True)
     if all_test:
+        if any(column.modality.is_identifier for column in table.inputs):
+            raise UserError(
+                "Ids are ranked among the training rows' items, and all_rows=true leaves no such "
+                "rows. Drop it, and put the rows to score in test.csv beside train.csv."
+            )
         table = table.changed(splits=table.splits.where(table.splits < 0, SplitName.TEST))
         recorded = None
 

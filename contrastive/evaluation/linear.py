@@ -4,6 +4,7 @@ Logistic regression is solved to convergence, and LDA serves where there are ver
 """
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -12,10 +13,12 @@ from torch.nn.functional import softplus
 
 from contrastive.evaluation.principal import leading_axes
 from contrastive.runtime.products import add_product, product
+from contrastive.runtime.terminal import track
 from contrastive.seeds import derive_generator
 
 VALUES_IN_A_BATCH = {"cpu": 2**20, "accelerator": 2**26}
 ROWS_FOR_STATISTICS = 8192
+MOST_STEPS = 300  # of L-BFGS
 WIDE, AXES = 2048, 512  # of wider features, only so many principal axes are found
 ROWS_FOR_TUNING = 8192  # or more, for wide features or many classes
 PENALTIES = [10 ** (-half / 2) for half in range(17)]  # from 1 down to 1e-8
@@ -92,7 +95,10 @@ class Regression:
         stretch = curvature.rsqrt()[:, None]
         point = (self.solution / stretch).contiguous()
 
+        passes = track(count(), "Fitting the linear probe", MOST_STEPS)  # closed when it is dropped
+
         def objective() -> Tensor:
+            next(passes)
             solution = point * stretch
             loss, d_weight, d_bias = _cross_entropy(self._linear(solution, absent), data)
             d_rows = self._rows((d_weight - self.mean[:, None] * d_bias) / self.scale)
@@ -101,7 +107,7 @@ class Regression:
 
         torch.optim.LBFGS(
             [point],
-            max_iter=300,
+            max_iter=MOST_STEPS,
             history_size=10,
             tolerance_grad=tolerance,
             tolerance_change=1e-7,
@@ -234,7 +240,8 @@ def _choose_penalty(
 ) -> tuple[float, Linear]:
     """The best penalty and its model, at which `regression` is left."""
     tried: list[tuple[tuple[float, float], float, Linear, Tensor]] = []  # from the best one on
-    for penalty in (penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST):
+    penalties = [penalty for penalty in PENALTIES if penalty * len(fit.y) <= STRONGEST]
+    for penalty in track(penalties, "Choosing the probe's penalty", len(penalties)):
         model = regression.fit(fit, penalty, tolerance=1e-3)
         # The loss breaks ties, which are common with few validation items. Tags have only it.
         accuracy = model.accuracy(validation) if validation.y.ndim == 1 else 0

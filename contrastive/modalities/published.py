@@ -37,6 +37,12 @@ def published_kinds(name: str) -> list[str]:
         return huggingface.kinds_of(name)
 
 
+def published_is_static(name: str) -> bool:
+    """Whether it is only a table of token vectors."""
+    with huggingface.fetching(name := huggingface.locate(name)):
+        return huggingface.is_static(name)
+
+
 def published_scale(name: str) -> Scale | None:
     """That of a model with two towers, such as CLIP."""
     return _scale(huggingface.locate(name)) if len(published_kinds(name)) == 2 else None

@@ -16,6 +16,7 @@ from contrastive.models.layers import Truncate, describe_layers, flatten_layers
 from contrastive.models.statistics import evaluating
 
 TOWERS = ("query", "key")
+BOTH_SIDES = "both"  # for `for_side`: with the prompts of both, and neither as its own
 
 
 class Tower(nn.Module):

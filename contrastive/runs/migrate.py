@@ -32,6 +32,7 @@ TABLE_KEYS = {
     "unknown_labels": None,
     "encoding": None,
 }
+ROWS_AS_STEPS = {"interval": "none", "min_steps": None}
 FINE_TUNING = {"freeze": "none", "lr_scale": 1.0}
 FIRST_KIND = "image"  # that of the files from before there were others
 LATER_ROLES = dict.fromkeys(("time", "score", "id"))
@@ -77,6 +78,10 @@ ADDED = [
     Added("data.range", "per_image"),
     *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("ImageTable",)) for key, value in TABLE_KEYS.items()),
+    Added("data.page", 0),
+    Added("data.channel_axis", 0),
+    *(Added(f"data.{key}", value, source="SeriesItems") for key, value in ROWS_AS_STEPS.items()),
+    *(Added(f"data.source.{key}", v, ("SeriesItems",)) for key, v in ROWS_AS_STEPS.items()),
     Added("plugins", []),
     Added("data.leaks", "keep"),
     Added("data.kind", FIRST_KIND),
@@ -163,6 +168,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     if "settings" in (record := checkpoint.get("run", {})):
         if "asked" not in record:  # its settings may still say `auto`
             record |= {"asked": {}, "is_old": True}
+            _pin_decoding(record, checkpoint)
         record["settings"] = settings = migrate_settings(record["settings"])
         _pin_reading(settings, checkpoint)
 
@@ -215,6 +221,20 @@ def files_left_out(paths: Iterable[str], splits: Mapping[str, Any], is_folder: b
     """Those of `paths` that the first release could not read, given its run's splits.json."""
     skipped = splits.get("skipped", {})
     return [p for p in paths if p in skipped or (is_folder and not FIRST_FORMATS.search(p))]
+
+
+def _pin_decoding(record: dict[str, Any], checkpoint: Mapping[str, Any]) -> None:
+    """Spell out the channels and the range that a release chose, where today's may differ."""
+    data = record["settings"].get("data", {})
+    towers = list(checkpoint.get("towers", {}).values()) or [checkpoint]
+    encoders = [tower.get("encoder") or {} for tower in towers]
+    if data.get("window") and data.get("input") is None and encoders[0].get("channels"):
+        data["input"] = data["source"]["input"] = encoders[0]["channels"]
+    has_bands = len(encoders) == 1 and len(encoders[0].get("mean", ())) not in (1, 3)
+    if data.get("range") == "auto" and has_bands and isinstance(encoders[0].get("range"), list):
+        data["range"] = encoders[0]["range"]
+    # libsndfile gave other samples of a lossy file, and those of a long one beyond what is heard.
+    record["has_other_checksums"] = any("highest" in encoder for encoder in encoders)
 
 
 def _pin_reading(settings: dict[str, Any], checkpoint: Mapping[str, Any]) -> None:

@@ -372,6 +372,7 @@ class ContrastiveModule(LightningModule):
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)
+                _require_same_names(name, encoder, checkpoint["state_dict"])
             self._spared = checkpoint["no_weight_decay"]
             migrate_optimizer(checkpoint, self._parameter_groups())
         self.learner.keeps_maps = checkpoint["keeps_maps"]
@@ -459,3 +460,13 @@ class ContrastiveModule(LightningModule):
         if self.schedule and done is not None and not self.trainer.lr_scheduler_configs:
             for group in self.trainer.optimizers[0].param_groups:
                 group["lr"] = group.setdefault("peak_lr", group["lr"]) * self.schedule(done)
+
+
+def _require_same_names(name: str, encoder: nn.Module, saved: Mapping[str, Tensor]) -> None:
+    """An optimiser's state goes by the order of the weights, so renamed ones cannot go on."""
+    keys = (f"{name}.{key}" for key, _ in encoder.named_parameters())
+    if missing := next((key for key in keys if key not in saved), None):
+        raise UserError(
+            f"Cannot resume, because the checkpoint has no {missing}. If it was saved under "
+            "another version of transformers or timm, install that, or start anew with init_from."
+        )

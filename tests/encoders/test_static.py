@@ -85,6 +85,9 @@ def test_the_export_gives_the_same_vectors_in_sentence_transformers(
     ours = load_encoder(tmp_path / "run")(TEXTS)
     theirs = SentenceTransformer(str(folder), device="cpu").encode(TEXTS, convert_to_tensor=True)
     torch.testing.assert_close(theirs, ours, atol=1e-5, rtol=0)
+    more = [f"model={folder}", *text_table(tmp_path), "data=pairs", "epochs=1"]
+    assert train(tmp_path / "more", *more) == 0
+    assert "static_encoder" in (tmp_path / "more" / "config.yaml").read_text()
     again = tmp_path / "again.safetensors"
     assert main(["export", f"model={folder}", f"output={again}"]) == 0
     torch.testing.assert_close(load_encoder(again)(TEXTS), ours)

@@ -236,3 +236,12 @@ def test_texts_that_look_the_same_are_one_item():
     rows = [("a caf\u00e9", "7"), ("a\u00a0cafe\u0301", "8"), ("a bar", "9"), ("a b", "7")]
     data = load_pairs(cells(rows), **WHOLE)
     assert data.train.query.numbers.tolist() == [0, 0, 1, 2]
+
+
+def test_ids_cannot_all_be_tested(tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "user,item\n" + "".join(f"u{n % 3},i{n % 4}\n" for n in range(12))
+    )
+    table = read_pairs(tmp_path / "log.csv", "user", "item", query_kind="id", key_kind="id")
+    with pytest.raises(UserError, match="all_rows=true leaves no such rows"):
+        load_data(table, trains=False, all_test=True)

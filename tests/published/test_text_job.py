@@ -58,9 +58,10 @@ def test_prompts_widths_and_lora_last_from_training_to_export(bert, tmp_path, ca
     with pytest.raises(UserError, match="prompt for each side"):
         load_encoder(RUN)
     query, key = (load_encoder(RUN, tower=side) for side in ("query", "key"))
-    run("export", f"checkpoint={RUN}", "tower=query", "output=exported")
+    run("export", f"checkpoint={RUN}", "output=exported")
     exported, options = peer("exported"), {"convert_to_tensor": True}
-    assert_close(exported.encode(TEXTS, prompt="far away ", **options), query(TEXTS))
+    assert_close(exported.encode_query(TEXTS, **options), query(TEXTS))
+    assert exported.default_prompt_name is None
     assert_close(exported.encode_document(TEXTS, **options), key(TEXTS))
     assert not torch.allclose(query(TEXTS), key(TEXTS), atol=1e-2)
     start = normalize(peer(bert).encode(TEXTS, prompt="mat ", **options))
@@ -83,7 +84,7 @@ def test_prompts_widths_and_lora_last_from_training_to_export(bert, tmp_path, ca
 
 
 def test_a_models_own_prompts_are_used_without_a_run(bert, tmp_path, capsys):
-    run("export", f"model={bert}", *PROMPTS, "tower=key", "output=own")
+    run("export", f"model={bert}", *PROMPTS, "output=own")
     prompts = json.loads(Path("own/config_sentence_transformers.json").read_text())["prompts"]
     assert prompts == {"query": "far away ", "document": "mat "}
     run("embed", "model=own", "data=pairs", *text_table(tmp_path))

@@ -22,8 +22,8 @@ from contrastive.data.splits.recorded import FILE_NAME, read_record, without_nam
 from contrastive.errors import UserError
 from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower
-from contrastive.models.loading import saved_kinds
-from contrastive.models.tower import TOWERS, Model, narrowed
+from contrastive.models.loading import PromptNeeded, saved_kinds
+from contrastive.models.tower import BOTH_SIDES, TOWERS, Model, narrowed
 from contrastive.runs.outputs import add_to_export, check_folder
 from contrastive.runtime.terminal import say
 
@@ -48,7 +48,7 @@ def run(job: Job) -> None:
         towers = both_towers(job)
         export_towers(list(towers.values()), scale_of(job, towers), output)
     else:
-        model = _model(job) if config.pca is None else _reduced_model(job)
+        model = (_model if config.pca is None else _reduced_model)(job, is_folder=file is None)
         with file.staged() if file else nullcontext(output) as path:
             export_tower(narrowed(model, config.width), path, config.int8, record)
     if record and file is None:
@@ -56,7 +56,7 @@ def run(job: Job) -> None:
     say(f"Wrote {output}")
 
 
-def _reduced_model(job: Job) -> Model:
+def _reduced_model(job: Job, is_folder: bool) -> Model:
     config = job.config
     if not (job.sets("data") or job.sets("experiment") or config.data.root):
         raise UserError("pca= is fitted on data. Add some, such as data=folder data.root=DIR.")
@@ -69,16 +69,24 @@ def _reduced_model(job: Job) -> Model:
         tower.for_side(side).cpu()
         for side, tower in zip(TOWERS, reduced(job, towers, pairs), strict=True)
     )
-    if config.tower not in (*TOWERS, *[None] * (query is key)):
+    if is_folder and config.tower is None and query.encoder.backbone is key.encoder.backbone:
+        return query.for_side(BOTH_SIDES)
+    if config.tower not in TOWERS and not (config.tower is None and query is key):
         raise UserError("Choose tower=query or tower=key. Both get the same principal axes.")
     return key if config.tower == "key" else query
 
 
-def _model(job: Job) -> Model:
+def _model(job: Job, is_folder: bool) -> Model:
     config = job.config
     if config.model is None:
-        return prompted(config, saved_model(job, config.checkpoint, config.tower), config.tower)
+        try:
+            return prompted(config, saved_model(job, config.checkpoint, config.tower), config.tower)
+        except PromptNeeded:
+            if not is_folder:
+                raise
     query, key = (towers := both_towers(job)).values()
+    if is_folder and config.tower is None and query.encoder.backbone is key.encoder.backbone:
+        return query.for_side(BOTH_SIDES)
     is_one = query.encoder.description() == key.encoder.description()
     if config.tower not in (*TOWERS, *[None] * is_one):
         raise UserError(

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import mode
@@ -201,6 +201,10 @@ class SeriesEncoder(PaddingEncoder):
         change = _spread([np.diff(one.filled()) / std[:, None] for one in series])
         options.setdefault("interval", layout.interval)
         return cls(mean.tolist(), std.tolist(), change.tolist(), layout.names, **options)
+
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        interval = saved.get("interval")
+        self.layout = replace(self.layout, interval=Interval(*interval) if interval else None)
 
     def array(self, item: Any) -> np.ndarray:
         values = self.layout(as_series(item)).filled()

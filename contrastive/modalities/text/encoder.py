@@ -19,6 +19,7 @@ from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.freezing import Freeze
 from contrastive.models.layers import describe_layers, rebuild_layers
 from contrastive.models.statistics import evaluating
+from contrastive.models.tower import BOTH_SIDES
 from contrastive.models.weights import File
 
 CHUNK = 1024  # texts tokenized at once
@@ -81,10 +82,11 @@ class TextEncoder(ItemEncoder):
         self.prompts = self.prompts.with_sides(**sides)
 
     def for_side(self, side: str | None) -> Self:
-        if side is None or self.prompts.of(side) == self.prompt:
+        chosen = None if side == BOTH_SIDES else side
+        if side is None or self.prompts.of(chosen) == self.prompt:
             return self
         twin = copy.copy(self)
-        twin.side = side
+        twin.side = chosen
         return twin
 
     @property
