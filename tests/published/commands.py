@@ -4,18 +4,26 @@ import json
 import random
 from pathlib import Path
 
+from contrastive.cli.config.overrides import is_under, key_of
+from contrastive.cli.help import COMMANDS
 from contrastive.cli.main import main
 from tests.pairs.tables import SMALL
 from tests.tiny_models import WORDS
 
 
+def small(command):
+    """Those of SMALL that the command reads."""
+    reads = COMMANDS[command].reads.split()
+    return [word for word in SMALL if command == "train" or is_under(key_of(word), *reads)]
+
+
 def run(command, *overrides):
-    assert main([command, *SMALL, *overrides]) == 0
+    assert main([command, *small(command), *overrides]) == 0
 
 
 def refusal(capsys, command, *overrides):
     capsys.readouterr()
-    assert main([command, *SMALL, *overrides]) == 1
+    assert main([command, *small(command), *overrides]) == 1
     return " ".join(capsys.readouterr().err.split())
 
 
