@@ -11,6 +11,7 @@ task: auto # what the labels are: classification, regression or multilabel
 test_fraction: ${recipe.test_fraction} # held out if the data has no test or validation split
 validation_fraction: ${recipe.validation_fraction} # of the training images, up to 5,000
 split_seed: 0 # seeds the splits, which do not depend on `seed`
+subset: null # a seeded part of the training split: a fraction such as 0.1, or a number of rows
 leaks: mend # keep copies, groups and the future out of training, or refuse; keep takes the data as it is
 cache: auto # where decoded files are kept; or memory, disk or none
 cache_dir: null # null is the environment's CONTRASTIVE_CACHE, or else ~/.cache/contrastive

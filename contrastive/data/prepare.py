@@ -209,6 +209,7 @@ def load_data(
     test_fraction: float | None = None,
     validation_fraction: float | None = None,
     split_seed: int = 0,
+    subset: float | None = None,
     leaks: str = "mend",
     task: str = "auto",
     recorded: Record | None = None,
@@ -226,6 +227,7 @@ def load_data(
 
     Args:
         task: what the labels are: "classification", "regression" or "multilabel".
+        subset: a fraction or a number of the training rows. The other splits stay whole.
         leaks: "mend" keeps copies, groups and the future out of training, and refuses where it
             cannot. "keep" takes the rows and the splits as they come.
         recorded: an earlier run's `Data.record()`, whose training rows are not tested on. With
@@ -247,6 +249,11 @@ def load_data(
         raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")
     if max_queries not in ("auto", None) and (type(max_queries) is not int or max_queries < 2):
         raise UserError(f"data.max_queries is {max_queries!r}. Use auto, null, or 2 or more.")
+    is_share = isinstance(subset, float) and 0 < subset <= 1
+    if not (subset is None or is_share or (type(subset) is int and subset >= 2)):
+        raise UserError(
+            f"data.subset is {subset!r}. Use a fraction such as 0.1, or 2 or more rows."
+        )
     if leaks not in ("mend", "keep"):
         raise UserError(f"data.leaks is {leaks!r}. Use mend or keep.")
     _check_size(table, trains)
@@ -273,6 +280,7 @@ def load_data(
 
     def served(whole: SplitRows) -> tuple[SplitRows, list[str], list[Split]]:
         chosen, notes = ties.mended(whole, splitter, rule, trains)
+        chosen = chosen.with_subset(subset, split_seed)
         splits = make_splits(table, chosen, copies)
         return chosen, notes, [replace(split, all_relatives=relatives) for split in splits]
 

@@ -36,7 +36,7 @@ OPEN = (
     "data.columns",
     *ENCODERS,
 )
-SPLITTING = ("data.test_fraction", "data.validation_fraction", "data.split_seed")
+SPLITTING = ("data.test_fraction", "data.validation_fraction", "data.split_seed", "data.subset")
 FITTING_A_DENSITY = (
     *("energy", "density_noise", "k", "whiten", "dimensions", "polar", "held_out"),
     *("batch_size", "lr", "max_steps", "patience", "seed"),

@@ -20,7 +20,7 @@ from contrastive.runs.run_folder import RunFolder
 
 ON_A_RUNS_DATA = ("probe", "finetune", "embed", "predict", "recommend", "evaluate", "mine")
 WITH_TOWERS = ("train", "evaluate", "mine")  # the commands that build both
-DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed")
+DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed", "subset")
 READING = (
     *("image_dir", "unknown_labels", "encoding", "na_filter"),
     *("query", "key", "input", "kind", "window", "stride"),

@@ -20,6 +20,7 @@ from contrastive.data.splits.rules import (
 )
 from contrastive.data.table import SplitName, Table
 from contrastive.errors import UserError
+from contrastive.seeds import derive_generator
 
 MAX_VALIDATION = 5_000
 MOST_COPIES = 20  # of the average item; with more, the values are categories and not copies
@@ -39,6 +40,16 @@ class SplitRows:
 
     def named(self) -> dict[str, Tensor]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    def with_subset(self, subset: float | None, seed: int) -> "SplitRows":
+        """With only a share, or a number, of the training rows. A smaller part is in a larger."""
+        if subset is None or not len(self.train):
+            return self
+        count = subset if isinstance(subset, int) else round(subset * len(self.train))
+        order = torch.randperm(len(self.train), generator=derive_generator(seed, "subset"))
+        origin = f"data.subset={subset} of {len(self.train):,}: {self.origins['train']}"
+        train = self.train[order[: max(2, count)]].sort().values
+        return replace(self, train=train, origins=self.origins | {"train": origin})
 
 
 @dataclass(frozen=True)
