@@ -1,1 +1,1 @@
-"""Which rows train, validate and test, and whether the scores on them can be trusted."""
+"""Which rows train, validate and test, so that the scores on them can be trusted."""
