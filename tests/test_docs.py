@@ -125,8 +125,10 @@ def test_examples(page, prepared, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setattr(sys, "path", [*sys.path])
-    fake = torch.utils.data.TensorDataset(torch.rand(20, 3, 8, 8), torch.arange(20) % 2)
-    names = {"my_train_set": fake, "my_test_set": fake}
+    names = {
+        name: torch.utils.data.TensorDataset(torch.rand(20, 3, 8, 8), torch.arange(20) % 2)
+        for name in ("my_train_set", "my_test_set")
+    }
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.(py|yaml))\n", code):
             (home / named[1]).parent.mkdir(parents=True, exist_ok=True)
