@@ -6,11 +6,16 @@ Each measurement has a new process and one thread. Time is the CPU's, without th
 the peak above what the libraries take, so it includes the input.
 """
 
+import csv
+import ctypes
+import gc
+import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from datetime import datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +27,8 @@ from measuring import in_new_process, peak_megabytes, print_table
 from scipy.io import wavfile
 
 from contrastive.cli.main import main as command
-from contrastive.data import Folder, SeriesItems, load_data
+from contrastive.data import Folder, SeriesItems, TableItems, load_data
+from contrastive.data.sources.pairs import read_pairs
 from contrastive.encoders import AudioEncoder
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.modalities.audio.sound import read_sound
@@ -93,6 +99,38 @@ def reading(source: Callable[[], object], **options: object) -> Work:
     return lambda: load_data(source(), cache="memory", **options)
 
 
+def records(count: int) -> Iterator[dict[str, object]]:
+    """Of a log: ids, a time, numbers, a category, a text and a label."""
+    random = np.random.default_rng(0)
+    for row in range(count):
+        user, item, town = random.integers([count // 20, count // 50, 30]).tolist()
+        time = datetime(2024, 1, 1) + timedelta(seconds=37 * row)
+        yield {"user": f"u{user}", "item": item, "time": f"{time:%d %b %Y %H:%M:%S}"} | {
+            "price": round(random.lognormal(3), 2),
+            "town": f"town {town}",
+            "text": f"User {user} wrote, at step {row}, a few words about item {item}.",
+            "label": row % 5,
+        }
+
+
+def table(name: str, source: Callable[[Path], object], count: int, folder: Path) -> Work:
+    with (file := folder / name).open("w", newline="") as opened:
+        if file.suffix == ".jsonl":
+            opened.writelines(f"{json.dumps(record)}\n" for record in records(count))
+        else:
+            writer = csv.DictWriter(opened, [*next(records(count))])
+            writer.writeheader()
+            writer.writerows(records(count))
+    return partial(source, file)
+
+
+of_rows = partial(table, "rows.csv", partial(TableItems, input=["time", "price", "town"]))
+of_texts = partial(table, "texts.jsonl", partial(TableItems, input="text"))
+of_pairs = partial(
+    table, "log.csv", partial(read_pairs, query="user", key="item", columns={"time": "time"})
+)
+
+
 def steps(rows: int, folder: Path) -> Work:
     """A recording of three channels, with times and labels."""
     random = np.random.default_rng(0)
@@ -130,6 +168,9 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "rows": Case("Reading rows from CSV", of_rows, [30_000, 300_000], 110),
+    "texts": Case("Reading texts from JSON Lines", of_texts, [30_000, 300_000], 190),
+    "pairs": Case("Reading pairs of ids from CSV", of_pairs, [30_000, 300_000], 110),
     "steps": Case("Reading a recording, by rows", steps, [50_000, 500_000], 32),
     "series": Case("Reading series", series, [1_000, 10_000], 2_150),
     "clips": Case("Reading clips", clips, [1_000, 10_000], 16_044),
@@ -147,6 +188,9 @@ def measure(prepare: Callable[[int, Path], Work], size: int) -> tuple[float, flo
     torch.set_num_threads(1)
     figures.confusion([[1]], ["warm"])
     torch.optim.LBFGS([torch.zeros(1)])
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or a small work would fit in what the imports have freed
+    Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
     libraries = peak_megabytes()
     with TemporaryDirectory() as folder, Path(os.devnull).open("w") as void, redirect_stdout(void):
         work = prepare(size, Path(folder))

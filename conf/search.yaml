@@ -4,6 +4,8 @@ defaults: [_saved, _self_]
 input: null # the output of `contrastive embed`, or a .npy matrix
 # a file, folder, text or id, or a .txt, .npz, .npy or table file; null finds the closest pairs
 query: null
+data:
+  encoding: null # of a file of queries, such as cp1253; null is UTF-8
 top: null # null is 10 matches per query, or without a query each item with its nearest
 min_similarity: null # drop matches below this cosine similarity
 min_probability: null # after a run on pairs: drop matches less likely than this to be right

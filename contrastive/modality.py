@@ -153,7 +153,7 @@ class Modality:
         """How surely the `query=` of a search is of this kind: from 0 to 4."""
         return 1
 
-    def queries(self, query: str, encoder: Any) -> Table | None:
+    def queries(self, query: str, encoder: Any, encoding: str | None) -> Table | None:
         """The items that `query=` names, if not itself or the lines of a .txt file."""
         return None
 

@@ -85,7 +85,8 @@ COMMANDS = {
         "input=features.npz checkpoint=RUN query=FILE_OR_TEXT output=hits.csv",
         f"input query top min_similarity min_probability nearest_only check_encoder output "
         f"{_MODEL} seed data.image_size data.channels data.range data.page data.channel_axis "
-        f"{_DEVICE} plugins",
+        f"{_DEVICE} plugins "
+        "data.encoding",
     ),
     "recommend": Command(
         "List each user's best unseen items",

@@ -42,17 +42,19 @@ def choose_tower(query: str, kinds: Mapping[Any, str], searched: str | None) -> 
     return min(kinds, key=lambda tower: (-claims[tower], tower == searched, tower != "query"))
 
 
-def list_queries(query: str, modality: Modality, encoder: Any) -> Table:
+def list_queries(
+    query: str, modality: Modality, encoder: Any, encoding: str | None = None
+) -> Table:
     """What the kind makes of `query`, or else itself, or the lines of the .txt file it names."""
     if modality.file_name:
         return _files(query, modality)
-    if (table := modality.queries(query, encoder)) is not None:
+    if (table := modality.queries(query, encoder, encoding)) is not None:
         return table
     texts = [query]
     if query.lower().endswith(".txt"):
         if not (file := Path(query).expanduser()).is_file():
             raise UserError(f"There is no file {query}. Correct query=.")
-        texts = re.split(r"[\r\n]+", read_text(file, remedy="save it as UTF-8"))
+        texts = re.split(r"[\r\n]+", read_text(file, encoding))
     if not (texts := [text for text in texts if text.strip()]):
         raise UserError(f"query={query} holds no text. Give one, or leave it out to find pairs.")
     return TableItems.of(texts, modality.name)

@@ -135,19 +135,19 @@ def loans(tmp_path_factory):
     return folder
 
 
-def command(loans, name, table):
+def command(loans, name, table, *more):
     output = table.with_name(f"{name}.{'npz' if name == 'embed' else 'csv'}")
     words = [f"data.root={table}"]
     if name == "search":
         words = [f"input={loans / 'all.npz'}", f"query={table}", "top=1"]
-    return main([name, f"checkpoint={loans / 'run'}", f"output={output}", *words]), output
+    return main([name, f"checkpoint={loans / 'run'}", f"output={output}", *words, *more]), output
 
 
 @pytest.mark.parametrize("name", ["embed", "predict", "search"])
 def test_every_command_reads_and_reports_a_table_alike(loans, tmp_path, capsys, name):
-    rows = "age,income,region,note\n30,100,north,\n,,,\n,,,late\n30,100,north,\n"
-    (table := tmp_path / "new.csv").write_text(rows)
-    status, output = command(loans, name, table)
+    rows = "age,income,region,note\n30,100,north,\n,,,\n,,,später\n30,100,north,\n"
+    (table := tmp_path / "new.csv").write_text(rows, "cp1252")
+    status, output = command(loans, name, table, "data.encoding=cp1252")
     assert status == 0 and "Skipped 1 of 3 rows" in capsys.readouterr().out
     if name == "embed":
         assert np.load(output)["rows"].tolist() == [0, 3]

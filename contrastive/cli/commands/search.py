@@ -82,7 +82,10 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, Any]:
     tower = config.tower or choose_tower(query, kinds, collection.tower)
     saved = path and saved_model(job, path, tower)
     modality = modality_of(saved.kind if path else kinds.get(tower, collection.kind))
-    listed = list_queries(query, modality, saved and encoder_of(saved))
+    encoding = config.data.encoding
+    if not job.sets("data.encoding"):  # the run's was that of its own table
+        encoding = None
+    listed = list_queries(query, modality, saved and encoder_of(saved), encoding)
     model = searched = ready_model(job, maker := named_model(job, listed.column, saved), tower)
     model = narrowed(model, collection.width)
     options = data_options(config)

@@ -43,6 +43,7 @@ class TableReader:
     samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
     corpus: Sequence[Any] = ()  # for pairs: cells of more keys, which are in no row
     min_score: float | None = None  # for pairs: the least score of a match
+    encoding: str | None = None  # of its text files, and of those that its cells name
     decimal_mark: DecimalMark = None  # what its files show of how they write numbers
     declined: Collection[str] = ()  # the roles that were set to none
     is_literal = False  # whether its items are files' names as the system spells them
@@ -144,6 +145,7 @@ class TableFiles(TableReader):
         files = split_files(path) if path.is_dir() else {SplitName.TRAIN: folder / given.name}
         self._sheets = [read_sheet(f, named, encoding, strip, hints) for f in files.values()]
         self.decimal_mark = next(filter(None, (s.decimal_mark for s in self._sheets)), None)
+        self.encoding = encoding
         self._starts = [0, *accumulate(len(sheet.places) for sheet in self._sheets)]
         self.warnings = [warning for sheet in self._sheets for warning in sheet.warnings]
         for sheet, split in zip(self._sheets, files, strict=True):

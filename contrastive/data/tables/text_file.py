@@ -28,7 +28,7 @@ NOT_TEXT = re.compile(
 SET_ENCODING = "Save it as UTF-8, or name its encoding, as in data.encoding=cp1252"
 
 
-def read_text(path: Path, encoding: str | None = None, remedy: str = SET_ENCODING) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """The text, with "\\n" for line ends. A byte-order mark decides, then `encoding`, or UTF-8."""
     data = _read_bytes(path)
     if NOT_TEXT.match(data):
@@ -42,7 +42,7 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = SET_ENCODIN
         text = _with_newlines(data.decode(encoding).removeprefix("\ufeff"))
     except UnicodeDecodeError as error:
         place = _line_at(data, error.start, encoding)
-        raise UserError(f"{path} is not {encoding} text. See {place}. {remedy}.") from None
+        raise UserError(f"{path} is not {encoding} text. See {place}. {SET_ENCODING}.") from None
     except (LookupError, ValueError):
         raise UserError(
             f"There is no text encoding {encoding!r}. Set data.encoding to a name that Python "
@@ -50,7 +50,9 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = SET_ENCODIN
         ) from None
     if "\0" in text[:2]:  # the ASCII letters of UTF-16 are valid UTF-8
         likely = "utf-16-le" if data[0] else "utf-16-be"
-        raise UserError(f"{path} is not {encoding} text. Line 1 looks like {likely}. {remedy}.")
+        raise UserError(
+            f"{path} is not {encoding} text. Line 1 looks like {likely}. {SET_ENCODING}."
+        )
     return text
 
 

@@ -132,12 +132,11 @@ class Rows(Modality):
     def claims_query(self, query: str) -> int:
         return 0
 
-    def queries(self, query: str, encoder: Any) -> Table:
+    def queries(self, query: str, encoder: Any, encoding: str | None) -> Table:
         """A table with the encoder's columns."""
         ignored = dict.fromkeys(COLUMN_ROLES, "none")
-        return TableItems(
-            Path(query), list(encoder.columns), self.name, columns=ignored, labels="none"
-        )
+        headings = list(encoder.columns)
+        return TableItems(Path(query), headings, self.name, columns=ignored, encoding=encoding)
 
     def encoder(self, items: Items = None, **settings: Any) -> RowEncoder:
         return RowEncoder.fitted(items, **settings)

@@ -20,6 +20,7 @@ from contrastive.data.splits.copies import copies_in, projected
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.lists import parse_list
+from contrastive.data.tables.reader import TableReader
 from contrastive.data.views import Steps
 from contrastive.errors import UserError
 from contrastive.modalities.series.encoder import SeriesEncoder
@@ -139,19 +140,23 @@ class TimeSeries(OverTime):
         names = [item if is_file else short_place(table, row) for item, is_file, row in rows]
         root = table.root if any(are_files) else None
         title = f"{table.title}, column {cells.heading}"
-        return SeriesColumn(cells.heading, self, names, root=root, cells=items, title=title)
+        return SeriesColumn(
+            cells.heading, self, names, root=root, cells=items, title=title, encoding=table.encoding
+        )
 
     def claims_query(self, query: str) -> int:
         is_file = TABLE_NAME.search(query) or query.lower().endswith((".npy", ".npz", ".ts"))
         return 2 * bool(is_file or _numbers(query) is not None)
 
-    def queries(self, query: str, encoder: Any) -> Table:
+    def queries(self, query: str, encoder: Any, encoding: str | None) -> Table:
         """A file of one series or of many, or a list."""
         if query.lower().endswith((".npz", ".ts")):
-            return SeriesItems(query, labels="none")
+            return SeriesItems(query, labels="none", encoding=encoding)
         if _numbers(query) is None and not Path(query).expanduser().is_file():
             raise UserError(f"There is no file {query}. Set query= to a file of series.")
-        return TableItems.of([query], self.name)
+        reader = TableReader("the query", {"input": {"item": [query]}})
+        reader.encoding = encoding
+        return TableItems(reader, kind=self.name, na_filter=False)
 
     def encoder(self, items: Items = None, **settings: Any) -> SeriesEncoder:
         return SeriesEncoder.fitted(items, **settings)

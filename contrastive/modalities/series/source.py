@@ -125,13 +125,14 @@ class SeriesItems(TableItems):
                 "each row holds a series, use data=table data.kind=series."
             )
         table.declined = declined_roles(roles)
+        table.encoding = encoding
         super().__init__(
             table, None, "series", positives, within, None, labels, unknown_labels=unknown_labels
         )
         self._names = self.ids or [short_place(table, row) for row in range(len(table))]
         self.notes = notes + self.notes
-        reading: dict[str, Any] = {"encoding": encoding, "has_known_axes": bool(files)}
-        self.columns = [replace(self.column, **reading)]
+        if files:
+            self.columns = [replace(self.column, has_known_axes=True)]  # type: ignore[call-arg]
         if isinstance(table, Windows):
             self.extents, self.notes = table.extents, table.notes + self.notes
             self.amounts = table.mean_labels()

@@ -117,7 +117,7 @@ class Texts(Modality):
             joined(column.identities, torch.tensor(checksums_of(map(tuple, words))))
         )
 
-    def queries(self, query: str, encoder: Any) -> Table | None:
+    def queries(self, query: str, encoder: Any, encoding: str | None) -> Table | None:
         if names_a_file(query) and " " not in query:
             raise UserError(
                 f"{query} names a file, and this tower reads texts. Give a text in query=."

@@ -92,7 +92,7 @@ class Vectors(Modality):
     def claims_query(self, query: str) -> int:
         return 4 * query.lower().endswith(".npy")  # which could also hold an image
 
-    def queries(self, query: str, encoder: Any) -> Table | None:
+    def queries(self, query: str, encoder: Any, encoding: str | None) -> Table | None:
         if Path(query).suffix.lower() != ".npy":
             return None
         matrix = read_embeddings(query)
