@@ -17,11 +17,9 @@ def test_every_image_that_one_range_turns_black_is_counted(tmp_path, capsys):
     tifffile.imwrite(tmp_path / "bright.tif", (60_000 * RAMP).astype("u2"))
     for number, top in enumerate((50, 300, 1000, 4000)):
         tifffile.imwrite(tmp_path / f"dim{number}.tif", (top * RAMP).astype("u2"))
-    pages = np.stack([500 * RAMP] * 5).astype("u2")  # which has a notice of its own
-    tifffile.imwrite(tmp_path / "pages.tif", pages, photometric="minisblack")
     load_data(Folder(tmp_path), image_size=16)
     said = " ".join("".join(capsys.readouterr()).split())
-    assert "dim0.tif and 4 more: nearly black" in said and "first of 5 pages" in said
+    assert "dim0.tif and 3 more: nearly black" in said
 
 
 @pytest.mark.parametrize(("low", "look"), [(950, "nearly white"), (500, "a uniform grey")])

@@ -47,7 +47,7 @@ def test_a_loader_of_labelled_texts_is_not_taken_for_pairs_in_silence(table):
         text_encoder(table.parent / "bert"),
         [("red cat", "a dog"), torch.tensor([3, 1])],
     )
-    with pytest.warns(UserWarning, match="If they are labels"):
+    with pytest.raises(UserError, match="If they are labels"):
         ContrastiveModule(encoder).task.as_batch(given, 0, training=True)
     batch = ContrastiveModule(encoder, views=ItemViews()).task.as_batch(given, 0, training=True)
     assert (batch.items, batch.labels.tolist()) == (["red cat", "a dog"], [3, 1])

@@ -23,7 +23,7 @@ from contrastive.errors import UserError
 from contrastive.modalities.published import export_towers, published_kinds
 from contrastive.models.export import export_tower
 from contrastive.models.loading import PromptNeeded, saved_kinds
-from contrastive.models.tower import BOTH_SIDES, TOWERS, Model, narrowed
+from contrastive.models.tower import BOTH_SIDES, TOWERS, Model, encoder_of, narrowed
 from contrastive.runs.outputs import add_to_export, check_folder
 from contrastive.runtime.terminal import say
 
@@ -69,7 +69,7 @@ def _reduced_model(job: Job, is_folder: bool) -> Model:
         tower.for_side(side).cpu()
         for side, tower in zip(TOWERS, reduced(job, towers, pairs), strict=True)
     )
-    if is_folder and config.tower is None and query.encoder.backbone is key.encoder.backbone:
+    if is_folder and config.tower is None and _are_one(query, key):
         return query.for_side(BOTH_SIDES)
     if config.tower not in TOWERS and not (config.tower is None and query is key):
         raise UserError("Choose tower=query or tower=key. Both get the same principal axes.")
@@ -85,7 +85,7 @@ def _model(job: Job, is_folder: bool) -> Model:
             if not is_folder:
                 raise
     query, key = (towers := both_towers(job)).values()
-    if is_folder and config.tower is None and query.encoder.backbone is key.encoder.backbone:
+    if is_folder and config.tower is None and _are_one(query, key):
         return query.for_side(BOTH_SIDES)
     is_one = query.encoder.description() == key.encoder.description()
     if config.tower not in (*TOWERS, *[None] * is_one):
@@ -94,3 +94,8 @@ def _model(job: Job, is_folder: bool) -> Model:
             f"{key.kind}s."
         )
     return towers[config.tower or "query"]
+
+
+def _are_one(query: Model, key: Model) -> bool:
+    """Whether the two sides share their weights, and differ at most in their prompts."""
+    return encoder_of(query).backbone is encoder_of(key).backbone

@@ -95,8 +95,8 @@ class ParquetShard(Shard):
     def _reading(self) -> Iterator[Any]:
         arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
         try:
-            with arrow.OSFile(os.fspath(self.path)) as source:
-                self.check_unchanged(source.fileno())
+            with arrow.OSFile(os.fspath(self.path)) as source, self.path.open("rb") as file:
+                self.check_unchanged(file.fileno())  # pyarrow 22 cannot give its own
                 # Without pre_buffer pyarrow starts no threads, which forked workers would lack.
                 yield parquet.ParquetFile(source, metadata=_footer(self), pre_buffer=False)
         except (OSError, arrow.ArrowException) as error:

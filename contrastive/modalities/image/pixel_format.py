@@ -107,7 +107,8 @@ class PixelFormat:
                 f"it has {count} bands, counted from 0, and data.channels asks for band "
                 f"{max(self.channels)}"
             )
-        return values[..., list(self.channels), :, :]
+        # In torch 2.9, uint16 cannot be indexed by a list.
+        return torch.stack([values.select(-3, band) for band in self.channels], -3)
 
     def scale(self, values: Tensor, full_range: Range = (0, 255)) -> Tensor:
         """Floats from 0 to 1. `full_range` is the values' own, for where `range` is no pair."""

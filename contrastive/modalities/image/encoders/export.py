@@ -96,7 +96,7 @@ def _as_onnx(encoder: Encoder, metadata: dict[str, str]) -> bytes:
     example = torch.zeros(2, bands, *height_width(encoder.image_size), dtype=torch.uint8)
     if _takes_raw_values(encoder):  # their range comes before resizing, so the graph does both
         example = torch.zeros(2, bands, 37, 53)
-        dynamic |= {2: torch.export.Dim("height"), 3: torch.export.Dim("width")}
+        dynamic |= {2: torch.export.Dim("height", min=2), 3: torch.export.Dim("width", min=2)}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
