@@ -81,8 +81,10 @@ class DataModule(LightningDataModule):
             self.train_set = replace(data.fit, draws_partners=True)
             self.validation_set = replace(data.validation, draws_partners=True)
         elif len(data.validation_ids):  # neither SupCon nor the online probe may see their labels
-            hidden = data.table.labels.index_fill(0, data.validation.rows, -1)
-            self.train_set = replace(data.train, fields={**data.train.fields, "label": hidden})
+            hidden = {"label": data.table.labels.index_fill(0, data.validation.rows, -1)}
+            if data.table.targets is not None:
+                hidden["target"] = data.table.targets.index_fill(0, data.validation.rows, 0)
+            self.train_set = replace(data.train, fields={**data.train.fields, **hidden})
 
     def training_items(self, role: str = ROLES[0]) -> Any:
         """The distinct training items, or those of "query" or "key", to build an encoder from."""

@@ -1,5 +1,6 @@
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ def test_evaluation_counts_every_image_changes_nothing_and_is_not_tuned_on_the_t
     assert confusion.trace() / len(data.test) == pytest.approx(results["linear_top1"])
     assert results["linear_top1"] < results["linear_top5"]
 
-    data.test.labels = (data.test.labels + 1) % 10
+    data.test = replace(data.test, fields={"label": (data.table.labels + 1) % 10})
     spoiled = evaluate(encoder, None, data)
     assert spoiled["validation"] == results["validation"]
     assert torch.equal(torch.tensor(spoiled["confusion"]), confusion.roll(1, 0))

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from contrastive import load_encoder
 from contrastive.cli.main import main
-from contrastive.data import Npz, SeriesItems, TableItems, load_data
+from contrastive.data import DataModule, Npz, SeriesItems, TableItems, load_data
 from contrastive.data.tables.reader import TableReader
 from contrastive.encoders import from_torchvision, text_encoder
 from contrastive.errors import UserError
@@ -157,6 +157,8 @@ def test_whole_numbers_need_the_task_and_then_keep_their_values():
     data = loaded([*AGES, "", "NA"], "age", task="regression")
     assert data.table.targets[:60, 0].tolist() == AGES
     assert data.table.labels.tolist() == [0] * 60 + [-1, -1]
+    (served := DataModule(data)).load()
+    assert len(data.validation_ids) and not served.train_set.targets[data.validation_ids].any()
     signed = loaded([n / 2 for n in range(-30, 30)])
     assert signed.table.targets[28, 0] == -1 and signed.table.labels.min() == 0
     with pytest.raises(UserError, match="over 90"):
