@@ -6,7 +6,7 @@ python benchmarks/pretrained.py photos CIFAR10_FOLDER [OVERRIDE ...]
 
 Each folder holds train/CLASS/ and test/CLASS/. `eurosat` is a new domain, where there is much to
 gain. `photos` is 300 images that the start handles well already, where there is much to lose.
-The figures are test accuracies of the last weights.
+The figures are test accuracies of the run's chosen weights.
 """
 
 import sys

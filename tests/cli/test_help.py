@@ -31,7 +31,10 @@ USES = {
     "views": [PHOTOS],
     "embed": ["checkpoint=run", f"model=bert {TEXTS} output=texts.npz"],
     "predict": ["checkpoint=run", f"model=bert {FAQ} classes=[red,blue]"],
-    "search": ["input=features.npz checkpoint=run query=photos/cat"],
+    "search": [
+        "input=features.npz checkpoint=run query=photos/cat",
+        "input=texts.npz model=bert query=red",
+    ],
     "recommend": ["checkpoint=films"],
     "export": [
         "checkpoint=run",
@@ -39,7 +42,10 @@ USES = {
         "checkpoint=run pca=2",
         f"model=bert {FAQ} pca=2",
     ],
-    "density": ["input=features.npz max_steps=1 density_noise=gaussian logger=none"],
+    "density": [
+        "input=features.npz max_steps=1 density_noise=gaussian logger=none run_dir=fit",
+        "input=features.npz model=fit logger=none",
+    ],
 }
 # Shared code looks at these, but they cannot change the command's result.
 IDLE = {
@@ -69,6 +75,7 @@ def home(tmp_path_factory):
         assert train("run", *PHOTOS.split(), "epochs=1", "encoder=small_cnn") == 0
         assert main(["train", *f"{LOG} {STEP} run_dir=films".split()]) == 0
         assert main(["embed", "checkpoint=run"]) == 0
+        assert main(["embed", "model=bert", *TEXTS.split(), "output=texts.npz"]) == 0
     return home
 
 

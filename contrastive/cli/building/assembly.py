@@ -125,8 +125,10 @@ def _module_class(node: DictConfig) -> Callable[..., ContrastiveModule]:
 
 def more_probes(config: DictConfig) -> dict[str, Any]:
     """The arguments of `ProbeSettings.of`."""
-    given = build(config.evaluation)
-    return {key: given[key] for key in ("layers", "shots", "knn", "probe")}
+    given = {key: config.evaluation[key] for key in ("layers", "shots", "knn", "probe")}
+    if isinstance(given["probe"], DictConfig):
+        given["probe"] = build(given["probe"])
+    return given
 
 
 def make_callbacks(
