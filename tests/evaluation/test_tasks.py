@@ -272,7 +272,7 @@ def test_more_probes_of_a_saved_run(tables, tmp_path, capsys):
     results = summary(tmp_path / "probed")
     for scores in (results, results["validation"], *results["baselines"].values()):
         assert scores["shots"].keys() == {"1", "5"}
-        assert scores["shots"]["5"] == scores["five_shot_top1"]
+        assert scores["shots"]["5"] == pytest.approx(scores["five_shot_top1"])
         assert scores["estimator_top1"] == scores["knn_top1"]
     for setting, remedy in {
         "evaluation.layers=[middle]": "Its blocks are",

@@ -25,6 +25,7 @@ from tests.runs import train as train_images
 from tests.tiny_models import sentence_model
 
 LABEL = "data.columns.label=colour"
+MANY_HELD_OUT = "data.validation_fraction=0.4", "data.columns.group=none"  # or 6 patients would be
 
 
 class Ruin(Callback):
@@ -98,7 +99,7 @@ def test_a_run_that_lost_means_its_start(case, table, tmp_path, monkeypatch):
 
 def test_later_commands_use_the_weights_from_before_the_damage(table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    words = *overrides(table, "vector"), LABEL, "data.validation_fraction=0.4"
+    words = *overrides(table, "vector"), LABEL, *MANY_HELD_OUT
     assert train(run := tmp_path / "run", *words, ruin(7)) == 0
     assert summary(run)["weights"]["checkpoint"] == "best.ckpt"
     assert summary(run)["linear_top1"] > 0.8 and summary(run)["best"]["last"] < 0.5
@@ -114,7 +115,7 @@ def test_later_commands_use_the_weights_from_before_the_damage(table, tmp_path, 
 
 
 def test_fine_tuning_that_loses_ends_as_the_probe(table, tmp_path):
-    words = *overrides(table, "vector"), LABEL, "data.validation_fraction=0.4"
+    words = *overrides(table, "vector"), LABEL, *MANY_HELD_OUT
     assert train(tmp_path / "run", *words) == 0
     tuned = tmp_path / "tuned"
     start = f"checkpoint={tmp_path / 'run'}"
@@ -163,7 +164,7 @@ def test_a_loss_in_one_group_of_many_rows_is_not_clear():
 
 
 def test_a_stopped_run_chooses_as_an_unbroken_one(table, tmp_path):
-    words = *overrides(table, "vector"), LABEL, "data.validation_fraction=0.4", "epochs=3", ruin(7)
+    words = *overrides(table, "vector"), LABEL, *MANY_HELD_OUT, "epochs=3", ruin(7)
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     assert train(whole, *words) == 0
     assert train(parts, *words, fault("Signal", 14, number=int(signal.SIGTERM))) != 0
@@ -177,7 +178,7 @@ def test_a_stopped_run_chooses_as_an_unbroken_one(table, tmp_path):
 
 
 def test_two_processes_choose_alike(table, tmp_path):
-    words = *overrides(table, "vector"), LABEL, "data.validation_fraction=0.4", ruin(4)
+    words = *overrides(table, "vector"), LABEL, *MANY_HELD_OUT, ruin(4)
     status, output = finish(
         spawn("train", *SMALL, *words, "trainer.devices=2", f"run_dir={tmp_path}")
     )
