@@ -158,14 +158,14 @@ def test_a_sweep_ends_by_ranking_its_jobs_by_the_objective(tmp_path, capsys, obj
     ]
 
 
-def test_a_probe_warns_if_the_runs_data_has_changed_and_it_cannot_tell_how(tmp_path, capsys):
+def test_a_probe_is_refused_if_the_runs_data_has_changed_and_it_cannot_tell_how(tmp_path, capsys):
     assert train(tmp_path / "run", *npz_data(tmp_path)) == 0
-    for seed, warnings in enumerate([0, 0, 1]):
-        npz_data(tmp_path, seed=seed)
-        if warnings:
-            (tmp_path / "run" / "splits.json").unlink()
-        assert main(["probe", f"checkpoint={tmp_path}/run", *QUIET, f"run_dir={tmp_path}/out"]) == 0
-        assert capsys.readouterr().out.count("not the ones that the run had") == warnings
+    probe = ["probe", f"checkpoint={tmp_path}/run", *QUIET, f"run_dir={tmp_path}/out"]
+    npz_data(tmp_path, seed=1)
+    assert main(probe) == 0
+    (tmp_path / "run" / "splits.json").unlink()
+    assert main(probe) == 1 and "not the ones that the run had" in capsys.readouterr().err
+    assert main([*probe, "data.leaks=keep"]) == 0
 
 
 def test_a_users_own_backbone_is_passed_in(home, tmp_path):
