@@ -11,7 +11,7 @@ METHODS = ("moco", "moco_v3", "instance_discrimination", "nnclr", "supcon")
 def main() -> None:
     parts = [[f"method={name}"] for name in METHODS]
     parts += [head for name, head in HEADS.items() if name != "infonce"]  # accuracy.py has that
-    runs = train_side_by_side([*part, *UNWATCHED] for part in parts)
+    runs = train_side_by_side([*part, *UNWATCHED, "data.leaks=keep"] for part in parts)
     rows = (
         [f"`{' '.join(part)}`", f"{100 * run['five_shot_top1']:.1f}"]
         for part, run in zip(parts, runs, strict=True)

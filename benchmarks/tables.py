@@ -21,10 +21,12 @@ BASELINES = {"untrained": "Before training", "raw": "Raw inputs"}
 if __name__ == "__main__":
     name, folder, *overrides = sys.argv[1:]
     title, settings = SETS[name]
+    if has_positives := any(override.startswith("data.positives=") for override in overrides):
+        overrides.append("data.leaks=keep")  # or the probe of five labels is withheld
     run = train("data=table", f"data.root={folder}", *settings, *UNWATCHED, *overrides)
     print(f"{run['seconds']:.0f} s of training.", *run["warnings"], sep="\n")
     found = {"Views alone": run} | {BASELINES[key]: row for key, row in run["baselines"].items()}
-    if any(override.startswith("data.positives=") for override in overrides):
+    if has_positives:
         found = {"Labels as positives": run}
     rows = []
     for features, scores in found.items():

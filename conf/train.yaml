@@ -32,8 +32,8 @@ objective: auto # the metric that each job of a sweep returns
 checkpoint_minutes: 10 # minutes between checkpoints
 plugins: [] # modules to import, such as one that defines a kind of item
 
-module: # or a subclass of yours, with its own arguments, as in +module.weight=2
-  _target_: contrastive.ContrastiveModule
+module:
+  _target_: contrastive.ContrastiveModule # or a subclass, with arguments such as +module.weight=2
 
 projector:
   _target_: contrastive.encoders.MLP

@@ -157,7 +157,7 @@ def settings_in(path: Path, prefix: str = "") -> Iterator[Setting]:
         for name, node in mapping.value:
             if isinstance(node, yaml.MappingNode):
                 yield from under(node, f"{prefix}{name.value}.")
-            elif not name.value.startswith("_"):
+            elif not name.value.startswith("_") or prefix == "module.":  # which has no group
                 default = text[node.start_mark.index : node.end_mark.index]
                 yield Setting(
                     f"{prefix}{name.value}", default, _comment(lines, name.start_mark.line)

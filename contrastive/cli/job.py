@@ -40,7 +40,6 @@ INPUTS = (
     "data.catalogue",
     "checkpoint",
     "init_from",
-    "teacher",
     "input",
     "query",
     "model",
@@ -105,7 +104,7 @@ class Job:
         """
         asked = OmegaConf.select(self.config, key)
         asked = OmegaConf.to_container(asked, resolve=True) if OmegaConf.is_config(asked) else asked
-        if asked == value:
+        if asked == value and OmegaConf.select(self.config, key, default=...) is not ...:
             return
         if reason and asked != "auto":
             self.refuse_typed(key, reason)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
-from contrastive.heads import CoSENT, Head, InfoNCE
+from contrastive.heads import NCE, CoSENT, Head, InfoNCE
 from contrastive.methods import AllViews, Paired, QueryKey
 from contrastive.methods.learner import Learner
 from contrastive.methods.views import PairViews
@@ -34,6 +34,7 @@ Momentum = float | Callable[[nn.Module], MomentumCopy]
 SHARED_WIDTH = 128
 HEADS: dict[str, Callable[[Recipe], Head]] = {  # by their names in `Recipe.head`
     "infonce": lambda recipe: InfoNCE(recipe.temperature),
+    "nce": lambda recipe: NCE(recipe.temperature),
     "cosent": lambda recipe: CoSENT(),
 }
 OPTIMIZERS: dict[str, Callable[[Recipe], Callable[..., Optimizer]]] = {
@@ -83,7 +84,7 @@ def make_task(facts: Facts, recipe: Recipe, encoder: Any, key_encoder: Any, **pa
     if "views" in given and not hasattr(given["views"], "plan"):
         given["views"] = _views_of_steps(given["views"], [encoder, key_encoder])
     given.setdefault("noise", InBatch())
-    given.setdefault("head", HEADS[recipe.head](recipe))
+    given["head"] = given.get("head") or HEADS[recipe.head](recipe)
     if facts.pairs:
         learner = _pair_learner(recipe, encoder, key_encoder, **given)
     else:

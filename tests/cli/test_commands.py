@@ -86,7 +86,7 @@ def test_a_probe_of_other_data_keeps_the_encoders_size(home, tmp_path):
         tmp_path / "other" / "rare",
         ignore=shutil.ignore_patterns("[1-9]*"),
     )
-    words = ["probe", f"checkpoint={home}/run", *data, "data.image_size=99", "logger=none"]
+    words = ["probe", f"checkpoint={home}/run", *data, "logger=none"]
     assert main([*words, f"run_dir={tmp_path}/out"]) == 0
     results = summary(tmp_path / "out")
     assert results["per_class_top1"].keys() == {"a", "b", "c", "rare"}

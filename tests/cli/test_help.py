@@ -111,7 +111,8 @@ def test_a_command_lists_the_keys_that_it_reads(command, home, monkeypatch):
     monkeypatch.chdir(home)
     groups, keys = set(groups_of(command)), {setting.key for setting in settings_of(command)}
     read = keys_read(command, monkeypatch)
-    assert (keys | groups) - read <= {"experiment", "model"}  # those only set other keys
+    # The first two only set other keys, and the last is read by Hydra.
+    assert (keys | groups) - read <= {"experiment", "model", "module._target_"}
 
     config = OmegaConf.to_container(Configurator(command, []).job([]).config)
     covered = {*groups, "recipe", "data", *IDLE.get(command, "").split()}

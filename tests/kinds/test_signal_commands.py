@@ -117,7 +117,7 @@ def test_as_a_column_of_pairs(table, kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_views_are_drawn(table, kind, tmp_path):
-    assert main(["views", *column(table, kind), f"output={tmp_path / 'views.png'}"]) == 0
+    assert main(["views", *column(table, kind)[:-1], f"output={tmp_path / 'views.png'}"]) == 0
     assert len(Image.open(tmp_path / "views.png").getcolors(2**24)) > 50
 
 

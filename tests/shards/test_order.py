@@ -20,11 +20,12 @@ def order_of(sizes, batch_size, ranks, window):
     return ShardOrder.fitted(sum(sizes), batch_size, 0, ranks, bounds=bounds, window_blocks=window)
 
 
-def test_three_uneven_shards_on_two_ranks_count_each_sample_once(tmp_path):
+def test_three_uneven_shards_on_two_ranks_count_each_sample_once(tmp_path, monkeypatch):
     root = uneven_tars(tmp_path)
+    monkeypatch.setattr("contrastive.runtime.distributed.world_size", lambda: 2)
     module = ImageDataModule(root, 8, batch_size=4, test_fraction=0, shuffle_window=8)
     module.load()
-    order = module._make_order(seed=0, ranks=2)
+    order = module.make_order(None)
     assert (order.bounds.tolist(), order.window_blocks, order.per_epoch) == ([0, 3, 17, 24], 1, 3)
     epochs = [torch.cat([take(order, 3 * e, rank, 3) for rank in (0, 1)]) for e in range(4)]
     assert all(sorted(epoch.flatten().tolist()) == list(range(24)) for epoch in epochs)

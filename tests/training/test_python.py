@@ -86,7 +86,7 @@ def test_fit_validate_predict_and_load(flags, own_loaders):
     [
         ([], dict),
         (
-            ["method=moco", "head=nce"],
+            ["method=moco", "head=nce_anchor"],
             lambda: {
                 "pairing": QueryKey(),
                 "momentum": 0.99,

@@ -148,4 +148,4 @@ def _record(job: Job, start: str | None, run: Mapping[str, Any]) -> tuple[Record
     before = dict(leaves(run.get("settings", {})))
     named = filter(job.sets, SPLIT_KEYS)
     asks_for_others = any(OmegaConf.select(job.config, key) != before.get(key) for key in named)
-    return record, bool(job.config.get("recorded_splits")) and not asks_for_others
+    return record, bool(record and job.config.get("recorded_splits")) and not asks_for_others

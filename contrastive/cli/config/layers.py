@@ -67,7 +67,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
         sparse=pairs and _has_large_table(config),
         published=config.model is not None,
         fine_tuning=command == "finetune",
-        device=choose_device(config.trainer.accelerator).type,
+        device=choose_device(name).type if (name := config.trainer.accelerator) == "auto" else name,
     )
 
 

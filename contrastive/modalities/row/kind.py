@@ -136,7 +136,9 @@ class Rows(Modality):
         """A table with the encoder's columns."""
         ignored = dict.fromkeys(COLUMN_ROLES, "none")
         headings = list(encoder.columns)
-        return TableItems(Path(query), headings, self.name, columns=ignored, encoding=encoding)
+        return TableItems(
+            Path(query), headings, self.name, columns=ignored, labels="none", encoding=encoding
+        )
 
     def encoder(self, items: Items = None, **settings: Any) -> RowEncoder:
         return RowEncoder.fitted(items, **settings)

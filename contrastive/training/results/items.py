@@ -129,7 +129,7 @@ class ItemEvaluation(Evaluation):
             return Measures()
         if data.has_positives:
             return positives_retrieval(x, items, device)
-        return label_retrieval(x, items.labels, device, VALIDATION_QUERIES)
+        return label_retrieval(x, items.labels, device, VALIDATION_QUERIES, items.relatives)
 
     def check_training(self) -> None:
         data, encoder = self.data, encoder_of(self.model)
@@ -213,7 +213,8 @@ class ItemEvaluation(Evaluation):
     def warnings(self, results: Mapping[str, Any] | None) -> Iterator[str]:
         yield from self.data.warnings
         data, noun = self.data, self.modality.plural
-        rows = len(classifiable(data.validation, data) if can_probe(data) else data.validation)
+        asked = classifiable(data.validation, data) if can_probe(data) else data.validation
+        rows = asked.relatives.sample_size(len(asked))
         if not results:
             return
         if self._has_moved and _beats_the_start(results, rows):
@@ -225,9 +226,9 @@ class ItemEvaluation(Evaluation):
                 )
         elif self._has_moved and not _is_ahead(_of_start(results), results["validation"], rows):
             yield (
-                f"There is no clear gain: the {rows:,} validation {noun} cannot tell the result "
-                "from the starting encoder's, which is within their sampling error. More of them "
-                "would tell (data.validation_fraction)."
+                f"There is no clear gain: the {len(asked):,} validation {noun} cannot tell the "
+                "result from the starting encoder's, which is within their sampling error. More of "
+                "them would tell (data.validation_fraction)."
             )
         elif results.get("pretrained"):  # of the baseline, which for `probe` has new weights
             yield (
