@@ -40,7 +40,7 @@ def _dispatch(words: list[str], program: Sequence[str] | None) -> None:
         options = _ResumeParser().parse_intermixed_args(rest)
         tune_allocator()
         with without_collection():
-            from contrastive.cli.resume import continue_run
+            from contrastive.cli.resume.command import continue_run
 
         continue_run(Path(options.run), options.overrides, options.config_dir, options.trust)
     else:

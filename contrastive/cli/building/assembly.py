@@ -15,7 +15,7 @@ from contrastive.cli.building.encoders import make_pair_views, make_views
 from contrastive.cli.building.models import data_and_models, start_models
 from contrastive.cli.building.towers import tower_projector
 from contrastive.cli.job import Job
-from contrastive.cli.resume import SavedRun
+from contrastive.cli.resume.saved import SavedRun
 from contrastive.data.module import DataModule
 from contrastive.errors import UserError
 from contrastive.evaluation.matching import check_answers_removed

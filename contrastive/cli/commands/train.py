@@ -6,7 +6,6 @@ from typing import Any
 
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from contrastive.cli import resume
 from contrastive.cli.building.assembly import assemble, check_settings, make_callbacks
 from contrastive.cli.building.loggers import make_loggers
 from contrastive.cli.building.trainer import (
@@ -18,6 +17,9 @@ from contrastive.cli.building.trainer import (
 )
 from contrastive.cli.job import Job
 from contrastive.cli.launch import launch, process_group
+from contrastive.cli.resume.command import resume_command
+from contrastive.cli.resume.saved import RunRecord, keep_start, saved_run
+from contrastive.cli.resume.settings import check_same_run, continued, notices
 from contrastive.errors import UserError
 from contrastive.reports.results import results_table
 from contrastive.runtime import distributed
@@ -49,17 +51,17 @@ def run(job: Job) -> float:
 
 def _train(job: Job) -> None:
     folder = job.folder()
-    if saved := resume.saved_run(folder, job.config.resume):
-        job = resume.continued(job, saved)
+    if saved := saved_run(folder, job.config.resume):
+        job = continued(job, saved)
     else:
         say(f"Recipe: {job.recipe}")
     dashboard, loggers = make_loggers(job.config.logger, True, job.run_name)
     module, datamodule = assemble(job, saved)
     config, data = job.config, datamodule.data
     if saved:
-        resume.check_same_run(saved, job, data)
+        check_same_run(saved, job, data)
         say(f"Resuming from step {saved.step}.")
-        for notice in resume.notices(saved, job, distributed.world_size()):
+        for notice in notices(saved, job, distributed.world_size()):
             say(f"Notice: {notice}")
     module.attach(data)
     job.settle("objective", module.task.evaluation.objective(config.objective))
@@ -74,18 +76,18 @@ def _train(job: Job) -> None:
     recorder = RunRecorder(None, dashboard, settings, config.objective, run_id=run_id, **facts)
     callbacks = [
         *make_callbacks(config, module, recorder),
-        resume.RunRecord(job, data, saved),
+        RunRecord(job, data, saved),
     ]
     flags = trainer_flags(config) | {"max_epochs": config.epochs, "logger": loggers}
     cost = module.task.evaluation.cost() / len(datamodule.train_set)
     trainer = make_trainer(validation_flags(config, flags, cost) | flags, callbacks, folder)
 
     if not saved and distributed.rank() == 0:
-        resume.keep_start(job)
+        keep_start(job)
     try:
         trainer.fit(module, datamodule, ckpt_path=folder.checkpoint if saved else None)
     except Stopped:
-        say(f"Stopped at step {trainer.global_step}. To resume:\n  {resume.resume_command(job)}")
+        say(f"Stopped at step {trainer.global_step}. To resume:\n  {resume_command(job)}")
         raise
     except (MisconfigurationException, RuntimeError, ValueError) as error:
         is_refusal = any(sign in str(error) for sign in LIGHTNINGS_REFUSALS)

@@ -127,7 +127,7 @@ def from_curves(latest: Mapping[str, Sequence[float]], has_pairs: bool = False) 
     if high > 0.1 and high > 5 * low:
         yield (
             "NCE's positives and negatives are far out of balance, so Z is far from its optimum "
-            "and one side gets nearly all the gradient. Try head.log_z=moving_average, or nce_anchor."
+            "and one side gets nearly all the gradient. Try head=nce_anchor."
         )
     if recent("speed/data_wait") > 0.3:
         yield (
