@@ -98,9 +98,10 @@ def test_probe_lists_the_wrong_labels_of_every_split(tmp_path):
     data, run = photo_folder(tmp_path / "photos/train", each=14), tmp_path / "run"
     photo_folder(tmp_path / "photos/test", each=4)
     data[1] = f"data.root={tmp_path}/photos"
-    for split, true, given in ("train", "cat", "dog"), ("test", "dog", "cat"):
+    # The first four of each class are in both splits, and so leave training.
+    for split, true, given, name in ("train", "cat", "dog", "9"), ("test", "dog", "cat", "1"):
         folder = tmp_path / "photos" / split
-        (folder / true / "1.png").rename(folder / given / "moved.png")
+        (folder / true / f"{name}.png").rename(folder / given / "moved.png")
     words = ["probe", "encoder=small_cnn", "data.image_size=8", "encoder.grid=1", *data, *QUIET]
     assert main([*words, f"run_dir={run}"]) == 0
     found = rows_of(table := run / "suspect_labels.csv")

@@ -90,7 +90,7 @@ def test_other_files_are_refused_with_a_remedy(tmp_path):
     with pytest.raises(UserError, match="damaged"):
         load_classifier(tmp_path)
     with safe_open(fixture, "pt") as saved:
-        metadata = saved.metadata() | {"probe": json.dumps({"format_version": 3})}
+        metadata = saved.metadata() | {"probe": json.dumps({"format_version": 99})}
     save_file(load_file(fixture), file, metadata)
     with pytest.raises(UserError, match="Upgrade contrastive"):
         load_classifier(tmp_path)

@@ -39,7 +39,7 @@ def test_the_loss_sees_each_sides_prompt(bert):
     encoder.set_prompts(query="far ", key="mat ")
     module, generator = ContrastiveModule(encoder, key_encoder=encoder), torch.Generator()
     batch = module.task.as_batch((TEXTS, TEXTS), 0, training=True)
-    assert_close(module.task.validation_loss(batch, generator), expected)
+    assert_close(module.learner.validation_loss(batch, generator), expected)
 
 
 def test_prompts_widths_and_lora_last_from_training_to_export(bert, tmp_path, capsys):
