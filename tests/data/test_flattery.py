@@ -98,6 +98,24 @@ def test_rows_of_a_few_categories_may_recur_in_a_given_test(tmp_path):
     assert (len(data.train), len(data.test)) == (150, 50)
 
 
+@pytest.mark.parametrize("has_amount", [False, True])
+def test_related_columns_make_equal_rows_common_but_an_amount_makes_them_copies(
+    tmp_path, has_amount
+):
+    """Six columns follow one job, so the product of their frequencies is far too low."""
+    people = [(job, age) for job in range(10) for age in range(20)]
+    rows = [
+        {f"c{n}": f"{n}-{job}" for n in range(6)}
+        | {"age": age, "amount": 20.5 * job + age * has_amount, "label": age % 2, "split": split}
+        for split, some in (("train", people), ("test", people[::7]))
+        for job, age in some
+    ]
+    rows += [rows[0] | {"age": 50 + n, "amount": -n, "split": "test"} for n in range(100)]
+    columns = [*rows[0]][:8]
+    data = load_data(TableItems(write_csv(tmp_path / "a.csv", rows), columns))
+    assert len(data.train) == 200 - has_amount * len(people[::7])
+
+
 # Given splits
 
 

@@ -165,7 +165,7 @@ def test_names_show_as_text_in_the_pages_of_predict_and_search(page, tmp_path, m
     assert main(["probe", encoder, *data, *QUIET_RUN, "run_dir=probed"]) == 0
     assert main(["predict", "checkpoint=probed", *data]) == 0
     assert main(["embed", "checkpoint=probed", *data, "output=<u>.npz"]) == 0
-    assert main(["search", "input=<u>.npz", "output=pairs.csv"]) == 0
+    assert main(["search", "input=<u>.npz", "output=pairs.csv", "top=66"]) == 0
     assert main(["search", "input=<u>.npz", "checkpoint=probed", f"query={root}", "top=3"]) == 0
 
     for file, title, pictures in [

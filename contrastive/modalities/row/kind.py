@@ -1,7 +1,6 @@
 """Rows: several columns of a table, each of numbers, times or categories, with gaps."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -35,7 +34,8 @@ from contrastive.modality import Modality, row_names
 from contrastive.recipe import Recipe
 from contrastive.runtime.terminal import track
 
-BY_CHANCE = 0.25  # equal rows to be expected, from which on they are no copies
+# Equal rows to be expected, from which on they are no copies: overall, and among neighbours.
+BY_CHANCE, BY_NEIGHBOURS = 0.25, 0.05
 
 
 class Rows(Modality):
@@ -111,11 +111,9 @@ class Rows(Modality):
 
     def copies(self, column: Column) -> Tensor:
         """Equal rows are no copies where their cells are so common that they meet by chance."""
-        expected = np.full(len(column), float(len(column)))  # such rows, of independent columns
-        for cells in column.values.records.cells.T:
-            counts = Counter(texts := list(map(str, cells)))
-            expected *= np.array([counts[text] for text in texts]) / len(column)
-        return super().copies(column).masked_fill(torch.from_numpy(expected > BY_CHANCE), -1)
+        cells = column.values.records.cells.T
+        codes = np.stack([np.fromiter(map(hash, map(str, one)), np.int64) for one in cells])
+        return super().copies(column).masked_fill(torch.from_numpy(_recur_by_chance(codes)), -1)
 
     def table(self, given: Any) -> Table | None:
         """A DataFrame, or a list of dicts."""
@@ -171,3 +169,24 @@ def _plain(texts: np.ndarray, quantities: Quantities | None) -> list[float | str
     if quantities and not quantities.are_times:
         return list(quantities.values.tolist())
     return [math.nan if NO_VALUE.fullmatch(text) else text for text in texts]
+
+
+def _recur_by_chance(codes: np.ndarray) -> np.ndarray:
+    """(M,) for M distinct rows, given an int64 hash (F, M) of each cell.
+
+    Related columns, such as age and marriage, make a row far commoner than the product of its
+    cells' frequencies. It then has neighbours, which differ from it in one cell only.
+    """
+    count = codes.shape[1]
+    weights = np.random.default_rng(0).integers(2**62, size=(len(codes), 1))
+    whole = (codes := codes * (2 * weights + 1)).sum(0)
+    overall, nearby = np.full(count, float(count)), np.zeros(count)
+    for cells in codes:
+        overall *= (equal := _counts(cells)) / count
+        nearby = np.maximum(nearby, (_counts(whole - cells) - 1) * (equal - 1) / count)
+    return (overall > BY_CHANCE) | (nearby > BY_NEIGHBOURS)
+
+
+def _counts(values: np.ndarray) -> np.ndarray:
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[inverse]
