@@ -19,7 +19,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def density(*arguments):
-    return main(["density", "max_steps=5", "logger.mode=disabled", *arguments])
+    steps = [] if any(word.startswith("model=") for word in arguments) else ["max_steps=5"]
+    return main(["density", *steps, "logger.mode=disabled", *arguments])
 
 
 def read_scores(folder):
