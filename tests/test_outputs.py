@@ -86,7 +86,7 @@ def test_a_run_replaces_only_a_run_of_its_kind():
 
 def test_a_run_that_was_killed_at_its_start_is_known_by_its_config():
     Path("out").mkdir()
-    Path("out/config.yaml").write_text("run_dir: runs/out\nseed: 0\nlogger: {}\nhead: {}\n")
+    Path("out/config.yaml").write_text("run_dir: runs/out\nseed: 0\nlogger: {}\noptimizer: {}\n")
     check_run_folder(Path("out"), "train")
     with pytest.raises(UserError, match=r"config\.yaml"):
         check_run_folder(Path("out").rename("mine"), "train")

@@ -86,7 +86,7 @@ def test_no_logger_is_given_an_item_a_name_or_a_path(server, tmp_path, monkeypat
         f"_target_:{HERE}.SpyLogger",
         f"{lightnings}.CSVLogger,save_dir:logs",
         f"{lightnings}.WandbLogger",
-        f"{lightnings}.MLFlowLogger,tracking_uri:'sqlite:///mlflow.db',artifact_location:logs",
+        f"{lightnings}.MLFlowLogger,tracking_uri:'sqlite:///given.db',artifact_location:logs",
     ]
     is_image = kind == "image"  # MLflow is slow to start, and gets what SpyLogger does
     logger = f"logger=[{','.join(f'{{{one}}}' for one in loggers[: None if is_image else -1])}]"
@@ -104,7 +104,7 @@ def test_no_logger_is_given_an_item_a_name_or_a_path(server, tmp_path, monkeypat
     if is_image:
         from mlflow import MlflowClient
 
-        client = MlflowClient("sqlite:///mlflow.db")
+        client = MlflowClient("sqlite:///given.db")
         (run,) = client.search_runs([one.experiment_id for one in client.search_experiments()])
         assert run.info.run_name == "first" and run.data.params["batch_size"] == "4"
         given.append(json.dumps(run.data.to_dictionary()).encode())

@@ -22,7 +22,8 @@ def test_the_config_keeps_its_order_and_types(folder):
 def test_the_summary_is_strict_json(folder):
     folder.write_summary({"a": math.nan, "b": {"c": [math.inf, np.float32(0.5)]}, "d": np.eye(1)})
     expected = {"format_version": 1, "a": None, "b": {"c": [None, 0.5]}, "d": [[1]]}
-    assert json.loads(folder.summary.read_text()) == expected == folder.read_summary()
+    written = json.loads(folder.summary.read_text())
+    assert written == expected | {"versions": written["versions"]} == folder.read_summary()
 
 
 def test_a_newer_summary_is_refused(folder):

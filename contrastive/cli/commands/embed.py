@@ -7,6 +7,7 @@ from contrastive.cli.building.data import data_options, is_pairs
 from contrastive.cli.building.models import digests_of, named_items, ready_model
 from contrastive.cli.job import Job, output_file
 from contrastive.data.embeddings import name_arrays, write_embeddings
+from contrastive.data.splits.rules import first_copies
 from contrastive.evaluation.features import embed_table
 from contrastive.models.tower import Tower, check_width
 from contrastive.runtime.files import atomic_write
@@ -38,10 +39,12 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
     numbers, in_files = table.item_numbers(rows).tolist(), table.in_files(rows)
     if table.numbers is None and table.paths is None:
         names = list(map(str, numbers))
-    elif column.modality.has_names or column.root:
-        names = [column.names[number][:LONGEST_NAME] for number in numbers]
     else:
-        names = [f"row {row + 1}" for row in in_files.tolist()]
+        names = [column.names[number][:LONGEST_NAME] for number in numbers]
+        if not (column.modality.has_names or column.root):  # but is named by its first place
+            is_repeat = first_copies(places) != torch.arange(len(places))
+            for repeat in torch.where(is_repeat)[0].tolist():
+                names[repeat] = f"row {int(in_files[repeat]) + 1}"
     is_in_order = torch.equal(places, torch.arange(len(vectors)))
     arrays = {
         "embeddings": (vectors if is_in_order else vectors[places]).numpy(),

@@ -104,6 +104,8 @@ def continued(job: Job, saved: SavedRun) -> Job:
     return replace(
         job,
         config=config,
+        # A precision that the run keeps must not be recorded as `auto`.
+        asked={k: v for k, v in job.asked.items() if k != "trainer.precision" or k in named},
         recipe=record.get("recipe", ""),
         choices=choices | {group: one for group, one in job.choices.items() if _is_free(group)},
         implied=[*job.implied, *(["encoder"] if "_target_" in settings.get("encoder", {}) else [])],
