@@ -45,7 +45,7 @@ def test_the_measures_equal_scikit_learns():
     predicted, logits = y + 5 * torch.randn(80, 1), (tags + torch.randn(80, 4) - 0.7).round()
     assert measures_of(predicted, y, "p") == pytest.approx(
         {
-            "p_r2": metrics.r2_score(y, predicted),
+            "p_r2": metrics.r2_score(y.numpy(), predicted.numpy()),
             "p_mae": metrics.mean_absolute_error(y, predicted),
         },
         abs=1e-5,
@@ -63,7 +63,7 @@ def test_an_items_score_shows_how_its_weight_moves_the_measure(name):
     y = torch.randn(30, 1).double() if name == "r2" else torch.rand(30, 3) < 0.4
     outputs = (y + torch.randn(y.shape) - 0.5).round(decimals=1).double()
     measure = {
-        "r2": lambda w: metrics.r2_score(y, outputs, sample_weight=w),
+        "r2": lambda w: metrics.r2_score(y.numpy(), outputs.numpy(), sample_weight=w),
         "map": lambda w: metrics.average_precision_score(y, outputs, sample_weight=w),
         "f1": lambda w: metrics.f1_score(y, outputs > 0, average="micro", sample_weight=w),
     }[name]
