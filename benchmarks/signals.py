@@ -1,34 +1,24 @@
-"""The default recipes for series and for sounds, beside their baselines.
+"""The default recipe for series, beside its baselines.
 
 python benchmarks/signals.py series DIR       # a folder of NAME/NAME_{TRAIN,TEST}.ts
 python benchmarks/signals.py minirocket DIR   # the same; needs aeon
-python benchmarks/signals.py audio DIR        # `recordings` of the Free Spoken Digit Dataset
 
 Further arguments are overrides. Times are CPU seconds, so run it on one thread.
 """
 
-import csv
 import sys
 import time
 from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import soundfile
-import torch
-from measuring import PROBES, UNWATCHED, print_table, train, train_in
-from scipy.signal import resample_poly
-from torch.nn.functional import cosine_similarity
+from measuring import UNWATCHED, print_table, train
 
-from contrastive import load_encoder
 from contrastive.data import SeriesItems
 from contrastive.evaluation import linear_probe
 
-SERIES_SEEDS, AUDIO_SEEDS = range(3), range(2)
-TEST_SPEAKERS = ("theo", "yweweler")
-FORMATS = (("wav", "PCM_16"), ("wav", "FLOAT"), ("flac", "PCM_16"))
+SERIES_SEEDS = range(3)
 
 
 def scores(run: dict[str, Any], key: str) -> list[float]:
@@ -92,50 +82,6 @@ def minirocket(root: Path) -> None:
     print_by_set(root, list(map(with_mean, names, np.transpose(rows))))
 
 
-def audio(root: Path, *overrides: str) -> None:
-    files = sorted(root.resolve().glob("*.wav"))
-    with TemporaryDirectory() as name:
-        with (table := Path(name, "digits.csv")).open("w", newline="") as opened:
-            writer = csv.writer(opened)
-            writer.writerow(["path", "label", "speaker", "split"])
-            for file in files:
-                digit, speaker, _ = file.stem.split("_")
-                split = "test" if speaker in TEST_SPEAKERS else "train"
-                writer.writerow([file, digit, speaker, split])
-        words = "data=table", f"data.root={table}", "data.input=path", "data.columns.group=speaker"
-        start, words = time.process_time(), [*words, *UNWATCHED, *overrides]
-        runs = [train_in(Path(name, str(seed)), *words, f"seed={seed}") for seed in AUDIO_SEEDS]
-        seconds = (time.process_time() - start) / len(runs)
-        least, others = formats(load_encoder(Path(name, "0")), files[::50], Path(name))
-    results = np.array([[scores(run, key) for key in PROBES.values()] for run in runs]).T
-    spectrogram, untrained, trained = results  # each (probes, seeds)
-    rows = {"Log-mel spectrogram": spectrogram[:, :1], "Untrained": untrained, "Trained": trained}
-    print_table(
-        ["Test accuracy, %", *PROBES],
-        ([k, *(", ".join(f"{x:.1f}" for x in seeds) for seeds in row)] for k, row in rows.items()),
-    )
-    figures = {
-        "CPU time of a run": f"{seconds:.0f} s",
-        "Least cosine of a clip and its copy": f"{least:.4f}",
-        "Mean cosine of two different clips": f"{others:.2f}",
-    }
-    print_table(["Trained encoder", "Result"], figures.items())
-
-
-@torch.no_grad()
-def formats(encoder: Any, files: list[Path], folder: Path) -> tuple[float, float]:
-    """How alike a clip's vectors are in three formats at two rates, each encoded alone."""
-    vectors, cosines = encoder(files), []
-    for file, vector in zip(files, vectors, strict=True):
-        samples, own = soundfile.read(file)
-        for rate in (own, 44_100):
-            for ending, subtype in FORMATS:
-                path = folder / f"copy.{ending}"
-                soundfile.write(path, resample_poly(samples / 1.25, rate, own), rate, subtype)
-                cosines.append(cosine_similarity(encoder([path]), vector[None]).item())
-    return min(cosines), cosine_similarity(vectors, vectors.roll(7, 0)).mean().item()
-
-
 if __name__ == "__main__":
-    work = {"series": series, "minirocket": minirocket, "audio": audio}[sys.argv[1]]
+    work = {"series": series, "minirocket": minirocket}[sys.argv[1]]
     work(Path(sys.argv[2]), *sys.argv[3:])
