@@ -25,7 +25,7 @@ if __name__ == "__main__":
         overrides.append("data.leaks=keep")  # or the probe of five labels is withheld
     run = train("data=table", f"data.root={folder}", *settings, *UNWATCHED, *overrides)
     print(f"{run['seconds']:.0f} s of training.", *run["warnings"], sep="\n")
-    found = {"Views alone": run} | {BASELINES[key]: row for key, row in run["baselines"].items()}
+    found = {"Views alone": run} | {name: run["baselines"][key] for key, name in BASELINES.items()}
     if has_positives:
         found = {"Labels as positives": run}
     rows = []

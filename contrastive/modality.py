@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -22,8 +22,32 @@ from contrastive.data.views import ItemViews, Steps
 from contrastive.errors import UserError
 from contrastive.recipe import Facts, Layers, Recipe
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator, TransformerMixin
+
 CELLS_SAMPLED = 1_000
 _KINDS: dict[str, "Modality"] = {}
+
+
+class Problem(NamedTuple):
+    """What an `Estimator` is to be fitted to."""
+
+    task: str  # "classification", "regression" or "multilabel"
+    rows: int
+    columns: int
+    outputs: int  # classes or tags, or 1 for a number
+
+
+class Estimator(NamedTuple):
+    """A baseline that learns the labels from the items by itself, with scikit-learn."""
+
+    inputs: "TransformerMixin"  # items -> a matrix, dense or sparse
+    # A regressor, or a classifier for classes or for one tag. None if it would take too long.
+    model: Callable[[Problem], "BaseEstimator | None"]
+
+
+Baseline = Callable[[Items], Tensor] | Estimator  # the first gives (N, D) for the usual probes
+Sampler = Callable[[int], Items]  # at most so many training items, the same at every call
 
 
 class Modality:
@@ -211,6 +235,16 @@ class Modality:
     def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
         """What a probe of `count` items makes of no encoder at all: items -> (N, D)."""
         return None
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        """What can be had without training, by its name in summary.json.
+
+        Args:
+            sample: the items on which features may be fitted.
+            count: how many items will be probed.
+        """
+        raw = self.raw_features(encoder, count)
+        return {self.raw_baseline: raw} if raw else {}
 
     # Saving and showing
 

@@ -1,6 +1,6 @@
 """The final evaluation: three probes and retrieval, on the encoder and on its baselines."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import reduce
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from contrastive.data.batch import Items
 from contrastive.data.prepare import Data
 from contrastive.data.split import Split
 from contrastive.errors import UserError
+from contrastive.evaluation.estimators import score_estimator
 from contrastive.evaluation.features import encode, map_items, whole
+from contrastive.evaluation.geometry import some_of
 from contrastive.evaluation.layers import LayerReader
 from contrastive.evaluation.linear import Labelled
 from contrastive.evaluation.retrieval import Measures, retrieval_metrics
@@ -27,11 +30,12 @@ from contrastive.evaluation.scores import (
     score_targets,
 )
 from contrastive.evaluation.targets import MEASURES
+from contrastive.modality import Baseline, Estimator
 from contrastive.models.base import device_of
 from contrastive.models.tower import Model, encoder_of
-from contrastive.reports.results import with_gains
+from contrastive.reports.results import baseline_title, with_gains
 from contrastive.runtime import distributed
-from contrastive.runtime.terminal import Bar
+from contrastive.runtime.terminal import Bar, say
 from contrastive.seeds import derive_generator
 
 QUERIES_AT_ONCE = 64
@@ -78,7 +82,7 @@ def evaluate(
     settings: ProbeSettings = USUAL_PROBES,
     layers: LayerReader | None = None,
 ) -> dict[str, Any]:
-    """Score `model` and, unless `untrained` is None, that and the raw items.
+    """Score `model` and, unless `untrained` is None, that and the kind's baselines.
 
     Every process must call this. They share the encoding, and only the first gets results.
     There `on_probe` is given the linear probe of `model`, if one was fitted, and `on_features` its
@@ -99,7 +103,9 @@ def evaluate(
         names = "validation", "item_to_item"
         counts = (split.relatives.sample_size(count_queries(split)) for split in splits)
         results["sample_sizes"] = dict(zip(names, counts, strict=True))
-    features: Iterable[tuple[Place, Tensor]] = _features(model, untrained, splits, data, layers)
+    baselines = {} if untrained is None else _baselines(model, data, sum(map(len, splits)))
+    features: Iterable[tuple[Place, Tensor]]
+    features = _features(model, untrained, splits, baselines, layers)
     if distributed.world_size() > 1:  # the others must not wait in a collective during a probe
         features = list(features)
     if distributed.rank() > 0:
@@ -138,6 +144,15 @@ def evaluate(
         if probe and on_features and not place and data.task == "classification":
             on_features(Labelled(x, y))
         del x, probe  # before the next features are made
+    for name, baseline in baselines.items():
+        if isinstance(baseline, Estimator) and can_probe(data):
+            title = baseline_title(results, name)
+            with closing(Bar(f"Fitting a baseline ({title})", 1)):
+                estimated = score_estimator(baseline, data)
+            if estimated is None:
+                say(f"{title} is left out: it would take too long on so many columns or labels.")
+            else:
+                results["baselines"][name] = estimated
     return with_gains(results)
 
 
@@ -166,11 +181,19 @@ def positives_retrieval(x: Tensor, items: Split, device: torch.device) -> Measur
     return measures
 
 
+def _baselines(model: Model, data: Data, count: int) -> dict[str, Baseline]:
+    def sample(most: int) -> Items:
+        chosen = some_of(data.fit, most)
+        return chosen[torch.arange(len(chosen))].items
+
+    return data.column.modality.baselines(encoder_of(model), sample, count)
+
+
 def _features(
     model: Model,
     untrained: Model | None,
     splits: Sequence[Split],
-    data: Data,
+    baselines: Mapping[str, Baseline],
     layers: LayerReader | None,
 ) -> Iterator[tuple[Place, Tensor]]:
     x, inner = layers.encode(splits) if layers else (encode(model, splits), {})
@@ -180,10 +203,10 @@ def _features(
     if untrained is None:
         return
     yield ("baselines", "untrained"), encode(untrained.to(device_of(model)), splits)
-    modality = data.column.modality
-    if raw := modality.raw_features(encoder_of(model), sum(map(len, splits))):
-        parts = whole(splits)
-        yield (
-            ("baselines", modality.raw_baseline),
-            map_items(lambda batch: raw(batch.items), parts, 256, "Reading"),
-        )
+    for name, baseline in baselines.items():
+        if not isinstance(baseline, Estimator):
+            yield ("baselines", name), _fixed_features(baseline, splits)
+
+
+def _fixed_features(function: Callable[[Items], Tensor], splits: Sequence[Split]) -> Tensor:
+    return map_items(lambda batch: function(batch.items), whole(splits), 256, "Reading")

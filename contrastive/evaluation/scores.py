@@ -11,6 +11,7 @@ from torch import Tensor
 from contrastive.data.split import Relatives
 from contrastive.errors import UserError
 from contrastive.evaluation.accuracy import NEIGHBOURS, knn_hits, knn_outputs
+from contrastive.evaluation.estimators import fit_estimator, predictions
 from contrastive.evaluation.linear import (
     SHOTS,
     Labelled,
@@ -21,7 +22,7 @@ from contrastive.evaluation.linear import (
     tune,
 )
 from contrastive.evaluation.retrieval import Measures, label_retrieval
-from contrastive.evaluation.targets import measures_of
+from contrastive.evaluation.targets import balanced, measures_of
 from contrastive.reports.results import PER_ITEM
 from contrastive.reports.uncertainty import paired_margin
 
@@ -249,20 +250,11 @@ def _by_estimator(estimator: "BaseEstimator | None", known: Labelled, asked: Lab
     """A copy of it is fitted to the features as they are, and for tags one copy to each."""
     if estimator is None:
         return Measures()
-    from sklearn.base import clone
-    from sklearn.multiclass import OneVsRestClassifier
-
-    x, y, queries = known.x.numpy(), known.y.numpy(), asked.x.numpy()
-    if y.ndim == 1:
-        hits = clone(estimator).fit(x, y).predict(queries) == asked.y.numpy()
-        return Measures({"estimator_top1": torch.from_numpy(hits)})
-    if known.y.is_floating_point():
-        outputs = clone(estimator).fit(x, y[:, 0]).predict(queries)
-    elif hasattr(fitted := OneVsRestClassifier(estimator).fit(x, y), "decision_function"):
-        outputs = fitted.decision_function(queries)
-    else:
-        outputs = fitted.predict_proba(queries)[:, -y.shape[1] :] - 0.5
-    return measures_of(torch.as_tensor(outputs).reshape(asked.y.shape), asked.y, "estimator")
+    fitted = fit_estimator(estimator, known.x.numpy(), known.y)
+    predicted = predictions(fitted, asked.x.numpy(), known.y)
+    if known.y.ndim == 1:
+        return Measures({"estimator_top1": predicted == asked.y})
+    return measures_of(predicted, asked.y, "estimator")
 
 
 def linear_scores(
@@ -276,9 +268,10 @@ def linear_scores(
         "linear_top1": is_right.double().mean().item(),
         "balanced_top1": fmean(recall for recall in recalls if recall is not None),
     }
-    sizes = torch.tensor(totals)
-    weights = len(test.y) / (sizes.count_nonzero() * sizes[test.y]).double()  # classes count alike
-    scores[PER_ITEM] = {"linear_top1": is_right.double(), "balanced_top1": is_right * weights}
+    scores[PER_ITEM] = {
+        "linear_top1": is_right.double(),
+        "balanced_top1": balanced(is_right, test.y),
+    }
     if details:
         scores["linear_top5"] = (ranked == test.y[:, None]).any(1).double().mean().item()
         scores["per_class_top1"] = dict(zip(classes, recalls, strict=True))

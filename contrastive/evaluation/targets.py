@@ -35,6 +35,12 @@ def measures_of(outputs: Tensor, y: Tensor, probe: str, groups: Tensor | None = 
     return Measures({f"{probe}_{name}": values for name, values in scores.items()}, groups)
 
 
+def balanced(hits: Tensor, y: Tensor) -> Tensor:
+    """(N,) hits, weighted so that their mean counts each of the classes y (N,) alike."""
+    sizes = y.bincount()
+    return hits * len(y) / (sizes.count_nonzero() * sizes[y]).double()
+
+
 def _r2(errors: Tensor, y: Tensor) -> Tensor:
     """1 - mean(errors^2) / variance(y)."""
     spreads = (y - y.mean()).square()

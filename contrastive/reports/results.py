@@ -93,6 +93,8 @@ BASELINES = {
     "frozen": "Frozen encoder",
     "constant": "Without features",
     "bm25": "BM25",
+    "boosting": "Gradient boosting",
+    "tfidf": "TF-IDF",
 }
 ERROR_TITLE = "Sampling error, 95%"
 PER_ITEM = "per_item"  # beside an evaluation's measures: each one's (N,) scores, and any "groups"

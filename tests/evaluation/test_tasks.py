@@ -270,7 +270,8 @@ def test_more_probes_of_a_saved_run(tables, tmp_path, capsys):
     probe = "probe", f"checkpoint={tmp_path / 'run'}", *QUIET
     assert main([*probe, *more, f"run_dir={tmp_path / 'probed'}"]) == 0
     results = summary(tmp_path / "probed")
-    for scores in (results, results["validation"], *results["baselines"].values()):
+    probed = (results["baselines"][name] for name in ("untrained", "raw"))
+    for scores in (results, results["validation"], *probed):
         assert scores["shots"].keys() == {"1", "5"}
         assert scores["shots"]["5"] == pytest.approx(scores["five_shot_top1"])
         assert scores["estimator_top1"] == scores["knn_top1"]

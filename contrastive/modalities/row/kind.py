@@ -29,8 +29,9 @@ from contrastive.modalities.row.records import (
     category_of,
     parse_column,
 )
+from contrastive.modalities.vector.boosting import boosting
 from contrastive.modalities.vector.corruption import Corruption
-from contrastive.modality import Modality, row_names
+from contrastive.modality import Baseline, Modality, Sampler, row_names
 from contrastive.recipe import Recipe
 from contrastive.runtime.terminal import track
 
@@ -148,6 +149,12 @@ class Rows(Modality):
         if not isinstance(encoder, RowEncoder):
             return None
         return lambda rows: encoder.inputs(encoder.prepare(rows))
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        baselines = super().baselines(encoder, sample, count)
+        if isinstance(encoder, RowEncoder):
+            baselines["boosting"] = boosting(encoder.prepare, encoder._one_hot_widths)
+        return baselines
 
 
 @dataclass

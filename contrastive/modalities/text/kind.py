@@ -25,8 +25,9 @@ from contrastive.modalities.text.model import END
 from contrastive.modalities.text.onnx_export import export_text_onnx
 from contrastive.modalities.text.sentence_export import export_sentence_model, save_tokenizer
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
+from contrastive.modalities.text.tfidf import tfidf
 from contrastive.modalities.text.tokenizer import are_readable
-from contrastive.modality import CELLS_SAMPLED, Modality, names_a_file, share_of
+from contrastive.modality import CELLS_SAMPLED, Baseline, Modality, Sampler, names_a_file, share_of
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.recipe import Facts, Layers, Recipe
 
@@ -154,6 +155,9 @@ class Texts(Modality):
         if unused := given.keys() & {"weights", "lora"}:
             raise UserError(f"{name} is a static model. Drop {min(unused)}.")
         return static_encoder(**given)
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        return {"tfidf": tfidf()}
 
     def export(self, model: Any, path: Path, int8: bool) -> None:
         encoder, is_onnx = encoder_of(model), path.suffix == ".onnx"

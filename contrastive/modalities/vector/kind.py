@@ -21,9 +21,10 @@ from contrastive.data.tables.cells import BadCell
 from contrastive.data.tables.lists import parse_list
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
+from contrastive.modalities.vector.boosting import boosting
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
-from contrastive.modality import Modality, row_names
+from contrastive.modality import Baseline, Modality, Sampler, row_names
 from contrastive.recipe import Recipe
 
 SEPARATORS = re.compile(r"[\s;]+")
@@ -113,6 +114,9 @@ class Vectors(Modality):
             for name, default in (("mean", 0), ("std", 1))
         )
         return lambda vectors: (vectors - mean) / std
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        return super().baselines(encoder, sample, count) | {"boosting": boosting(torch.as_tensor)}
 
 
 def _values(cell: Any) -> np.ndarray:

@@ -51,6 +51,7 @@ from contrastive.models.tower import Model, encoder_of
 from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import save_classifier
 from contrastive.reports import figures
+from contrastive.reports.results import baseline_title
 from contrastive.reports.uncertainty import is_clear_gain
 from contrastive.runs.checkpoints import PROBE_FILE
 from contrastive.seeds import derive_generator
@@ -218,11 +219,10 @@ class ItemEvaluation(Evaluation):
         if not results:
             return
         if self._has_moved and _beats_the_start(results, rows):
-            raw = results["baselines"].get(self.modality.raw_baseline, {}).get("validation", {})
-            if _is_ahead(raw, results["validation"], rows):
+            if ahead := _baselines_ahead(results, rows):
                 yield (
-                    f"The {noun} as they are, without any encoder, score better on validation "
-                    "than the trained features do. Use them directly, or try more epochs."
+                    f"A baseline without any encoder ({', '.join(ahead)}) scores better on "
+                    "validation than the trained features do. Use it directly, or try more epochs."
                 )
         elif self._has_moved and not _is_ahead(_of_start(results), results["validation"], rows):
             yield (
@@ -277,6 +277,16 @@ def _beats_the_start(results: Mapping[str, Any], rows: int) -> bool:
     """True too where there is nothing to compare."""
     trained, start = results["validation"], _of_start(results)
     return not (rows and _measured(trained, start)) or _is_ahead(trained, start, rows)
+
+
+def _baselines_ahead(results: Mapping[str, Any], rows: int) -> list[str]:
+    """The titles of those that the kind names, and that beat the trained encoder."""
+    return [
+        baseline_title(results, name)
+        for name, scores in results["baselines"].items()
+        if name not in ("untrained", "constant")
+        and _is_ahead(scores.get("validation", {}), results["validation"], rows)
+    ]
 
 
 def _is_ahead(ours: Mapping[str, Any], theirs: Mapping[str, Any], rows: int) -> bool:
