@@ -65,8 +65,8 @@ def main(given: str, every: str = "1", *more: str) -> None:
             assert command(["train", *data, f"optimizer.lr={rate}", f"run_dir={run}"]) == 0
             summary = json.loads((run / "summary.json").read_text())
             found[run], start = (
-                own["validation"]["ndcg_at_10"]
-                for own in (summary, summary["baselines"]["untrained"])
+                results["validation"]["ndcg_at_10"]
+                for results in (summary, summary["baselines"]["untrained"])
             )
             print(
                 f"rate {rate}: validation nDCG@10 from {start:.3f} to {found[run]:.3f}", flush=True

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -48,9 +48,12 @@ def features(labels: torch.Tensor, width: int, noise: float) -> torch.Tensor:
     return ((centres[labels] + noise * torch.randn(len(labels), LATENT)) @ layer).relu_()
 
 
-def scored(y: torch.Tensor, sizes: list[int], noise: float, folder: Path) -> Work:
-    splits = FeatureSplits.of(features(y, WIDTH, noise), y, sizes, refit=True)
-    classes = list(map(str, range(int(y.max()) + 1)))
+def probe(items: int, folder: Path) -> Work:
+    """Ten classes, and a fifth as many test items."""
+    validation, test = min(items // 10, 5_000), items // 5
+    y, sizes = torch.arange(items + test) % 10, [items - validation, validation, test]
+    splits = FeatureSplits.of(features(y, WIDTH, noise=2), y, sizes, refit=True)
+    classes = list(map(str, range(10)))
 
     def work() -> None:
         scores, _ = score_features(splits, classes, torch.device("cpu"))
@@ -58,19 +61,6 @@ def scored(y: torch.Tensor, sizes: list[int], noise: float, folder: Path) -> Wor
         figures.confusion(scores["confusion"], classes)
 
     return work
-
-
-def probe(images: int, folder: Path) -> Work:
-    """Ten classes, and a fifth as many test images."""
-    validation, test = min(images // 10, 5_000), images // 5
-    return scored(
-        torch.arange(images + test) % 10, [images - validation, validation, test], 2, folder
-    )
-
-
-def classes(count: int, folder: Path) -> Work:
-    """Three images of each class."""
-    return scored(torch.arange(count).repeat(3), [2 * count, 0, count], 0.5, folder)
 
 
 def report(rows: int, folder: Path) -> Work:
@@ -163,22 +153,19 @@ def clips(count: int, folder: Path) -> Work:
 class Case(NamedTuple):
     title: str
     prepare: Callable[[int, Path], Work]
-    sizes: list[int]
-    bytes_each: float  # of the input
+    size: int  # the smaller of the two
 
 
 CASES = {
-    "rows": Case("Reading rows from CSV", of_rows, [30_000, 300_000], 110),
-    "texts": Case("Reading texts from JSON Lines", of_texts, [30_000, 300_000], 190),
-    "pairs": Case("Reading pairs of ids from CSV", of_pairs, [30_000, 300_000], 110),
-    "steps": Case("Reading a recording, by rows", steps, [50_000, 500_000], 32),
-    "series": Case("Reading series", series, [1_000, 10_000], 2_150),
-    "clips": Case("Reading clips", clips, [1_000, 10_000], 16_044),
-    "probe": Case("Probes, by training images", probe, [5_000, 50_000], 1.2 * 4 * WIDTH),
-    "large-probe": Case("Probes, by training images", probe, [500_000], 1.2 * 4 * WIDTH),
-    "classes": Case("Probes, by classes", classes, [1_000, 4_000, 20_000], 3 * 4 * WIDTH),
-    "report": Case("The report, by rows", report, [100_000, 1_000_000], 270),
-    "density": Case("`contrastive density`, by rows", density, [20_000, 200_000], 4 * 2048),
+    "rows": Case("Reading rows from CSV", of_rows, 30_000),
+    "texts": Case("Reading texts from JSON Lines", of_texts, 30_000),
+    "pairs": Case("Reading pairs of ids from CSV", of_pairs, 30_000),
+    "steps": Case("Reading a recording's steps", steps, 50_000),
+    "series": Case("Reading series", series, 1_000),
+    "clips": Case("Reading clips", clips, 1_000),
+    "probe": Case("Probes, by training items", probe, 5_000),
+    "report": Case("The report, by logged steps", report, 100_000),
+    "density": Case("`contrastive density`, by rows", density, 20_000),
 }
 
 
@@ -200,15 +187,12 @@ def measure(prepare: Callable[[int, Path], Work], size: int) -> tuple[float, flo
 
 
 def main(names: list[str]) -> None:
-    measured, rows = cache(partial(in_new_process, measure)), []
+    rows = []
     for case in (CASES[name] for name in names or CASES):
-        for size in case.sizes:
-            seconds, megabytes = measured(case.prepare, size)
-            is_largest = size == case.sizes[-1]
-            ratio = f"{seconds / measured(case.prepare, size // 10)[0]:.1f}x" if is_largest else ""
-            memory = (f"{each:,.0f} MB" for each in (megabytes, size * case.bytes_each / 1e6))
-            rows.append([case.title, f"{size:,}", f"{seconds:.1f} s", ratio, *memory])
-    print_table(["Work", "Size", "Time", "Against a tenth of the size", "Memory", "Input"], rows)
+        costs = (in_new_process(measure, case.prepare, n) for n in (case.size, 10 * case.size))
+        cells = (f"{seconds:.1f} s, {megabytes:,.0f} MB" for seconds, megabytes in costs)
+        rows.append([case.title, f"{case.size:,}", *cells])
+    print_table(["Work", "Size", "Cost", "At ten times the size"], rows)
 
 
 if __name__ == "__main__":

@@ -48,13 +48,10 @@ def main() -> None:
         for rows, log in logs.items():
             write_log(log, rows)
         _, small, large = (measure(log, *overrides) for log in logs.values())  # the first imports
-    times = [[f"{run:.1f} s", f"{1000 * step:.1f} ms"] for run, step in (small, large)]
-    times[1][0] += f" ({large[0] / small[0]:.1f}x)"
-    times[1][1] += f" ({large[1] / small[1]:.2f}x)"
-    sizes = ([f"{rows // each:,}" for each in (1, 50, 20)] for rows in SIZES)
+    cells = ([f"{run:.1f} s", f"{1000 * step:.1f} ms"] for run, step in (small, large))
     print_table(
-        ["Rows", "Users", "Items", "A run", "The median step"],
-        ([*size, *own] for size, own in zip(sizes, times, strict=True)),
+        ["Rows", "A run", "The median step"],
+        ([f"{rows:,}", *times] for rows, times in zip(SIZES, cells, strict=True)),
     )
 
 

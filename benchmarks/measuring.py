@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +31,8 @@ HEADS = {
     for name in ("infonce", "nce", "decoupled", "debiased", "sigmoid", "negative_sampling")
 }
 
+Name = TypeVar("Name")
+
 
 def now() -> float:
     if DEVICE.type != "cpu":
@@ -37,15 +40,28 @@ def now() -> float:
     return time.perf_counter()
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each one's median seconds, after a warm-up. They take turns, so drift hits all alike."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(1 + rounds):
-        for name, work in contenders.items():
-            start = now()
-            work()
-            times[name].append(now() - start)
-    return {name: median(each[1:]) for name, each in times.items()}
+def seconds_of(work: Callable[[], object], clock: Callable[[], float] = now) -> float:
+    start = clock()
+    work()
+    return clock() - start
+
+
+def take_turns(
+    contenders: Mapping[Name, Callable[[], float]], rounds: int = 3
+) -> dict[Name, float]:
+    """The median of the seconds that each returns. They take turns, so drift hits all alike."""
+    times = [[contender() for contender in contenders.values()] for _ in range(max(3, rounds))]
+    return dict(zip(contenders, map(median, zip(*times, strict=True)), strict=True))
+
+
+def race(
+    contenders: Mapping[Name, Callable[[], object]], rounds: int, clock: Callable[[], float] = now
+) -> dict[Name, float]:
+    """Each one's median seconds for a whole call, after a warm-up."""
+    for work in contenders.values():
+        work()
+    timed = {name: partial(seconds_of, work, clock) for name, work in contenders.items()}
+    return take_turns(timed, rounds)
 
 
 def peak_megabytes() -> float:

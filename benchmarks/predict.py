@@ -7,7 +7,6 @@ FOLDER has train/ and test/ class folders. The encoder is a pretrained ResNet-18
 """
 
 import csv
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -43,17 +42,15 @@ def labels(data: Path, out: Path) -> dict[str, str]:
     confidence = np.array([float(row["confidence"]) for row in rows])
     bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
     error = np.abs(np.bincount(bins, confidence - right)).sum() / len(rows)
-    probed = json.loads((out / "probed" / "summary.json").read_text())["linear_top1"]
     figures = {
-        "Accuracy of the probe": probed,
-        "Of `predict`": right.mean(),
+        "Accuracy": right.mean(),
         "Mean confidence": confidence.mean(),
         "Calibration error": error,
     }
     return {name: f"{figure:.1%}" for name, figure in figures.items()}
 
 
-def duplicates(data: Path, out: Path) -> dict[str, object]:
+def duplicates(data: Path, out: Path) -> dict[str, int]:
     """Copies are at 0.75 to 2 times the size, as JPEG of quality 70 to 95."""
     photos = shutil.copytree(data / "test", out / "photos", dirs_exist_ok=True)
     files = sorted(path.relative_to(data / "test") for path in data.glob("test/*/*"))
@@ -66,17 +63,12 @@ def duplicates(data: Path, out: Path) -> dict[str, object]:
         planted.add((file.as_posix(), copy))
     encoder, features = f"checkpoint={out}/probed", f"{out}/features.npz"
     run("embed", encoder, "data=folder", f"data.root={photos}", f"output={features}")
-    run("search", f"input={features}", f"query={features}", "top=2", f"output={out}/hits.csv")
-    hits = {(row["match"], row["query"]) for row in rows_of(out / "hits.csv")}
-    found: dict[str, object] = {"Nearest to their original": len(planted & hits)}
-    lists = {
-        f"In the {COPIES} and the {4 * COPIES} closest pairs": "nearest_only=false",
-        "The same with `nearest_only=true`": "nearest_only=true",
-    }
+    found = {}
+    lists = {"Copies found": "nearest_only=false", "With `nearest_only=true`": "nearest_only=true"}
     for name, setting in lists.items():
-        run("search", f"input={features}", setting, f"output={out}/pairs.csv")
+        run("search", f"input={features}", setting, f"top={4 * COPIES}", f"output={out}/pairs.csv")
         pairs = [(row["query"], row["match"]) for row in rows_of(out / "pairs.csv")]
-        found[name] = ", ".join(str(len(planted & set(pairs[:n]))) for n in (COPIES, 4 * COPIES))
+        found[name] = len(planted & set(pairs))
     return found
 
 
@@ -90,8 +82,8 @@ def main(work: str, folder: str, *overrides: str) -> None:
                 shutil.copy(file, copy)
         images = "data=folder", f"data.root={data}", "data.image_size=64"
         run("probe", *images, *ENCODER, *QUIET, *overrides, f"run_dir={out}/probed")
-        for title, row in (("Labels", labels(data, out)), ("Copies", duplicates(data, out))):
-            print_table([title, *row], [[name, *row.values()]])
+        row = labels(data, out) | duplicates(data, out)
+        print_table(["Data", *row], [[name, *row.values()]])
 
 
 if __name__ == "__main__":

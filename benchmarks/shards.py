@@ -1,7 +1,6 @@
 """Shards: reading speed beside `webdataset`, and memory and start-up time as they grow.
 
 python benchmarks/shards.py speed [WORKERS]   # 2 by default
-python benchmarks/shards.py cost              # the CPU time of a sample, without workers
 python benchmarks/shards.py scale [FOLDER]    # FOLDER keeps the 3 GB of shards and their index
 """
 
@@ -19,10 +18,9 @@ from tempfile import TemporaryDirectory
 from time import process_time
 from typing import Any
 
-import numpy as np
 import torch
 import webdataset
-from measuring import in_new_process, peak_megabytes, print_table, write_photo
+from measuring import in_new_process, peak_megabytes, print_table, race, write_photo
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import functional
@@ -48,40 +46,16 @@ def speed(folder: Path, workers: int) -> None:
         kilobytes = write_photos(root, width, height, count) / 1000
         tar, parquet = (loaded(root / form, size, workers) for form in ("tar", "parquet"))
         side = tar.train_set[[0]].items.pixels.shape[-1]
-        seconds = take_turns(
-            partial(our_epoch, tar),
-            partial(our_epoch, parquet),
-            partial(their_epoch, root, workers, partial(by_pillow, side)),
-            partial(their_epoch, root, workers, partial(by_torch, side)),
-        )
-        rates = count / seconds[:, 0]
-        photos = f"{width} x {height}", f"{side} px", f"{kilobytes:.0f} KB"
-        rows.append([*photos, *(f"{r:,.0f}" for r in rates), f"{rates[0] / max(rates[2:]):.2f}x"])
-    readers = "Tar", "Parquet", "webdataset, Pillow", "webdataset, torch"
-    print_table(["Photos", "Batched at", "File", *readers, "Tar against the faster"], rows)
-
-
-def cost(folder: Path) -> None:
-    """Of the photos for training at 224 px."""
-    rows = []
-    for width, height, size, count in (photos for photos in PHOTOS if photos[2] == 224):
-        write_photos(root := folder / str(width), width, height, count // 4)
-        tar = loaded(root / "tar", size, workers=0)
-        side = tar.train_set[[0]].items.pixels.shape[-1]
-        seconds = take_turns(partial(our_epoch, tar))[0, 1] / (count // 4)
-        rows.append([f"{width} x {height}", f"{side} px", f"{1e3 * seconds:.1f} ms"])
-    print_table(["Photos", "Batched at", "CPU time for a sample"], rows)
-
-
-def take_turns(*contenders: Callable[[], None]) -> np.ndarray:
-    """(contenders, 2): the median seconds by the wall clock, and of CPU in all processes."""
-    times = np.empty((ROUNDS, len(contenders), 2))
-    for turn, number in np.ndindex(times.shape[:2]):
-        before = np.array(os.times())
-        contenders[number]()
-        taken = np.array(os.times()) - before
-        times[turn, number] = taken[4], taken[:4].sum()
-    return np.median(times, axis=0)
+        readers = {
+            "Tar": partial(our_epoch, tar),
+            "Parquet": partial(our_epoch, parquet),
+            "Pillow": partial(their_epoch, root, workers, partial(by_pillow, side)),
+            "torch": partial(their_epoch, root, workers, partial(by_torch, side)),
+        }
+        rates = [count / seconds for seconds in race(readers, ROUNDS).values()]
+        photos = f"{width} x {height}, {kilobytes:.0f} KB", f"{side} px"
+        rows.append([*photos, *(f"{rate:,.0f}" for rate in (*rates[:2], max(rates[2:])))])
+    print_table(["Photos", "Batched at", "Tar", "Parquet", "webdataset"], rows)
 
 
 def loaded(root: Path, size: int, workers: int) -> Any:
@@ -207,8 +181,6 @@ if __name__ == "__main__":
         match sys.argv[1:]:
             case ["speed", *workers]:
                 speed(Path(scratch), int(workers[0]) if workers else 2)
-            case ["cost"]:
-                cost(Path(scratch))
             case ["scale", *folder]:
                 Path(place := folder[0] if folder else scratch).mkdir(parents=True, exist_ok=True)
                 scale(Path(place))

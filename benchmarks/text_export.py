@@ -3,7 +3,7 @@
     python benchmarks/text_export.py BANKING77 MEDQUAD    # with test.csv, and test.jsonl
 
 Every contender runs on one thread, sorts the texts by length, and is timed with its tokenizer, by
-CPU time. Each takes the faster of two batch sizes.
+CPU time. Each takes the faster of two batch sizes, as the median of three turns.
 """
 
 import csv
@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnxruntime
 import torch
-from measuring import print_table
+from measuring import print_table, race
 from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer
 from torch import nn
@@ -27,7 +27,7 @@ from contrastive.encoders import Tower, text_encoder
 from contrastive.models.export import export_tower
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PEER = "sentence-transformers"
+PEER, INT8 = "sentence-transformers", "With `int8=true`"
 Encode = Callable[..., np.ndarray]  # texts and a batch_size -> unit vectors
 
 
@@ -50,14 +50,17 @@ def onnx_encoder(path: Path) -> Encode:
     return encode
 
 
-def fastest(encode: Encode, texts: list[str], sizes: tuple[int, int]) -> tuple[float, np.ndarray]:
-    encode(texts[:4], batch_size=2)
-    seconds = []
-    for size in sizes:
-        began = time.process_time()
-        vectors = encode(texts, batch_size=size)
-        seconds.append(time.process_time() - began)
-    return len(texts) / min(seconds), vectors
+def speeds(
+    contenders: dict[str, Encode], texts: list[str], sizes: tuple[int, int]
+) -> dict[str, float]:
+    """Each one's texts a second, at the faster of the batch sizes."""
+    works = {
+        (name, size): partial(encode, texts, batch_size=size)
+        for name, encode in contenders.items()
+        for size in sizes
+    }
+    seconds = race(works, rounds=3, clock=time.process_time)
+    return {name: len(texts) / min(seconds[name, size] for size in sizes) for name in contenders}
 
 
 def main(banking77: Path, medquad: Path) -> None:
@@ -66,23 +69,19 @@ def main(banking77: Path, medquad: Path) -> None:
     answers = [json.loads(line)["answer"] for line in (medquad / "test.jsonl").open()]
     contenders = {PEER: partial(SentenceTransformer(MODEL, device="cpu").encode)}
     with TemporaryDirectory() as scratch:
-        for name, int8 in (("ONNX", False), ("ONNX with `int8=true`", True)):
+        for name, int8 in (("ONNX", False), (INT8, True)):
             path = Path(scratch, f"{int8}.onnx")
             export_tower(Tower(text_encoder(MODEL), nn.Identity()), path, int8=int8)
             contenders[name] = onnx_encoder(path)
-    works = {"Banking77": (queries[::8], (8, 32)), "MedQuAD": (answers[::24], (1, 8))}
+    works = {"Banking77": (queries[::16], (8, 32)), "MedQuAD": (answers[::72], (1, 8))}
     rows = []
     for work, (texts, sizes) in works.items():
-        results = {name: fastest(encode, texts, sizes) for name, encode in contenders.items()}
-        peer_speed, peer_vectors = results.pop(PEER)
-        rows.append([work, PEER, f"{peer_speed:.1f}", "", ""])
-        for name, (speed, vectors) in results.items():
-            cosines, rate = (
-                (vectors * peer_vectors).sum(1),
-                f"{speed:.1f} ({speed / peer_speed:.1f}x)",
-            )
-            rows.append([work, name, rate, f"{cosines.mean():.3f}", f"{cosines.min():.3f}"])
-    print_table(["Texts", "Encoder", "Texts a second", "Mean cosine", "Lowest"], rows)
+        rates, vectors = speeds(contenders, texts, sizes), contenders[PEER](texts)
+        peer = rates.pop(PEER)
+        cosines = (contenders[INT8](texts, batch_size=sizes[0]) * vectors).sum(1)
+        ratios = (f"{rate / peer:.1f}x" for rate in rates.values())
+        rows.append([work, f"{peer:.0f}", *ratios, f"{cosines.min():.3f}"])
+    print_table(["Texts", f"{PEER}, texts a second", *rates, "Its lowest cosine"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Images and captions: the mean recall of `experiment=image_text` on UCM captions, by head.
+"""Images and captions: the mean recall of `experiment=image_text` on UCM captions.
 
 python benchmarks/ucm.py FOLDER [OVERRIDE ...]
 
@@ -12,7 +12,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import torch
-from measuring import HEADS, UNWATCHED, print_table, train_in
+from measuring import UNWATCHED, print_table, train_in
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -49,21 +49,15 @@ def score(run: Path, folder: Path, features: dict[str, Tensor]) -> float:
 
 
 def main() -> None:
-    folder, features, rows, seconds = Path(sys.argv[1]), {}, [], []
+    folder, features, recalls = Path(sys.argv[1]), {}, []
     data = ["experiment=image_text", f"data.root={folder}", "data.query=image", "data.key=caption"]
-    with TemporaryDirectory() as scratch:  # the first run encodes, and the others read its cache
+    with TemporaryDirectory() as scratch:  # the first run encodes, and the other reads its cache
         data += [f"data.cache_dir={scratch}", *UNWATCHED, *sys.argv[2:]]
-        for head in ("infonce", "nce"):
-            recalls = []
-            for seed in SEEDS:
-                run = Path(scratch, f"{head}{seed}")
-                seconds.append(train_in(run, *data, *HEADS[head], f"seed={seed}")["wall_seconds"])
-                recalls.append(score(run, folder, features))
-            each = " and ".join(f"{recall:.1f}" for recall in recalls)
-            rows.append([f"`{' '.join(HEADS[head])}`", f"{fmean(recalls):.1f} ({each})"])
-    print_table(["UCM captions, test split", "Mean recall, two seeds"], rows)
-    runs = {"The first, which encodes": seconds[0], "With the features cached": fmean(seconds[1:])}
-    print_table(["Run", "Minutes"], ([name, f"{each / 60:.1f}"] for name, each in runs.items()))
+        for seed in SEEDS:
+            train_in(run := Path(scratch, str(seed)), *data, f"seed={seed}")
+            recalls.append(score(run, folder, features))
+    row = ["`experiment=image_text`", f"{fmean(recalls):.1f}"]
+    print_table(["UCM captions, test split", "Mean recall"], [row])
 
 
 if __name__ == "__main__":

@@ -77,8 +77,8 @@ def photos(folder: Path) -> list[list[str]]:
     )
     ours, lightly, ids = Ours(224), SimCLRTransform(224), torch.arange(PHOTOS)
     contenders = {
-        "ours": lambda: ours(files[ids]),
-        "ours, once cached": lambda: ours(cached[ids]),
+        "ours": lambda: ours(files[ids].items),
+        "ours, once cached": lambda: ours(cached[ids].items),
         "lightly": lambda: [lightly(Image.open(path).convert("RGB")) for path in paths],
     }
     from_file, from_cache, peer = race(contenders, rounds=7).values()
