@@ -158,6 +158,24 @@ def test_python_and_the_command_reach_the_same_weights(case):
     torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
 
 
+class LargeTable(e.IdEncoder):
+    trains_by_rows = True
+
+
+def large_table(ids) -> LargeTable:
+    return LargeTable(ids)
+
+
+@pytest.mark.parametrize(
+    "target, optimizer",
+    [("LargeTable", "RowAdagrad"), ("large_table", "RowAdagrad"), ("e.IdEncoder", "AdamW")],
+)
+def test_a_users_large_table_is_trained_by_rows(target, optimizer, capsys):
+    data = "data=pairs data.root=rows.jsonl data.query=user data.key=film"
+    settings = explained(capsys, f"{data} +key_encoder._target_={__name__}.{target}")
+    assert settings["optimizer._target_"][0].endswith(optimizer)
+
+
 def table_of(make_data):
     (data := make_data(**{"image_size": 8} if make_data.func is ImageDataModule else {})).load()
     return data.data.table

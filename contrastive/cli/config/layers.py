@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import NamedTuple, get_type_hints
 
 from hydra.utils import get_object
 from omegaconf import DictConfig, ListConfig, Node, OmegaConf
@@ -22,7 +23,6 @@ from contrastive.recipe import BASE, COMMAND_LINE, Facts, Layers, Recipe, layers
 
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 TOWERS = ("query_encoder", "key_encoder")
-LARGE_TABLES = {"static_encoder", "IdListEncoder", "hybrid_encoder"}
 REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.]*\w)\s*[\[,}]")
 
 
@@ -160,9 +160,19 @@ def _as_layer(values: Settings) -> Recipe:
 
 def _has_large_table(config: DictConfig) -> bool:
     """Histories and features imply one, and any other tower must name it."""
-    targets = (str(config[group].get("_target_")).rpartition(".")[2] for group in TOWERS)
-    is_named = not LARGE_TABLES.isdisjoint(targets)
+    is_named = any(_trains_by_rows(config[group].get("_target_")) for group in TOWERS)
     return bool(is_named or config.data.history or config.data.features)
+
+
+def _trains_by_rows(target: str | None) -> bool:
+    """Of a class of encoders, or of the class that a function is annotated to return."""
+    with suppress(
+        ImportError, AttributeError, NameError, ValueError
+    ):  # it is told when the encoder is built
+        builder = resolve_name(target or "")
+        made = get_type_hints(builder).get("return") if inspect.isfunction(builder) else builder
+        return getattr(made, "trains_by_rows", False) is True
+    return False
 
 
 def _name_of_both_towers(config: DictConfig) -> str | None:
