@@ -19,7 +19,7 @@ from hypothesis import settings
 
 from contrastive.reports import figures
 from contrastive.runs.run_folder import RunFolder
-from tests.config_cache import remember_parsing
+from tests.config_cache import remember_parsing, skip_needless_work
 from tests.warm_python import FRESH_PYTHON, warm_python
 
 collect_ignore = ["gpu"]  # `make test-gpu` names that folder
@@ -34,12 +34,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_starts(pytestconfig):
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+def quick_starts():
+    with pytest.MonkeyPatch.context() as patch:
         remember_parsing(patch)
-        can_fork = sys.platform == "linux" and not torch.cuda.is_available()
-        if can_fork and not pytestconfig.getoption("quick"):
-            patch.setattr(sys, "executable", stack.enter_context(warm_python()))
+        skip_needless_work(patch)
+        patch.setattr(sys, "executable", os.environ.get("WARM_PYTHON", sys.executable))
         yield
 
 
@@ -60,6 +59,14 @@ def png():
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip what starts a command or a process")
+
+
+def pytest_configure(config):
+    """The first process starts the servers of `warm_python`, and its workers share them."""
+    can_fork = sys.platform == "linux" and not torch.cuda.is_available()
+    if can_fork and not config.getoption("quick") and not hasattr(config, "workerinput"):
+        config.add_cleanup((servers := ExitStack()).close)
+        os.environ["WARM_PYTHON"] = servers.enter_context(warm_python())
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

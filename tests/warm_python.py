@@ -24,8 +24,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 FRESH_PYTHON = sys.executable
-PRELOADED = ("contrastive.cli.config.configure", "contrastive.cli.building.assembly")
-MODULES = ("contrastive", "contrastive.cli.launch", "tests.ranks")
+PRELOADED = ("contrastive.cli.config.sweep", "contrastive.cli.commands.train", "matplotlib.figure")
+MODULES = (
+    *("contrastive", "contrastive.cli.launch", "tests.ranks"),
+    *("torch.distributed.run", "submitit.core._submit"),
+)
 RANKS = ("0", "1")
 
 
@@ -43,7 +46,7 @@ def warm_python():
                 listener.bind(str(folder / rank))
                 listener.listen()
                 server = subprocess.Popen(
-                    [FRESH_PYTHON, "-m", __name__, "serve", str(python), str(listener.fileno())],
+                    [FRESH_PYTHON, "-um", __name__, "serve", str(python), str(listener.fileno())],
                     cwd=Path(__file__).parents[1],
                     env=os.environ | {"LOCAL_RANK": rank},  # Lightning reads it when imported
                     stdin=subprocess.PIPE,
@@ -56,10 +59,11 @@ def warm_python():
 
 def ask(folder, *words):
     """Have a server run the words, and end as its fork does."""
-    rank = os.environ.get("LOCAL_RANK", "0")
+    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
+    words = words[1:] if words[0] == "-u" else words  # the servers are unbuffered
     is_ours = words[1] in MODULES if words[0] == "-m" else words[0].endswith(".py")
     if not is_ours or rank not in RANKS:
-        os.execv(FRESH_PYTHON, [FRESH_PYTHON, *words])
+        os.execv(FRESH_PYTHON, [FRESH_PYTHON, *sys.argv[3:]])
     with socket.socket(socket.AF_UNIX) as server, server.makefile() as answers:
         server.connect(f"{folder}/{rank}")
         socket.send_fds(server, [b" "], [0, 1, 2])
