@@ -13,7 +13,8 @@ data:
   key: null # the name of the column that holds each query's positive
   negatives: null # a column of hard negatives
   corpus: null # a table of more keys, against which queries are ranked too
-  min_score: null # rows with a lower score are no matches, but hard negatives of their query
+  min_score: null # rows with a lower score are no matches
+  below_min_score: auto # such rows are hard negatives, or skip; auto skips them if the queries are users
   columns: # column names; only split is looked for, and none ignores it
     label: null # the column of classes, or a list of one-hot columns
     split: null # the column that says train, validation or test

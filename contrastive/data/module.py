@@ -33,6 +33,7 @@ VALIDATION_ITEMS = 512  # behind validation/loss, or one whole batch if that is 
 READING = (  # the options that go to a source, and not to `load_data`
     *("labels", "columns", "image_dir", "unknown_labels", "shuffle_window", "encoding"),
     *("na_filter", "query_kind", "key_kind", "history", "catalogue", "min_score", "corpus"),
+    "below_min_score",
 )
 
 

@@ -86,6 +86,7 @@ class Split:
     # Of pairs
     negatives: Tensor | None = None  # as in `Table`
     corpus: Tensor | None = None
+    same_ids: Tensor | None = None
     qrels: "Split | None" = None  # with scores: these pairs, and those below the minimum
     has_users: bool = False  # whether a query stands for someone, who has pairs in every split
 

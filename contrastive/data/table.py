@@ -74,7 +74,9 @@ class Table:
     # Of pairs
     negatives: Tensor | None = None  # (2, H) each hard negative's row, ascending, and key number
     corpus: Tensor | None = None  # (C,) the numbers of more keys, against which queries are ranked
-    min_score: float | None = None  # a row with a lower score is no match, but a hard negative
+    same_ids: Tensor | None = None  # (2, E) a query's number, and that of the key with its id
+    min_score: float | None = None  # a row with a lower score is no match
+    low_rows_are_negatives = True  # whether its key is then a hard negative of its query
     history_modality: Any = None  # where a query is a user, the `Modality` of their earlier keys
 
     def __len__(self) -> int:

@@ -80,8 +80,8 @@ def mine_pairs(towers: Sequence[Tower], data: Data, count: int, margin: float | 
     """`mine_negatives` for the training pairs: (N, count) numbers in the key column, or -1.
 
     The candidates are the keys of the training rows and the corpus, with copies as one. Known
-    positives are those of every split. Where both columns hold the same things, so are a query
-    itself and the items whose key it is.
+    positives are those of every split, and the key with the query's id. Where both columns hold the
+    same things, so are a query itself and the items whose key it is.
     """
     train, as_query, as_key = data.train, *data.train.joint_numbers()
     given = train.negatives_of(torch.arange(len(train)))
@@ -100,6 +100,8 @@ def mine_pairs(towers: Sequence[Tower], data: Data, count: int, margin: float | 
     )
     if is_alike or towers[0] is towers[1]:
         links = torch.cat([links, links.flip(1), links[:, [0, 0]]])
+    if (same := train.same_ids) is not None:
+        links = torch.cat([links, torch.stack([as_query[same[0]], as_key[same[1]]], 1)])
     known = torch.stack([query_places[links[:, 0]], key_places[links[:, 1]]], 1)
     found = mine_negatives(
         embed_items(towers[0].for_side("query"), train.query.column, queries),

@@ -1,6 +1,6 @@
 """Which items are ranked for which, when a split of pairs is scored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from contrastive.evaluation.retrieval import (
     Measures,
     baseline_metrics,
     retrieval_metrics,
+    scorer_metrics,
     spearman_terms,
 )
 from contrastive.seeds import derive_generator
@@ -48,7 +49,8 @@ class Ranking:
 
         Where the queries are ids, such as users, they are ranked against all keys of training too,
         and the pairs of earlier splits are left out. With a `shared` tower an item is not its own
-        candidate, and an earlier pair is left out both ways round.
+        candidate, and an earlier pair is left out both ways round. Nor is an item ranked for one
+        with its id, as in BEIR, unless it is relevant.
 
         Of more than `max_queries` anchors, a sample is ranked that is the same in every run. "auto"
         allows as many as make `MOST_SCORES` scores, and `FEWEST_SAMPLED` in any case.
@@ -92,8 +94,14 @@ class Ranking:
             is_ranked = ((every := places(listed)) >= 0).all(1)
             scored = every[is_ranked], listed.scores[is_ranked]
         earlier = [train, splits["validation"]] if name == "test" else [train]
+        earlier = [pairs if pairs.qrels is None else pairs.qrels for pairs in earlier]
         excluded = positions(*earlier) if recommends else relevant[:0]
         excluded = excluded[(excluded >= 0).all(1)]
+        itself = relevant[:0]
+        if held.same_ids is not None:
+            items, other = (held.same_ids[ROLES.index(role)] for role in (source, target))
+            itself = torch.stack([_find(anchors, items), _find(candidates, other)], 1)
+            itself = itself[(itself >= 0).all(1)]
         if shared:
             joint = dict(zip(ROLES, train.joint_numbers(), strict=True))
             items = joint[source][anchors]
@@ -103,13 +111,11 @@ class Ranking:
                     torch.stack([joint[r][pairs.side(r).numbers] for r in (target, source)], 1)
                 )
             found = _join(_join(torch.cat(links), items).flip(1), joint[target][candidates]).flip(1)
-            codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (found, relevant)]
-            is_wanted = torch.isin(*codes) & (
-                items[found[:, 0]] == joint[target][candidates[found[:, 1]]]
-            )
-            excluded = torch.cat(
-                [excluded, found[~is_wanted]]
-            )  # a pair of an item with itself stays
+            is_same = items[found[:, 0]] == joint[target][candidates[found[:, 1]]]
+            itself = torch.cat([itself, found[is_same]])
+            excluded = torch.cat([excluded, found[~is_same]])
+        codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (itself, relevant)]
+        excluded = torch.cat([excluded, itself[~torch.isin(*codes)]])
         return cls(
             anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, scored
         )
@@ -126,6 +132,15 @@ class Ranking:
             if (terms := spearman_terms(torch.cat(cosines), self.scored[1])) is not None:
                 measures["spearman"], measures.per_item["spearman"] = terms.mean().item(), terms
         return measures
+
+    def by_words(self, scores: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> Measures:
+        """The measures, given the candidates' `scores` for any texts, and the anchors' column."""
+
+        def scorer(rows: Tensor) -> Tensor:
+            return scores([texts[number] for number in self.anchors[rows].tolist()])
+
+        qrels = self.relevant, self.excluded, self.gains
+        return scorer_metrics(scorer, len(self.candidates), *qrels)
 
     def chance(self) -> dict[str, float]:
         flat = torch.zeros(len(self.candidates))

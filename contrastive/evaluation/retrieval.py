@@ -1,11 +1,11 @@
 """Retrieval measures on plain tensors. Memory is flat: queries are ranked a block at a time.
 
-Each function returns `hit_at_K` and `recall_at_K` for K = 1, 5 and 10, `mrr`, `ndcg_at_10` and
-`map`, averaged over the queries that have a relevant item. With no such query it returns `{}`.
+Each function returns `hit_at_K` and `recall_at_K` for K = 1, 5 and 10, `recall_at_100`, `mrr`,
+`ndcg_at_10` and `map`, averaged over the queries that have a relevant item. With no such query it
+returns `{}`.
 
-Ranking measures from scores, averaged exactly over every order of tied candidates.
-
-So ties neither help nor hurt, and equal scores give chance (McSherry and Najork 2008).
+Each is averaged exactly over every order of tied candidates. So ties neither help nor hurt, and
+equal scores give chance (McSherry and Najork 2008).
 """
 
 import math
@@ -31,6 +31,7 @@ QUIET_BLOCKS = 8  # a ranking of no more shows no progress
 Scorer = Callable[[Tensor], Tensor]  # query rows (B,) -> a new tensor of scores (B, C)
 Block = tuple[Tensor, ...]  # the arguments of `ranking_metrics`
 CUTOFFS = (1, 5, 10)
+RECALL_CUTOFFS = (*CUTOFFS, 100)
 NDCG_CUTOFF = 10
 
 
@@ -71,7 +72,19 @@ def retrieval_metrics(
     `ndcg_at_10_error`: the standard error of that mean as an estimate of the mean of them all.
     """
     scorer = _cosines(queries, candidates, device)
-    return _mean(_pair_blocks(scorer, len(candidates), relevant, excluded, gains), sampled_from)
+    return scorer_metrics(scorer, len(candidates), relevant, excluded, gains, sampled_from)
+
+
+def scorer_metrics(
+    scorer: Scorer,
+    count: int,
+    relevant: Tensor,
+    excluded: Tensor | None = None,
+    gains: Tensor | None = None,
+    sampled_from: int | None = None,
+) -> Measures:
+    """`retrieval_metrics` for any scores of `count` candidates."""
+    return _mean(_pair_blocks(scorer, count, relevant, excluded, gains), sampled_from)
 
 
 def baseline_metrics(
@@ -83,7 +96,7 @@ def baseline_metrics(
     """Rank by `popularity` (C,) for every query. Zeros give chance. See `retrieval_metrics`."""
     scores = popularity.cpu().double()
     qrels = relevant, excluded, gains
-    return _mean(_pair_blocks(lambda rows: scores.repeat(len(rows), 1), len(scores), *qrels))
+    return scorer_metrics(lambda rows: scores.repeat(len(rows), 1), len(scores), *qrels)
 
 
 @torch.no_grad()
@@ -247,10 +260,9 @@ def ranking_metrics(
     # The best relevant item is in the last column.
     ranks, chances = _first_hit(above[:, -1], tied[:, -1], relevant_tied[:, -1], found[:, -1])
     metrics = {f"hit_at_{k}": (chances[:, :k] * (ranks[:, :k] <= k)).sum(1) for k in CUTOFFS}
-    for k in CUTOFFS:
-        metrics[f"recall_at_{k}"] = ((k - above).clamp_(min=0).minimum(tied) * share).sum(
-            1
-        ) / totals
+    for k in RECALL_CUTOFFS:
+        within = (k - above).clamp_(min=0).minimum(tied)
+        metrics[f"recall_at_{k}"] = (within * share).sum(1) / totals
     metrics["mrr"] = (chances / ranks).sum(1)
 
     discounts = 1 / (_counting(NDCG_CUTOFF) + 1).log2()

@@ -177,6 +177,22 @@ def is_static(name: str) -> bool:
     return (read_json(name, "config.json") or {}).get("model_type") == "model2vec"
 
 
+def is_cross_encoder(name: str) -> bool:
+    """Whether it was trained to score two texts that it reads together."""
+    if (read_json(name, "config_sentence_transformers.json") or {}).get(
+        "model_type"
+    ) == "CrossEncoder":
+        return True
+    if any(module["type"].endswith(".Pooling") for module in read_json(name, "modules.json") or ()):
+        return False
+    config = read_json(name, "config.json") or {}
+    if not any(one.endswith("SequenceClassification") for one in config.get("architectures") or ()):
+        return False
+    labels = [str(label).lower() for label in config.get("id2label", {}).values()]
+    is_marked = {"sentence_transformers", "sbert_ce_default_activation_function"} & config.keys()
+    return bool(is_marked) or len(labels) == 1 or "entailment" in labels
+
+
 def kinds_of(name: str) -> list[str]:
     """What a model reads, from its config alone."""
     if is_static(name):

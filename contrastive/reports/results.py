@@ -80,6 +80,7 @@ PAIR_RETRIEVAL = {
     "recall_at_1": Measure("Recall@1", "The share of the right results that comes first"),
     "recall_at_5": Measure("Recall@5", "The share of the right results in the top five"),
     "recall_at_10": Measure("Recall@10", "The share of the right results in the top ten"),
+    "recall_at_100": Measure("Recall@100", "The share of the right results in the top hundred"),
     "spearman": Measure("Spearman", "How well cosines follow the order of the pairs' scores"),
 }
 SCORES = PROBES | PAIR_RETRIEVAL  # what runs are compared by

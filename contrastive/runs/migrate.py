@@ -104,6 +104,7 @@ ADDED = [
     Added("prompts", dict.fromkeys(("query", "key"), "auto")),
     Added("widths", None),
     *(Added(f"data.{key}", None, source="pairs") for key in ("min_score", "corpus")),
+    Added("data.below_min_score", "negatives", source="pairs"),
     *(Added(f"{group}.lora", None, own) for group in GROUPS for own in ((), ZOOS, OWN)),
     *(Added(f"{group}.resize", "crop", ZOOS[1:]) for group in GROUPS),
 ]

@@ -24,7 +24,7 @@ def of_one_order(order, wanted, total):
     ideal = sum(1 / math.log2(rank + 1) for rank in range(1, min(total, 10) + 1))
     return {
         **{f"hit_at_{k}": float(any(rank <= k for rank in ranks)) for k in (1, 5, 10)},
-        **{f"recall_at_{k}": sum(rank <= k for rank in ranks) / total for k in (1, 5, 10)},
+        **{f"recall_at_{k}": sum(rank <= k for rank in ranks) / total for k in (1, 5, 10, 100)},
         "mrr": 1 / ranks[0] if ranks else 0,
         "ndcg_at_10": sum(1 / math.log2(rank + 1) for rank in ranks if rank <= 10) / ideal,
         "map": sum(hits / rank for hits, rank in enumerate(ranks, 1)) / total,

@@ -17,6 +17,7 @@ from tests.runs import summary
 
 OUT = Path("out")
 TREC = {"ndcg_at_10": "ndcg_cut_10", "map": "map", "recall_at_5": "recall_5", "mrr": "recip_rank"}
+TREC["recall_at_100"] = "recall_100"
 
 
 def encode(model, texts, **options):
@@ -39,6 +40,7 @@ def test_a_beir_folder_scores_as_in_trec_eval(bert, splits):
     ours = summary(OUT)["retrieval"]["query_to_key"]
     for name, their_name in TREC.items():
         assert ours[name] == pytest.approx(fmean(own[their_name] for own in theirs.values()))
+    assert set(summary(OUT)["baselines"]) == {"untrained", "bm25"}
     assert "The model" in (OUT / "report.html").read_text()
 
 

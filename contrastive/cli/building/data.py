@@ -15,9 +15,15 @@ from contrastive.data.options import checked_options, default_options
 from contrastive.data.prepare import Data, load_data
 from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.items import TableItems
-from contrastive.data.sources.pairs import Catalogue, Users, checked_min_score, read_pairs
+from contrastive.data.sources.pairs import (
+    Catalogue,
+    Users,
+    checked_min_score,
+    open_side,
+    read_pairs,
+)
 from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, read_record
-from contrastive.data.table import ROLES, Table
+from contrastive.data.table import ROLES, Table, wants_labels
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.runs.checkpoints import read_run
@@ -60,12 +66,21 @@ def make_items(job: Job, kind: str | None = None) -> Table:
         raise UserError(f"data.{role} is not set. Set it to a column of {data.root}.")
     if role == "query" and data.history:
         return make_users(job)
-    same = ("columns", "image_dir", "unknown_labels", "cache_dir", "encoding", "na_filter")
-    labels = data.labels if job.name == "probe" or data.columns.label else "none"
-    reading = {key: job.settings()["data"][key] for key in same}
-    if data.na_filter == data[f"{role}_kind"] == "auto":  # the user has not named the kind
-        reading["na_filter"] = True
-    return TableItems(data.root, data[role], kind or data[f"{role}_kind"], labels=labels, **reading)
+    has_labels = wants_labels(data.labels) and (job.name == "probe" or data.columns.label)
+    columns = job.settings()["data"]["columns"] | ({} if has_labels else {"label": "none"})
+    # A run's corpus belongs with the run's own table.
+    is_of_table = "data.root" not in job.typed or "data.corpus" not in job.implied
+    corpus = data.corpus if is_of_table and job.name == "embed" else None
+    files = data.image_dir, data.cache_dir, data.encoding
+    reader = open_side(data.root, role, data[role], columns, corpus, *files)
+    is_inferred = data.na_filter == data[f"{role}_kind"] == "auto"
+    return TableItems(
+        reader,
+        kind=kind or data[f"{role}_kind"],
+        labels="auto" if has_labels else "none",
+        unknown_labels=job.settings()["data"]["unknown_labels"],
+        na_filter=is_inferred or data.na_filter,
+    )
 
 
 def make_users(job: Job, item_kind: str | None = None) -> Users:

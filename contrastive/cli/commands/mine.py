@@ -1,7 +1,9 @@
-"""`contrastive mine`: write the training rows again, each with hard negatives."""
+"""`contrastive mine`: write the pairs again, with hard negatives for each training row."""
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,23 @@ from contrastive.cli.job import Job, output_file
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.sources.pairs import PairTable
+from contrastive.data.splits.rules import mask_of
+from contrastive.data.table import ROLES, SplitName, locate
+from contrastive.data.tables import mined
+from contrastive.data.tables.reader import TableReader
 from contrastive.errors import UserError
 from contrastive.evaluation.mining import check_mining, mine_pairs
 from contrastive.runs.outputs import exported_folder
 from contrastive.runtime.files import atomic_write
 from contrastive.runtime.terminal import counted, say, warn
 
-FILES = {"train": "train.jsonl", "validation": "val.jsonl", "test": "test.jsonl"}
+NEGATIVES = "negatives"
+CARRIED = (  # the settings under `data` that hold for the output as they did for its source
+    *("query_kind", "key_kind", "columns", "labels", "unknown_labels", "na_filter", "history"),
+    *("features", "features_kind", "catalogue_id", "below_min_score", "max_queries"),
+)
+
+Row = dict[str, Any]
 
 
 def run(job: Job) -> None:
@@ -27,42 +39,45 @@ def run(job: Job) -> None:
     check_mining(config.negatives, config.margin)
     if not is_pairs(config):
         raise UserError("Mining needs pairs. Add data=pairs or data=beir, and data.root.")
-    if output.suffix:
-        with output_file(job, ".jsonl").staged() as file:
-            data, negatives = _mined(job)
-            _write(file, _lines(data, "train", negatives))
-    else:
-        with exported_folder(output, "mine", job.inputs()) as folder:
-            data, negatives = _mined(job)
-            for name in (name for name in FILES if len(data.splits[name])):
-                _write(folder / FILES[name], _lines(data, name, negatives))
+    collection = mined.collection_folder(output.resolve())
+    with ExitStack() as outputs:
+        file = outputs.enter_context(output_file(job, ".jsonl").staged()) if output.suffix else None
+        folder = outputs.enter_context(exported_folder(collection, "mine", job.inputs()))
+        data, reader, negatives = _mined(job)
+        for split, rows in _rows(data, reader, negatives):
+            is_apart = file and split == SplitName.TRAIN
+            _write(file if file and is_apart else folder / mined.FILES[split], rows)
+        if reader.corpus:
+            listed = zip(reader.corpus_ids, reader.corpus, strict=True)
+            heading = reader.heading("key")
+            _write(folder / mined.CORPUS, ({"_id": id, heading: cell} for id, cell in listed))
+        record = _record(job, data, reader, collection)
+        (folder / mined.SETTINGS).write_text(json.dumps(record, indent=2))
 
     count = sum(map(len, negatives.values()))
-    if short := sum(len(own) < config.negatives for own in negatives.values()):
+    if short := sum(len(found) < config.negatives for found in negatives.values()):
         warn(
             f"{short:,} pairs have fewer than {config.negatives} negatives. For more, lower margin "
             "or add data.corpus."
         )
     pairs = counted(len(negatives), "training pair")
     say(f"Wrote {counted(count, 'negative')} for {pairs} to {output}")
-    more = [f"data.image_dir={data.table.root}"] * any(
-        c.root is not None for c in data.train.columns
-    )
-    say(f"To train on them: {' '.join([f'data.root={output}', 'data.negatives=negatives', *more])}")
+    if file:
+        say(f"The held-out rows and any corpus are in {collection.name}. Keep it beside that file.")
+    say(f"To train on them: data.root={output}")
 
 
-def _mined(job: Job) -> tuple[Data, dict[int, list[Any]]]:
-    """The data, and the negatives of each training pair by its row in the table."""
+def _mined(job: Job) -> tuple[Data, TableReader, dict[int, list[Any]]]:
+    """The data, its cells, and the negatives of each training pair by its row in the table."""
     data, towers = named_towers(job)
     if not isinstance(data.table, PairTable) or data.table.samples is not None:
         raise UserError("Mining writes a table, and cannot copy shards. Set data.root to a table.")
-    if "negatives" in data.table.reader.whole():
+    if NEGATIVES in data.table.reader.whole():
         say("Notice: in the output, the mined negatives take the place of the column negatives.")
     found = mine_pairs(towers, data, job.config.negatives, job.config.margin).tolist()
-    cells = [
-        [_cell(data.train.key.column, number) for number in own if number >= 0] for own in found
-    ]
-    return data, dict(zip(data.train.rows.tolist(), cells, strict=True))
+    keys = data.train.key.column
+    cells = [[_cell(keys, number) for number in numbers if number >= 0] for numbers in found]
+    return data, data.table.reader, dict(zip(data.train.rows.tolist(), cells, strict=True))
 
 
 def _cell(column: Column, number: int) -> Any:
@@ -72,16 +87,40 @@ def _cell(column: Column, number: int) -> Any:
     return item.tolist() if hasattr(item, "tolist") else item
 
 
-def _lines(data: Data, split: str, negatives: dict[int, list[Any]]) -> Iterator[str]:
-    """Each row of the split with its own cells. Those below `min_score` are kept too."""
-    table: Any = data.table
-    skipped = ["negatives"] * (split == "train")
-    columns = {name: cells for name, cells in table.reader.whole().items() if name not in skipped}
-    for row in data.chosen.named()[split].tolist():
-        line = {name: cells[row] for name, cells in columns.items()}
-        if split == "train":
-            line["negatives"] = negatives.get(row, [])
-        yield json.dumps(line, ensure_ascii=False, default=_plain)
+def _rows(
+    data: Data, reader: TableReader, negatives: Mapping[int, list[Any]]
+) -> Iterator[tuple[int, Iterator[Row]]]:
+    """Each split that has rows, with their cells. Those below `min_score` are kept too."""
+    columns = {name: cells for name, cells in reader.whole().items() if name != NEGATIVES}
+    chosen = list(data.chosen.named().values())
+    is_left_out = (data.table.splits >= 0) & ~mask_of(len(data.table), *chosen)
+
+    def cells_of(row: int, split: int) -> Row:
+        more = {NEGATIVES: negatives.get(row, [])} if split == SplitName.TRAIN else {}
+        return {name: cells[row] for name, cells in columns.items()} | more
+
+    for split, rows in zip(mined.FILES, [*chosen, is_left_out.nonzero()[:, 0]], strict=True):
+        if len(rows):
+            yield split, map(cells_of, rows.tolist(), [split] * len(rows))
+
+
+def _record(job: Job, data: Data, reader: TableReader, folder: Path) -> dict[str, Any]:
+    """What `mined.read_record` reads."""
+    given = job.settings()["data"]
+    settings = {role: reader.heading(role) for role in ROLES} | {key: given[key] for key in CARRIED}
+    settings["columns"]["score"] = reader.heading("score") or given["columns"]["score"]
+    settings |= {"negatives": NEGATIVES, "min_score": reader.min_score}
+    if any(column.root for column in data.table.columns):
+        settings["image_dir"] = os.path.relpath(reader.root, folder)
+    if given["catalogue"]:
+        settings["catalogue"] = os.path.relpath(locate(given["catalogue"], ""), folder)
+    return {
+        "format_version": mined.FORMAT_VERSION,
+        "data": settings,
+        "query_id": reader.heading("query_id") or None,
+        "has_corpus": bool(reader.corpus),
+        "decimal_mark": reader.decimal_mark,
+    }
 
 
 def _plain(cell: Any) -> str:
@@ -90,6 +129,7 @@ def _plain(cell: Any) -> str:
     return str(cell)  # a date or a decimal of Parquet's
 
 
-def _write(path: Path, lines: Iterable[str]) -> None:
+def _write(path: Path, rows: Iterable[Row]) -> None:
     with atomic_write(path) as file:
-        file.writelines(f"{line}\n".encode() for line in lines)
+        for row in rows:
+            file.write(f"{json.dumps(row, ensure_ascii=False, default=_plain)}\n".encode())

@@ -32,7 +32,12 @@ from omegaconf import DictConfig, OmegaConf
 from contrastive.cli.building.build import import_plugins
 from contrastive.cli.config import layers
 from contrastive.cli.config.checks import plain_errors, unknown_key, unread_keys
-from contrastive.cli.config.implied import data_of_run, model_overrides, reads_data_of_run
+from contrastive.cli.config.implied import (
+    data_of_run,
+    mined_overrides,
+    model_overrides,
+    reads_data_of_run,
+)
 from contrastive.cli.config.layers import File
 from contrastive.cli.config.overrides import Settings, for_hydra, key_of, leaves, values_of
 from contrastive.cli.help import CONF, options_of
@@ -48,6 +53,7 @@ RECIPE_CONFIG = "_recipe"  # which train.yaml includes
 PARTS = ("head", "optimizer", "encoder", "augment")  # the groups that a recipe chooses
 PER_TOWER = ("image_size", "pooling")  # the recipe's are for `encoder`
 FROM_RUN, FROM_MODEL, FROM_KIND = "the run in checkpoint=", "model=", "the kind"
+FROM_MINING = "the source of the mined pairs"
 WITH_POSITIVES = "_with_positives"
 
 
@@ -143,6 +149,10 @@ class Configurator:
             draft = self._compose(list(map(_forced, plan.words)), plan.recipe)
             if not draft.has_recipe:
                 return plan
+            with _resolving(draft.config):
+                plan.implied[FROM_MINING] = for_hydra(mined_overrides(draft.config, typed))
+            if plan.implied[FROM_MINING]:
+                draft = self._compose(list(map(_forced, plan.words)), plan.recipe)
             with _resolving(config := draft.config):
                 facts = layers.facts_of(self.command, config)
                 if not facts.pairs:

@@ -1,16 +1,17 @@
-"""The overrides that follow from the run in `checkpoint=`, and from the model in `model=`."""
+"""The overrides that follow from the run in `checkpoint=`, from `model=` and from mined pairs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from contrastive.cli.config.overrides import key_of, leaves, quote, values_of
 from contrastive.cli.help import options_of
 from contrastive.data.shards.reader import holds_shards
 from contrastive.data.splits.recorded import read_record
+from contrastive.data.tables import mined
 from contrastive.data.tables.reader import COLUMN_ROLES, TableFiles, as_headings
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_is_static, published_kinds, published_scale
@@ -27,7 +28,7 @@ READING = (
 )
 LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
 ROLES = ("columns", "positives", "within", "task")  # another table need not have them
-PAIRS = ("query_kind", "key_kind", "min_score", "corpus")
+PAIRS = ("query_kind", "key_kind", "min_score", "below_min_score", "corpus")
 OPTIONAL = (*COLUMN_ROLES, "positives")
 
 
@@ -65,6 +66,25 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
     inherited = groups | {f"data.{key}": _spelled(v) for key, v in leaves(data) if v is not None}
     keys = set(map(key_of, typed))
     return [f"{key}={value}" for key, value in inherited.items() if key not in keys]
+
+
+def mined_overrides(draft: DictConfig, typed: Sequence[str]) -> list[str]:
+    """The settings that read the source of mined pairs, for the keys that are left open."""
+    data = draft.data
+    if "query" not in data or not mined.is_mined(data.root):
+        return []
+    recorded = mined.read_record(data.root)["data"]
+    if any(data[role] not in (None, recorded[role]) for role in ("query", "key")):
+        return []
+    if data.columns.score == "none":
+        del recorded["min_score"]
+    return [
+        f"data.{key}={'null' if value is None else _spelled(value)}"
+        for key, value in leaves(recorded)
+        if (given := OmegaConf.select(data, key)) != value
+        if any(given is unset for unset in (None, False)) or given == "auto"
+        if f"data.{key}" not in map(key_of, typed)
+    ]
 
 
 def model_overrides(

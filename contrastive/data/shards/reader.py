@@ -14,6 +14,7 @@ from contrastive.data.table import SPLIT_NAMES, SplitName, locate
 from contrastive.data.tables.beir import BeirTable, is_beir
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.formats import is_table, table_stem
+from contrastive.data.tables.mined import MinedTable, is_mined
 from contrastive.data.tables.reader import (
     ITEM_ROLES,
     USUAL_HEADINGS,
@@ -143,6 +144,8 @@ def open_table(
     """The table at `root`, in files or in shards."""
     if "key" in columns and is_beir(folder := locate(root, "a table or a folder")):
         return BeirTable(folder, columns, encoding)
+    if "key" in columns and is_mined(root):
+        return MinedTable(root, columns, usual, file_dir)
     if holds_shards(root):
         return ShardReader(root, columns, cache_dir, shuffle_window, usual)
     return TableFiles(root, columns, usual, file_dir, encoding=encoding)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,7 +12,6 @@ from torch import Tensor
 
 from contrastive.data.columns import Column, digest_of
 from contrastive.data.history import Log, in_time
-from contrastive.data.notices import some
 from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.items import CellTable, TableItems
 from contrastive.data.sources.shards import pairs_in_shards
@@ -19,7 +19,8 @@ from contrastive.data.sources.unused import Implied, implied_by, imply_times
 from contrastive.data.splits.leaks import with_implied_roles
 from contrastive.data.table import ROLES, Table, locate, wants_labels
 from contrastive.data.tables import beir
-from contrastive.data.tables.formats import read_sheet
+from contrastive.data.tables.cells import as_text
+from contrastive.data.tables.mined import is_mined
 from contrastive.data.tables.numbering import Numbering, empty_rows, spread_lists
 from contrastive.data.tables.reader import COLUMN_ROLES, Heading, TableReader, with_roles
 from contrastive.errors import UserError
@@ -47,6 +48,7 @@ def read_pairs(
     history: bool = False,
     catalogue: "Catalogue | None" = None,
     min_score: float | None = None,
+    below_min_score: str = "auto",
     corpus: str | os.PathLike[str] | None = None,
     image_dir: str | os.PathLike[str] | None = None,
     unknown_labels: Sequence[object] | None = None,
@@ -55,29 +57,79 @@ def read_pairs(
     encoding: str | None = None,
     na_filter: bool | str = "auto",
 ) -> Table:
-    """Two columns of a table, of a folder of tables, of a BEIR folder or of shards.
+    """Two columns of a table, of a folder of tables, of shards, of BEIR's or of `mine`'s.
 
     Args:
         negatives: a column of hard negatives. A cell holds none, one or a list of keys.
         history: whether the queries are users, each of whom is read as their earlier keys.
         catalogue: the features of the keys, which are ids.
-        min_score: rows with a lower score are no matches, but hard negatives of their query.
+        min_score: rows with a lower score are no matches.
+        below_min_score: "negatives" makes their keys hard negatives of their queries, and "skip"
+            does not. "auto" skips them if the queries are users, who chose even what they disliked.
         corpus: a table of more keys, against which queries are ranked too.
 
     The other arguments are as in `TableItems`.
     """
     if not isinstance(history, bool):
         raise UserError(f"data.history is {history!r}. Use true or false.")
+    if below_min_score not in ("auto", "negatives", "skip"):
+        raise UserError(
+            f"data.below_min_score is {below_min_score!r}. Use auto, negatives or skip."
+        )
     roles = {"query": query, "key": key, "negatives": negatives, **with_roles(columns)}
     roles |= {} if wants_labels(labels) else {"label": "none"}
     reader = open_table(root, roles, image_dir, cache_dir, shuffle_window, USUAL_HEADINGS, encoding)
     reader.min_score = checked_min_score(reader, min_score)
     if corpus is not None:
-        reader.corpus = [*reader.corpus, *_read_corpus(corpus, reader.heading("key"), encoding)]
+        _add_corpus(reader, corpus, reader.heading("key"), encoding)
     kinds = {"query": query_kind, "key": key_kind}
     if not (history or catalogue) and (table := pairs_in_shards(reader, kinds)) is not None:
         return table
-    return PairTable(reader, kinds, history, catalogue, unknown_labels, na_filter)
+    table = PairTable(reader, kinds, history, catalogue, unknown_labels, na_filter)
+    if below_min_score == "auto":
+        below_min_score = "skip" if table.column.modality.is_identifier else "negatives"
+    return table.changed(low_rows_are_negatives=below_min_score == "negatives")
+
+
+def open_side(
+    root: str | os.PathLike[str] | None,
+    role: str,
+    heading: str,
+    columns: Mapping[str, Heading],
+    corpus: str | os.PathLike[str] | None = None,
+    image_dir: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
+) -> TableReader:
+    """All the queries, or all the keys with those of any corpus, as the `input` of a table.
+
+    Where there is a corpus, or the queries have ids, it has each item once for each of its ids.
+    """
+    is_collection = is_mined(root) or beir.is_beir(locate(root, "a table or a folder"))
+    given = role if is_collection else "input"
+    roles = ({"key": None} if is_collection else {}) | {given: heading, **with_roles(columns)}
+    reader = open_table(root, roles, image_dir, cache_dir, encoding=encoding)
+    if role == "key" and corpus is not None:
+        _add_corpus(reader, corpus, reader.heading(given), encoding)
+    reader.columns["input"] = reader.columns.pop(given)
+    if not (reader.corpus if role == "key" else reader.has("query_id")):
+        return reader
+    spread_lists(reader, "input", "auto")
+    ids = reader.texts("id" if role == "key" else "query_id")
+    listed = list(zip(ids, reader.cells("input"), strict=True))
+    if role == "key":
+        listed += zip([id or "" for id in reader.corpus_ids], reader.corpus, strict=True)
+    with_ids = {as_text(cell) for id, cell in listed if id}
+    items = {
+        (id, as_text(cell)): cell for id, cell in listed if id or as_text(cell) not in with_ids
+    }
+    items = {key: cell for key, cell in items.items() if any(key)}
+    side = TableReader(reader.title, {"input": {reader.heading("input"): list(items.values())}})
+    if with_ids:
+        side.columns["id"] = {"id": [id or text for id, text in items]}
+    for name in ("root", "is_nested", "encoding", "decimal_mark", "warnings"):
+        setattr(side, name, getattr(reader, name))
+    return side
 
 
 class PairTable(CellTable):
@@ -98,7 +150,9 @@ class PairTable(CellTable):
         queries, keys = (Numbering(reader, role, kinds[role], na_filter) for role in ROLES)
         self.reader, self.min_score = reader, reader.min_score
         self.negatives = keys.negatives() if reader.has("negatives") else None
-        self.corpus = keys.corpus() if reader.corpus else None
+        if reader.corpus:
+            self.corpus = (numbers := keys.corpus())[numbers >= 0].unique()
+            self.same_ids = _same_ids(reader, queries.ids, numbers)
         self.columns = [queries.column, _key_column(keys, catalogue)]
         self.numbers = [queries.ids, keys.ids]
         self.splits[is_empty := (queries.ids < 0) | (keys.ids < 0)] = -1
@@ -226,27 +280,35 @@ def checked_min_score(reader: TableReader, given: float | None) -> float | None:
     return given
 
 
-def _read_corpus(given: str | os.PathLike[str], heading: str, encoding: str | None) -> list[Any]:
-    """The cells under the keys' `heading` in a table, or the documents of a BEIR corpus."""
-    path, warnings = locate(given, "a table"), list[str]()
+def _add_corpus(
+    reader: TableReader, given: str | os.PathLike[str], heading: str, encoding: str | None
+) -> None:
+    """From the column of a table that has the keys' `heading`, or from a BEIR corpus."""
+    path = locate(given, "a table")
     path = path / beir.CORPUS if beir.is_beir(path) else path
     if not path.is_file():
         raise UserError(f"There is no file {path}. Set data.corpus to a table or a BEIR folder.")
-    sheet = read_sheet(path, [heading], encoding)
-    if "_id" in sheet.headings and heading == beir.HEADINGS["key"] and not sheet.find(heading):
-        cells = list(beir.read_texts(path, warnings, encoding).values())
-    elif found := sheet.find(heading):
-        cells, warnings = sheet.cells(found), sheet.warnings
-    elif len(sheet.headings) == 1 and sheet.path.suffix not in (".csv", ".tsv", ".txt"):
-        cells, warnings = sheet.cells(sheet.headings[0]), sheet.warnings
-    else:  # without a known heading, a first line could be an item
-        raise UserError(
-            f"data.corpus needs a column {heading!r}, as data.key has. Rename one of the columns "
-            f"of {path}: {some([name[:80] for name in sheet.headings])}."
-        )
-    for warning in warnings:
-        warn(warning)
-    return cells
+    if not beir.is_corpus(path, heading, encoding):
+        return reader.add_corpus(path, heading, encoding)
+    documents = beir.read_texts(path, warnings := list(reader.warnings), encoding)
+    reader.corpus_ids = [*reader.corpus_ids, *documents]
+    reader.corpus, reader.warnings = [*reader.corpus, *documents.values()], warnings
+
+
+def _same_ids(reader: TableReader, queries: Tensor, corpus: Tensor) -> Tensor | None:
+    """(2, E) each query and the key that has its id, unless another id has that key too.
+
+    `queries` (N,) and `corpus` (C,) are the numbers of the rows' queries and of the corpus's keys.
+    """
+    if not reader.has("query_id"):
+        return None
+    keys = {id: key for id, key in zip(reader.corpus_ids, corpus.tolist(), strict=True) if id}
+    counts, rows = (
+        Counter(keys.values()),
+        zip(reader.texts("query_id"), queries.tolist(), strict=True),
+    )
+    found = {(query, keys[id]) for id, query in rows if id in keys and counts[keys[id]] == 1}
+    return torch.tensor(sorted(pair for pair in found if min(pair) >= 0)).long().view(-1, 2).T
 
 
 def _key_column(keys: Numbering, catalogue: Catalogue | None) -> Column:

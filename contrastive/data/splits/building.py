@@ -51,16 +51,20 @@ def _pairs(table: Table, parts: list[Tensor]) -> list[Split]:
         table.fields(),
         has_users=table.column.modality.is_identifier,
     )
-    sides, train = [], _matches(whole.subset(parts[0]), table.min_score)
+    sides, renumbered, train = [], [], _matches(whole.subset(parts[0]), table)
     for (column, numbers), trained in zip(whole.sides, train.sides, strict=True):
         order = (trained.counts() == 0).byte().argsort(stable=True)
-        renumbered = order.argsort()
-        sides.append(Side(column.selected(order), renumbered[numbers]))
-    hard, corpus = table.negatives, table.corpus  # which are numbered like the keys
-    hard = None if hard is None else torch.stack([hard[0], renumbered[hard[1]]])
-    corpus = None if corpus is None else renumbered[corpus]
-    whole = replace(whole, sides=sides, negatives=hard, corpus=corpus)
-    return [_matches(whole.subset(rows), table.min_score) for rows in parts]
+        renumbered.append(order.argsort())
+        sides.append(Side(column.selected(order), renumbered[-1][numbers]))
+    (queries, keys), hard, same = renumbered, table.negatives, table.same_ids
+    whole = replace(
+        whole,
+        sides=sides,
+        negatives=None if hard is None else torch.stack([hard[0], keys[hard[1]]]),
+        corpus=None if table.corpus is None else keys[table.corpus],
+        same_ids=None if same is None else torch.stack([queries[same[0]], keys[same[1]]]),
+    )
+    return [_matches(whole.subset(rows), table) for rows in parts]
 
 
 def _pairs_in_shards(table: Table, parts: list[Tensor]) -> list[Split]:
@@ -77,21 +81,21 @@ def _pairs_in_shards(table: Table, parts: list[Tensor]) -> list[Split]:
     ]
 
 
-def _matches(pairs: Split, min_score: float | None) -> Split:
+def _matches(pairs: Split, table: Table) -> Split:
     """The pairs that reach the minimum, with all of them as `qrels`.
 
-    The key of each other pair becomes a hard negative of one of its query's matches, in turn, so
+    The key of each other pair may become a hard negative of one of its query's matches, in turn, so
     that a batch does not grow with the product of the two counts.
     """
     if (scores := pairs.scores) is None:
         return pairs
-    is_match = scores >= (-math.inf if min_score is None else min_score)
+    is_match = scores >= (-math.inf if table.min_score is None else table.min_score)
     matches, others = pairs.subset(is_match), pairs.subset(~is_match)
     owners, order = matches.query.numbers.sort(stable=True)
     queries, by_query = others.query.numbers.sort(stable=True)
     first, end = (torch.searchsorted(owners, queries, right=side) for side in (False, True))
     has_match = end > first
-    if not has_match.any():
+    if not (table.low_rows_are_negatives and has_match.any()):
         return replace(matches, qrels=pairs)
     turn = torch.arange(len(queries)) - torch.searchsorted(queries, queries)
     places = order[(first + turn % (end - first).clamp(min=1))[has_match]]

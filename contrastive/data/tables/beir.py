@@ -13,11 +13,22 @@ from contrastive.errors import UserError
 
 CORPUS, QUERIES, QRELS = "corpus.jsonl", "queries.jsonl", "qrels"
 HEADINGS = {"query": "query", "key": "document", "score": "score"}
+ID_COLUMNS = {"query_id": "query_id", "key_id": "document_id"}
 JUDGEMENT = ("query-id", "corpus-id", "score")
 
 
 def is_beir(folder: Path) -> bool:
     return (folder / QRELS).is_dir()
+
+
+def is_corpus(file: Path, heading: str, encoding: str | None) -> bool:
+    """Whether a table has BEIR's columns, and not the `heading` that its keys should be under."""
+    if file.name != CORPUS and heading != HEADINGS["key"]:
+        return False
+    if file.name == CORPUS and is_beir(file.parent):
+        return True
+    sheet = read_sheet(file, [heading], encoding)
+    return "_id" in sheet.headings and not sheet.find(heading)
 
 
 class BeirTable(TableReader):
@@ -49,7 +60,8 @@ class BeirTable(TableReader):
                 sheet.places, *(_cells(sheet, name) for name in JUDGEMENT), strict=True
             ):
                 if query in queries and document in documents:
-                    rows.append((queries[query], documents[document], _number(score)))
+                    texts = queries[query], documents[document]
+                    rows.append((*texts, _number(score), query, document))
                     splits.append(SPLIT_NAMES[file.stem])
                     self._places.append((line, file))
                 else:
@@ -61,10 +73,10 @@ class BeirTable(TableReader):
                 f"Skipped {len(unknown):,} judgements, whose ids are not in {QUERIES} and "
                 f"{CORPUS}: {some(unknown, 5)}. trec_eval would count a relevant one as a miss."
             )
-        cells = zip(HEADINGS.items(), zip(*rows, strict=True), strict=True)
-        super().__init__(str(folder), {role: {name: list(own)} for (role, name), own in cells})
-        self.root, self.warnings, self.corpus = folder, warnings, list(documents.values())
-        self.splits = list(splits)
+        cells = zip((HEADINGS | ID_COLUMNS).items(), zip(*rows, strict=True), strict=True)
+        super().__init__(str(folder), {role: {name: list(one)} for (role, name), one in cells})
+        self.root, self.warnings, self.splits = folder, warnings, list(splits)
+        self.corpus_ids, self.corpus = list(documents), list(documents.values())
 
     def place(self, row: int) -> str:
         return "line {} of {}".format(*self._places[row])

@@ -94,8 +94,8 @@ class Numbering:
         return torch.tensor(found, dtype=torch.int64).view(-1, 2).T.contiguous()
 
     def corpus(self) -> Tensor:
-        """(C,) the distinct numbers of the table's `corpus`, whose items are numbered like keys."""
-        found = set()
+        """(C,) the number of each cell in the table's `corpus`, as a key, or -1."""
+        found = [-1] * len(self.table.corpus)
         for place, cell in enumerate(self.table.corpus):
             if self._is_empty(cell):
                 continue
@@ -104,9 +104,10 @@ class Numbering:
             except BadCell as error:
                 where = f"item {place + 1} of data.corpus"
                 raise error.explained(where, self.heading, cell, "Fix it.") from None
-            self.first_rows += [len(self.table) + place] * (number == len(self.first_rows))
-            found.add(number)
-        return torch.tensor(sorted(found), dtype=torch.int64)
+            if number == len(self.first_rows):
+                self.first_rows.append(len(self.table) + place)
+            found[place] = number
+        return torch.tensor(found)
 
     def refusal(self, error: BadCell, row: int, cell: Any, heading: str = "") -> UserError:
         remedy = (

@@ -14,7 +14,7 @@ from contrastive.data.files import file_folder
 from contrastive.data.notices import some
 from contrastive.data.table import SPLIT_NAMES, SplitName, locate
 from contrastive.data.tables.cells import as_text
-from contrastive.data.tables.formats import is_table, read_sheet, table_stem
+from contrastive.data.tables.formats import DELIMITED, is_table, read_sheet, table_stem
 from contrastive.data.tables.sheet import DecimalMark, Sheet
 from contrastive.errors import UserError
 
@@ -26,6 +26,7 @@ USUAL = {  # each role's headings, best first.
     "label": "label class classname category target",
     "split": "split subset partition set",
 }
+ID_HEADINGS = ("_id", "id", "docid", "documentid", "corpusid", "pid", "queryid", "qid")
 USUAL_HEADINGS = {
     role: [word + plural for word in words.split() for plural in ("", "s")]
     for role, words in USUAL.items()
@@ -42,6 +43,7 @@ class TableReader:
     warnings: Sequence[str] = ()  # about its files
     samples: Any = None  # the `Samples` that the rows are, if the table is made of shards
     corpus: Sequence[Any] = ()  # for pairs: cells of more keys, which are in no row
+    corpus_ids: Sequence[str | None] = ()  # the user's name for each of those, if it has one
     min_score: float | None = None  # for pairs: the least score of a match
     encoding: str | None = None  # of its text files, and of those that its cells name
     decimal_mark: DecimalMark = None  # what its files show of how they write numbers
@@ -106,7 +108,24 @@ class TableReader:
 
     def whole(self) -> dict[str, list[Any]]:
         """The cells of every column, by heading."""
-        return {name: cells for own in self.columns.values() for name, cells in own.items()}
+        return {name: cells for named in self.columns.values() for name, cells in named.items()}
+
+    def add_corpus(self, file: Path, heading: str, encoding: str | None = None) -> None:
+        """Add to `corpus` the cells under the keys' `heading` in another table, with any ids."""
+        sheet = read_sheet(file, [heading], encoding)
+        # Without a known heading, the first line of delimited text could be an item.
+        is_lone = len(sheet.headings) == 1 and file.suffix not in DELIMITED
+        if not (found := sheet.find(heading) or (is_lone and sheet.headings[0])):
+            raise UserError(
+                f"data.corpus needs a column {heading!r}, as data.key has. Rename one of the "
+                f"columns of {file}: {some([name[:80] for name in sheet.headings])}."
+            )
+        named = map(sheet.find, [*self.columns.get("id", ()), *ID_HEADINGS])
+        id_heading = next((name for name in named if name and name != found), None)
+        ids = sheet.cells(id_heading) if id_heading else [None] * len(sheet.places)
+        self.corpus = [*self.corpus, *sheet.cells(found)]
+        self.corpus_ids = [*self.corpus_ids, *(as_text(id) or None for id in ids)]
+        self.warnings = [*self.warnings, *sheet.warnings]
 
 
 class TableFiles(TableReader):
@@ -142,7 +161,7 @@ class TableFiles(TableReader):
         self.declined = declined_roles(columns)
         named = [name for names in asked.values() for name in names]
         hints = [name for role in asked if not asked[role] for name in usual.get(role, ())]
-        files = split_files(path) if path.is_dir() else {SplitName.TRAIN: folder / given.name}
+        files = self.files(path if path.is_dir() else folder / given.name)
         self._sheets = [read_sheet(f, named, encoding, strip, hints) for f in files.values()]
         self.decimal_mark = next(filter(None, (s.decimal_mark for s in self._sheets)), None)
         self.encoding = encoding
@@ -159,6 +178,10 @@ class TableFiles(TableReader):
             headings = self._named(role, names) if names else self._usual(role, usual.get(role, ()))
             self.columns[role] = {heading: self._cells(heading, role) for heading in headings}
         self._used.update(heading for own in self.columns.values() for heading in own)
+
+    def files(self, path: Path) -> dict[int, Path]:
+        """By their split, the training one first."""
+        return {**split_files(path)} if path.is_dir() else {SplitName.TRAIN: path}
 
     def place(self, row: int) -> str:
         number = bisect_right(self._starts, row := self.origin(row)) - 1
@@ -194,7 +217,8 @@ class TableFiles(TableReader):
         headings = dict.fromkeys(name for sheet in self._sheets for name in sheet.headings if name)
         columns = {name: self._cells(name) for name in headings}
         rows = list(map(self.origin, range(len(self))))
-        return {name: [cells[row] for row in rows] for name, cells in columns.items()}
+        kept = {name: [cells[row] for row in rows] for name, cells in columns.items()}
+        return kept | super().whole()  # in which a list of keys has become a row for each
 
     def _named(self, role: str, names: list[str]) -> list[str]:
         found = [self._sheets[0].find(name) for name in names]

@@ -181,6 +181,12 @@ def text_encoder(
     """
     name = huggingface.locate(name)
     with huggingface.fetching(name):
+        if pretrained and pooling == "auto" and huggingface.is_cross_encoder(name):
+            raise UserError(
+                f"{name} is a cross-encoder: it scores two texts that it reads together, and has "
+                f"no vector for one. To learn from it, name a sentence model and set teacher={name}"
+                " in training. To pool its tokens regardless, set the encoder's pooling to mean."
+            )
         model = huggingface.load_model(name, "text", pretrained, weights)
         published = read_sentence_settings(name, model.config.model_type)
         tokenizer = load_tokenizer(name, published.lower_case)

@@ -1,7 +1,7 @@
 """Two towers' results, pictures and warnings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -12,6 +12,7 @@ from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
 from contrastive.data.table import ROLES
 from contrastive.evaluation import geometry
+from contrastive.evaluation.bm25 import bm25
 from contrastive.evaluation.features import embed_items
 from contrastive.evaluation.matching import MatchModel, is_far_off, trials
 from contrastive.evaluation.pair_ranking import DIRECTIONS, Ranking
@@ -147,8 +148,7 @@ class PairEvaluation(Evaluation):
             start = [tower.to(self._device) for tower in start]
             results["baselines"] = {
                 "untrained": self._scored(self._vectors(start, list(vectors))) if start else {},
-                "most_popular": self._each(lambda _, __, ranking: ranking.most_popular()),
-                "chance": self._each(lambda _, __, ranking: ranking.chance()),
+                **self._free_baselines(),
             }
         return with_gains(results)
 
@@ -173,7 +173,10 @@ class PairEvaluation(Evaluation):
             return  # the choice of the weights tells whether that fell
         queries = self.validation_size()
         ours, baselines = results["validation"]["ndcg_at_10"], results["baselines"]
-        before, chance = (baselines[n]["validation"]["ndcg_at_10"] for n in ("untrained", "chance"))
+        others = {name: found["validation"]["ndcg_at_10"] for name, found in baselines.items()}
+        if "chance" not in others:
+            others["chance"] = self.rankings["validation"]["query_to_key"].chance()["ndcg_at_10"]
+        before, chance = others["untrained"], others["chance"]
         start = max(before, chance)
         if start == 1:
             yield (
@@ -195,7 +198,12 @@ class PairEvaluation(Evaluation):
                 f"sampling error of {queries:,} validation queries. More of them would tell "
                 "(data.validation_fraction)."
             )
-        elif ours <= baselines["most_popular"]["validation"]["ndcg_at_10"]:
+        elif "bm25" in others and is_clear_gain(others["bm25"], ours, queries):
+            yield (
+                "BM25, which only matches words, does better than the model on the validation "
+                "pairs. Train on more pairs or on mined negatives, or start from another model."
+            )
+        elif "most_popular" in others and ours <= others["most_popular"]:
             yield (
                 "Ranking keys by popularity alone does as well as the model on the validation "
                 "pairs. Train for more epochs, and check that data.log_q is true and the head is "
@@ -205,6 +213,24 @@ class PairEvaluation(Evaluation):
     @property
     def _device(self) -> torch.device:
         return device_of(torch.nn.ModuleList(self.towers))
+
+    def _free_baselines(self) -> dict[str, Any]:
+        """What needs no model: BM25 for texts against texts, or else popularity and chance."""
+        if not all(column.modality.reads_words for column in self.data.train.columns):
+            return {
+                "most_popular": self._each(lambda _, __, ranking: ranking.most_popular()),
+                "chance": self._each(lambda _, __, ranking: ranking.chance()),
+            }
+        indexes: dict[tuple[str, bytes], Callable[[Sequence[str]], Tensor]] = {}
+
+        def score(name: str, way: str, ranking: Ranking) -> Measures:
+            asked, ranked = (self.data.splits[name].side(r).column.names for r in DIRECTIONS[way])
+            # The splits often have one corpus.
+            if (key := (way, ranking.candidates.numpy().tobytes())) not in indexes:
+                indexes[key] = bm25(ranked[number] for number in ranking.candidates.tolist())
+            return ranking.by_words(indexes[key], asked)
+
+        return {"bm25": self._each(score)}
 
     def _vectors(
         self, towers: Sequence[Any], names: Sequence[str], ways: Sequence[str] = tuple(DIRECTIONS)
