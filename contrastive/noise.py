@@ -15,8 +15,6 @@ from contrastive.heads.rows import STORED, Problem, Rows
 from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
 
-__all__ = ["Bank", "InBatch", "Noise", "Queue"]
-
 
 class Noise(Recorded, nn.Module):
     """The base class of sources of negatives. Drawing negatives never changes its state."""

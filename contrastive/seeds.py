@@ -4,8 +4,6 @@ import hashlib
 
 import torch
 
-__all__ = ["derive_seed"]
-
 
 def derive_seed(*keys: int | str) -> int:
     """A 63-bit seed that depends on all of `keys`, such as (seed, "views", step, rank)."""

@@ -3,12 +3,13 @@
 It also brings in README.md and CONTRIBUTING.md, which live outside docs/.
 """
 
-import ast
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import yaml
@@ -17,18 +18,50 @@ from contrastive.cli.help import COMMANDS, RECIPE, groups_of, settings_of
 from contrastive.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
-CONF, PACKAGE = ROOT / "conf", ROOT / "contrastive"
+CONF = ROOT / "conf"
 
-
-def public_names() -> dict[str, list[str]]:
-    """Each module's `__all__`."""
-    found = {}
-    for path in sorted(PACKAGE.rglob("*.py"), key=lambda path: path.with_suffix("").parts):
-        for node in ast.parse(path.read_text()).body:
-            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-                module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-                found[module.removesuffix(".__init__")] = ast.literal_eval(node.value)
-    return found
+# What users are meant to call. A class shows its constructor, and only the members named here.
+PUBLIC = {
+    "contrastive": """ContrastiveModule ContrastiveModule.extra_losses ImageDataModule
+        TableDataModule TableDataModule.training_items PairDataModule PairDataModule.training_items
+        load_encoder InfoNCE NCE Head Head.forward Head.loss Head.paired Head.solve Modality
+        Modality.recognise Modality.item Modality.steps Modality.collate Modality.encoder
+        Modality.contents Modality.copies Modality.warnings Modality.raw_features Modality.baselines
+        Modality.layers Modality.column Modality.pictures Modality.views_pictures
+        Modality.thumbnail""",
+    "contrastive.augment": """Views ItemViews Operation Operation.apply ResizedCrop CenterCrop Flip
+        QuarterTurn Affine ColorJitter Grayscale GaussianBlur GaussianNoise Solarize Erase
+        Corruption TimeCrop Jitter BandWarp Equalizer BackgroundNoise""",
+    "contrastive.data": """load_data Folder Shards TorchDataset Catalogue Catalogue.read Batch
+        read_image BadCell""",
+    "contrastive.density": """NCEDensity NCEDensity.fit NCEDensity.score_samples NCEDensity.save
+        NCEDensity.load MLPEnergy GaussianEnergy mixture_noise gaussian_noise nce_loss FitCheck
+        FitWarning""",
+    "contrastive.devices": "to_device",
+    "contrastive.encoders": """small_cnn from_torchvision from_timm from_transformers Encoder
+        Encoder.adapt Encoder.tune PixelFormat text_encoder static_encoder VectorEncoder
+        VectorEncoder.standardizing RowEncoder RowEncoder.fitted IdEncoder IdListEncoder
+        hybrid_encoder SeriesEncoder SeriesEncoder.fitted AudioEncoder ItemEncoder MLP Tower
+        with_pca""",
+    "contrastive.evaluation": """linear_probe knn_probe few_shot_probe retrieval_metrics
+        label_retrieval""",
+    "contrastive.evaluation.mining": "mine_negatives",
+    "contrastive.heads": """Decoupled Debiased Sigmoid NegativeSampling CoSENT BYOLLoss VICRegLoss
+        Problem Problem.with_hard_negatives paired_problem Rows Rows.cat Rows.tag masked_logsumexp
+        masked_mean masked_sum""",
+    "contrastive.methods": "Pairing AllViews QueryKey NearestNeighbour OwnBankRow Paired Outputs",
+    "contrastive.noise": "InBatch Queue Bank Noise Noise.allocate Noise.store Noise.supply",
+    "contrastive.precision": "auto_precision",
+    "contrastive.predict": "load_classifier Classifier Classifier.predict Predictions",
+    "contrastive.search": "read_embeddings Embeddings Embeddings.name nearest closest_pairs",
+    "contrastive.seeds": "derive_seed",
+    "contrastive.training.callbacks": """PeriodicCheckpoint BestCheckpoint StopOnSignal NaNGuard
+        TF32 CompileEncoders AutoMicroBatch SpeedMonitor Diagnostics FinalEvaluation HealthWarnings
+        RunRecorder Report""",
+    "contrastive.training.muon": "Muon",
+    "contrastive.training.optimizers": "LARS WarmupCosine",
+    "contrastive.training.sparse": "RowAdagrad",
+}
 
 
 def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
@@ -44,10 +77,15 @@ def recipe_keys() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
 
 
 def python_page() -> Iterator[str]:
-    yield "# Python reference\n\nThese names are kept from release to release."
-    for module, names in public_names().items():
+    yield "# Python reference\n\nImport each name from the module of its section."
+    for module, listed in PUBLIC.items():
         yield f"## {module}"
-        yield from (f"::: {module}.{name}" for name in names)
+        names = listed.split()
+        for name in (name for name in names if "." not in name):
+            members = [one.partition(".")[2] for one in names if one.startswith(f"{name}.")]
+            source = resolve_name(f"{module}:{name}").__module__  # some are exported lazily
+            options = {"members": members or False, "inherited_members": members}
+            yield f"::: {source}.{name}\n    options: {json.dumps(options)}"
 
 
 def commands_page() -> Iterator[str]:

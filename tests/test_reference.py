@@ -1,10 +1,14 @@
 """The reference pages are made from the code and the configs."""
 
 from dataclasses import asdict
-from importlib import import_module
+from inspect import getdoc
+from pkgutil import resolve_name
+
+import pytest
 
 from contrastive.recipe import Recipe
-from docs.reference import commands_page, config_page, public_names, recipe_keys
+from docs.reference import PUBLIC, commands_page, config_page, recipe_keys
+from tests.test_documented_names import DOCUMENTED
 
 
 def test_every_recipe_key_is_read_and_every_key_that_is_set_exists():
@@ -14,12 +18,15 @@ def test_every_recipe_key_is_read_and_every_key_that_is_set_exists():
     assert setters.keys() <= readers.keys() | read_by_code == asdict(Recipe()).keys()
 
 
-def test_every_public_name_exists_and_has_a_docstring():
-    names = [(module, name) for module, names in public_names().items() for name in names]
-    assert ("contrastive", "ContrastiveModule") in names
-    assert [
-        name for module, name in names if not getattr(import_module(module), name).__doc__
-    ] == []
+@pytest.mark.parametrize("module", PUBLIC)
+def test_every_public_name_exists_and_has_a_docstring(module):
+    assert not [n for n in PUBLIC[module].split() if not getdoc(resolve_name(f"{module}:{n}"))]
+
+
+def test_the_reference_has_every_name_that_a_release_documented():
+    for module, names in DOCUMENTED.items():
+        shown = {*PUBLIC[module].split(), *PUBLIC["contrastive"].split()}
+        assert set(names.split()) <= shown, module
 
 
 def test_the_config_page_has_each_option():

@@ -23,8 +23,6 @@ from contrastive.runtime.products import product
 from contrastive.runtime.terminal import track
 from contrastive.seeds import derive_generator
 
-__all__ = ["baseline_metrics", "label_chance", "label_retrieval", "retrieval_metrics"]
-
 SCORES_AT_ONCE = 2**21
 QUIET_BLOCKS = 8  # a ranking of no more shows no progress
 

@@ -15,7 +15,6 @@ from contrastive.runs.outputs import MARK
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["confusion", "embedding_map", "neighbours", "similarities", "singular_values", "views"]
 
 GRID_WIDTH = 1000
 MAP_POINTS = 600

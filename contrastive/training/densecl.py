@@ -12,8 +12,6 @@ from contrastive.models.momentum import MomentumCopy
 from contrastive.noise import Queue
 from contrastive.training.module import ContrastiveModule
 
-__all__ = ["DenseCL"]
-
 
 class DenseCL(ContrastiveModule):
     """Adds a contrast between positions to the head's loss (Wang et al. 2021).

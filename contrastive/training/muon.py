@@ -14,8 +14,6 @@ from contrastive.precision import full_precision, has_native_bfloat16
 from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
-__all__ = ["Muon"]
-
 QUINTIC = 3.4445, -4.7750, 2.0315  # Jordan's: steep at 0, and near 1 from there to 1
 
 

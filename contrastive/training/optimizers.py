@@ -15,8 +15,6 @@ from contrastive.models.base import encoders_in
 from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
-__all__ = ["LARS", "WarmupCosine"]
-
 # The same in torchvision's and Hugging Face's vision transformers, which list none.
 LEARNED_TOKENS = (
     *("class_token", "cls_token", "register_tokens"),

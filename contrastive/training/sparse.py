@@ -16,8 +16,6 @@ from contrastive.runtime.recorded import built_in
 from contrastive.runtime.terminal import say
 from contrastive.training.muon import adam_step
 
-__all__ = ["RowAdagrad"]
-
 LARGE = 5_000_000  # weights, whose update would be most of a step
 
 
