@@ -33,7 +33,7 @@ PUBLIC = {
         QuarterTurn Affine ColorJitter Grayscale GaussianBlur GaussianNoise Solarize Erase
         Corruption TimeCrop Jitter BandWarp Equalizer BackgroundNoise""",
     "contrastive.data": """load_data Folder Shards TorchDataset Catalogue Catalogue.read Batch
-        read_image BadCell""",
+        DataModule read_image BadCell""",
     "contrastive.density": """NCEDensity NCEDensity.fit NCEDensity.score_samples NCEDensity.save
         NCEDensity.load MLPEnergy GaussianEnergy mixture_noise gaussian_noise nce_loss FitCheck
         FitWarning""",
