@@ -1,6 +1,8 @@
 """Forward + backward of the heads against lightly's NTXentLoss: time, memory and a plot.
 
 python benchmarks/losses.py [PLOT.png]
+
+Ours are called as in a training step: the rows are tagged with their items' ids, and Z moves.
 """
 
 import sys
@@ -12,22 +14,39 @@ from matplotlib.figure import Figure
 from measuring import DEVICE, in_new_process, peak_megabytes, print_table, race
 
 from contrastive import NCE, InfoNCE
+from contrastive.methods import AllViews
+from contrastive.methods.embeddings import Embeddings
+from contrastive.noise import InBatch
 
 WIDTH, TEMPERATURE = 128, 0.2
 PAIRS = (256, 1024, 4096, 16384)
 MOST_FOR_LIGHTLY = 4096  # at 16,384 it would need about 17 GB
-NAMES = ("lightly", "InfoNCE", "NCE", "head=nce_anchor")
+HEADS = {
+    "InfoNCE": InfoNCE,
+    "NCE": NCE,
+    "head=nce_anchor": partial(NCE, log_z="anchor", noise_ratio="auto"),
+}
+NAMES = ("lightly", *HEADS)
 
 
 def step(name: str, pairs: int) -> Callable[[], object]:
-    if name == "lightly":
-        from lightly.loss import NTXentLoss as kind
-    else:
-        per_anchor = partial(NCE, log_z="anchor", noise_ratio="auto")
-        kind = {"InfoNCE": InfoNCE, "NCE": NCE, "head=nce_anchor": per_anchor}[name]
-    loss = kind(temperature=TEMPERATURE).to(DEVICE)
     views = [torch.randn(pairs, WIDTH, device=DEVICE, requires_grad=True) for _ in range(2)]
-    return lambda: torch.autograd.grad(loss(*views), [*views, *loss.parameters()])
+    if name == "lightly":
+        from lightly.loss import NTXentLoss
+
+        loss = NTXentLoss(TEMPERATURE)
+        return lambda: torch.autograd.grad(loss(*views), views)
+
+    head, pairing, noise = HEADS[name](TEMPERATURE).to(DEVICE), AllViews(), InBatch()
+    ids = torch.randperm(50_000, device=DEVICE)[:pairs]
+
+    def ours() -> None:
+        problems = pairing(Embeddings(range(2), range(2), ids, ids, views.__getitem__, None), noise)
+        head.prepare(problems)
+        torch.autograd.grad(head.solve_all(problems), [*views, *head.parameters()])
+        head.update(problems)
+
+    return ours
 
 
 def extra_megabytes(name: str, pairs: int) -> float:

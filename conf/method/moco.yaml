@@ -10,5 +10,5 @@ method:
   momentum:
     _target_: contrastive.encoders.MomentumCopy
     _partial_: true
-    start: 0.99
+    start: ${default:}
     end: null # null keeps the momentum constant

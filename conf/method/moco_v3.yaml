@@ -10,5 +10,5 @@ predictor:
 momentum:
   _target_: contrastive.encoders.MomentumCopy
   _partial_: true
-  start: 0.99
+  start: ${default:}
   end: 1.0

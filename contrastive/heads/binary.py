@@ -63,8 +63,8 @@ class BinaryHead(Head):
 
     def _fused_loss(self, scores: Scores) -> Tensor:
         offset = self.offset(scores.k)
-        positives = data_loss(scores.positives() + offset[:, None])
-        return positives.mean(1) + scores.mean_softplus(offset)
+        positives = data_loss(scores.positives + offset[:, None])
+        return scores.over_positives(positives) + scores.mean_softplus(offset)
 
     def _logits(self, scores: Tensor, negative: Tensor) -> Tensor:
         return scores + self.offset(negative.sum(1).to(scores.dtype))[:, None]

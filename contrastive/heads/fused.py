@@ -21,7 +21,8 @@ MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float3
 class Scores:
     """The scores, scale * cosine - log_q, of one problem or of two mirrored ones.
 
-    N counts the anchors of both.
+    N counts the anchors of both. `k` (N,) counts each anchor's negatives, and `positives` (N, P)
+    holds its positives' scores.
     """
 
     @classmethod
@@ -34,21 +35,34 @@ class Scores:
             return None
         if len(problems) > 1 and not (len(problems) == 2 and _are_mirrored(*problems)):
             return None
-        scores = cls(problems, scale, tile_size)
-        return None if scores._index is None else scores
+        if first.anchors is first.targets is first.noise is first.in_order:
+            return cls(problems, scale, tile_size)
+        index, tags, excluded = _read_tags(problems)
+        return None if index is None else cls(problems, scale, tile_size, (index, tags, excluded))
 
     def __init__(
-        self, problems: Sequence[Problem], scale: Tensor | float, tile_size: int | None
+        self,
+        problems: Sequence[Problem],
+        scale: Tensor | float,
+        tile_size: int | None,
+        found: tuple[Tensor, Tags, Tensor] | None = None,
     ) -> None:
+        """`found` is from `_read_tags`. Rows in order need none, and sorting tags is slow."""
         self.problems, self.scale = problems, scale
         first = problems[0]
         anchors, noise = first.anchors, first.noise
-        self._in_order = anchors is first.targets is noise is first.in_order
-        self._index, tags, excluded = _read_order(first) if self._in_order else _read_tags(problems)
-        self.has_negative = excluded < len(noise)
-        self.k = (
-            (len(noise) - excluded).clamp(1).to(anchors.z.dtype)
-        )  # (N,) negatives of each anchor
+        self._has_negative: Tensor | None = None  # None where all anchors have one
+        views: int | None = None
+        tags: Tags = []
+        if found is None:
+            views = 1 + (first.positives or 0)
+            self.k = anchors.z.new_full((len(anchors),), len(anchors) - views)
+            self.positives = _positives_in_order(anchors.z, views) * scale
+        else:
+            index, tags, excluded = found
+            self._has_negative = excluded < len(noise)
+            self.k = (len(noise) - excluded).clamp(1).to(anchors.z.dtype)
+            self.positives = _positives_at(index, problems, scale)
 
         kind: Literal["one_way", "mirrored", "symmetric"] = "one_way"
         self._log_q = None  # of the anchors, where they are noise too, and then of the noise
@@ -61,25 +75,12 @@ class Scores:
         elif noise is anchors and self._log_q is None:
             kind = "symmetric"
         linked = None if first.links is None else (first.links, anchors.item, noise.unpaired)
-        masked = self._index if self._in_order else None
-        self._tiles, self._sides = (
-            Tiles(tags, kind, tile_size, linked, masked),
-            (anchors.z, noise.z),
-        )
+        self._sides = anchors.z, noise.z
+        self._tiles = Tiles(*self._sides, tags, kind, tile_size, linked, views)
 
-    def positives(self) -> Tensor:
-        """(N, P) scores of each anchor's positives."""
-        first, index = self.problems[0], self._index
-        assert index is not None
-        z = first.targets.z
-        if self._in_order and index.shape[1] == 1:  # whose backward is far quicker
-            z = z.roll(len(z) // 2, 0)
-        elif not self._tiles.mirrored:  # there, row i's partner is row i
-            z = z.index_select(0, index.flatten())
-        scores = (first.anchors.z[:, None] * z.unflatten(0, index.shape)).sum(2) * self.scale
-        log_qs = (problem.targets.log_q for problem in self.problems)
-        each = [scores if log_q is None else scores - log_q[index] for log_q in log_qs]
-        return torch.cat(each) if len(each) > 1 else each[0]
+    @property
+    def has_negative(self) -> Tensor:
+        return self.k > 0 if self._has_negative is None else self._has_negative
 
     def logsumexp(self, positives: Tensor | None = None, keep: bool = False) -> Tensor:
         """(N,) log of the sum of exp(score) over each anchor's negatives, and any `positives`.
@@ -93,7 +94,9 @@ class Scores:
             of_noise = sides[::-1][: len(self.problems)]
             least = torch.cat([side.min().expand(len(sides[0])) for side in of_noise])
         sums = SumExp.apply(*self._sides, self.scale, weights, self._tiles, keep)
-        logs = (sums if self._in_order else torch.where(self.has_negative, sums, 1)).log()
+        logs = (
+            sums if self._has_negative is None else torch.where(self._has_negative, sums, 1)
+        ).log()
         logs = logs if least is None else logs - least
         return logs if positives is None else reduce(torch.logaddexp, positives.unbind(1), logs)
 
@@ -109,17 +112,47 @@ class Scores:
             return weights[0] * self.mean_softplus(offset, alike=alike)
         inputs = *self._sides, self.scale, offset, self._log_q, weights
         total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
-        return total / (len(offset) if self._in_order else self.has_negative.sum().clamp(1))
+        return self._per_anchor(total)
 
     @torch.no_grad()
     def mean_sigmoid(self, offset: Tensor, weights: Tensor | None = None) -> Tensor:
         """As `mean_softplus`, of sigmoids and without gradient. It keeps a single tile for that."""
         total = sum_sigmoid(*self._sides, self.scale, offset, self._log_q, weights, self._tiles)
-        return total / (len(offset) if self._in_order else self.has_negative.sum().clamp(1))
+        return self._per_anchor(total)
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of (N,) values over the anchors that have a negative."""
-        return values.mean() if self._in_order else self.problems[0].mean(values, self.has_negative)
+        if self._has_negative is None:
+            return values.mean()
+        return self.problems[0].mean(values, self._has_negative)
+
+    @staticmethod
+    def over_positives(values: Tensor) -> Tensor:
+        """(N,) the row means of (N, P) values."""
+        return values.squeeze(1) if values.shape[1] == 1 else values.mean(1)
+
+    def _per_anchor(self, total: Tensor) -> Tensor:
+        counted = self._has_negative
+        return total / (len(self.k) if counted is None else counted.sum().clamp(1))
+
+
+def _positives_in_order(z: Tensor, views: int) -> Tensor:
+    """(N, views - 1) each row's cosines with the other views of its item."""
+    if views == 2:  # which share each cosine
+        return torch.cat([torch.mul(*z.chunk(2)).sum(1, keepdim=True)] * 2)
+    shifts = range(len(z) // views, len(z), len(z) // views)
+    return torch.stack([(z * z.roll(-shift, 0)).sum(1) for shift in shifts], 1)
+
+
+def _positives_at(index: Tensor, problems: Sequence[Problem], scale: Tensor | float) -> Tensor:
+    """(N, P) the scores of the targets at `index`."""
+    anchors, z = problems[0].anchors.z, problems[0].targets.z
+    if len(problems) == 1:  # in mirrored ones, row i's partner is row i
+        z = z.index_select(0, index.flatten())
+    scores = (anchors[:, None] * z.unflatten(0, index.shape)).sum(2) * scale
+    log_qs = (problem.targets.log_q for problem in problems)
+    each = [scores if log_q is None else scores - log_q[index] for log_q in log_qs]
+    return torch.cat(each) if len(each) > 1 else each[0]
 
 
 def _read_tags(problems: Sequence[Problem]) -> tuple[Tensor | None, Tags, Tensor]:
@@ -135,15 +168,6 @@ def _read_tags(problems: Sequence[Problem]) -> tuple[Tensor | None, Tags, Tensor
         tags,
         excluded,
     )
-
-
-def _read_order(problem: Problem) -> tuple[Tensor | None, Tags, Tensor]:
-    """As `_read_tags`, but with no sorting, which is slow beside the rest of a small batch."""
-    assert problem.positives is not None
-    group, views = problem.anchors.group, problem.positives + 1
-    rows = torch.arange(len(group), device=group.device)
-    index = (rows[:, None] + rows.view(views, -1)[1:, 0]) % len(group)
-    return index, [(group, group)], torch.full_like(group, views)
 
 
 def _match(problem: Problem) -> tuple[list[Matches], Tags, Tensor]:

@@ -128,14 +128,14 @@ class NCE(BinaryHead):
         return data + self._over_noise(noise_loss(h), positive, negative)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:  # type: ignore[override]
-        head, positives, weights = self, scores.positives(), None
+        head, positives, weights = self, scores.positives, None
         if self._rule == "anchor":
             if not self._exp_is_safe():
                 return None
             head = self._at(self._fused_log_z(scores, positives))
         offset = head.offset(scores.k)
         h = positives + offset[:, None]
-        losses = data_loss(h).mean(1)
+        losses = scores.over_positives(data_loss(h))
         if self.noise_ratio is not None:
             weights = self.noise_ratio / (scores.k + h.shape[1])
             losses = losses + weights * noise_loss(h).sum(1)
@@ -151,7 +151,7 @@ class NCE(BinaryHead):
         """(B,) the ratio times the mean of (B, M) values over the noise."""
         if self.noise_ratio is None:
             return masked_sum(values, negative)
-        return self.noise_ratio * masked_mean(values, positive | negative)
+        return self.noise_ratio * masked_mean(values, positive + negative)
 
     def _for_batch(self, problems: Sequence[Problem]) -> Self:
         if self._rule != "batch":
@@ -163,7 +163,7 @@ class NCE(BinaryHead):
     def _at(self, log_z: Tensor) -> Self:
         """A copy of the head with log Z held at this value."""
         head = copy.copy(self)
-        head._rule, head._fixed = "fixed", log_z
+        vars(head).update(_rule="fixed", _fixed=log_z)  # past nn.Module's slow `__setattr__`
         return head
 
     @torch.no_grad()
@@ -215,13 +215,14 @@ class NCE(BinaryHead):
     def _fused_errors(self, scores: Scores) -> Tensor:
         """(2,) the means of `_errors`."""
         offset, weights = self.offset(scores.k), None
-        h = scores.positives() + offset[:, None]
+        h = scores.positives + offset[:, None]
         if self.noise_ratio is not None:
             weights = self.noise_ratio / (scores.k + h.shape[1])
         mistaken = scores.mean_sigmoid(offset, weights).expand(len(h))
         if weights is not None:
             mistaken = mistaken + weights * torch.sigmoid(h).sum(1)
-        return torch.stack([scores.mean(torch.sigmoid(-h).mean(1)), scores.mean(mistaken)])
+        missed = scores.over_positives(torch.sigmoid(-h))
+        return torch.stack([scores.mean(missed), scores.mean(mistaken)])
 
     @torch.no_grad()
     def _scaling_step(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
@@ -265,7 +266,7 @@ class NCE(BinaryHead):
             fused = self.fused and self._exp_is_safe()
             if not (fused and (scores := Scores.of([problem], scale, self.tile_size))):
                 return map_rows(self._log_z, problem, scale, self.tile_size)
-            return self._fused_log_z(scores, scores.positives()), scores.has_negative
+            return self._fused_log_z(scores, scores.positives), scores.has_negative
 
     @torch.no_grad()
     def _fused_log_z(self, scores: Scores, positives: Tensor) -> Tensor:
@@ -276,7 +277,7 @@ class NCE(BinaryHead):
         return scores.logsumexp(positives, keep) - (scores.k + positives.shape[1]).log()
 
     def _log_z(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        noise = negative if self.noise_ratio is None else positive | negative
+        noise = negative if self.noise_ratio is None else positive + negative
         return masked_logsumexp(scores, noise) - noise.sum(1).to(scores.dtype).log()
 
     def get_extra_state(self) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from contrastive.errors import UserError
 from contrastive.heads.fused import Scores
@@ -33,7 +34,8 @@ class InfoNCE(Head):
     def _fused_loss(self, scores: Scores) -> Tensor | None:
         if not self._exp_is_safe():
             return None
-        positives = scores.positives()
+        if (positives := scores.positives).shape[1] == 1:  # the same, in fewer operations
+            return softplus(scores.logsumexp() - positives.squeeze(1), threshold=40)
         return scores.logsumexp(positives) - positives.mean(1)
 
 
@@ -49,7 +51,7 @@ class Decoupled(Head):
     def _fused_loss(self, scores: Scores) -> Tensor | None:
         if not self._exp_is_safe():
             return None
-        return scores.logsumexp() - scores.positives().mean(1)
+        return scores.logsumexp() - scores.over_positives(scores.positives)
 
 
 class Debiased(Head):

@@ -34,24 +34,24 @@ class Tiles:
             "mirrored": the right rows are anchors too, with the left rows as their noise.
             "symmetric": both are the same rows, and only the upper triangle is visited.
         linked: links, and the ids of the left and the right rows. Linked rows are masked too.
-        masked: (N, P) the columns off the diagonal that the tags mask, where those are known.
+        views: in place of tags, how many views of the same items the rows are, view after view.
     """
 
     def __init__(
         self,
+        left: Tensor,
+        right: Tensor,
         tags: Tags,
         kind: Literal["one_way", "mirrored", "symmetric"],
         side: int | None,
         linked: tuple[Links, Tensor, Tensor] | None = None,
-        masked: Tensor | None = None,
+        views: int | None = None,
     ) -> None:
-        left, right = tags[0]
         self.side = side or TILE_SIDE["cpu" if left.is_cpu else "accelerator"]
         self.symmetric, self.mirrored = kind == "symmetric", kind == "mirrored"
         self.single = max(len(left), len(right)) <= self.side
         self._size = min(self.side, len(left)) * min(self.side, len(right))
-        self._linked, self._masked = linked, masked if self.single else None
-        tags = tags if self._masked is None else []
+        self._linked, self._items = linked, len(left) // views if views else None
         self._tags = [(a.float(), b.float()) for a, b in tags]  # floats compare much faster
         self.kept: Tensor | None = None  # a single tile that one visit left intact for the next
         # Most tiles need no mask. On an accelerator, finding out which would wait for the device.
@@ -78,8 +78,11 @@ class Tiles:
                 yield i, j, self._mask(tile, i, j, tiles[0]), tiles[:spare]
 
     def _mask(self, tile: Tensor, i: slice, j: slice, scratch: Tensor) -> Tensor:
-        if self._masked is not None:
-            tile.scatter_(1, self._masked, MASKED).fill_diagonal_(MASKED)
+        if items := self._items:  # row r and column c show one item where r = c modulo `items`
+            lowest = 1 - len(tile)
+            lowest += (i.start - j.start - lowest) % items
+            for diagonal in range(lowest, tile.shape[1], items):
+                tile.diagonal(diagonal).fill_(MASKED)
         for (a, b), matched in zip(self._tags, self._matched, strict=True):
             if matched is None or matched[i.start // self.side][j.start // self.side]:
                 tile.add_(torch.eq(a[i, None], b[j], out=scratch), alpha=MASKED)
@@ -270,8 +273,8 @@ def sum_sigmoid(
         minus_h = torch.sub(offsets[anchors, None] * -LOG2_E, tile, out=out)
         if log_q is not None:
             minus_h.add_(log_q[noise], alpha=LOG2_E)
-        sums = minus_h.exp2_().add_(1).reciprocal_().sum(1)
-        total.add_(sums.sum() if weights is None else sums @ weights[anchors], alpha=times)
+        terms = minus_h.exp2_().add_(1).reciprocal_()
+        total.add_(terms.sum() if weights is None else terms.sum(1) @ weights[anchors], alpha=times)
 
     for i, j, tile, (scratch,) in tiles.visit(left, right, scale):
         rows = slice(i.start, i.start + tile.shape[0])

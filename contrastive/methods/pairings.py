@@ -67,7 +67,8 @@ class AllViews(Pairing):
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         anchors = embeddings.queries(embeddings.views)
         targets = anchors if embeddings.keys_are_queries else embeddings.keys(embeddings.views)
-        return [against(anchors, targets, None if self.uses_labels else len(embeddings.views) - 1)]
+        problem = against(anchors, targets, None if self.uses_labels else len(embeddings.views) - 1)
+        return [replace(problem, in_order=anchors) if embeddings.are_distinct else problem]
 
     def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:
         pairs = [(other, view) for view in embeddings.full for other in embeddings.others(view)]

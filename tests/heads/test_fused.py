@@ -8,6 +8,9 @@ import torch
 
 from contrastive.heads import NCE, InfoNCE, NegativeSampling, Sigmoid, tiles
 from contrastive.heads.arguments import make_problem
+from contrastive.methods import AllViews
+from contrastive.methods.embeddings import Embeddings
+from contrastive.noise import InBatch
 
 ROWS = 701  # more than one tile, and tiles of odd size
 
@@ -81,3 +84,19 @@ def test_rows_that_were_changed_are_no_longer_taken_to_be_in_order():
     rows = problem.anchors[torch.randperm(12)]
     shuffled = replace(problem, anchors=rows, targets=rows, noise=rows)
     torch.testing.assert_close(InfoNCE().solve(shuffled), InfoNCE().solve(problem))
+
+
+@pytest.mark.parametrize("kind", [InfoNCE, NCE])
+@pytest.mark.parametrize("views", [2, 3])
+@pytest.mark.parametrize("tile_size", [None, 3, 7])
+@pytest.mark.parametrize("ids", [[9, 4, 70, 2, 5], [9, 4, 9, 2, 5], [3]])
+def test_a_training_step_skips_sorting_only_where_no_item_repeats(kind, views, tile_size, ids):
+    z = torch.randn(views, len(ids), 4, dtype=torch.float64, requires_grad=True)
+    results, tags = [], torch.tensor(ids)
+    for fused in (True, False):
+        embeddings = Embeddings(range(views), range(views), tags, tags, z.__getitem__, None)
+        (problem,) = AllViews()(embeddings, InBatch())
+        loss = kind(tile_size=tile_size, fused=fused).double().solve_all([problem])
+        results.append([loss, *torch.autograd.grad(loss, z)])
+    torch.testing.assert_close(*results)
+    assert (problem.in_order is not None) == (len(set(ids)) == 5)
