@@ -1,7 +1,14 @@
 """Augmentation of whole batches, on any device, with separate parameters for each item."""
 
 from contrastive.data.views import ItemViews
-from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
+from contrastive.modalities.audio.views import (
+    BackgroundNoise,
+    BandWarp,
+    Equalizer,
+    Microphone,
+    spectrogram_crop,
+    waveform_crop,
+)
 from contrastive.modalities.image.augment.colour import (
     ColorJitter,
     Erase,
@@ -37,6 +44,7 @@ __all__ = [
     "Grayscale",
     "ItemViews",
     "Jitter",
+    "Microphone",
     "Operation",
     "PerImage",
     "QuarterTurn",
@@ -44,4 +52,6 @@ __all__ = [
     "Solarize",
     "TimeCrop",
     "Views",
+    "spectrogram_crop",
+    "waveform_crop",
 ]

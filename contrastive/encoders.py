@@ -2,6 +2,7 @@
 
 from contrastive.evaluation.principal import with_pca
 from contrastive.modalities.audio.encoder import AudioEncoder
+from contrastive.modalities.audio.speech import SpeechEncoder, speech_encoder
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import hybrid_encoder
 from contrastive.modalities.ids.encoder import IdListEncoder
@@ -34,6 +35,7 @@ __all__ = [
     "PixelFormat",
     "RowEncoder",
     "SeriesEncoder",
+    "SpeechEncoder",
     "TextEncoder",
     "Tower",
     "VectorEncoder",
@@ -45,6 +47,7 @@ __all__ = [
     "hybrid_encoder",
     "load_encoder",
     "small_cnn",
+    "speech_encoder",
     "static_encoder",
     "text_encoder",
     "transformers_encoder",

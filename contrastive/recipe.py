@@ -12,6 +12,7 @@ from typing import Literal, Self
 Auto = Literal["auto"]
 BASE = "the base recipe"
 COMMAND_LINE = "the command line"
+PUBLISHED_LAYER = "a published model"  # a kind may have its own layer of this name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +166,7 @@ def layers_for(facts: Facts, of_kind: Layers, presets: Layers | None = None) -> 
         layers["towers on a CPU"] = FROZEN_ON_A_CPU
     layers |= presets or {}
     if facts.published:
-        layers["a published model"] = PUBLISHED
+        layers.setdefault(PUBLISHED_LAYER, PUBLISHED)
     if facts.temperature is not None:
         layers["the model's temperature"] = Recipe(
             temperature=facts.temperature, sigmoid_temperature=facts.temperature

@@ -41,7 +41,8 @@ PUBLIC = {
     "contrastive.encoders": """small_cnn from_torchvision from_timm from_transformers Encoder
         Encoder.adapt Encoder.tune PixelFormat text_encoder static_encoder VectorEncoder
         VectorEncoder.standardizing RowEncoder RowEncoder.fitted IdEncoder IdListEncoder
-        hybrid_encoder SeriesEncoder SeriesEncoder.fitted AudioEncoder ItemEncoder MLP Tower
+        hybrid_encoder SeriesEncoder SeriesEncoder.fitted AudioEncoder speech_encoder
+        ItemEncoder MLP Tower
         with_pca""",
     "contrastive.evaluation": """linear_probe knn_probe few_shot_probe retrieval_metrics
         label_retrieval""",

@@ -13,6 +13,19 @@ VOCABULARY = ["[UNK]", "[PAD]", "[CLS]", *WORDS, "[SEP]"]
 TEXT = LAYERS | {"vocab_size": len(VOCABULARY), "max_position_embeddings": 24}
 IDS = {"pad_token_id": 1, "bos_token_id": 2, "eos_token_id": len(VOCABULARY) - 1}
 VISION = LAYERS | {"image_size": 16, "patch_size": 8}
+WHISPER = {"d_model": 16, "num_mel_bins": 20, "max_source_positions": 50}
+WHISPER |= IDS | {"vocab_size": len(VOCABULARY), "decoder_start_token_id": 2}
+WHISPER |= {"encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 32}
+WHISPER |= {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 4}
+SPEECH = LAYERS | {"num_hidden_layers": 3, "conv_dim": [8, 8], "conv_stride": [20, 16]}
+SPEECH |= {"conv_kernel": [20, 20], "num_conv_pos_embeddings": 4}
+STABLE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}
+SPEECH_MODELS = {
+    "whisper": lambda t: t.WhisperForConditionalGeneration(t.WhisperConfig(**WHISPER)),
+    "wav2vec2": lambda t: t.Wav2Vec2ForCTC(t.Wav2Vec2Config(**SPEECH)),
+    "hubert": lambda t: t.HubertModel(t.HubertConfig(**SPEECH, **STABLE)),
+    "wavlm": lambda t: t.WavLMModel(t.WavLMConfig(**SPEECH)),
+}
 MODELS = {
     "bert": lambda t: t.BertForMaskedLM(t.BertConfig(**TEXT, **IDS)),
     "roberta": lambda t: t.RobertaModel(t.RobertaConfig(**TEXT, **IDS)),
@@ -39,8 +52,16 @@ MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
 
 
 def tiny_model(kind, parent, padding_side="right"):
-    """Save a model of this kind, with a tokenizer and an image processor, and return its folder."""
+    """Save a model of this kind, with what prepares its inputs, and return its folder."""
     folder = parent / kind
+    if kind in SPEECH_MODELS:
+        SPEECH_MODELS[kind](transformers).save_pretrained(folder)
+        if kind == "whisper":  # which hears a second
+            transformers.WhisperFeatureExtractor(20, chunk_length=1).save_pretrained(folder)
+        else:
+            extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=kind != "wavlm")
+            extractor.save_pretrained(folder)
+        return folder
     MODELS[kind](transformers).save_pretrained(folder)
     words = Tokenizer(models.WordLevel({w: i for i, w in enumerate(VOCABULARY)}, "[UNK]"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()

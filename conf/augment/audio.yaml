@@ -3,8 +3,12 @@ defaults: [dropout, _self_]
 
 kinds: [audio]
 steps:
-  crop: # longest is in frames, of which there are 50 a second
-    {_target_: contrastive.augment.TimeCrop, least: 0.7, stretch: 1.3, warp: 0.25, longest: 40}
+  crop:
+    _target_: contrastive.augment.spectrogram_crop
+    least: ${default:}
+    stretch: ${default:}
+    warp: ${default:}
+    longest: ${default:} # in frames, of which there are 50 a second
   warp:
     _target_: contrastive.augment.BandWarp
     shift: ${default:}

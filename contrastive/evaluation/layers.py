@@ -1,5 +1,6 @@
 """The features of an encoder's inner layers, from the pass that gives its own."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -78,11 +79,12 @@ class LayerReader:
 
     def _read_unpadded(self, items: Items) -> tuple[Tensor, dict[str, Tensor]]:
         seen: dict[str, list[Tensor]] = defaultdict(list)
+        share = encoder_of(self.model).filled_share(items)
 
         def keep(name: str, _: nn.Module, __: object, output: object) -> None:
             output = output[0] if isinstance(output, tuple) else output
             if isinstance(output, Tensor) and output.ndim > 1 and output.is_floating_point():
-                seen[name].append(_pooled(output, self._layers[name]))
+                seen[name].append(_pooled(output, self._layers[name], share))
 
         with ExitStack() as hooks, torch.compiler.set_stance("force_eager"):  # or no hook would run
             for name, modules in self._layers.items():
@@ -114,8 +116,11 @@ def _until_reshaped(layers: Sequence[nn.Module]) -> Iterator[nn.Module]:
         yield layer
 
 
-def _pooled(output: Tensor, modules: Sequence[nn.Module]) -> Tensor:
-    """(N, ...) -> (N, C). Channels are first after a convolution, and last after a Linear."""
+def _pooled(output: Tensor, modules: Sequence[nn.Module], share: float) -> Tensor:
+    """(N, ...) -> (N, C), over the first `share` of the positions.
+
+    Channels are first after a convolution, and last after a Linear.
+    """
     if output.ndim == 2:
         return output.float()
     inner = [part for module in modules for part in module.modules()]
@@ -124,4 +129,5 @@ def _pooled(output: Tensor, modules: Sequence[nn.Module]) -> Tensor:
     is_first, is_last = (output.shape[axis] == channels for axis in (1, -1))
     if is_first == is_last:  # by convention, tokens are (N, L, C) and images (N, C, H, W)
         is_last = output.ndim == 3 and not any(isinstance(part, nn.Conv1d) for part in inner)
-    return (output if is_last else output.movedim(1, -1)).float().flatten(1, -2).mean(1)
+    positions = (output if is_last else output.movedim(1, -1)).float().flatten(1, -2)
+    return positions[:, : math.ceil(share * positions.shape[1] - 1e-6)].mean(1)

@@ -17,6 +17,7 @@ from contrastive.models.weights import HEADS, File, read_weights, refuse_misfits
 UNSAVED = ("auto_map", "implementation", "quantization", "name_or_path", "id2label", "label2id")
 TASK_HEADS = HEADS | {"cls", "lm_head", "pooler", "pre_classifier", "score", "qa_outputs"}
 INPUTS = {"image": "pixel_values", "text": "input_ids"}
+SPEECH_MODELS = ("whisper", "wav2vec2", "hubert", "wavlm")  # by their model_type
 # The parts of a model such as CLIP that serve only the other kind of input.
 OTHER_HALF = {
     "text": ("vision_model", "visual_projection", "logit_scale", "logit_bias"),
@@ -197,7 +198,9 @@ def kinds_of(name: str) -> list[str]:
     """What a model reads, from its config alone."""
     if is_static(name):
         return ["text"]
-    model = library().MODEL_MAPPING[type(read_config(name))]
+    if (config := read_config(name)).model_type in SPEECH_MODELS:
+        return ["audio"]
+    model = library().MODEL_MAPPING[type(config)]
     model = model[0] if isinstance(model, tuple) else model
     if has_two_towers(model):
         return list(INPUTS)
@@ -205,7 +208,10 @@ def kinds_of(name: str) -> list[str]:
         kind for kind, main_input in INPUTS.items() if main_input == model.main_input_name
     ]:
         return kinds
-    raise UserError(f"{name} reads neither texts nor images. Name a model that does.")
+    raise UserError(
+        f"{name} reads neither texts nor images, and is none of the speech models "
+        f"{', '.join(SPEECH_MODELS)}. Name another."
+    )
 
 
 def last_linear(model: Any, kind: str) -> Any:
@@ -254,7 +260,16 @@ def _new_model(config: Any, kind: str) -> Any:
 
 def _trimmed(model: Any, kind: str, name: str) -> Any:
     """Without the parameters that would get no gradient, which DDP refuses."""
-    if has_two_towers(model):
+    if kind == "audio":
+        if model.config.model_type not in SPEECH_MODELS:
+            raise UserError(
+                f"{name} is not a model for sounds. Choose one of the types "
+                f"{', '.join(SPEECH_MODELS)}."
+            )
+        for part in ("decoder", "adapter", "masked_spec_embed"):
+            setattr(model, part, None)
+        model.config.decoder_layers = 0  # so that `rebuild_model` does not make them
+    elif has_two_towers(model):
         for part in OTHER_HALF[kind]:
             if hasattr(model, part):
                 setattr(model, part, None)

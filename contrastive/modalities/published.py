@@ -37,10 +37,12 @@ def published_kinds(name: str) -> list[str]:
         return huggingface.kinds_of(name)
 
 
-def published_is_static(name: str) -> bool:
-    """Whether it is only a table of token vectors."""
+def published_option(name: str, trains: bool) -> str:
+    """The option of `encoder=` that has the model's settings."""
     with huggingface.fetching(name := huggingface.locate(name)):
-        return huggingface.is_static(name)
+        if huggingface.is_static(name):
+            return "static" if trains else "transformers"
+        return "speech" if huggingface.kinds_of(name) == ["audio"] else "transformers"
 
 
 def published_scale(name: str) -> Scale | None:

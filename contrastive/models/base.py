@@ -156,6 +156,10 @@ class BaseEncoder(nn.Module):
         """How many items to encode in one pass, without gradient."""
         return 1024
 
+    def filled_share(self, items: Any) -> float:
+        """The share of a layer's positions that items of one length fill, before its padding."""
+        return 1.0
+
     def adapt_to(self, column: Any) -> None:
         """Take on what a loaded `Column` decides, or refuse it."""
 

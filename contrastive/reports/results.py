@@ -96,6 +96,7 @@ BASELINES = {
     "bm25": "BM25",
     "boosting": "Gradient boosting",
     "tfidf": "TF-IDF",
+    "mfcc": "MFCC statistics",
 }
 ERROR_TITLE = "Sampling error, 95%"
 PER_ITEM = "per_item"  # beside an evaluation's measures: each one's (N,) scores, and any "groups"

@@ -4,8 +4,13 @@
 oneDNN, which torch uses for convolutions, then takes half the time or less, in the same float32.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
+from torch.overrides import TorchFunctionMode
 
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -28,6 +33,20 @@ def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if not a.is_contiguous() and a.numel() > b.numel():  # only the left factor needs a copy
         return total.add_(product(b.T, a.T).T)
     return total.add_(product(a, b))
+
+
+class FastLinear(TorchFunctionMode):
+    """Within it, a model's `nn.Linear` layers use oneDNN where `product` would."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is linear and len(args) == 3 and not torch.is_grad_enabled():
+            x, weight, bias = args
+            if _suits_onednn(x, weight.T) and not torch.is_autocast_enabled("cpu"):
+                multiply = torch.ops.mkldnn._linear_pointwise
+                return multiply(x.contiguous(), weight, bias, "none", [], "")
+        return func(*args, **kwargs or {})
 
 
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:

@@ -39,6 +39,7 @@ def made(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     photo_folder(home / "photos", each=12)
     write_signals(home)
+    tiny_model("whisper", home)
     tiny_model("bert", home)
     rows = [
         {"q": f"{a} {b}", "a": f"the {b} {a}", "level": i % 5, "user": f"u{i % 30}"}
@@ -125,6 +126,9 @@ CASES = {
     "ids": column("rows.jsonl", "basket", fitted(e.IdListEncoder)),
     "series": column("signals.csv", "series", fitted(e.SeriesEncoder.fitted)),
     "audio": column("signals.csv", "audio", lambda _: e.AudioEncoder()),
+    "speech": column(
+        "signals.csv", "audio", lambda _: e.speech_encoder("whisper"), "model=whisper"
+    ),
     "pairs of ids": pairs("user", "film", two(e.IdEncoder)),
     "pairs of vectors": pairs("x", "y", two(e.VectorEncoder.standardizing)),
     "pairs of texts": pairs("q", "a", {"query_encoder": bert}, TEXTS),

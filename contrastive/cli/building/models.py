@@ -213,7 +213,10 @@ def both_towers(job: Job) -> dict[str, Tower]:
     else:
         size = config.data.image_size if job.sets("data.image_size") else "auto"
         kinds = published_kinds(config.model)
-        built = [build(config.encoder, kind=kind, image_size=size) for kind in kinds]
+        if "image_size" in config.encoder:  # as `encoder=transformers`, which reads any kind
+            built = [build(config.encoder, kind=kind, image_size=size) for kind in kinds]
+        else:
+            built = [build(config.encoder)]
         models = dict(zip(TOWERS, (built[0], built[-1]), strict=True))
     towers = {
         side: model if isinstance(model, Tower) else Tower(model, nn.Identity())

@@ -14,7 +14,7 @@ from contrastive.data.splits.recorded import read_record
 from contrastive.data.tables import mined
 from contrastive.data.tables.reader import COLUMN_ROLES, TableFiles, as_headings
 from contrastive.errors import UserError
-from contrastive.modalities.published import published_is_static, published_kinds, published_scale
+from contrastive.modalities.published import published_kinds, published_option, published_scale
 from contrastive.models.loading import saved_kinds
 from contrastive.runs.checkpoints import read_run
 from contrastive.runs.run_folder import RunFolder
@@ -111,8 +111,7 @@ def model_overrides(
             raise UserError(f"model= and {group}.name= both name a model. Drop one.")
         takes_one = "name" in draft[group].keys() and draft[group].get("pretrained", True)  # noqa: SIM118
         if group not in given and not takes_one:
-            is_static = command == "train" and published_is_static(name)
-            yield f"{group}={'static' if is_static else 'transformers'}"
+            yield f"{group}={published_option(name, trains=command == 'train')}"
         yield f"{group}.name=${{model}}"
 
 

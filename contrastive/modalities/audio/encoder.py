@@ -1,18 +1,19 @@
-"""An encoder for sounds of any rate and length."""
+"""What encoders of sounds share, and the one that is trained from scratch."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from contrastive.data.decoded import Unreadable
-from contrastive.modalities.audio.sound import LogMel, Sound, Spectrogram, read_sound
-from contrastive.modalities.audio.views import loudest
+from contrastive.errors import UserError
+from contrastive.modalities.audio.sound import LogMel, Sound, Spectrogram, Waveform, read_sound
+from contrastive.modalities.audio.views import form_of, loudest
 from contrastive.modalities.series.encoder import PaddingEncoder, Pyramid, each
 from contrastive.modalities.series.series import steps_of
 from contrastive.models.freezing import Freeze
@@ -22,7 +23,37 @@ HEARD = 50.0  # dB below the loudest; what is fainter is mostly the noise of a r
 BLUR = 2.0  # bands
 
 
-class AudioEncoder(PaddingEncoder):
+class SoundEncoder(PaddingEncoder):
+    """A sound is a file's path or bytes, or a pair of samples and their rate."""
+
+    kind = "audio"
+    front_end: LogMel | Waveform  # makes the form in which sounds are kept for it
+    views_option: ClassVar[str]  # the option of `augment=` for that form
+    hears_more = True  # whether `max_seconds` could be higher
+
+    def forward(self, items: Any) -> Tensor:
+        most = self.front_end.max_seconds
+        sounds = each(lambda item: self.front_end(as_sound(item, most)), items)
+        for notice in self.notices(sounds):
+            warn(notice)
+        return self.encode_batch(sounds)
+
+    def notices(self, items: Any) -> list[str]:
+        most = self.front_end.max_seconds
+        is_cut = any(as_sound(item, most).seconds > most for item in items)
+        remedy = "Raise encoder.max_seconds" if self.hears_more else "Cut it into clips"
+        return [f"only the first {most:g} s of a sound are heard. {remedy}."] if is_cut else []
+
+    def takes(self, views: Any) -> bool:
+        if (form := form_of(views)) not in (None, self.views_option):
+            raise UserError(
+                f"The steps of augment={form} are for another form of a sound than this encoder "
+                f"takes. Use augment={self.views_option}."
+            )
+        return super().takes(views)
+
+
+class AudioEncoder(SoundEncoder):
     """N sounds -> (N, 3 * sum(widths)), by a `Pyramid` over their log-mel spectrograms.
 
     A sound is a file's path or bytes, or a pair of samples and their rate. Frames count in the
@@ -36,7 +67,8 @@ class AudioEncoder(PaddingEncoder):
         freeze, lr_scale: see `BaseEncoder.tune`.
     """
 
-    kind = "audio"
+    views_option = "audio"
+    front_end: LogMel
     _blur: Tensor
 
     def __init__(
@@ -50,7 +82,7 @@ class AudioEncoder(PaddingEncoder):
         lr_scale: float | str = "auto",
     ) -> None:
         super().__init__()
-        self.log_mel = LogMel(bands, highest, max_seconds)
+        self.front_end = LogMel(bands, highest, max_seconds)
         self.widths, self.kernel = list(widths), kernel
         apart = (torch.arange(bands) - torch.arange(bands)[:, None]) / BLUR
         self.register_buffer("_blur", (-apart.square() / 2).softmax(1), persistent=False)
@@ -59,13 +91,7 @@ class AudioEncoder(PaddingEncoder):
         self.tune(freeze, lr_scale)
 
     def array(self, item: Any) -> np.ndarray:
-        return self._spectrogram(item).values
-
-    def forward(self, items: Any) -> Tensor:
-        spectrograms = each(self._spectrogram, items)
-        for notice in self.notices(spectrograms):
-            warn(notice)
-        return super().forward(spectrograms)
+        return self.front_end(as_sound(item, self.front_end.max_seconds)).values
 
     def features(self, batch: Tensor) -> Tensor:
         mask = steps_of(batch)
@@ -74,17 +100,8 @@ class AudioEncoder(PaddingEncoder):
         mean = (x * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
         return self.backbone((x - self._blur @ mean) * mask, weights)
 
-    def notices(self, items: Any) -> list[str]:
-        most = self.log_mel.max_seconds
-        is_cut = any(as_sound(item, most).seconds > most for item in items)
-        notice = f"only the first {most:g} s of a sound are heard. Raise encoder.max_seconds."
-        return [notice] if is_cut else []
-
     def description(self) -> dict[str, Any]:
-        return asdict(self.log_mel) | {"widths": self.widths, "kernel": self.kernel}
-
-    def _spectrogram(self, item: Any) -> Spectrogram:
-        return self.log_mel(as_sound(item, self.log_mel.max_seconds))
+        return asdict(self.front_end) | {"widths": self.widths, "kernel": self.kernel}
 
 
 def as_sound(item: Any, max_seconds: float) -> Sound | Spectrogram:

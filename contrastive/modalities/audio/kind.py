@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from contrastive.data.batch import Items
 from contrastive.data.columns import Column, Options
 from contrastive.data.decoded import DecodedColumn, content_hash
 from contrastive.data.decoding import Decoding, Facts, pack_array, unpack_array
 from contrastive.data.files import Files
 from contrastive.data.tables.cells import as_file
-from contrastive.data.views import Steps
+from contrastive.data.views import ItemViews, Steps
+from contrastive.errors import UserError
 from contrastive.modalities.audio.encoder import HEARD, AudioEncoder
 from contrastive.modalities.audio.sound import (
     FORMAT_NAMES,
@@ -25,15 +27,31 @@ from contrastive.modalities.audio.sound import (
     LogMel,
     Sound,
     Spectrogram,
+    Waveform,
     read_sound,
 )
-from contrastive.modalities.audio.views import BackgroundNoise, BandWarp, Equalizer
-from contrastive.modalities.series.kind import OverTime
-from contrastive.modalities.series.views import TimeCrop
-from contrastive.recipe import Recipe
+from contrastive.modalities.audio.speech import SpeechEncoder, speech_encoder
+from contrastive.modalities.audio.views import (
+    BackgroundNoise,
+    BandWarp,
+    Equalizer,
+    Microphone,
+    form_of,
+    spectrogram_crop,
+    waveform_crop,
+)
+from contrastive.modalities.series.kind import PICTURE_SIDE, VIEWS_SHOWN, OverTime
+from contrastive.modalities.series.series import padded, steps_of
+from contrastive.modality import Baseline, Sampler
+from contrastive.recipe import PUBLISHED_LAYER, Layers, Recipe
+from contrastive.recipe import Facts as RunFacts
 
 TOLERANCE = 0.1  # between the signatures of near-copies, at unit length
 STEADY = 0.02  # a sound that changes less, such as a hum, has no signature
+# Chosen on validation speakers. With a projector the features gain more, and may stay frozen.
+SPEECH = Recipe(augment="waveform", epochs=1, batch_size=32, temperature=0.5, adamw_lr=1e-3)
+CEPSTRA, MOMENTS = 20, 6
+SHOWN = Waveform(16_000, 30)  # what the pictures of `augment=waveform` are made from
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,14 +59,14 @@ class SoundColumn(DecodedColumn):
     files: Files = field(repr=False)
 
     def decoding(self, encoder: Any, options: Options) -> "SoundDecoding":
-        return SoundDecoding(self.files, getattr(encoder, "log_mel", None))
+        return SoundDecoding(self.files, getattr(encoder, "front_end", None))
 
 
 class SoundDecoding(Decoding[Sound, Sound | Spectrogram]):
-    """With a `log_mel`, only what is heard is decoded, and only its spectrogram is kept."""
+    """With a `front_end`, only what is heard is decoded, and only what that makes is kept."""
 
-    def __init__(self, files: Files, log_mel: LogMel | None) -> None:
-        self.files, self.log_mel, self.variant = files, log_mel, log_mel
+    def __init__(self, files: Files, front_end: LogMel | Waveform | None) -> None:
+        self.files, self.front_end, self.variant = files, front_end, front_end
         self.title, self.root = files.title, files.root
 
     def __len__(self) -> int:
@@ -59,32 +77,35 @@ class SoundDecoding(Decoding[Sound, Sound | Spectrogram]):
 
     def read(self, number: int) -> Sound:
         content = self.files.content(number)
-        max_seconds = self.log_mel.max_seconds if self.log_mel else math.inf
+        max_seconds = self.front_end.max_seconds if self.front_end else math.inf
         return read_sound(content if isinstance(content, bytes) else Path(content), max_seconds)
 
     def facts(self, item: Sound) -> Facts:
         return Facts(content_hash(item.values))
 
     def convert(self, item: Sound) -> Sound | Spectrogram:
-        return self.log_mel(item) if self.log_mel else item
+        return self.front_end(item) if self.front_end else item
 
     def pack(self, item: Sound | Spectrogram) -> bytes:
         return pack_array(item.values, item.rate if isinstance(item, Sound) else item.seconds)
 
     def unpack(self, record: bytes) -> Sound | Spectrogram:
         values, (number,) = unpack_array(record)
-        return Spectrogram(values, number, self.log_mel) if self.log_mel else Sound(values, number)
+        if isinstance(self.front_end, LogMel):
+            return Spectrogram(values, number, self.front_end)
+        return Sound(values, number)
 
 
 class Audio(OverTime):
     name = "audio"
     encoder_class = AudioEncoder
+    other_encoders = (SpeechEncoder,)
     priority = 28  # a folder of images with a sound for each is one of images
     file_name = SOUND_NAME
     file_formats = FORMAT_NAMES
     needs_items = False
     argument = "highest"
-    encoder_options = "audio"
+    encoder_options = "audio or speech"
     # Chosen on four speakers of the Free Spoken Digit Dataset.
     defaults = Recipe(
         encoder="audio", augment="audio", epochs=50, batch_size=128, temperature=0.2, adamw_lr=2e-3
@@ -105,14 +126,35 @@ class Audio(OverTime):
         root = None if (files := cells.files()).is_large else files.root
         return SoundColumn(cells.heading, self, files.names, root=root, files=files)
 
+    def from_transformers(self, image_size: Any = None, **settings: Any) -> SpeechEncoder:
+        for key in ("max_length", "dropout", "pooling", "resize"):
+            if settings.pop(key, None) not in (None, "auto"):
+                raise UserError(f"A speech model has no {key}. Drop it, and see encoder=speech.")
+        return speech_encoder(**settings)
+
+    def layers(self, facts: RunFacts) -> Layers:
+        is_speech = facts.published or facts.encoder in ("speech", "transformers")
+        return {**super().layers(facts), **({PUBLISHED_LAYER: SPEECH} if is_speech else {})}
+
+    def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
+        steps = self.steps()
+        if isinstance(encoder, SpeechEncoder):
+            steps = {"crop": waveform_crop(), "microphone": Microphone()}
+        return ItemViews(steps, recipe.views, [self.name])
+
     def steps(self) -> Steps:
-        crop = TimeCrop(least=0.7, stretch=1.3, warp=0.25, longest=40)
         return {
-            "crop": crop,
+            "crop": spectrogram_crop(),
             "warp": BandWarp(),
             "equalize": Equalizer(),
             "noise": BackgroundNoise(),
         }
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        def mfcc(items: Items) -> Tensor:
+            return torch.stack([mfcc_statistics(self.array(item, encoder)) for item in items])
+
+        return super().baselines(encoder, sample, count) | {"mfcc": mfcc}
 
     def signature(self, values: Tensor) -> Tensor:
         """How each band rises and falls, which neither loudness nor a codec changes much."""
@@ -127,6 +169,19 @@ class Audio(OverTime):
     def array(self, item: Sound | Spectrogram, encoder: Any) -> np.ndarray:
         return (item if isinstance(item, Spectrogram) else LogMel()(item)).values
 
+    def views_pictures(self, items: Items, views: Any, generator: torch.Generator) -> list[Tensor]:
+        if form_of(views) != "waveform":
+            return super().views_pictures(items, views, generator)
+        batch = padded([SHOWN(item).values[None] for item in items])
+        batches = [batch]
+        while len(batches) <= VIEWS_SHOWN:
+            batches += [plan(slice(None)) for plan in views.plan(batch, generator)]
+        columns = [
+            [LogMel()(Sound(row[steps_of(row[None])[0]].numpy(), SHOWN.rate)).values for row in one]
+            for one in batches
+        ]
+        return [self.draw(column, PICTURE_SIDE, columns[0]) for column in columns]
+
     def draw(self, arrays: Sequence[np.ndarray], size: int, frames: Sequence[np.ndarray]) -> Tensor:
         """Time runs across and pitch upwards. The louder, the darker."""
         pictures = torch.full((len(arrays), 3, size, size), 255, dtype=torch.uint8)
@@ -139,3 +194,20 @@ class Audio(OverTime):
 
     def thumbnail(self, file: Path, size: int, encoder: Any = None) -> Tensor:
         return self.pictures([read_sound(file)], size)[0]
+
+
+def mfcc_statistics(decibels: np.ndarray) -> Tensor:
+    """A log-mel spectrogram (bands, T) -> 8 numbers for each of its first 20 cepstral coefficients.
+
+    They are the mean, the means times cos(k pi t) for k from 1 to 5, the standard deviation, and
+    that of the change from frame to frame. Frames count by their loudness, and so does the time t.
+    """
+    x = (torch.tensor(decibels) + HEARD).clamp(min=0)
+    bands = (torch.arange(len(x)) + 0.5) / len(x)
+    cepstra = torch.cos(math.pi * torch.arange(CEPSTRA)[:, None] * bands) @ x
+    shares = (weights := x.mean(0).square() + 1e-6) / weights.sum()
+    mean = cepstra @ shares[:, None]
+    waves = torch.cos(math.pi * torch.arange(1, MOMENTS) * (shares.cumsum(0) - shares / 2)[:, None])
+    changes = cepstra.diff(prepend=cepstra[:, :1])
+    spreads = [(one.square() @ shares[:, None]).sqrt() for one in (cepstra - mean, changes)]
+    return torch.cat([mean, (cepstra - mean) * shares @ waves, *spreads], dim=1).flatten()

@@ -1,4 +1,4 @@
-"""Decoding a sound through FFmpeg, and its log-mel spectrogram, taken at its own rate."""
+"""Decoding a sound through FFmpeg, and the two forms that encoders take: log-mel or samples."""
 
 import io
 import math
@@ -152,10 +152,9 @@ class LogMel:
     max_seconds: float = 30
 
     def __post_init__(self) -> None:
-        for name, least in (("bands", 4), ("highest", 10 * LOWEST), ("max_seconds", 0.1)):
-            value, types = getattr(self, name), (int,) if name == "bands" else (int, float)
-            if type(value) not in types or not least <= value < np.inf:
-                raise UserError(f"{name} must be a number, {least} or more, not {value!r}.")
+        _require_at_least("bands", self.bands, 4, (int,))
+        _require_at_least("highest", self.highest, 10 * LOWEST)
+        _require_at_least("max_seconds", self.max_seconds, 0.1)
 
     def __call__(self, sound: Sound | Spectrogram) -> Spectrogram:
         if isinstance(sound, Spectrogram):
@@ -173,6 +172,32 @@ class LogMel:
             power = _triangles(self, sound.rate, size) @ spectra.square().sum(2).T
         decibels = 10 * (power / power.max().clamp(min=1e-30)).log10()
         return Spectrogram(decibels.clamp(min=FLOOR).numpy(), sound.seconds, self)
+
+
+@dataclass(frozen=True)
+class Waveform:
+    """The samples at `rate`. A little beyond `max_seconds` stays, which shows a cut."""
+
+    rate: int
+    max_seconds: float
+
+    def __post_init__(self) -> None:
+        _require_at_least("max_seconds", self.max_seconds, 0.1)
+
+    def __call__(self, sound: Sound | Spectrogram) -> Sound:
+        from scipy.signal import resample_poly  # slow to import
+
+        if isinstance(sound, Spectrogram):
+            raise UserError(f"The sounds were read for {sound.made_by}, and not for {self}.")
+        samples = sound.values[: math.floor(self.max_seconds * sound.rate) + 1]
+        return Sound(resample_poly(samples, self.rate, sound.rate), self.rate)
+
+
+def _require_at_least(
+    name: str, value: float, least: float, types: tuple[type, ...] = (int, float)
+) -> None:
+    if type(value) not in types or not least <= value < np.inf:
+        raise UserError(f"{name} must be a number, {least} or more, not {value!r}.")
 
 
 @lru_cache(16)
