@@ -25,6 +25,8 @@ run_dir: null # null is a new folder under runs/
 resume: false # continue the run in run_dir
 init_from: null # a run folder, checkpoint or export to load the encoder from
 model: null # a published model by name or folder, exactly as its own library runs it
+teacher: null # a model or a run, whose similarities are the targets; for pairs also a cross-encoder
+neighbours: ${recipe.neighbours} # with data.positives=neighbours: of how many nearest a positive is one
 prompts: {query: auto, key: auto} # put before each text; auto is the model's own, null is none
 widths: null # Matryoshka widths, as in [384,128,32]: so many leading columns are an embedding too
 recorded_splits: true # on the same data, reuse the splits of the run in init_from or checkpoint
@@ -34,6 +36,11 @@ plugins: [] # modules to import, such as one that defines a kind of item
 
 module:
   _target_: contrastive.ContrastiveModule # or a subclass, with arguments such as +module.weight=2
+
+distillation: # with a teacher
+  temperature: ${recipe.teacher_temperature} # the targets are softmax(its scores / temperature)
+  weight: ${recipe.teacher_weight} # for pairs: its share of the target; the rest is on the pair's own key
+  image_size: auto # for a published model: its own, but at most three times that of the images
 
 projector:
   _target_: contrastive.encoders.MLP

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from contrastive.modality import Modality
     from contrastive.models.loading import load_encoder
     from contrastive.training.module import ContrastiveModule
+    from contrastive.training.teacher import Teacher
 
 __all__ = [
     "NCE",
@@ -21,6 +22,7 @@ __all__ = [
     "Modality",
     "PairDataModule",
     "TableDataModule",
+    "Teacher",
     "load_encoder",
 ]
 
@@ -34,6 +36,7 @@ __getattr__ = on_first_use(
         "PairDataModule": "data.module",
         "Modality": "modality",
         "TableDataModule": "data.module",
+        "Teacher": "training.teacher",
         "load_encoder": "models.loading",
     },
 )

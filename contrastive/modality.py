@@ -198,6 +198,10 @@ class Modality:
             f"encoder=transformers does not read {self.plural}. Use {self.encoder_options}."
         )
 
+    def teacher(self, name: str, column: Column, image_size: Any) -> Any:
+        """A published model, as it is to read a loaded column once."""
+        return self.from_transformers(name=name, image_size=image_size)
+
     def layers(self, facts: Facts) -> Layers:
         """Its layers of the recipe for a run on single items, by name and lowest first."""
         return {self.plural: self.defaults}

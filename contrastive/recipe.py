@@ -43,6 +43,9 @@ class Recipe:
     sigmoid_bias: float = -8.0
     symmetric: bool = True
     noise_size: int = 4096
+    neighbours: int = 0  # a positive is one of so many nearest items; with 0 it is not
+    teacher_temperature: float = 0.05
+    teacher_weight: float = 1.0
     adamw_lr: float = 1e-3
     adamw_decay: float = 0.01
     lars_lr: float = 0.3
@@ -106,6 +109,10 @@ class Facts:
     pairs: bool = False  # whether each row has a query and a key
     scored: bool = False  # whether pairs have scores, and no minimum that makes them matches
     positives: bool = False  # whether a column says which single items are positives
+    neighbours: bool = False  # whether data.positives asks for those
+    open_positives: bool = False  # whether nothing says where positives come from, not even views
+    teacher: bool = False
+    cross_encoder: bool = False  # whether the teacher is one
     encoder: str = ""  # its `family`, such as "small_cnn"; empty while the recipe is to choose it
     pretrained: bool = False  # whether training starts from trained weights
     lora: bool = False
@@ -130,6 +137,10 @@ PAIRS = Recipe(
     test_fraction=0.1,
     validation_fraction=0.05,
 )
+NEIGHBOURS = Recipe(neighbours=20)
+TAUGHT = Recipe(views=1)  # the teacher relates an item to the others, and not to itself
+TAUGHT_PAIRS = Recipe(head="infonce", teacher_weight=0.5)
+CROSS_ENCODER = Recipe(teacher_temperature=1.0)  # its scores are logits, and no cosines
 SCORED_PAIRS = Recipe(head="cosent")
 FROZEN_ON_A_CPU = Recipe(freeze="all")
 # Training starts as the model itself, whatever an experiment chose for another start.
@@ -139,6 +150,7 @@ FINE_TUNING = Recipe(
     batch_size=32,
     baselines=False,  # the linear probe of the start is always scored
     views=1,
+    neighbours=0,
     adamw_lr=1e-3,  # chosen on held-out training images of EuroSAT
     mild_crop=(0.7, 1.0),  # a label holds for the whole image, and may depend on its colours
     mild_jitter=0.0,
@@ -157,11 +169,19 @@ def layers_for(facts: Facts, of_kind: Layers, presets: Layers | None = None) -> 
     layers: dict[str, Recipe] = {}
     if facts.pretrained:
         layers["a pretrained start"] = PRETRAINED
+    if facts.neighbours:
+        layers["neighbours"] = NEIGHBOURS
+    if facts.teacher and not facts.pairs:
+        layers["a teacher"] = TAUGHT
     layers |= {"pairs": PAIRS} if facts.pairs else of_kind
     if facts.pairs and facts.sparse:
         layers["large tables"] = Recipe(optimizer="row_adagrad")
     if facts.scored:
         layers["scored pairs"] = SCORED_PAIRS
+    if facts.teacher and facts.pairs:
+        layers["a teacher of pairs"] = TAUGHT_PAIRS
+    if facts.cross_encoder:
+        layers["a cross-encoder"] = CROSS_ENCODER
     if facts.pairs and facts.device == "cpu" and not facts.lora:
         layers["towers on a CPU"] = FROZEN_ON_A_CPU
     layers |= presets or {}

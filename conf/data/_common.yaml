@@ -7,6 +7,7 @@ range: auto # the intensity range of 16-bit and float images; or [black,white], 
 page: null # of multi-page TIFF and DICOM files, counted from 0
 channel_axis: auto # of a series in an array: 0 for (channels, time), or 1
 labels: auto # or none to ignore labels, or folders to require class folders
+positives: null # neighbours, or none for views; null is views, but for texts neighbours
 task: auto # what the labels are: classification, regression or multilabel
 test_fraction: ${recipe.test_fraction} # held out if the data has no test or validation split
 validation_fraction: ${recipe.validation_fraction} # of the training images, up to 5,000

@@ -10,7 +10,7 @@ data:
   stride: null # the steps from one window to the next; null is half a window
   interval: auto # the time between steps, to which recordings are resampled; none keeps the rows
   min_steps: 1 # a recording shorter than a window is one item if it has so many; null is none
-  positives: null # a column or array whose equal values mark positives; null is views
+  positives: null # a column or array whose equal values mark positives, or neighbours; null is views
   within: null # windows are positives only if their times, or else steps, differ by at most this
   columns: # column or array names; null looks for the common ones of label and split
     label: null

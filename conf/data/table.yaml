@@ -5,7 +5,7 @@ defaults: [_common@data, _self_]
 data:
   input: null # the column of items; a list of columns is a row of numbers and categories
   kind: auto # or image, text, vector, id, ids, row, series or audio
-  positives: null # a column whose equal values mark positives; null is views of each item
+  positives: null # a column whose equal values mark positives, neighbours, or none for views; null is views, but for texts neighbours
   within: null # rows are positives only if their times differ by at most this much
   columns: # column names; null looks for the common ones of label and split, and none ignores one
     label: null # the column of classes, or a list of one-hot columns

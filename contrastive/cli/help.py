@@ -40,7 +40,8 @@ COMMANDS = {
         "Train an encoder and evaluate it",
         "data=folder data.root=~/photos encoder=resnet18",
         f"experiment method module head noise {_SPLITS} init_from model prompts encoder "
-        f"{_TOWERS} projector widths {_FITTING} evaluation.baselines "
+        f"{_TOWERS} projector widths teacher distillation neighbours {_FITTING} "
+        "evaluation.baselines "
         f"evaluation.answers_removed {MORE_PROBES}",
     ),
     "resume": Command("Continue a run, with its own settings", "RUN epochs=200"),

@@ -43,6 +43,7 @@ INPUTS = (
     "input",
     "query",
     "model",
+    "teacher",
     *(f"{tower}encoder.{key}" for tower in ("", "query_", "key_") for key in ("name", "weights")),
 )
 ELSEWHERE = "Stop other processes that use the device, or set trainer.accelerator=cpu."

@@ -168,6 +168,8 @@ class DataModule(LightningDataModule):
             # Outside `fit`, files are read as the encoder was trained on them.
             "as_trained": bool(self.trainer and self.trainer.state.fn != "fit"),
         }
+        if teacher := getattr(self.module, "teacher", None):  # what it trained on is not tested on
+            known["recorded"] = teacher.record()
         return load_data(source, **known | options)
 
     def make_order(self, module: Any) -> BatchOrder:
@@ -208,7 +210,7 @@ class TableDataModule(DataModule):
     Args:
         root: a table, a folder that holds `train.*` and perhaps `val.*` and `test.*`, or shards.
         input: the column of the items. A list of columns is a row of numbers and categories.
-        positives: a column whose equal values mark positives. By default they are views.
+        positives: a column whose equal values mark positives; "neighbours"; or "none" for views.
         columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
         kind: "image", "text", "vector", "id" or one of your own. By default the cells decide.
         within: rows are positives only if their times differ by this much at most.

@@ -29,7 +29,7 @@ from contrastive.data.splits.splitter import (
     row_copies,
     split_rule,
 )
-from contrastive.data.table import ROLES, SplitName, Table
+from contrastive.data.table import POSITIVES_RULES, ROLES, SplitName, Table
 from contrastive.data.targets import with_task
 from contrastive.errors import UserError
 from contrastive.modality import as_table
@@ -195,7 +195,13 @@ class Data:
 def facts_of_table(table: Table) -> Facts:
     """What the recipe may know of the data."""
     is_scored = table.has_pairs and table.scores is not None and table.min_score is None
-    return Facts(pairs=table.has_pairs, scored=is_scored, positives=table.positives is not None)
+    return Facts(
+        pairs=table.has_pairs,
+        scored=is_scored,
+        positives=table.positives is not None,
+        neighbours=table.positives_rule == "neighbours",
+        open_positives=table.positives is None and table.positives_rule is None,
+    )
 
 
 def recipe_of(table: Table) -> Recipe:
@@ -212,6 +218,7 @@ def load_data(
     subset: float | None = None,
     leaks: str = "mend",
     task: str = "auto",
+    positives: str | None = None,
     recorded: Record | None = None,
     recorded_splits: bool = True,
     encoders: Sequence[Any] = (),
@@ -227,6 +234,7 @@ def load_data(
 
     Args:
         task: what the labels are: "classification", "regression" or "multilabel".
+        positives: "neighbours" or "none", for a source that has no column of them.
         subset: a fraction or a number of the training rows. The other splits stay whole.
         leaks: "mend" keeps copies, groups and the future out of training, and refuses where it
             cannot. "keep" takes the rows and the splits as they come.
@@ -244,6 +252,13 @@ def load_data(
             `cache_dir`, `max_unreadable`, and the number of DataLoader `workers`.
     """
     table, reading = as_table(source), checked_options(options)
+    if positives is not None and table.positives is None:
+        if positives not in POSITIVES_RULES:
+            raise UserError(
+                f"data.positives is {positives!r}, and {table.title} has no such column. Use "
+                "neighbours or none, or list the items in a table and use data=table."
+            )
+        table = table.changed(positives_rule=positives)
     splitter = _splitter(table, test_fraction, validation_fraction, split_seed)
     if log_q != "auto" and not isinstance(log_q, bool):
         raise UserError(f"data.log_q is {log_q!r}. Use auto, true or false.")

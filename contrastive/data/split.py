@@ -82,6 +82,7 @@ class Split:
     # Of one column
     positives: "Positives | None" = None
     draws_partners: bool = False  # whether a batch holds a positive for each row
+    neighbours: Tensor | None = None  # (N, k) positions, one of which is each row's positive
 
     # Of pairs
     negatives: Tensor | None = None  # as in `Table`
@@ -100,6 +101,11 @@ class Split:
             batch.partners = self._batch(1, ids)
         elif self.positives and self.draws_partners:
             batch.partners = self._batch(0, self.positives.draw(ids))
+        elif self.neighbours is not None:
+            generator = derive_generator("neighbours", *ids.tolist())
+            drawn = torch.randint(self.neighbours.shape[1], ids.shape, generator=generator)
+            partners = self._batch(0, self.neighbours[ids, drawn].long())
+            batch.partners = replace(partners, tags=batch.tags)  # which make them positives
         return batch
 
     @property
@@ -155,7 +161,7 @@ class Split:
         ids = positions if isinstance(positions, Tensor) else torch.tensor(positions).long()
         sides = [Side(column, numbers[ids]) for column, numbers in self.sides]
         positives = self.positives and self.positives[ids]
-        return replace(self, sides=sides, rows=self.rows[ids], positives=positives)
+        return replace(self, sides=sides, rows=self.rows[ids], positives=positives, neighbours=None)
 
     def with_features(self, side: int, features: Features) -> Self:
         """With what a frozen encoder made of a column's items, in their place."""

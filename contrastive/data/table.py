@@ -18,6 +18,7 @@ from contrastive.data.tables.sheet import DecimalMark
 from contrastive.errors import UserError
 
 ROLES = ("query", "key")  # of the two columns of pairs
+POSITIVES_RULES = ("none", "neighbours")  # with the first, views must do
 MIXER = np.int64(-0x61C8864680B583EB)  # odd, so that multiplying by it loses nothing
 
 
@@ -68,7 +69,7 @@ class Table:
     # Of one column
     positives: Tensor | None = None  # (N,) int64: rows with one number are positives
     within: float | None = None  # and with this, only those so near in `times`
-    declines_positives = False  # whether the user said that there are none, and views must do
+    positives_rule: str | None = None  # one of POSITIVES_RULES, if the user named it for a column
     extents: Tensor | None = None  # (N, 2) where each begins and ends, if rows may overlap
 
     # Of pairs

@@ -19,7 +19,7 @@ def diagnose(head: Head, problem: Problem) -> dict[str, float]:
     problem = head.as_scored(problem)
     anchors = problem.anchors[:: math.ceil(len(problem.anchors) / SAMPLE)]
     candidates = problem.candidates()
-    positive, negative = problem.masks(anchors, candidates)
+    positive, negative = problem.weights(anchors, candidates)
     counted = positive.any(1) & negative.any(1)
     if not counted.any():
         return {}
@@ -35,6 +35,10 @@ def diagnose(head: Head, problem: Problem) -> dict[str, float]:
         of_head["mi_bound"] = (
             of_head["mi_ceiling"] - InfoNCE.loss(head, scores, positive, negative).mean()
         )
+    if positive.is_floating_point():  # a teacher's first choice stands for the positive
+        first = torch.zeros_like(positive, dtype=torch.bool)
+        first.scatter_(1, positive.argmax(1, keepdim=True), True)
+        positive, negative = first, (negative > 0) & ~first
     hardest = torch.where(negative, cosine, -torch.inf).amax(1, keepdim=True)
     measures = {
         "head/temperature": head.temperature,

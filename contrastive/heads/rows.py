@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from contrastive.heads.matches import Links, Matches
+from contrastive.heads.soft_targets import SoftTargets
 from contrastive.runtime import distributed
 
 STORED = 1023  # the view number of rows from a queue or bank; real views count from 0
@@ -131,6 +132,7 @@ class Problem:
     links: Links | None = None  # (anchor's item, hard negative's item) that are no negatives
     gold_scores: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
     in_order: Rows | None = None  # rows known to be the views of several items, view after view
+    soft_targets: SoftTargets | None = None  # a teacher's, in place of the positives
 
     def with_negatives(self, rows: Rows) -> Self:
         """The problem with more noise rows."""
@@ -186,6 +188,19 @@ class Problem:
         positive[:, len(self.targets) :] = False
         negative[:, : len(candidates) - len(self.noise)] = False
         return positive, negative
+
+    def taught(self, soft_targets: SoftTargets) -> Self:
+        return replace(self, soft_targets=soft_targets, positives=None)
+
+    def weights(self, anchors: Rows, candidates: Rows) -> tuple[Tensor, Tensor]:
+        """What a loss is given: `masks`, or with a teacher its weights (B, M) from 0 to 1."""
+        positive, negative = self.masks(anchors, candidates)
+        if self.soft_targets is None:
+            return positive, negative
+        if anchors.partner is None:  # an item's own views would take all the weight
+            positive = torch.zeros_like(positive)
+        items = anchors.item, candidates.item
+        return self.soft_targets.weights(*items, positive, negative, candidates.log_q)
 
     def total(self, value: Tensor) -> Tensor:
         """Sum a value over the processes that share the problem."""

@@ -29,7 +29,7 @@ class InfoNCE(Head):
     """
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return masked_logsumexp(scores, positive | negative) - masked_mean(scores, positive)
+        return masked_logsumexp(scores, positive + negative) - masked_mean(scores, positive)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
         if not self._exp_is_safe():
@@ -80,7 +80,7 @@ class Debiased(Head):
         self.prior, self.hardness = prior, hardness
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        peak = torch.where(positive | negative, scores.detach(), -torch.inf).amax(1)
+        peak = torch.where(positive + negative > 0, scores.detach(), -torch.inf).amax(1)
         s = scores - peak[:, None]  # so that no exponential overflows
         log_weights = masked_logsumexp(self.hardness * s, negative)
         negatives = (masked_logsumexp((1 + self.hardness) * s, negative) - log_weights).exp()

@@ -26,11 +26,11 @@ def map_rows(
     anchors, candidates = problem.anchors, problem.candidates()
 
     def one_tile(tile: Rows) -> tuple[Tensor, Tensor]:
-        positive, negative = problem.masks(tile, candidates)
+        positive, negative = problem.weights(tile, candidates)
         has_positive, has_negative = positive.any(1), negative.any(1)
         # Stand-ins spare row functions the empty case. Such rows are not counted.
-        positive[:, 0] |= ~has_positive
-        negative[:, 0] |= ~has_negative
+        positive[:, 0] += ~has_positive
+        negative[:, 0] += ~has_negative
         values = function(score(tile, candidates, scale), positive, negative)
         return values, has_positive & has_negative
 
@@ -52,15 +52,17 @@ def score(anchors: Rows, candidates: Rows, scale: Tensor | float) -> Tensor:
 
 
 def masked_sum(values: Tensor, mask: Tensor) -> Tensor:
-    """Each row's sum over the places that `mask` marks: (N, M) -> (N,)."""
-    return torch.where(mask, values, 0).sum(1)
+    """Each row's sum over the places that `mask` marks or weighs: (N, M) -> (N,)."""
+    return (values * mask if mask.is_floating_point() else torch.where(mask, values, 0)).sum(1)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """Each row's mean over the places that `mask` marks: (N, M) -> (N,)."""
+    """Each row's mean over the places that `mask` marks or weighs: (N, M) -> (N,)."""
     return masked_sum(values, mask) / mask.sum(1)
 
 
 def masked_logsumexp(values: Tensor, mask: Tensor) -> Tensor:
-    """Each row's logsumexp over the places that `mask` marks: (N, M) -> (N,)."""
+    """Each row's logsumexp over the places that `mask` marks or weighs: (N, M) -> (N,)."""
+    if mask.is_floating_point():
+        return (values + mask.log()).logsumexp(1)
     return torch.where(mask, values, -torch.inf).logsumexp(1)

@@ -14,6 +14,7 @@ from contrastive.data.views import View
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
+from contrastive.heads.soft_targets import SoftTargets
 from contrastive.heads.wrapped import Wrapped, as_head
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.matryoshka import Matryoshka
@@ -52,6 +53,7 @@ class Learner(nn.Module):
         momentum: called with a network, to build its momentum (EMA) encoder.
         items: how many the training split has. If unknown yet, call `allocate` later.
         key_encoder: for the keys of pairs, where they do not share `encoder`.
+        is_taught: whether `teach` will be called before training.
     """
 
     spans: Tensor | None
@@ -70,6 +72,7 @@ class Learner(nn.Module):
         micro_batch_size: int | None = None,
         key_encoder: Any = None,
         widths: Sequence[int] | None = None,
+        is_taught: bool = False,
     ) -> None:
         super().__init__()
         head = as_head(head)
@@ -77,7 +80,12 @@ class Learner(nn.Module):
             raise head.refusal("a queue or a bank")
         if isinstance(head, Wrapped) and widths:
             raise head.refusal("widths")
-        pairing.check(len(views), views.full, noise)
+        if is_taught:
+            _check_teachable(head, pairing)
+        if not (is_taught and type(pairing) is AllViews):  # for which one view is then enough
+            pairing.check(len(views), views.full, noise)
+        self.is_taught = is_taught
+        self.soft_targets: SoftTargets | None = None
         noise.configure(momentum is not None or pairing.stored_targets, head.max_stale_ratio)
         encoder.fit_views(views)
         self.has_pairs = isinstance(views, PairViews)
@@ -135,6 +143,11 @@ class Learner(nn.Module):
         self.uses_labels = self.pairing.uses_labels and not from_column
         self.register_buffer("spans", spans, persistent=False)
 
+    def teach(self, soft_targets: SoftTargets) -> None:
+        """Train on a teacher's targets. A loss of the user's is written for Boolean masks."""
+        soft_targets.draws = not self.head.loss.__module__.startswith("contrastive.")
+        self.soft_targets = soft_targets
+
     def allocate(self, items: int, queries: int | None = None, keys: int | None = None) -> None:
         """Make room in the queue and bank, for a training set of this many items or pairs.
 
@@ -168,6 +181,11 @@ class Learner(nn.Module):
         problems = self.pairing.supply(
             problems, embeddings, [InBatch()] * 2 if in_batch else noises, generator
         )
+        if (soft := self.soft_targets) and not in_batch:  # it knows no validation rows
+            problems = [
+                problem.taught(soft.reversed() if self.has_pairs and side else soft)
+                for side, problem in enumerate(problems)
+            ]
         if self.training and problems:
             self.head.prepare(problems)
         loss = self._loss(batch, self.pairing, embeddings, problems)
@@ -283,6 +301,21 @@ class Learner(nn.Module):
             predict=self.predictor,
             encode_momentum=partial(project, momentum=True) if passes.momentum else None,
             tags=[(view.group, view.item) for view in passes.views],
+        )
+
+
+def _check_teachable(head: Head, pairing: Pairing) -> None:
+    if isinstance(head, Wrapped):
+        raise head.refusal("a teacher")
+    if type(head).solve is not Head.solve:
+        raise UserError(
+            f"{type(head).__name__} does not score positives against negatives, so it has no place "
+            "for a teacher's targets. Use another head, such as infonce, or drop teacher."
+        )
+    if pairing.uses_labels:
+        raise UserError(
+            "A teacher takes the place of the labels that this method trains on. Use "
+            "method=simclr, or drop teacher."
         )
 
 

@@ -67,7 +67,8 @@ class AllViews(Pairing):
     def forward(self, embeddings: Embeddings, noise: Noise) -> list[Problem]:
         anchors = embeddings.queries(embeddings.views)
         targets = anchors if embeddings.keys_are_queries else embeddings.keys(embeddings.views)
-        problem = against(anchors, targets, None if self.uses_labels else len(embeddings.views) - 1)
+        others = len(embeddings.views) - 1  # none, where a teacher gives the targets
+        problem = against(anchors, targets, others if others and not self.uses_labels else None)
         return [replace(problem, in_order=anchors) if embeddings.are_distinct else problem]
 
     def view_pairs(self, embeddings: Embeddings) -> list[tuple[int, int]] | None:

@@ -103,6 +103,8 @@ ADDED = [
     Added("model", None),
     Added("prompts", dict.fromkeys(("query", "key"), "auto")),
     Added("widths", None),
+    Added("teacher", None),
+    Added("neighbours", 0),
     *(Added(f"data.{key}", None, source="pairs") for key in ("min_score", "corpus")),
     Added("data.below_min_score", "negatives", source="pairs"),
     *(Added(f"{group}.lora", None, own) for group in GROUPS for own in ((), ZOOS, OWN)),

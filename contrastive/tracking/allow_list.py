@@ -26,7 +26,7 @@ SETTINGS_WITH_OPTIONS = re.compile(
     r"|(\w+_)?encoder(\.(freeze|pooling|stem|activation))?|objective|tower|accelerator"
     r"|trainer\.(accelerator|precision)|data(\.(task|cache|kind))?"
 )
-SETTINGS_WITH_MODELS = re.compile(r"model|(\w+_)?encoder\.name")
+SETTINGS_WITH_MODELS = re.compile(r"model|teacher|(\w+_)?encoder\.name")
 SECTIONS = (  # of the summary, whose keys are ours. Those of `per_class_top1`, say, are not.
     *("validation", "retrieval", "label_free", "baselines", "gains", "objective", "sample_sizes"),
     *(

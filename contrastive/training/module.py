@@ -23,7 +23,7 @@ from contrastive.methods import Pairing
 from contrastive.methods.learner import Outputs, Step
 from contrastive.modality import modality_of
 from contrastive.models.base import encoders_in
-from contrastive.models.tower import encoder_of
+from contrastive.models.tower import Model, encoder_of
 from contrastive.noise import Noise
 from contrastive.recipe import Facts, Recipe, recipe_for
 from contrastive.runs.checkpoints import FORMAT_VERSION
@@ -43,6 +43,7 @@ from contrastive.training.optimizers import WarmupCosine, no_weight_decay, param
 from contrastive.training.parts import OPTIMIZERS, Layer, Momentum, facts_of, make_task
 from contrastive.training.prefill import first_id, prefill, training_items
 from contrastive.training.sparse import SparseTables
+from contrastive.training.teacher import Named, Teacher
 
 STEP_METRICS = ("train/", "head/", "similarity/", "speed/")
 WARMUP_COSINE = WarmupCosine()
@@ -71,6 +72,9 @@ class ContrastiveModule(LightningModule):
         micro_batch_size: encode this many items at a time. The loss still sees the whole batch.
         seed: seeds the projector, views, noise and dropout. By default `seed_everything`'s, or 0.
         widths: Matryoshka training: the loss is also taken on so many leading columns.
+        teacher: a `Teacher`, or its model. Its similarities take the place of the positives.
+        neighbours: a positive is one of so many nearest training items under the starting encoder.
+            By default 20 with `positives="neighbours"`, and for texts that have nothing else.
     """
 
     trainer: Any  # Lightning leaves many of its attributes untyped
@@ -96,6 +100,8 @@ class ContrastiveModule(LightningModule):
         micro_batch_size: int | None = None,
         seed: int | None = None,
         widths: Sequence[int] | None = None,
+        teacher: Teacher | Named | Model | Sequence[Model] | None = None,
+        neighbours: int | None = None,
     ) -> None:
         super().__init__()
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
@@ -103,6 +109,10 @@ class ContrastiveModule(LightningModule):
         encoder = saved_parts.saved_encoder("query") if encoder is None else encoder
         if encoder is None:
             raise UserError("ContrastiveModule needs an encoder, such as small_cnn(32).")
+        if neighbours is not None and (type(neighbours) is not int or neighbours < 0):
+            raise UserError(f"neighbours must be a whole number, such as 20, not {neighbours!r}.")
+        self.teacher = teacher if isinstance(teacher, Teacher | None) else Teacher(teacher)
+        self._is_taught = teacher is not None or saved_parts.was_taught()
         self.given_parts: dict[str, Any] = {
             "encoder": encoder,
             "key_encoder": saved_parts.saved_encoder("key") if key_encoder is None else key_encoder,
@@ -114,6 +124,8 @@ class ContrastiveModule(LightningModule):
             "predictor": predictor,
             "momentum": momentum,
             "widths": widths,
+            "teacher": self.teacher,
+            "neighbours": neighbours,
             "micro_batch_size": micro_batch_size,
         }
         wanted = [name for name, part in self.given_parts.items() if part is None]
@@ -223,11 +235,11 @@ class ContrastiveModule(LightningModule):
 
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path is None:
-            self.task.evaluation.check_training()
+            self.task.check_training()
         self._pending.clear()
         self.sparse.broadcast()
         with self.trainer.precision_plugin.forward_context():
-            self.task.start(self.trainer.datamodule)
+            self.task.start(self.trainer.datamodule, resumes=self.trainer.ckpt_path is not None)
         if not self._is_prefilled:
             distributed.broadcast_(list(self.buffers()))
             prefill(self)
@@ -406,7 +418,8 @@ class ContrastiveModule(LightningModule):
             torch.get_device_module(self.device).manual_seed(seed)
 
     def _facts_and_recipe(self, seen: Facts | None) -> tuple[Facts, Recipe]:
-        facts = replace(facts_of(self.given_parts, seen), fine_tuning=self._fine_tunes)
+        facts = facts_of(self.given_parts, seen)
+        facts = replace(facts, fine_tuning=self._fine_tunes, teacher=self._is_taught)
         kind = getattr(encoder_of(self.given_parts["encoder"]), "kind", "")
         return facts, recipe_for(facts, modality_of(kind).layers(facts))
 

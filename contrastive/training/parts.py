@@ -28,6 +28,7 @@ from contrastive.training.muon import Muon
 from contrastive.training.optimizers import LARS
 from contrastive.training.sparse import RowAdagrad
 from contrastive.training.task import Task
+from contrastive.training.teacher import Teacher
 
 Layer = nn.Module | Callable[[int], nn.Module]  # a module, or a function of its input's width
 Momentum = float | Callable[[nn.Module], MomentumCopy]
@@ -57,6 +58,16 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
         seen = Facts(pairs=_suits_pairs(pairing) and not isinstance(parts["views"], ItemViews))
     is_tower = isinstance(model, Tower) or (isinstance(model, ItemEncoder) and seen.pairs)
     facts = replace(seen, pairs=is_tower or key is not None or isinstance(pairing, Paired))
+    teacher, views = parts["teacher"], parts["views"]
+    has_steps = views is not None and (type(views) is not ItemViews or views.pipelines[0].steps)
+    has_others = teacher or has_steps or getattr(pairing, "uses_labels", False)
+    facts = replace(
+        facts,
+        neighbours=facts.neighbours or bool(parts["neighbours"]),
+        open_positives=facts.open_positives and not has_others and parts["neighbours"] is None,
+        teacher=teacher is not None,
+        cross_encoder=teacher is not None and teacher.is_cross_encoder,
+    )
     encoders = [one for one in map(encoder_of, (model, key)) if isinstance(one, BaseEncoder)]
     if not encoders:
         return facts
@@ -74,7 +85,15 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
     )
 
 
-def make_task(facts: Facts, recipe: Recipe, encoder: Any, key_encoder: Any, **parts: Any) -> Task:
+def make_task(
+    facts: Facts,
+    recipe: Recipe,
+    encoder: Any,
+    key_encoder: Any,
+    teacher: Teacher | None,
+    neighbours: int | None,
+    **parts: Any,
+) -> Task:
     """The task of a learner with these parts. One that is None comes from the recipe."""
     given = {name: part for name, part in parts.items() if part is not None}
     if isinstance(given.get("momentum"), int | float):
@@ -84,6 +103,7 @@ def make_task(facts: Facts, recipe: Recipe, encoder: Any, key_encoder: Any, **pa
     if "views" in given and not hasattr(given["views"], "plan"):
         given["views"] = _views_of_steps(given["views"], [encoder, key_encoder])
     given.setdefault("noise", InBatch())
+    given["is_taught"] = facts.teacher
     given["head"] = given.get("head") or HEADS[recipe.head](recipe)
     if facts.pairs:
         learner = _pair_learner(recipe, encoder, key_encoder, **given)
@@ -95,7 +115,7 @@ def make_task(facts: Facts, recipe: Recipe, encoder: Any, key_encoder: Any, **pa
             "The encoders are entirely frozen, so there is nothing to train. Unfreeze one, or add "
             "a projector."
         )
-    return Task(learner)
+    return Task(learner, recipe, teacher, recipe.neighbours if neighbours is None else neighbours)
 
 
 def needs_projector(encoders: Sequence[Any]) -> bool:

@@ -67,6 +67,11 @@ def saved_parts(wanted: list[str]) -> dict[str, Any]:
     return _rebuilt(_LOADING.get({}).get("parts", {}), wanted)
 
 
+def was_taught() -> bool:
+    """Whether the checkpoint being loaded, if any, is of a run with a teacher."""
+    return bool(_LOADING.get({}).get("teacher"))
+
+
 def changed_parts(module: Any, checkpoint: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
     """Those of the named parts in which the checkpoint differs from the module."""
     saved, now = checkpoint.get("parts", {}), describe_parts(module)

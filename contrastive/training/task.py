@@ -25,10 +25,12 @@ from contrastive.models.base import ItemEncoder, device_of
 from contrastive.models.export import export_tower
 from contrastive.models.tower import Model, describe_encoder, describe_tower, encoder_of
 from contrastive.noise import Bank
+from contrastive.recipe import Recipe
 from contrastive.runtime.terminal import say
 from contrastive.training.results.evaluation import Evaluation, Unmeasured
 from contrastive.training.results.items import ItemEvaluation
 from contrastive.training.results.pairs import PairEvaluation
+from contrastive.training.teacher import Teacher, find_neighbours
 from contrastive.training.user_batches import item_batch, pair_batch
 
 ITEMS_CHECKED = {False: 100_000, True: 2_000}  # for notices, by whether they are on disk
@@ -37,10 +39,20 @@ MOST_POPULAR = 5_000
 
 
 class Task:
-    """A learner and its `data`: a data module's splits, or None with a user's DataLoader."""
+    """A learner and its `data`: a data module's splits, or None with a user's DataLoader.
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+    Args:
+        neighbours: among how many nearest items a positive is drawn; 0 for none.
+    """
+
+    def __init__(
+        self, learner: Learner, recipe: Recipe, teacher: Teacher | None, neighbours: int
+    ) -> None:
+        self.learner, self.recipe, self.teacher = learner, recipe, teacher
+        self.neighbours = neighbours
+        # These two are fixed when training starts, and a checkpoint holds them.
+        self.teachers_digest: str | None = None
+        self.nearest: Tensor | None = None  # (N, k) each training row's neighbours
         self.has_extra_losses = False  # and so may read a batch's other fields
         self.distinct_items: list[int] = []  # of pairs: how many queries and keys training has
         self.attach(None)
@@ -71,10 +83,30 @@ class Task:
                 encoder.adapt_to(column)
             say_notices(self.learner.towers[side].encoder, column)
         (self._attach_pairs if has_pairs else self._attach_items)(data)
+        if data is not None and self.teacher:
+            self.teacher.attach(data)
+
+    def check_training(self) -> None:
+        """Refuse a new run that cannot do as it was asked, or that could only do harm."""
+        data, learner = self.data, self.learner
+        if data is None and (self.teacher or self.neighbours):
+            raise UserError(
+                "A teacher or neighbours need all the training items before the first step. Give "
+                "the Trainer one of this package's data modules, in place of a DataLoader."
+            )
+        has_others = learner.has_pairs or learner.uses_labels or (data and data.has_positives)
+        if self.neighbours and (has_others or self.teacher):
+            raise UserError(
+                "Neighbours are the positives of single items that have no others: no pairs, "
+                "column of positives, method that trains on labels, or teacher. Drop one."
+            )
+        if not (self.teacher or self.neighbours):
+            self.evaluation.check_training()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Take back what `describe` saved and `allocate` needs."""
         self.distinct_items = checkpoint.get("distinct_items", [])
+        self.teachers_digest, self.nearest = checkpoint.get("teacher"), checkpoint.get("neighbours")
         towers = checkpoint.get("towers")
         for side, saved in enumerate([towers[role] for role in ROLES] if towers else [checkpoint]):
             for encoder in self._copies_of(side) if saved.get("encoder") else ():
@@ -85,10 +117,45 @@ class Task:
         """Make room in the queue and bank, for a training set of this size."""
         self.learner.allocate(rows, *self.distinct_items)
 
-    def start(self, datamodule: DataModule) -> None:
-        """Encode each item of a frozen tower once, unless augmentation makes it differ."""
-        if not isinstance(evaluation := self.evaluation, PairEvaluation):
-            return
+    def start(self, datamodule: DataModule, resumes: bool) -> None:
+        """Encode the training items with each model that is frozen, once for the whole run."""
+        self._start_teacher(resumes)
+        if isinstance(self.evaluation, PairEvaluation):
+            self._encode_frozen_towers(datamodule, self.evaluation)
+        elif self.data is not None:
+            self._start_neighbours(datamodule, self.data, resumes)
+
+    def _start_teacher(self, resumes: bool) -> None:
+        digest = self.teacher.digest() if self.teacher else None
+        if self.learner.is_taught and not self.teacher:
+            raise UserError("This module was trained with a teacher. Pass it in again: teacher=...")
+        if resumes and digest != self.teachers_digest:
+            raise UserError(
+                "Cannot resume, because the teacher is not the one that the run began with, or its "
+                "weights have changed. Restore it, or start a new run from this one with init_from."
+            )
+        self.teachers_digest = digest
+        if self.teacher and self.data:
+            pairing, device = self.learner.pairing, device_of(self.learner)
+            tables = (getattr(pairing, f"{role}_contents", None) for role in ROLES)
+            joint = [table.cpu() for table in tables if table is not None]
+            self.learner.teach(self.teacher.targets(self.data, self.recipe, device, joint))
+
+    def _start_neighbours(self, datamodule: DataModule, data: Data, resumes: bool) -> None:
+        """A resumed run has its own, or none: the encoder that found them has moved since."""
+        items, encoder = datamodule.train_set, self.learner.network.encoder
+        if not resumes:
+            count = self.neighbours
+            self.nearest = find_neighbours(encoder, items, count, data.cache) if count else None
+        if self.nearest is not None and len(self.nearest) != len(items):
+            raise UserError(
+                f"Cannot resume: the run found neighbours among {len(self.nearest):,} rows, and "
+                f"the data has {len(items):,}. Restore the data, or start a new run."
+            )
+        datamodule.train_set = replace(items, neighbours=self.nearest)
+
+    def _encode_frozen_towers(self, datamodule: DataModule, evaluation: PairEvaluation) -> None:
+        """Unless augmentation makes an item differ."""
         data, splits = evaluation.data, evaluation.data.splits
         for side, (role, column) in enumerate(zip(ROLES, data.train.columns, strict=True)):
             encoder = encoder_of(self.models[role])
@@ -123,8 +190,9 @@ class Task:
 
     def describe(self) -> dict[str, Any]:
         """Plain values for the checkpoint, from which `load_encoder` rebuilds the model."""
+        facts: dict[str, Any] = {"teacher": self.teachers_digest, "neighbours": self.nearest}
         if not self.learner.has_pairs:
-            return describe_encoder(self.learner.network.encoder)
+            return describe_encoder(self.learner.network.encoder) | facts
         prefix = "learner.key_network." if self.learner.key_network else "learner.network."
         query, key = self.models.values()  # a shared tower may have a prompt for each side
         towers = {"query": describe_tower(query, "learner.network.")}
@@ -132,7 +200,7 @@ class Task:
         head = self.learner.head
         bias = head.bias.item() if isinstance(head, Sigmoid) else None
         scale = [torch.as_tensor(head.temperature, dtype=torch.float64).item(), bias]
-        facts = {"distinct_items": self.distinct_items, "popular": self._popular(), "scale": scale}
+        facts |= {"distinct_items": self.distinct_items, "popular": self._popular(), "scale": scale}
         return {"towers": towers} | facts
 
     def probe_classes(self) -> int:

@@ -23,7 +23,11 @@ LOG = "experiment=next_item data.root=log.jsonl data.query=user data.key=item"
 FAQ = "data=pairs data.root=faq.jsonl data.query=question data.key=answer"
 TEXTS = "data=table data.root=faq.jsonl data.input=answer"
 USES = {
-    "train": [f"{PHOTOS} {STEP} init_from=run", f"{LOG} {STEP} projector.hidden=[]"],
+    "train": [
+        f"{PHOTOS} {STEP} init_from=run",
+        f"{LOG} {STEP} projector.hidden=[]",
+        f"model=bert teacher=bert {TEXTS} {STEP}",
+    ],
     "probe": [f"checkpoint=run {SILENT} evaluation.baselines=true"],
     "evaluate": [f"checkpoint=run {SILENT}", f"model=bert {FAQ} {SILENT}"],
     "mine": ["checkpoint=films", f"model=bert {FAQ}"],
@@ -49,7 +53,7 @@ USES = {
 }
 # Shared code looks at these, but they cannot change the command's result.
 IDLE = {
-    "finetune": "head noise method projector widths init_from evaluation",
+    "finetune": "head noise method projector widths init_from teacher evaluation",
     "evaluate": "init_from",
     "mine": "init_from seed widths",
     "export": "init_from seed widths",

@@ -259,10 +259,10 @@ def test_vectors_of_other_weights_are_refused(case, table, tmp_path, monkeypatch
 def test_a_sentence_model_is_not_trained_on_dropout_alone(table, tmp_path, capsys):
     data, plain = overrides(table, "text")[:3], table.parent / "bert"
     model, run = f"encoder.name={sentence_model(plain, tmp_path)}", tmp_path / "run"
-    assert train(run, *data, model) == 1
+    assert train(run, *data, model, "neighbours=0") == 1
     assert "data.positives=none" in capsys.readouterr().err and not (run / "summary.json").exists()
     assert train(run, *data, model, "data.positives=none", "trainer.max_steps=1") == 0
-    assert train(tmp_path / "plain", *data, f"encoder.name={plain}", "trainer.max_steps=1") == 0
+    assert train(tmp_path / "neighbours", *data, model, "trainer.max_steps=1") == 0
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from contrastive.seeds import derive_seed
 from contrastive.training import callbacks
 from contrastive.training.finetuning import FineTuning, serve_labelled
 from contrastive.training.module import ContrastiveModule
+from contrastive.training.teacher import Teacher
 
 LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
 LEAST_IF_SET = {"data.workers": 0, "monitor.every_n_steps": 0}
@@ -77,6 +78,8 @@ def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModu
         parts["make"] = partial(FineTuning, classes=len(data.outputs), has_few_labels=few)
     module = make_module(job, models[0], **parts)
 
+    if module.task.neighbours and not table.has_pairs and config.data.get("positives") is None:
+        job.settle("data.positives", "neighbours")
     order = datamodule.make_order(module)
     datamodule.samples_per_class = getattr(order, "samples_per_class", None)
     job.settle("samples_per_class", datamodule.samples_per_class)
@@ -95,6 +98,10 @@ def make_module(
     names = ("head", "noise", "projector", "optimizer", "schedule")
     parts = {name: build(config[name]) for name in names if name in config and name not in given}
     parts |= (build(config.get("method")) or {}) | given
+    if job.name == "train":
+        parts["neighbours"] = 0 if job.ignores("neighbours") else config.neighbours
+        if config.teacher is not None:
+            parts["teacher"] = Teacher(str(config.teacher), **build(config.distillation))
     make = make or _module_class(config.module)
     widths = None if job.ignores("widths") else config.widths
     try:  # some parts are only called here, so this is where their settings are first checked

@@ -22,13 +22,14 @@ from contrastive.data.sources.pairs import (
     open_side,
     read_pairs,
 )
-from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, read_record
+from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, joined_records, read_record
 from contrastive.data.table import ROLES, Table, wants_labels
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.runs.checkpoints import read_run
 from contrastive.runs.migrate import supervision_of
 from contrastive.runtime.terminal import say
+from contrastive.training.teacher import teachers_record
 
 MODEL_KEYS = ("model", "encoder.name", "query_encoder.name")
 SPLIT_KEYS = (
@@ -160,6 +161,8 @@ def _record(job: Job, start: str | None, run: Mapping[str, Any]) -> tuple[Record
     path = start or next(folders, None)
     if (record := read_record(Path(path)) if path else None) and "settings" in run:
         record = {"supervision": supervision_of(run), **record}
+    if job.name == "train" and job.config.teacher is not None:
+        record = joined_records(record, teachers_record(str(job.config.teacher)))
     before = dict(leaves(run.get("settings", {})))
     named = filter(job.sets, SPLIT_KEYS)
     asks_for_others = any(OmegaConf.select(job.config, key) != before.get(key) for key in named)

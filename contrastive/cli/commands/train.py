@@ -66,7 +66,7 @@ def _train(job: Job) -> None:
     module.attach(data)
     job.settle("objective", module.task.evaluation.objective(config.objective))
     if not saved:
-        module.task.evaluation.check_training()
+        module.task.check_training()
     settings = job.settings_read()
 
     # A run that was killed before its first checkpoint starts again, but keeps its id.

@@ -73,7 +73,7 @@ def plain_errors() -> Iterator[None]:
 def unknown_key(key: str, config: DictConfig) -> UserError:
     if key in ("data.query", "data.key"):
         return UserError(f"{key} names a column of a table of pairs. Use it with data=pairs.")
-    if key in ("data.input", "data.positives", "data.within"):
+    if key in ("data.input", "data.within"):
         return UserError(f"{key} is about the columns of a table. Use it with data=table.")
     settings: Any = OmegaConf.to_container(config)
     if meant := _near_keys(key, (name for name, _ in leaves(settings))):
@@ -161,12 +161,13 @@ def _idle(command: str, config: DictConfig, kind: Modality) -> Iterator[tuple[st
         return
     if "query" in config.data:
         yield from because("it is for single items, not pairs", "samples_per_class", "data.kind")
+        yield from because("each query has its key", "data.positives", "neighbours")
         if command in ("train", "evaluate"):
             yield from because("pairs have no probe", *MORE_PROBES.split())
         if command == "evaluate":
             yield from because("pairs have no probe", "augment", "evaluation.suspect_labels")
     else:
-        yield "evaluation.answers_removed", "it is for pairs"
+        yield from because("it is for pairs", "evaluation.answers_removed", "distillation.weight")
         if command == "evaluate":
             yield "widths", "it is for pairs"
         if type(kind) is not Modality and command not in ("search", "export"):
@@ -177,6 +178,8 @@ def _idle(command: str, config: DictConfig, kind: Modality) -> Iterator[tuple[st
     if not has_baselines and OmegaConf.select(config, "evaluation.baselines"):
         yield "evaluation.baselines", f"`contrastive {command}` has no untrained baseline here"
     if command == "train":
+        if config.teacher is None:
+            yield "distillation", "there is no teacher"
         if str(config.noise.get("_target_")) == "contrastive.noise.InBatch":
             yield "noise.size", "in-batch noise is as large as the batch"
         if OmegaConf.select(config, "projector.hidden", default=()) is None:
@@ -186,7 +189,8 @@ def _idle(command: str, config: DictConfig, kind: Modality) -> Iterator[tuple[st
     if command not in ("train", "finetune"):
         tuning = (f"{group}.{key}" for group in ENCODERS for key in ("freeze", "lr_scale"))
         yield from because("nothing is trained", *tuning)
-    if config.get("init_from" if command == "train" else "checkpoint") is None:
+    starts = ("init_from", "teacher") if command == "train" else ("checkpoint",)
+    if all(config.get(key) is None for key in starts):
         yield "recorded_splits", "there is no run to take splits from"
     if command in ("embed", "predict", "recommend"):
         yield from because(f"`contrastive {command}` takes the rows of all splits", *SPLITTING)

@@ -14,12 +14,14 @@ from omegaconf import DictConfig, ListConfig, Node, OmegaConf
 from contrastive.cli.building.build import build, import_plugins
 from contrastive.cli.config.overrides import Settings, is_under, leaves
 from contrastive.data.sources.folder import kind_of_folder
+from contrastive.data.table import POSITIVES_RULES
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_scale
 from contrastive.modality import Modality, modalities, modality_of
 from contrastive.models.loading import saved_family
 from contrastive.recipe import BASE, COMMAND_LINE, Facts, Layers, Recipe, layers_for
+from contrastive.training.teacher import is_cross_encoder
 
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 TOWERS = ("query_encoder", "key_encoder")
@@ -56,11 +58,18 @@ def facts_of(command: str, config: DictConfig) -> Facts:
     family = str(encoder.get("_target_", "")).rpartition(".")[2].removesuffix("_encoder")
     with suppress(UserError):  # it is told when the model is loaded
         family = saved_family(start) if start else family
-    pairs = "query" in data
+    pairs, positives = "query" in data, data.get("positives")
+    teacher, is_reranker = config.teacher if command == "train" else None, False
+    with suppress(UserError):
+        is_reranker = teacher is not None and is_cross_encoder(str(teacher))
     return Facts(
         pairs=pairs,
         scored=pairs and data.columns.score not in (None, "none") and data.min_score is None,
-        positives=data.get("positives") is not None,
+        positives=positives not in (None, *POSITIVES_RULES),
+        neighbours=positives == "neighbours",
+        open_positives=positives is None and teacher is None and not _makes_positives(config),
+        teacher=teacher is not None,
+        cross_encoder=is_reranker,
         encoder=family,
         pretrained=bool(start or encoder.get("pretrained") or encoder.get("weights")),
         lora=any(config[group].get("lora") for group in ("encoder", *TOWERS) if group in config),
@@ -156,6 +165,15 @@ def warmup_epochs(warmup: int, epochs: int) -> float:
 
 def _as_layer(values: Settings) -> Recipe:
     return Recipe(**{key: value for key, value in values.items() if key in RECIPE_KEYS})
+
+
+def _makes_positives(config: DictConfig) -> bool:
+    """Whether labels, times or an augmentation do, or `neighbours` was switched off."""
+    views = config.get("augment") or {}
+    has_steps = views.get("steps") or not views.get("_target_", "ItemViews").endswith("ItemViews")
+    is_off = OmegaConf.to_container(config)["neighbours"] == 0  # type: ignore[index,call-overload]
+    uses_labels = OmegaConf.select(config, "method.pairing.use_labels")
+    return bool(has_steps or is_off or uses_labels or config.data.get("within") is not None)
 
 
 def _has_large_table(config: DictConfig) -> bool:

@@ -11,7 +11,7 @@ from contrastive.cli.config.overrides import Settings
 # The last parts of the keys that name an input, and of those that name an input or a hub's model.
 INPUTS = (
     *("root", "image_dir", "cache_dir", "corpus", "catalogue"),
-    *("init_from", "checkpoint", "weights"),
+    *("init_from", "checkpoint", "weights", "teacher"),
 )
 MODELS = ("name", "model")
 

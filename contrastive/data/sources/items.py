@@ -13,7 +13,7 @@ from contrastive.data.notices import some
 from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.unused import advice, implied_by
 from contrastive.data.splits.leaks import REGARDLESS
-from contrastive.data.table import SplitName, Table, number_classes, wants_labels
+from contrastive.data.table import POSITIVES_RULES, SplitName, Table, number_classes, wants_labels
 from contrastive.data.tables.cells import (
     BadCell,
     as_text,
@@ -95,7 +95,7 @@ class TableItems(CellTable):
         root: a table, a folder of `train.*`, `val.*` and `test.*`, or shards.
         input: the column. A list of columns is a row of numbers and categories.
         kind: what it holds, such as "text". By default its cells decide.
-        positives: a column whose equal values mark positives. None leaves only views.
+        positives: a column whose equal values mark positives; "neighbours"; or "none" for views.
         within: rows are positives only if their times differ by this much at most.
         columns: the columns of `label`, `split`, `group`, `time`, `score` and `id`.
         labels: "none" ignores them.
@@ -125,7 +125,7 @@ class TableItems(CellTable):
     ) -> None:
         roles = {"input": input, **with_roles(columns)}
         roles |= {} if wants_labels(labels) else {"label": "none"}
-        roles |= {} if positives is None else {"positives": positives}
+        roles |= positives_role(positives)
         reader = root
         if not isinstance(reader, TableReader):
             reader = open_table(
@@ -140,7 +140,7 @@ class TableItems(CellTable):
         self.splits[items.ids < 0] = -1
         self.warnings += empty_rows(reader, items.ids < 0, "input")
         self._read_positives(reader, within)
-        self.declines_positives = positives == "none" and self.positives is None
+        self.positives_rule = positives if positives in POSITIVES_RULES else None
         self._review_unused(reader, wants_labels(labels) and self.positives is None)
 
     @classmethod
@@ -195,6 +195,13 @@ class TableItems(CellTable):
         first = reader.texts("time")[0]
         unit = "seconds" if as_numbers([first.replace(",", "")]) == [None] else "their own unit"
         return f"With times such as {first}, data.within={self.within} counts in {unit}."
+
+
+def positives_role(positives: str | None) -> dict[str, str]:
+    """What a reader is asked for. A rule is no column."""
+    if positives is None:
+        return {}
+    return {"positives": "none" if positives in POSITIVES_RULES else positives}
 
 
 def splits_of(reader: TableReader) -> list[int]:

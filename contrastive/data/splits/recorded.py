@@ -94,6 +94,19 @@ def make_record(
     return record | {"trained": base64.b64encode(distinct.tobytes()).decode()}
 
 
+def joined_records(first: Record | None, other: Record | None) -> Record | None:
+    """The splits of `first`, with all that either of two runs trained on."""
+    if not (first and other):
+        return first or other
+    trained = np.union1d(trained_on(first), trained_on(other))
+    kinds = filter(None, (first.get("supervision"), other.get("supervision")))
+    joined = {**first, "supervision": min(kinds, default=None)}
+    if len(trained) == len(trained_on(first)):
+        return joined
+    # Without the fingerprint, so that the same data is checked against them all the same.
+    return joined | {"trained": base64.b64encode(trained.tobytes()).decode(), "fingerprint": ""}
+
+
 def trained_on(record: Record | None) -> np.ndarray:
     """The checksums that `make_record` was given as `trained`."""
     return np.frombuffer(base64.b64decode((record or {}).get("trained", "")), "<i8")

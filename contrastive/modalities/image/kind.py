@@ -20,7 +20,7 @@ from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.numbering import shard_files
 from contrastive.errors import UserError
-from contrastive.modalities.image.augment.views import Views, mild_steps
+from contrastive.modalities.image.augment.views import Pipeline, Views, mild_steps
 from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.copies import signatures
 from contrastive.modalities.image.decoding.decode import (
@@ -35,6 +35,7 @@ from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, s
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
 from contrastive.modalities.image.encoders.published import from_transformers, save_processor
+from contrastive.modalities.image.encoders.resizing import patch_size
 from contrastive.modalities.image.pixel_format import (
     AUTO,
     as_rgb,
@@ -54,6 +55,7 @@ from contrastive.recipe import Facts, Layers, Recipe
 from contrastive.runtime.terminal import say
 
 MOST_RAW = 200_000  # images whose pixels are probed; as floats they take 2.5 GB
+TEACHERS_ZOOM = 3
 RAW_SIDE, LARGEST_PICTURE, VIEWS_SHOWN = 32, 128, 8
 
 
@@ -126,6 +128,17 @@ class Images(Modality):
         if max_length is not None or dropout is not None:
             raise UserError("max_length and dropout are settings of text models. Leave them null.")
         return from_transformers(image_size, **settings)
+
+    def teacher(self, name: str, column: Column, image_size: Any) -> Encoder:
+        """Small images gain little from a model's own size, which costs several times as much."""
+        encoder = from_transformers(image_size, name)
+        side = TEACHERS_ZOOM * max(column.stored_size or height_width(encoder.image_size))
+        size = scale_size(side, 1, patch_size(encoder.backbone))
+        if image_size == "auto" and max(height_width(size)) < max(height_width(encoder.image_size)):
+            with suppress(UserError):  # some take only their own size
+                encoder.width_for([Pipeline({}, size)])
+                return from_transformers(size, name)
+        return encoder
 
     def layers(self, facts: Facts) -> Layers:
         layers = dict(super().layers(facts))

@@ -15,7 +15,7 @@ from contrastive.data.decoding import Decoding, Facts, pack_array, unpack_array
 from contrastive.data.files import Files, Unreadable
 from contrastive.data.notices import some
 from contrastive.data.sources.folder import Folder
-from contrastive.data.sources.items import TableItems
+from contrastive.data.sources.items import TableItems, positives_role
 from contrastive.data.table import SPLIT_NAMES, locate, wants_labels
 from contrastive.data.tables.formats import is_table, table_stem
 from contrastive.data.tables.reader import (
@@ -77,7 +77,7 @@ class SeriesItems(TableItems):
         if not path.exists():
             raise UserError(f"{path} does not exist. Check data.root.")
         roles = with_roles(columns) | ({} if wants_labels(labels) else {"label": "none"})
-        roles |= {} if positives is None else {"positives": positives}
+        roles |= positives_role(positives)
         files, notes = archive_files(path), []
         if window and not any(file.suffix.lower() in (".ts", ".tsv") for file in files):
             files = {}  # a table of steps that is only named like one of the archive's

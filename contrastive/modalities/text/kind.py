@@ -36,6 +36,8 @@ TEXTS_AT_ONCE = 4096
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Both were chosen on validation queries of Banking77.
 WITH_POSITIVES = Recipe(epochs=2, adamw_lr=4e-3)  # a pretrained model trains at a twentieth of it
+WITH_NEIGHBOURS = Recipe(neighbours=20, temperature=0.2, adamw_lr=4e-3)
+WITH_A_TEACHER = Recipe(temperature=0.2, adamw_lr=4e-3)
 STATIC = Recipe(
     optimizer="row_adagrad",
     epochs=10,
@@ -129,9 +131,16 @@ class Texts(Modality):
         layers = dict(super().layers(facts))
         if facts.positives:
             layers["texts with positives"] = WITH_POSITIVES
+        has_neighbours = (facts.neighbours or facts.open_positives) and not facts.fine_tuning
+        if has_neighbours:
+            layers["texts with neighbours"] = WITH_NEIGHBOURS
+        if facts.teacher:
+            layers["texts with a teacher"] = WITH_A_TEACHER
         if facts.encoder == "static":
             layers["a static encoder"] = STATIC
-            if not facts.positives:
+            if has_neighbours or facts.teacher:
+                layers["a static encoder on like texts"] = Recipe(temperature=0.2)
+            elif not facts.positives:
                 layers["a static encoder on views"] = Recipe(adamw_lr=1e-2)
         return layers
 

@@ -137,13 +137,13 @@ class ItemEvaluation(Evaluation):
         can_tell = data.has_positives or len(labelled(data.validation)) > 0
         only_dropout = not any(pipeline.changes(encoder) for pipeline in self.views.pipelines)
         is_at_risk = encoder.trained_on_pairs and not encoder.frozen and only_dropout
-        if is_at_risk and not (can_tell or data.table.declines_positives):
+        if is_at_risk and not (can_tell or data.table.positives_rule):
             raise UserError(
                 f"{encoder.name} was trained on pairs, and {self.modality.plural} without labels "
                 "or positives would make it worse: their views differ only by dropout. Use it as "
                 f"it is, with `contrastive embed model={encoder.name}`; or name a column of "
-                "related rows in data.positives; or train on data=pairs. To train regardless, set "
-                "data.positives=none."
+                "related rows, or neighbours, in data.positives; or train on data=pairs. To train "
+                "regardless, set data.positives=none."
             )
 
     def validation_size(self) -> int:
