@@ -2,7 +2,7 @@
 defaults: [_saved, _self_]
 
 input: null # the output of `contrastive embed`, or a .npy matrix
-# a file, folder, text or id, or a .txt, .npz, .npy or table file; null finds the closest pairs
+# a file, folder, text or id, a .txt, .npz or .npy file, or a table such as queries.jsonl; null finds the closest pairs
 query: null
 data:
   encoding: null # of a file of queries, such as cp1253; null is UTF-8

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.data.batch import Items
-from contrastive.data.columns import Collated, Column, checksums_of, digest_of
+from contrastive.data.columns import Collated, Column, Options, checksums_of, digest_of
 from contrastive.data.splits.rules import first_copies
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell, as_text, is_empty
@@ -67,6 +67,7 @@ class Modality:
     has_vocabulary = False  # whether its encoders have weights for each name that training saw
     list_kind = ""  # the kind whose items are lists of this one's, if any
     file_name: ClassVar[re.Pattern[str] | None] = None  # found in the names of its files, if any
+    document_name: ClassVar[re.Pattern[str] | None] = None  # the same, for files of many items
     file_formats = ""  # their names, for messages
     readers: ClassVar[Sequence[Any]] = ()  # its sources, which `contrastive.data` offers by name
     options: ClassVar[dict[str, Any]] = {}  # its own settings under `data`, with their defaults
@@ -137,6 +138,10 @@ class Modality:
         """For the index of shards: false if a cell may be a file that has to be measured."""
         return True
 
+    def divided(self, table: Table, side: int, encoder: Any, options: Options) -> Table:
+        """With a row for each part of this column's items, if the encoder reads them in parts."""
+        return table
+
     def contents(self, column: Column, encoder: Any) -> np.ndarray | None:
         """(M,) hashes, if items that differ may be one to the encoder, which may be None."""
         return None
@@ -169,8 +174,9 @@ class Modality:
     def files_among(self, root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
         """Of the files in a folder, its own and the rest."""
         found: tuple[list[str], list[str]] = [], []
+        pattern = self.file_name or self.document_name
         for path in paths:
-            found[not (self.file_name and self.file_name.search(path))].append(path)
+            found[not (pattern and pattern.search(path))].append(path)
         return found
 
     def claims_query(self, query: str) -> int:

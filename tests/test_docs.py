@@ -49,6 +49,8 @@ def prepared(tmp_path_factory):
     tiny_model("bert", home)
     faq = [{"question": f"{a} {b}", "answer": f"the {b} {a}"} for a in WORDS for b in WORDS[:3]]
     write_rows(home / "faq.jsonl", faq)
+    (home / "notes").mkdir()
+    (home / "notes" / "cards.md").write_text("# A cat\n\n" + "The cat sits on the mat.\n\n" * 9)
     tiny_model("dinov2", home)
     tiny_model("siglip", home)
     shutil.copytree(home / "photos" / "cat", home / "images")

@@ -6,6 +6,7 @@ channels: auto # or rgb, all, or a list of band numbers counted from 0
 range: auto # the intensity range of 16-bit and float images; or [black,white], or per_image
 page: null # of multi-page TIFF and DICOM files, counted from 0
 channel_axis: auto # of a series in an array: 0 for (channels, time), or 1
+passage: null # cut long texts into passages of so many tokens; auto is the model's limit, as for a folder, and none reads only their starts
 labels: auto # or none to ignore labels, or folders to require class folders
 positives: null # neighbours, or none for views; null is views, but for texts neighbours
 task: auto # what the labels are: classification, regression or multilabel

@@ -87,7 +87,7 @@ COMMANDS = {
         f"input query top min_similarity min_probability nearest_only check_encoder output "
         f"{_MODEL} seed data.image_size data.channels data.range data.page data.channel_axis "
         f"{_DEVICE} plugins "
-        "data.encoding",
+        "data.encoding data.passage",
     ),
     "recommend": Command(
         "List each user's best unseen items",

@@ -47,6 +47,7 @@ class Column:
     stored_size: tuple[int, int] | None = None  # of pictures that were resized to be kept
     workers: int | None = None  # loader processes for any pass over them; None is automatic
     catalogue: Any = None  # the `Catalogue` that describes these ids, if any
+    documents: Tensor | None = None  # where `values` are passages, the number of each one's text
     is_large: bool = False  # whether the items stay on disk because they may not fit in memory
 
     def __len__(self) -> int:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -14,11 +15,15 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from contrastive.data.columns import checksums_of
+from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 from contrastive.runs.migrate import FIRST_KIND
 
 EXPECTED = "Give the .npz that `contrastive embed` writes, or a .npy matrix of numbers."
 ARRAYS = ("embeddings", "paths", "root", "tower", "kind", "ids", "digests", "width", "cut_names")
+OF_PASSAGES = ("spans", "checksums", "encoding")
+PLACE = re.compile(r"(:\d+){1,2}$")  # in a passage's name, after its file's
 MOST_PADDING = 4  # times the size of the names themselves
 ALWAYS_PADDED = 1 << 23  # characters in all
 
@@ -36,10 +41,23 @@ class Embeddings:
     digests: tuple[str, ...] = ()  # of the weights that encoded them, and of any other tower's
     width: int | None = None  # to which `embed` cut them
     cut_names: Mapping[str, str] = field(default_factory=dict)  # by row, those that `names` cuts
+    spans: np.ndarray | None = None  # (N, 2) of passages: where in its file each starts and ends
+    checksums: np.ndarray | None = None  # (N,) of those passages
+    encoding: str | None = None  # of their files
 
     def item(self, row: int) -> str:
         """The name of the row's item."""
         return self.cut_names.get(str(row)) or str(self.names[row].astype(str))
+
+    def text(self, row: int) -> str | None:
+        """The row's passage, unless its file has changed since. Of any other item, its name."""
+        if self.spans is None or self.checksums is None:
+            return self.item(row)
+        with suppress(UserError):
+            file = Path(self.root or "", PLACE.sub("", self.item(row)))
+            passage = read_text(file, self.encoding)[slice(*self.spans[row])]
+            return passage if checksums_of([passage])[0] == self.checksums[row] else None
+        return None
 
     def is_of_other_weights(self, digests: Collection[str]) -> bool:
         """False too where either does not record its weights."""
@@ -50,8 +68,9 @@ class Embeddings:
         return self.item(row) if self.ids is None else str(self.ids[row].astype(str))
 
     def file(self, row: int) -> Path | None:
-        """The row's file, if it has one."""
-        return self.root and self.root / str(self.names[row].astype(str))
+        """The row's file, if it is a whole one."""
+        is_file = self.root and self.spans is None
+        return Path(self.root or "", str(self.names[row].astype(str))) if is_file else None
 
 
 def name_arrays(names: Sequence[str], are_exact: bool) -> dict[str, np.ndarray]:
@@ -97,8 +116,9 @@ def read_embeddings(path: str | os.PathLike[str]) -> Embeddings:
     tower = str(arrays.get("tower", ""))
     facts = str(arrays.get("kind", FIRST_KIND)), arrays.get("ids"), tuple(arrays.get("digests", ()))
     width = vectors.shape[1] if "width" in arrays else None
+    passages = arrays.get("spans"), arrays.get("checksums"), str(arrays.get("encoding", "")) or None
     return Embeddings(
-        vectors, names, Path(root) if root else None, tower or None, *facts, width, cut
+        vectors, names, Path(root) if root else None, tower or None, *facts, width, cut, *passages
     )
 
 
@@ -122,7 +142,11 @@ def _open_arrays(file: Path) -> dict[str, np.ndarray]:
     if isinstance(loaded, np.ndarray):
         return {"embeddings": loaded}
     with loaded:  # NumPy ignores mmap_mode for an .npz
-        return {name: _map_member(file, loaded, name) for name in ARRAYS if name in loaded}
+        return {
+            name: _map_member(file, loaded, name)
+            for name in (*ARRAYS, *OF_PASSAGES)
+            if name in loaded
+        }
 
 
 def _map_member(file: Path, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:

@@ -249,7 +249,7 @@ def load_data(
         max_queries: beyond this many, a sample of the queries is scored. See `Ranking.of`.
         trains: whether there must be rows to train on. With `all_test`, every row is tested.
         options: how items are read and kept: `image_size`, `channels`, `range`, `cache`,
-            `cache_dir`, `max_unreadable`, and the number of DataLoader `workers`.
+            `cache_dir`, `max_unreadable`, `passage`, and the number of DataLoader `workers`.
     """
     table, reading = as_table(source), checked_options(options)
     if positives is not None and table.positives is None:
@@ -273,6 +273,8 @@ def load_data(
         raise UserError(f"data.leaks is {leaks!r}. Use mend or keep.")
     _check_size(table, trains)
     table = with_implied_roles(table) if (mends := leaks == "mend") else table
+    for side, column in enumerate(table.columns):
+        table = column.modality.divided(table, side, encoders[side] if encoders else None, reading)
     table = with_task(_loaded(table, encoders, reading, match_copies), task)
     _check_size(table, trains, is_loaded=True)
     if all_test:

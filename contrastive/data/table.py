@@ -54,6 +54,7 @@ class Table:
     targets: Tensor | None = None  # (N, 1) float32 numbers to predict, or (N, T) Boolean tags
     target_names: Sequence[str] = ()  # the heading of the numbers, or the tags
     groups: Tensor | None = None  # (N,) int64, such as patients: a group is held out whole
+    has_found_groups = False  # whether the user did not name them
     implied: Any = None  # what its unused columns say of its rows: see `Implied`
     times: Tensor | None = None  # (N,) float64
     scores: Tensor | None = None  # (N,) float32
@@ -65,6 +66,11 @@ class Table:
     warnings: Sequence[str] = ()  # the same, where a result may be other than they expect
     samples: Any = None  # the `Samples` that the rows are, if they are read from shards
     is_large = False  # whether it keeps only a few numbers of each row in memory
+
+    # Where long texts were cut into passages
+    source_rows: Tensor | None = None  # (N,) the row that each was cut from
+    spans: np.ndarray | None = None  # (N, 2) of files: the characters at which each starts and ends
+    encoding: str | None = None  # of those files
 
     # Of one column
     positives: Tensor | None = None  # (N,) int64: rows with one number are positives

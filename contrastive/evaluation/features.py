@@ -29,6 +29,7 @@ Part = tuple[Any, Tensor]  # anything whose `[numbers]` is a batch, and the numb
 
 
 class Embedded(NamedTuple):
+    table: Table  # with a row for each passage, if its texts were cut
     vectors: Tensor  # (M, D), one for each distinct item
     rows: Tensor  # (N,) those of the table that have one
     places: Tensor  # (N,) of each row's vector
@@ -127,21 +128,22 @@ def embed_table(model: Model, table: Table, options: Options, **changes: Any) ->
 
     `changes` are to the table's column.
     """
-    column, encoder = replace(table.column, **changes), encoder_of(model)
+    table = table.column.modality.divided(table, 0, encoder := encoder_of(model), options)
+    column = replace(table.column, **changes)
     for note in (*table.notes, *column.notes):
         say(note)
     for warning in table.warnings:
         warn(printable(warning))
     column.check_known(encoder, options)
     wanted = _known_items(column, encoder)
-    if isinstance(encoder, ItemEncoder) and column.values is not None:
+    if isinstance(encoder, ItemEncoder) and column.values is not None and column.documents is None:
         for notice in encoder.notices(column[wanted]):
             say(f"Notice: {notice}")
     vectors, numbers = embed_column(model, column, options, wanted)
     places = torch.full((len(column) + 1,), -1)  # the last is for rows without an item
     places[numbers] = torch.arange(len(numbers))
     places = places[table.item_numbers(torch.arange(len(table)))]
-    return Embedded(vectors, rows := torch.where(places >= 0)[0], places[rows])
+    return Embedded(table, vectors, rows := torch.where(places >= 0)[0], places[rows])
 
 
 def _known_items(column: Column, encoder: BaseEncoder) -> Tensor:

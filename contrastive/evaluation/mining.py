@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, normalize
 
 from contrastive.data.prepare import Data
+from contrastive.data.splits.rules import first_copies
 from contrastive.errors import UserError
 from contrastive.evaluation.features import embed_items
 from contrastive.models.base import device_of
@@ -103,10 +104,16 @@ def mine_pairs(towers: Sequence[Tower], data: Data, count: int, margin: float | 
     if (same := train.same_ids) is not None:
         links = torch.cat([links, torch.stack([as_query[same[0]], as_key[same[1]]], 1)])
     known = torch.stack([query_places[links[:, 0]], key_places[links[:, 1]]], 1)
+    asked = embed_items(towers[0].for_side("query"), train.query.column, queries)
+    offered = embed_items(towers[1].for_side("key"), train.key.column, keys)
+    pairs = known[: len(train)]
+    if (sources := data.table.source_rows) is not None:  # the best passage stands for its document
+        order = cosine_similarity(asked[pairs[:, 0]], offered[pairs[:, 1]]).argsort(descending=True)
+        pairs = pairs[order[first_copies(sources[train.rows[order]])][order.argsort()]]
     found = mine_negatives(
-        embed_items(towers[0].for_side("query"), train.query.column, queries),
-        embed_items(towers[1].for_side("key"), train.key.column, keys),
-        known[: len(train)],
+        asked,
+        offered,
+        pairs,
         count,
         margin,
         known[(known >= 0).all(1)],

@@ -11,8 +11,8 @@ from contrastive.data.split import Split
 from contrastive.data.table import ROLES
 from contrastive.evaluation.retrieval import (
     Measures,
-    baseline_metrics,
-    retrieval_metrics,
+    Scorer,
+    cosine_scorer,
     scorer_metrics,
     spearman_terms,
 )
@@ -35,6 +35,7 @@ class Ranking:
     sampled_from: int | None = None  # how many anchors the split has, if these are a sample
     gains: Tensor | None = None  # (P,) the scores of `relevant`, if the pairs have any
     scored: tuple[Tensor, Tensor] | None = None  # every scored pair: positions (J, 2), scores (J,)
+    documents: Tensor | None = None  # (C,) from 0, if the candidates are passages of longer texts
 
     @classmethod
     def of(
@@ -116,16 +117,16 @@ class Ranking:
             excluded = torch.cat([excluded, found[~is_same]])
         codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (itself, relevant)]
         excluded = torch.cat([excluded, itself[~torch.isin(*codes)]])
-        return cls(
-            anchors, candidates, relevant, excluded, counts[candidates], sampled_from, gains, scored
-        )
+        documents, column = None, held.side(target).column
+        if column.documents is not None:
+            passages = candidates if column.order is None else column.order[candidates]
+            documents = column.documents[passages].unique(return_inverse=True)[1]
+        marked = relevant, excluded, counts[candidates], sampled_from, gains, scored
+        return cls(anchors, candidates, *marked, documents)
 
     def score(self, anchors: Tensor, candidates: Tensor, device: torch.device) -> Measures:
         """The measures, given the vectors of the anchors (A, d) and of the candidates (C, d)."""
-        marked = self.relevant, self.excluded
-        measures = retrieval_metrics(
-            anchors, candidates, *marked, device, sampled_from=self.sampled_from, gains=self.gains
-        )
+        measures = self._measures(cosine_scorer(anchors, candidates, device), self.sampled_from)
         if self.scored is not None and len(self.scored[1]):
             blocks = self.scored[0].split(PAIRS_AT_ONCE)
             cosines = [cosine_similarity(anchors[b[:, 0]], candidates[b[:, 1]]) for b in blocks]
@@ -139,15 +140,32 @@ class Ranking:
         def scorer(rows: Tensor) -> Tensor:
             return scores([texts[number] for number in self.anchors[rows].tolist()])
 
-        qrels = self.relevant, self.excluded, self.gains
-        return scorer_metrics(scorer, len(self.candidates), *qrels)
+        return self._measures(scorer)
 
-    def chance(self) -> dict[str, float]:
-        flat = torch.zeros(len(self.candidates))
-        return baseline_metrics(flat, self.relevant, self.excluded, self.gains)
+    def chance(self) -> Measures:
+        return self._measures(lambda rows: torch.zeros(len(rows), len(self.candidates)))
 
-    def most_popular(self) -> dict[str, float]:
-        return baseline_metrics(self.popularity, self.relevant, self.excluded, self.gains)
+    def most_popular(self) -> Measures:
+        return self._measures(lambda rows: self.popularity.double().repeat(len(rows), 1))
+
+    def _measures(self, scorer: Scorer, sampled_from: int | None = None) -> Measures:
+        """A document is ranked by its best passage (MaxP; Dai and Callan 2019)."""
+        marked, documents = (self.relevant, self.excluded), self.documents
+        if documents is None:
+            return scorer_metrics(scorer, len(self.candidates), *marked, self.gains, sampled_from)
+        count = int(documents.max()) + 1
+
+        def best(rows: Tensor) -> Tensor:
+            scores = scorer(rows)
+            owners = documents.to(scores.device).expand_as(scores)
+            return scores.new_full((len(rows), count), -torch.inf).scatter_reduce_(
+                1, owners, scores, "amax"
+            )
+
+        relevant, excluded = (
+            torch.stack([pairs[:, 0], documents[pairs[:, 1]]], 1) for pairs in marked
+        )
+        return scorer_metrics(best, count, relevant, excluded, self.gains, sampled_from)
 
 
 def _find(ascending: Tensor, numbers: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def retrieval_metrics(
     If the queries are a random sample, `sampled_from` so many, the result also has
     `ndcg_at_10_error`: the standard error of that mean as an estimate of the mean of them all.
     """
-    scorer = _cosines(queries, candidates, device)
+    scorer = cosine_scorer(queries, candidates, device)
     return scorer_metrics(scorer, len(candidates), relevant, excluded, gains, sampled_from)
 
 
@@ -126,7 +126,7 @@ def label_retrieval(
         ]
     )
     rows, totals = rows[totals > 0], totals[totals > 0]
-    scorer = _cosines(features, features, device)
+    scorer = cosine_scorer(features, features, device)
     measures = _mean(_label_blocks(scorer, classes, rows, totals, relatives))
     measures.groups = relatives[rows].units
     return measures
@@ -145,7 +145,7 @@ def label_chance(labels: Tensor) -> dict[str, float]:
 
 
 @without_autocast()
-def _cosines(queries: Tensor, candidates: Tensor, device: torch.device | None) -> Scorer:
+def cosine_scorer(queries: Tensor, candidates: Tensor, device: torch.device | None) -> Scorer:
     """Cosines times the query's length, which changes no ranking."""
     dtype = torch.promote_types(candidates.dtype, torch.float32)
     if not all(vectors.sum(dtype=dtype).isfinite() for vectors in (queries, candidates)):

@@ -76,7 +76,7 @@ class Classifier:
         source = TableItems.of(images, modality.name) if source is None else source
         check_kind(self.encoder, source.column, "data.kind")
         options |= {"max_unreadable": max_unreadable, "workers": workers, "as_trained": True}
-        features, rows, places = embed_table(
+        source, features, rows, places = embed_table(
             self.encoder, source, checked_options(options), stored_size=self.stored_size
         )
         blocks = features.split(max(1, MAX_LOGITS // len(self.classes)))

@@ -11,6 +11,7 @@ from contrastive.search.matches import Matches
 
 TEMPLATE = Path(__file__).with_name("search.html")
 QUERIES_SHOWN, MATCHES_SHOWN, PAIRS_SHOWN = 30, 20, 100
+LONGEST_TEXT = 2_000
 
 
 def search_page(
@@ -28,7 +29,8 @@ def search_page(
 
     def card(items: Embeddings, row: int, heading: str = "") -> Card:
         if (file := items.file(row)) is None:
-            return Card(items.name(row), None, heading)
+            shown = dict.fromkeys(filter(None, (items.name(row), items.text(row))))
+            return Card(": ".join(shown)[:LONGEST_TEXT], None, heading)
         if file not in pictures:
             pictures[file] = file_thumbnail(file, items.kind, encoder)
         return Card(items.name(row), pictures[file], heading)

@@ -156,6 +156,8 @@ def adopt(job: Job, group: str, saved: BaseEncoder) -> None:
     for key, value in list(job.config[group].items()):
         if key not in kept and (key not in found or value != found[key]):
             job.refuse_typed(f"{group}.{key}", "the saved encoder is used as it is")
+    if "is_length_set" in found and job.sets(f"{group}.max_length"):
+        vars(saved)["is_length_set"] = True
     given = {key: job.config[group].get(key, None if key == "lora" else "auto") for key in kept}
     job.settle(group, settings | given)
     job.choices[group] = saved.name or saved.kind

@@ -28,16 +28,22 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
     """A vector for each row. A column of pairs has each item once, unless the rows have ids."""
     config, (table, maker) = job.config, named_items(job)
     side = config.tower or ("key" if is_pairs(config) else None)
-    model, column = ready_model(job, maker, side), table.column
+    model = ready_model(job, maker, side)
     if is_pairs(config):  # whose other column is not unused
         table.notes = ()
-    vectors, rows, places = embed_table(model, table, data_options(config))
+    options, has_ids = data_options(config), table.ids is not None
+    if is_pairs(config) and side == "query" and options["passage"] is not None:
+        options = {**options, "passage": "none"}  # as in training
+    table, vectors, rows, places = embed_table(model, table, options)
     check_width(config.width, vectors.shape[1])
-    if is_pairs(config) and table.ids is None:
+    if is_pairs(config) and not has_ids:
         first = np.unique(places.numpy(), return_index=True)[1]
         rows, places = rows[first], places[first]
+    column, root = table.column, table.column.root if table.spans is None else table.root
     numbers, in_files = table.item_numbers(rows).tolist(), table.in_files(rows)
-    if table.numbers is None and table.paths is None:
+    if table.spans is not None:
+        names = list(map(table.name, rows.tolist()))
+    elif table.numbers is None and table.paths is None:
         names = list(map(str, numbers))
     else:
         names = [column.names[number][:LONGEST_NAME] for number in numbers]
@@ -48,14 +54,17 @@ def _embed(job: Job) -> dict[str, np.ndarray]:
     is_in_order = torch.equal(places, torch.arange(len(vectors)))
     arrays = {
         "embeddings": (vectors if is_in_order else vectors[places]).numpy(),
-        **name_arrays(names, are_exact=bool(column.root) or column.modality.is_identifier),
-        "root": str(column.root or ""),
+        **name_arrays(names, are_exact=bool(root) or column.modality.is_identifier),
+        "root": str(root or ""),
         "rows": in_files.numpy(),
         "labels": table.labels[rows].numpy(),
         "classes": np.array(table.classes, dtype=str),
         "kind": column.kind,
     }
-    if table.ids is not None:
+    if table.spans is not None:
+        arrays["spans"], arrays["checksums"] = table.spans[rows.numpy()], column.checksums[numbers]
+        arrays["encoding"] = table.encoding or ""
+    elif table.ids is not None:
         arrays["ids"] = [table.ids[row] for row in rows.tolist()]
     if config.width is not None:
         arrays["width"] = config.width

@@ -4,10 +4,12 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from contrastive.cli.building.data import is_pairs
 from contrastive.cli.building.models import named_towers
@@ -28,7 +30,7 @@ from contrastive.runtime.terminal import counted, say, warn
 NEGATIVES = "negatives"
 CARRIED = (  # the settings under `data` that hold for the output as they did for its source
     *("query_kind", "key_kind", "columns", "labels", "unknown_labels", "na_filter", "history"),
-    *("features", "features_kind", "catalogue_id", "below_min_score", "max_queries"),
+    *("features", "features_kind", "catalogue_id", "below_min_score", "max_queries", "passage"),
 )
 
 Row = dict[str, Any]
@@ -77,7 +79,12 @@ def _mined(job: Job) -> tuple[Data, TableReader, dict[int, list[Any]]]:
     found = mine_pairs(towers, data, job.config.negatives, job.config.margin).tolist()
     keys = data.train.key.column
     cells = [[_cell(keys, number) for number in numbers if number >= 0] for numbers in found]
-    return data, data.table.reader, dict(zip(data.train.rows.tolist(), cells, strict=True))
+    return data, data.table.reader, dict(zip(_in_source(data, data.train.rows), cells, strict=True))
+
+
+def _in_source(data: Data, rows: Tensor) -> list[int]:
+    """The reader's rows, of which the table has one for each passage if texts were cut."""
+    return (rows if data.table.source_rows is None else data.table.source_rows[rows]).tolist()
 
 
 def _cell(column: Column, number: int) -> Any:
@@ -101,13 +108,14 @@ def _rows(
 
     for split, rows in zip(mined.FILES, [*chosen, is_left_out.nonzero()[:, 0]], strict=True):
         if len(rows):
-            yield split, map(cells_of, rows.tolist(), [split] * len(rows))
+            yield split, map(cells_of, dict.fromkeys(_in_source(data, rows)), repeat(split))
 
 
 def _record(job: Job, data: Data, reader: TableReader, folder: Path) -> dict[str, Any]:
     """What `mined.read_record` reads."""
     given = job.settings()["data"]
-    settings = {role: reader.heading(role) for role in ROLES} | {key: given[key] for key in CARRIED}
+    settings: dict[str, Any] = {role: reader.heading(role) for role in ROLES}
+    settings |= {key: given[key] for key in CARRIED}
     settings["columns"]["score"] = reader.heading("score") or given["columns"]["score"]
     settings |= {"negatives": NEGATIVES, "min_score": reader.min_score}
     if any(column.root for column in data.table.columns):

@@ -14,6 +14,7 @@ from contrastive.modalities.published import published_kinds
 from contrastive.modality import modality_of
 from contrastive.models.loading import saved_digests, saved_kinds
 from contrastive.models.tower import Tower, encoder_of, narrowed
+from contrastive.runs.checkpoints import read_run
 from contrastive.runtime.terminal import counted, say, warn
 from contrastive.search import Embeddings, read_embeddings
 from contrastive.search.matches import find_matches, saved_match_model
@@ -85,7 +86,9 @@ def _queries(job: Job, collection: Embeddings) -> tuple[Embeddings | None, Any]:
     encoding = config.data.encoding
     if not job.sets("data.encoding"):  # the run's was that of its own table
         encoding = None
-    listed = list_queries(query, modality, saved and encoder_of(saved), encoding)
+    data = read_run(path).get("settings", {}).get("data", {}) if path else {}
+    headings = [name for name in (data.get(tower or "input"),) if isinstance(name, str)]
+    listed = list_queries(query, modality, saved and encoder_of(saved), encoding, headings)
     model = searched = ready_model(job, maker := named_model(job, listed.column, saved), tower)
     model = narrowed(model, collection.width)
     options = data_options(config)

@@ -24,7 +24,7 @@ WITH_TOWERS = ("train", "evaluate", "mine")  # the commands that build both
 DATA_SETTINGS = ("root", "labels", "test_fraction", "validation_fraction", "split_seed", "subset")
 READING = (
     *("image_dir", "unknown_labels", "encoding", "na_filter"),
-    *("query", "key", "input", "kind", "window", "stride"),
+    *("query", "key", "input", "kind", "window", "stride", "passage"),
 )
 LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
 ROLES = ("columns", "positives", "within", "task")  # another table need not have them

@@ -1,6 +1,7 @@
 """The files of one kind in a folder, however it is laid out."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from itertools import islice
@@ -26,13 +27,23 @@ from contrastive.modality import Modality, choose_modality, modalities
 Root = str | os.PathLike[str] | None
 FILES_SAMPLED = 20_000
 FEW = 0.1  # of the commonest kind's files, as with an album's cover
+OTHER_DATA = re.compile(r"\.(csv|tsv|jsonl|parquet|xlsx|tar|np[yz]|ts)(\.gz)?$", re.IGNORECASE)
 
 
 def kind_of_folder(root: Root) -> Modality:
-    """Of the kinds with more than a few of the files, that of the highest priority."""
+    """Of the kinds with more than a few of the files, that of the highest priority.
+
+    Documents must outnumber other data. A caption or label that is named as its image is none.
+    """
     names = list(islice(walk(locate(root, "the folder that holds your files"), []), FILES_SAMPLED))
     patterns = {kind: kind.file_name for kind in modalities() if kind.file_name}
     counts = {kind: sum(map(bool, map(name.search, names))) for kind, name in patterns.items()}
+    data = [n for n in names if any(p.search(n) for p in (*patterns.values(), OTHER_DATA))]
+    stems = {Path(name).stem for name in data}
+    for kind in filter(lambda kind: kind.document_name, modalities()):
+        documents = kind.files_among(Path(), names)[0]
+        if sum(Path(name).stem not in stems for name in documents) > len(data):
+            return kind
     return next(kind for kind, count in counts.items() if count >= FEW * max(counts.values()))
 
 
@@ -42,7 +53,8 @@ class Folder(Table):
     Args:
         labels: with "auto", subfolders are classes if there are two or more. "folders" requires
             class folders, and "none" ignores them.
-        kind: such as "image" or "audio". By default, what the folder holds.
+        kind: such as "image", "audio" or "text". By default, what the folder holds.
+        encoding: of text files, if that is not UTF-8.
     """
 
     root: Path
@@ -51,10 +63,16 @@ class Folder(Table):
 
     label_heading = "class"
 
-    def __init__(self, root: Root, labels: str = "auto", kind: str | Modality = "auto") -> None:
+    def __init__(
+        self,
+        root: Root,
+        labels: str = "auto",
+        kind: str | Modality = "auto",
+        encoding: str | None = None,
+    ) -> None:
         modality = kind_of_folder(root) if kind == "auto" else kind
         modality = choose_modality([], modality) if isinstance(modality, str) else modality
-        if modality.file_name is None:
+        if not (modality.file_name or modality.document_name):
             raise UserError(f"data=folder does not read {modality.plural}. Use data=table.")
         self.root = locate(root, f"the folder that holds your {(noun := modality.plural)}")
         self.title, self.notes = str(self.root), []
@@ -97,7 +115,7 @@ class Folder(Table):
         self.labels, self.classes = number_classes(names, splits)
         self.splits = torch.tensor(splits)
         reader = TableReader(self.title, {"input": {"": self.paths}})
-        reader.root, reader.is_literal = self.root, True
+        reader.root, reader.is_literal, reader.encoding = self.root, True, encoding
         self.columns = [Numbering(reader, "input", modality.name).column]
 
     def _list_files(self, modality: Modality) -> list[str]:
@@ -116,6 +134,8 @@ class Folder(Table):
             advice = f"Set data.root to a folder of {modality.file_formats} files."
             if {".tar", ".parquet"} & set(others):
                 advice = "For WebDataset or Parquet files, use data=shards."
+            elif {".txt", ".md"} & set(others):
+                advice += " For the documents in it, set data.kind=text."
             raise UserError(" ".join([f"There are no {noun} in {self.root}.", *self.notes, advice]))
         return found
 

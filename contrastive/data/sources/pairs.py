@@ -83,8 +83,8 @@ def read_pairs(
     if corpus is not None:
         _add_corpus(reader, corpus, reader.heading("key"), encoding)
     kinds = {"query": query_kind, "key": key_kind}
-    if not (history or catalogue) and (table := pairs_in_shards(reader, kinds)) is not None:
-        return table
+    if not (history or catalogue) and (lean := pairs_in_shards(reader, kinds)) is not None:
+        return lean
     table = PairTable(reader, kinds, history, catalogue, unknown_labels, na_filter)
     if below_min_score == "auto":
         below_min_score = "skip" if table.column.modality.is_identifier else "negatives"

@@ -181,7 +181,8 @@ def with_implied_roles(table: Table) -> Table:
         return table
     if table.implied.refusals:
         raise UserError("\n".join(table.implied.refusals))
-    return table.changed(**table.implied.attributes, notes=[*table.notes, *table.implied.notes])
+    found, notes = table.implied.attributes, [*table.notes, *table.implied.notes]
+    return table.changed(**found, has_found_groups="groups" in found, notes=notes)
 
 
 def _are_families(table: Table) -> bool:

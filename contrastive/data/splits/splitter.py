@@ -221,7 +221,7 @@ def _item_rule(table: Table, copies: Tensor | None, may_chain: bool) -> Rule:
     train = torch.where(table.splits == SplitName.TRAIN)[0]
     trained, positives = classes_in(table.labels, train), table.positives
     # Times that were named outrank groups that were found: the latest groups then leave.
-    are_groups_named = table.groups is not None and not (table.implied and table.implied.headings)
+    are_groups_named = table.groups is not None and not table.has_found_groups
     is_by_time = table.times is not None and not are_groups_named
     if positives is table.labels or (
         is_by_time and positives is not None and len(positives[train].unique()) < FEWEST_GROUPS

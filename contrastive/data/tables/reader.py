@@ -181,7 +181,8 @@ class TableFiles(TableReader):
 
     def files(self, path: Path) -> dict[int, Path]:
         """By their split, the training one first."""
-        return {**split_files(path)} if path.is_dir() else {SplitName.TRAIN: path}
+        files = split_files(path) if path.is_dir() else {SplitName.TRAIN: path}
+        return {int(split): file for split, file in files.items()}
 
     def place(self, row: int) -> str:
         number = bisect_right(self._starts, row := self.origin(row)) - 1

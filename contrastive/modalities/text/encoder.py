@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from contrastive.errors import UserError, import_extra
 from contrastive.modalities import huggingface
 from contrastive.modalities.text.model import END, Prompts, TextModel, unpooled
-from contrastive.modalities.text.sentence_format import read_sentence_settings
+from contrastive.modalities.text.sentence_format import has_set_length, read_sentence_settings
 from contrastive.modalities.text.tokenizer import load_tokenizer, special_ids
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.freezing import Freeze
@@ -41,6 +41,7 @@ class TextEncoder(ItemEncoder):
     backbone: TextModel
     name: str
     side: str | None = None  # "query" or "key", in a tower
+    is_length_set = True  # whether the user chose `max_length`, and so knows that texts are cut
 
     def __init__(
         self,
@@ -137,6 +138,7 @@ class TextEncoder(ItemEncoder):
             "special_tokens": self.special_tokens,
             "side": self.side,
             "trained_on_pairs": self.trained_on_pairs,
+            "is_length_set": self.is_length_set,
         }
 
     @classmethod
@@ -149,6 +151,7 @@ class TextEncoder(ItemEncoder):
         encoder = cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
         encoder.side = saved.get("side")
         encoder.trained_on_pairs = saved.get("trained_on_pairs", False)
+        encoder.is_length_set = saved.get("is_length_set", True)
         return encoder
 
     def _tokenized(self, texts: Sequence[str]) -> Iterator[Any]:
@@ -204,6 +207,7 @@ def text_encoder(
         special = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
         content = tokenizer.backend_tokenizer.to_str()
         encoder = TextEncoder(backbone, content, length, name, published.prompts, special)
+        encoder.is_length_set = max_length is not None or has_set_length(name)
     encoder.pretrained = pretrained or weights is not None
     encoder.trained_on_pairs = encoder.pretrained and bool(published.pooling or encoder.half_of)
     return encoder.tune(freeze, lr_scale, lora)

@@ -1,19 +1,22 @@
 """Texts: any string, read by a Hugging Face model."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from contrastive.data.batch import Items
-from contrastive.data.columns import Collated, Column, Lazy, checksums_of
+from contrastive.data.columns import Collated, Column, Lazy, Options, checksums_of
+from contrastive.data.sources.folder import Folder
+from contrastive.data.sources.items import TableItems
 from contrastive.data.splits.rules import first_copies, joined
 from contrastive.data.table import Table
 from contrastive.data.tables.cells import BadCell
@@ -23,6 +26,7 @@ from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder, text_encoder
 from contrastive.modalities.text.model import END
 from contrastive.modalities.text.onnx_export import export_text_onnx
+from contrastive.modalities.text.passages import DocumentColumn, with_passages
 from contrastive.modalities.text.sentence_export import export_sentence_model, save_tokenizer
 from contrastive.modalities.text.static import StaticEncoder, static_encoder
 from contrastive.modalities.text.tfidf import tfidf
@@ -54,6 +58,9 @@ class Texts(Modality):
     other_encoders = (StaticEncoder,)
     priority = 0  # what no other kind recognises is a text
     reads_words = True
+    document_name = re.compile(r"\.(txt|md|markdown)$", re.IGNORECASE)
+    file_formats = "text or Markdown"
+    options: ClassVar[dict[str, Any]] = {"passage": None}
     needs_items = False
     encoder_options = "transformers or static"
     defaults = Recipe(
@@ -75,6 +82,14 @@ class Texts(Modality):
         """Texts that look the same are one item."""
         text = str(super().item(cell))
         return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+    def column(self, cells: Any) -> Column:
+        if not (table := cells.table).is_literal:
+            return super().column(cells)
+        return DocumentColumn("", self, cells.items, root=table.root, encoding=table.encoding)
+
+    def divided(self, table: Table, side: int, encoder: Any, options: Options) -> Table:
+        return with_passages(table, side, encoder, options)
 
     def in_shards(self, samples: Any, role: str, heading: str) -> Column:
         texts, hashes = Lazy(partial(_text, samples, role), len(samples)), samples.hashes(role)
@@ -121,6 +136,12 @@ class Texts(Modality):
         )
 
     def queries(self, query: str, encoder: Any, encoding: str | None) -> Table | None:
+        """A Markdown file, or a folder of documents. A bare word is a text, whatever it names."""
+        path = os.path.expanduser(query)  # noqa: PTH111 (pathlib raises on long or odd texts)
+        if os.sep in query and os.path.isdir(path):  # noqa: PTH112
+            return Folder(path, "none", self, encoding)
+        if path.lower().endswith((".md", ".markdown")) and os.path.isfile(path):  # noqa: PTH113
+            return TableItems.of_files([path], self.name)
         if names_a_file(query) and " " not in query:
             raise UserError(
                 f"{query} names a file, and this tower reads texts. Give a text in query=."

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
 from contrastive.modalities.text.encoder import TextEncoder
-from contrastive.modalities.text.sentence_format import MODEL_FILE, POOLING_FLAGS
+from contrastive.modalities.text.sentence_format import LENGTH_IS_SET, MODEL_FILE, POOLING_FLAGS
 from contrastive.modalities.text.static import TABLE_KEY, StaticEncoder
 from contrastive.modalities.text.tokenizer import special_ids
 from contrastive.models.layers import ACTIVATIONS, Adapter, Normalize, Truncate, flatten_layers
@@ -40,7 +40,7 @@ def _write_static(encoder: StaticEncoder, projector: nn.Module, folder: Path) ->
     save_file({TABLE_KEY: encoder.backbone.weight.detach().cpu()}, folder / "model.safetensors")
     layers = [*encoder.layers, *flatten_layers(projector), Normalize()]
     _write_modules(folder, "StaticEmbedding", _as_modules(layers, encoder.backbone.embedding_dim))
-    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"})
+    _write_json(folder / MODEL_FILE, _model_settings(encoder))
 
 
 def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
@@ -73,7 +73,13 @@ def _write(encoder: TextEncoder, projector: nn.Module, folder: Path) -> None:
     modules = [pooler, *_as_modules(layers, model.config.hidden_size * len(pooling))]
     _write_modules(folder, "Transformer", modules)
     _write_json(folder / "sentence_bert_config.json", {"max_seq_length": encoder.max_length})
-    _write_json(folder / MODEL_FILE, {"similarity_fn_name": "cosine"} | _prompts(encoder))
+    _write_json(folder / MODEL_FILE, _model_settings(encoder) | _prompts(encoder))
+
+
+def _model_settings(encoder: TextEncoder | StaticEncoder) -> dict[str, object]:
+    return {"similarity_fn_name": "cosine"} | (
+        {LENGTH_IS_SET: True} if encoder.is_length_set else {}
+    )
 
 
 def _write_modules(folder: Path, first: str, modules: Iterable[Module]) -> None:

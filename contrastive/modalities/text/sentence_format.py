@@ -4,6 +4,7 @@ Each setting in its files is honoured, or refused by name.
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -25,6 +26,7 @@ POOLING_FLAGS = {
     "lasttoken": "pooling_mode_lasttoken",
 }
 MODEL_FILE = "config_sentence_transformers.json"
+LENGTH_IS_SET = "max_length_was_chosen"  # in that file of an export
 OLD_NAMES = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 # How a Transformer module runs its model, by the name of what it hands on.
 OUTPUTS = {
@@ -69,6 +71,11 @@ def read_sentence_settings(name: str, model_type: str) -> SentenceSettings:
     return settings
 
 
+def has_set_length(name: str) -> bool:
+    """Whether it is an export of an encoder whose `max_length` the user chose."""
+    return Path(name).is_dir() and bool((read_json(name, MODEL_FILE) or {}).get(LENGTH_IS_SET))
+
+
 def _read_model(name: str, settings: SentenceSettings, pools_prompt: bool) -> None:
     config = read_json(name, MODEL_FILE) or {}
     texts = {key: text for key, text in (config.pop("prompts", None) or {}).items() if text}
@@ -82,7 +89,7 @@ def _read_model(name: str, settings: SentenceSettings, pools_prompt: bool) -> No
             f"{name} has similarity_fn_name={similarity}. The encoder gives its vectors, but "
             "towers compare them by cosine, so their ranking may differ from its own."
         )
-    for key in ("__version__", "requirements"):
+    for key in ("__version__", "requirements", LENGTH_IS_SET):
         config.pop(key, None)
     _refuse_rest(name, MODEL_FILE, config, model_type="SentenceTransformer")
 

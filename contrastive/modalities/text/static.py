@@ -11,7 +11,11 @@ from torch import Tensor, nn
 from contrastive.errors import UserError, import_extra
 from contrastive.modalities import huggingface
 from contrastive.modalities.huggingface import find_file, read_json
-from contrastive.modalities.text.sentence_format import MODEL_FILE, read_weighted_layers
+from contrastive.modalities.text.sentence_format import (
+    MODEL_FILE,
+    has_set_length,
+    read_weighted_layers,
+)
 from contrastive.modalities.text.tokenizer import TokenCache, load_tokenizer
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.embedding_table import ABSENT, EmbeddingTable, with_dropout
@@ -35,6 +39,7 @@ class StaticEncoder(ItemEncoder):
         dropout: in training, the chance that a token is left out.
         name: the model that it started from.
         layers: what follows the mean in a published model, from `describe_layers`. It is fixed.
+        is_length_set: whether the user chose `max_length`, and so knows that texts are cut.
     """
 
     kind = "text"
@@ -52,6 +57,7 @@ class StaticEncoder(ItemEncoder):
         dropout: float,
         name: str,
         layers: Any = None,
+        is_length_set: bool = True,
     ) -> None:
         super().__init__()
         if type(max_length) is not int or max_length < 1:
@@ -59,6 +65,7 @@ class StaticEncoder(ItemEncoder):
         if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
             raise UserError(f"dropout must be from 0 to below 1, not {dropout!r}.")
         self.max_length, self.dropout, self.name = max_length, dropout, name
+        self.is_length_set = is_length_set
         self.backbone = EmbeddingTable(tokens, width, SCALE)
         self.layers = nn.Sequential(*flatten_layers(rebuild_layers(layers)) if layers else ())
         self.layers.requires_grad_(False)
@@ -66,17 +73,17 @@ class StaticEncoder(ItemEncoder):
         self.tokenizer = import_extra("tokenizers", "transformers").Tokenizer.from_str(tokenizer)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self._tokens = TokenCache(self.tokenizer, max_length + 1)  # one more shows a text as cut
+        self.token_cache = TokenCache(self.tokenizer, max_length + 1)  # one more shows a cut text
 
     def prepare(self, items: Sequence[str]) -> Tensor:
         """N texts -> int32 token ids (N, the longest's length), with -1 after each text."""
-        tokens, lengths = self._tokens(as_strings(items, "texts"))
+        tokens, lengths = self.token_cache(as_strings(items, "texts"))
         padded = np.full((len(lengths), lengths.max()), ABSENT, np.int32)
         padded[np.arange(padded.shape[1]) < lengths[:, None]] = tokens
         return torch.from_numpy(padded)[:, : self.max_length]
 
     def notices(self, items: Sequence[str]) -> list[str]:
-        cut = int((self._tokens(as_strings(items, "texts"))[1] > self.max_length).sum())
+        cut = int((self.token_cache(as_strings(items, "texts"))[1] > self.max_length).sum())
         notice = f"{cut:,} of {len(items):,} texts are cut to max_length, {self.max_length} tokens."
         return [notice] if cut else []
 
@@ -88,7 +95,8 @@ class StaticEncoder(ItemEncoder):
     def description(self) -> dict[str, Any]:
         tokens, width = self.backbone.weight.shape
         described = {"tokenizer": self.tokenizer.to_str(), "tokens": tokens, "width": width}
-        described |= {key: getattr(self, key) for key in ("max_length", "dropout", "name")}
+        settings = "max_length", "dropout", "name", "is_length_set"
+        described |= {key: getattr(self, key) for key in settings}
         return described | ({"layers": describe_layers(self.layers)} if self.layers else {})
 
 
@@ -131,6 +139,7 @@ def static_encoder(
         encoder.backbone.weight.data.copy_(table * scale)
         encoder.layers.load_state_dict(layers.state_dict())
     encoder.pretrained = pretrained
+    encoder.is_length_set = max_length is not None or has_set_length(name)
     return encoder.tune(freeze, lr_scale)
 
 

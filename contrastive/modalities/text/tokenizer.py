@@ -90,10 +90,12 @@ class TokenCache:
         self.tokenizer, self.max_length = tokenizer, max_length
         self.by_words = _splits_at_spaces(json.loads(tokenizer.to_str()))
         self._texts, self._words = _Memo(), _Memo()
+        self.keeps_texts = True  # which a single pass over many would only fill memory with
 
     def __call__(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """N texts -> their int32 tokens, one text's after another's, and how many each has (N,)."""
-        found = list(map(self._texts.knowing(texts, self._new_texts).__getitem__, texts))
+        memo = self._texts if self.keeps_texts else _Memo()
+        found = list(map(memo.knowing(texts, self._new_texts).__getitem__, texts))
         lengths = np.fromiter(map(len, found), np.int64, len(found)) // 4
         return np.frombuffer(b"".join(found), np.int32), lengths
 
