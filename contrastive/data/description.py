@@ -25,6 +25,9 @@ def description(
         if column.heading:
             yield f"  {role:<10} {len(column):>9,}  {column.heading} ({column.kind})"
     yield from (f"  {name:<10} {len(splits[name]):>9,}  {chosen.origins[name]}" for name in splits)
+    for number, one in enumerate(table.sets):
+        parts = (f"{int((splits[name].sets == number).sum()):,} {name}" for name in splits)
+        yield f"  The set {one.name}: {', '.join(parts)}."
     if table.classes:
         counts = (train.labels + 1).bincount(minlength=len(table.classes) + 1)[1:].tolist()
         sizes = zip(table.classes, counts, strict=True)

@@ -1,9 +1,10 @@
 """The Lightning data module: an order derived from a seed, and exact resume."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from contrastive.data.loader import FixedLoader, ResumableLoader, load_batches
 from contrastive.data.order import (
     BalancedOrder,
     BatchOrder,
+    SetOrder,
     ShardOrder,
     auto_samples_per_class,
     share_with_positives,
@@ -124,8 +126,13 @@ class DataModule(LightningDataModule):
     def val_dataloader(self) -> FixedLoader:
         """Whole batches of a fixed sample, so that the loss can be compared between epochs."""
         items, ranks = self.validation_set, self.order.ranks
-        if len(items) < 2 * ranks:
+        if len(items) < 2 * ranks * max(1, len(self.data.table.sets)):
             items = self.train_set
+        if self.data.table.sets:
+            of_sets = SetOrder.over(items.sets, self.order.batch_size, 0, ranks)
+            steps = min(of_sets.per_epoch, max(1, VALIDATION_ITEMS // (of_sets.batch_size * ranks)))
+            batches = list(islice(of_sets.batches(0, distributed.rank()), steps))
+            return FixedLoader(partial(self.fetch, items), batches)
         order = BatchOrder.fitted(len(items), self.order.batch_size, 0, ranks)
         whole = order.batch_size * ranks
         wanted = whole * max(1, min(order.per_epoch, VALIDATION_ITEMS // whole))
@@ -177,12 +184,26 @@ class DataModule(LightningDataModule):
         seed = getattr(module, "seed", 0) if self.seed is None else self.seed
         rows, size = self.train_set.rows, self._wanted_batch_size(module)
         order = BatchOrder.fitted(len(rows), size, seed, ranks := distributed.world_size())
+        if self.data.table.sets:
+            self._check_sets(ranks)
+            return SetOrder.over(self.train_set.sets, size, seed, ranks)
         if (samples := self._samples_per_class(module, order.batch_size * ranks)) is not None:
             balance = {"labels": self.train_set.labels, "samples_per_class": samples}
             return BalancedOrder.fitted(len(rows), size, seed, ranks, **balance)
         return (
             order if self.shards is None else ShardOrder.over(self.shards, rows, size, seed, ranks)
         )
+
+    def _check_sets(self, ranks: int) -> None:
+        if self.samples_per_class not in ("auto", None):
+            raise UserError("Each batch comes from one set of pairs. Drop samples_per_class.")
+        sizes = self.train_set.sets.bincount().tolist()
+        for one, size in zip(self.data.table.sets, sizes, strict=False):
+            if 0 < size < 2 * ranks:
+                raise UserError(
+                    f"A batch needs two pairs of one set for each process, but {one.name} leaves "
+                    f"{size} to train on. Add pairs to it, or leave it out of data.root."
+                )
 
     def _wanted_batch_size(self, module: Any) -> int:
         recipe = getattr(module, "recipe_of", recipe_of)
@@ -237,8 +258,8 @@ class PairDataModule(DataModule):
 
     Args:
         root: a table with an optional `split` column, a folder that holds `train.*` and perhaps
-            `val.*` and `test.*`, or WebDataset or Parquet shards.
-        query, key: the two columns, each of any kind.
+            `val.*` and `test.*`, or WebDataset or Parquet shards. A list of tables is several sets.
+        query, key: the two columns, each of any kind. A list has a column for each set.
         negatives: a column of hard negatives. A cell holds none, one or a list of keys.
         options: those of `DataModule`, and the other settings of `data=pairs`, such as `columns`,
             `query_kind` and `history`.
@@ -246,10 +267,10 @@ class PairDataModule(DataModule):
 
     def __init__(
         self,
-        root: str | os.PathLike[str],
-        query: str | None = None,
-        key: str | None = None,
-        negatives: str | None = None,
+        root: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        query: Heading = None,
+        key: Heading = None,
+        negatives: Heading = None,
         **options: Any,
     ) -> None:
         super().__init__(partial(read_pairs, root, query, key, negatives), **options)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Self
 
@@ -183,6 +184,45 @@ class BalancedOrder(BatchOrder):
                 room -= count
                 yield label, count
             yield 0, due
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetOrder(BatchOrder):
+    """Each batch comes from one set, on all ranks, so that its negatives are of that set too.
+
+    An epoch has every set's whole batches, in random order. A set that is smaller than a batch is
+    one short batch, unless it has fewer than two rows for each rank.
+    """
+
+    sets: Tensor = field(compare=False, repr=False)  # (samples,) each row's set
+
+    @classmethod
+    def over(cls, sets: Tensor, batch_size: int, seed: int, ranks: int) -> Self:
+        """With the batch cut down to the largest set, if that is smaller."""
+        size = min(batch_size, int(sets.bincount().max()) // ranks)
+        return cls.fitted(len(sets), size, seed, ranks, sets=sets)
+
+    @cached_property
+    def per_epoch(self) -> int:
+        return sum(steps for steps, _ in self._shapes())
+
+    def batches(self, first: int, rank: int) -> Iterator[Tensor]:
+        first_epoch, skipped = divmod(first, self.per_epoch)
+        for epoch in count(first_epoch):
+            shuffled, batches = self._shuffled(epoch), list[Tensor]()
+            for number, (steps, size) in enumerate(self._shapes()):
+                rows = shuffled[self.sets[shuffled] == number][: steps * self.ranks * size]
+                batches += rows.view(steps, self.ranks, size)[:, rank]
+            generator = derive_generator(self.seed, "sets", epoch)
+            for place in torch.randperm(len(batches), generator=generator)[skipped:].tolist():
+                yield batches[place].clone()
+            skipped = 0
+
+    def _shapes(self) -> Iterator[tuple[int, int]]:
+        """For each set, its batches in an epoch and their size on each rank."""
+        for rows in (self.sets.bincount() // self.ranks).tolist():
+            size = min(self.batch_size, rows)
+            yield (rows // size if size > 1 else 0), size
 
 
 def share_with_positives(labels: Tensor, batch_size: int) -> float:

@@ -135,6 +135,27 @@ class Data:
         ]
         return Split(sides, torch.from_numpy(rows), self.train.fields, self.train.by_row)
 
+    def only(self, split: Split, number: int) -> Split:
+        """The pairs of a split that are in the table's set of this number, with its corpus."""
+        one, qrels = self.table.sets[number], split.qrels
+        pairs = split.subset(split.sets == number)
+        # The splits number their items anew.
+        queries, keys = (column.order.argsort() for column in self.train.columns)  # type: ignore[union-attr]
+        corpus, same = one.corpus, one.same_ids
+        if corpus is not None and split.corpus is not None:  # which lacks the unreadable keys
+            corpus = keys[corpus][torch.isin(keys[corpus], split.corpus)]
+        same = None if same is None else torch.stack([queries[same[0]], keys[same[1]]])
+        pairs = replace(pairs, corpus=corpus, same_ids=same)
+        if one.has_scores and qrels is not None:
+            return replace(pairs, qrels=qrels.subset(qrels.sets == number))
+        fields = {name: values for name, values in split.fields.items() if name != "score"}
+        return replace(pairs, qrels=None, fields=fields)
+
+    def of_set(self, number: int) -> "Data":
+        """With only the pairs of one of the table's sets."""
+        train, validation, test = (self.only(split, number) for split in self.splits.values())
+        return replace(self, train=train, validation=validation, test=test, warnings=[])
+
     def training_items(self, role: str = ROLES[0]) -> Any:
         """The distinct training items, or those of "query" or "key", to build an encoder from."""
         column = (side := self.train.side(role)).column
@@ -348,7 +369,8 @@ def _splitter(table: Table, test: float | None, validation: float | None, seed: 
     test = recipe.test_fraction if test is None else test
     validation = recipe.validation_fraction if validation is None else validation
     if table.has_pairs:
-        return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS)
+        sets = {one.name: one.rows for one in table.sets}
+        return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS, sets)
     return Splitter(test, validation, seed, table.noun)
 
 
@@ -398,6 +420,7 @@ def _fingerprint(table: Table, splits: Sequence[Split]) -> str:
             parts = [pairs.query.numbers, pairs.key.numbers]
             parts.append(pairs.negatives_of(torch.arange(len(pairs))))
             more = [pairs.corpus, None if pairs.qrels is None else pairs.qrels.scores]
+            more.append(pairs.sets if table.sets else None)
             for numbers in (*parts, *(part for part in more if part is not None)):
                 digest.update(len(numbers).to_bytes(8))
                 digest.update(numbers.contiguous().numpy().data)

@@ -153,6 +153,11 @@ class Split:
         return self.fields["score"][self.rows] if "score" in self.fields else None
 
     @property
+    def sets(self) -> Tensor:
+        """(N,) each row's number, in a table of several sets."""
+        return self.fields["set"][self.rows]
+
+    @property
     def relatives(self) -> Relatives:
         return self.all_relatives[self.rows]
 

@@ -1,12 +1,13 @@
 """What every source returns: rows, with one column of items or two of pairs."""
 
 import copy
+import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -33,6 +34,18 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), SplitName.VALIDATION),
     **dict.fromkeys(("test", "testing"), SplitName.TEST),
 }
+
+
+class PairSet(NamedTuple):
+    """One of several sets of pairs in a table. `corpus` and `same_ids` are as in `Table`."""
+
+    name: str  # in results
+    title: str  # that of its own table
+    rows: range
+    headings: Sequence[str]  # of its queries and keys
+    has_scores: bool
+    corpus: Tensor | None
+    same_ids: Tensor | None
 
 
 class Table:
@@ -85,6 +98,8 @@ class Table:
     min_score: float | None = None  # a row with a lower score is no match
     low_rows_are_negatives = True  # whether its key is then a hard negative of its query
     history_modality: Any = None  # where a query is a user, the `Modality` of their earlier keys
+    sets: Sequence[PairSet] = ()  # if it joins several, each of which is split and scored by itself
+    set_numbers: Tensor | None = None  # (N,) each row's place in `sets`
 
     def __len__(self) -> int:
         return len(self.splits)
@@ -126,6 +141,11 @@ class Table:
     def item_numbers(self, rows: Tensor, side: int = 0) -> Tensor:
         return rows if self.numbers is None else self.numbers[side][rows]
 
+    def are_matches(self, rows: Tensor) -> Tensor:
+        """A mask over these scored rows, of those that reach the minimum."""
+        assert self.scores is not None
+        return self.scores[rows] >= (-math.inf if self.min_score is None else self.min_score)
+
     def in_files(self, rows: Tensor) -> Tensor:
         """These rows as the user would count them."""
         return rows if self.row_numbers is None else self.row_numbers[rows]
@@ -133,7 +153,7 @@ class Table:
     def fields(self) -> dict[str, Tensor]:
         """What a batch carries of its rows beside their items, each with N rows."""
         found = {"label": self.labels, "group": self.groups, "score": self.scores}
-        found["target"] = self.targets
+        found |= {"target": self.targets, "set": self.set_numbers}
         return {name: values for name, values in found.items() if values is not None}
 
     def name(self, row: int) -> str:
@@ -173,10 +193,27 @@ def paired(first: Any, second: Any) -> np.ndarray:
     return np.asarray(first).astype(np.int64) * MIXER + np.asarray(second).astype(np.int64)
 
 
+def is_several(setting: object) -> bool:
+    """Whether a setting is a list, as `data.root` is for several sets of pairs."""
+    return isinstance(setting, Sequence) and not isinstance(setting, str)
+
+
+def resolved_root(root: Any) -> str | list[str] | None:
+    """`data.root` as a run records it, whatever the working folder."""
+    if is_several(root):
+        return [str(locate(one, "tables of pairs")) for one in root]
+    return root and str(locate(root, ""))
+
+
 def locate(root: str | os.PathLike[str] | None, what: str) -> Path:
     """`root` as an absolute path, which need not exist. `what` says what it should be."""
     if root is None or root == "":
         raise UserError(f"No data was named. Set data.root to {what}.")
+    if is_several(root):
+        raise UserError(
+            "data.root names several sets, which are for `train` and `evaluate` on pairs. Name one "
+            f"in data.root: {some(list(map(str, root)))}."  # type: ignore[arg-type]
+        )
     return Path(os.path.expanduser(str(root))).resolve()  # noqa: PTH111 (Path's raises on ~name)
 
 

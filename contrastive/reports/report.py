@@ -113,6 +113,10 @@ def _write_run(run: Record) -> None:
         probes=results.probes(run.summary),
         item_retrieval=results.item_retrieval(run.summary),
         directions=results.directions(run.summary),
+        sets=[
+            (name, results.directions(one), one.get("test_pairs"))
+            for name, one in results.sets(run.summary).items()
+        ],
         examples=results.read_examples(run.folder),
         suspects=results.read_examples(run.folder, results.SUSPECTS),
         match_probabilities=results.match_probabilities(run.summary),

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -229,6 +229,12 @@ def directions(summary: Summary) -> list[Scoreboard]:
     return [board for board in found if board]
 
 
+def sets(summary: Summary) -> dict[str, Summary]:
+    """By name, the results of each of several sets of pairs, in the form of a summary."""
+    found = section(summary, "sets")
+    return {name: {"kind": summary.get("kind")} | section(found, name) for name in found}
+
+
 def match_probabilities(summary: Summary) -> list[tuple[str, dict[str, Any]]]:
     """Each direction's title and fit."""
     fits = section(summary, "match_probability")
@@ -253,6 +259,9 @@ def read_examples(folder: RunFolder, name: str = EXAMPLES) -> list[Any]:
 def results_table(summary: Summary) -> Table:
     """Probes against the baselines; failing those retrieval, and else label-free measures."""
     if found := directions(summary):
+        if each := sets(summary):  # one way is enough here, and the report has both
+            boards = {"Mean of the sets": found} | {n: directions(one) for n, one in each.items()}
+            found = [replace(ways[0], title=name) for name, ways in boards.items() if ways]
         return _table("Test retrieval, %", found, [k for k in HEADLINES if k in found[0].ours])
     probed, retrieved = probes(summary), item_retrieval(summary)
     if probed:

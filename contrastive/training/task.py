@@ -30,6 +30,7 @@ from contrastive.runtime.terminal import say
 from contrastive.training.results.evaluation import Evaluation, Unmeasured
 from contrastive.training.results.items import ItemEvaluation
 from contrastive.training.results.pairs import PairEvaluation
+from contrastive.training.results.sets import pair_evaluation
 from contrastive.training.teacher import Teacher, find_neighbours
 from contrastive.training.user_batches import item_batch, pair_batch
 
@@ -256,7 +257,7 @@ class Task:
         ):
             pairing.share_items(*joint)
         self.distinct_items = [int(side.numbers.max()) + 1 for side in data.train.sides]
-        self.evaluation = evaluation = PairEvaluation(
+        self.evaluation = evaluation = pair_evaluation(
             learner.towers, data, learner.matryoshka.widths
         )
         if isinstance(learner.head, CoSENT):

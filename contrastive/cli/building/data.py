@@ -23,7 +23,7 @@ from contrastive.data.sources.pairs import (
     read_pairs,
 )
 from contrastive.data.splits.recorded import MAY_BE_TRAINED_ON, Record, joined_records, read_record
-from contrastive.data.table import ROLES, Table, wants_labels
+from contrastive.data.table import ROLES, Table, resolved_root, wants_labels
 from contrastive.errors import UserError
 from contrastive.modality import as_table
 from contrastive.runs.checkpoints import read_run
@@ -123,7 +123,7 @@ def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any)
     data = load_data(table, encoders=encoders, recorded=record, recorded_splits=is_kept, **options)
     if data.outputs:
         job.settle("data.task", data.task)
-    root = config.data.root and str(Path(config.data.root).expanduser().resolve())
+    root = resolved_root(config.data.root)
     is_changed = (
         root and run.get("data_root") == root and run["data_fingerprint"] != data.fingerprint
     )

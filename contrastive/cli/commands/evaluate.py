@@ -13,7 +13,7 @@ from contrastive.evaluation.matching import check_answers_removed
 from contrastive.reports.results import results_table
 from contrastive.runtime.files import write_text
 from contrastive.runtime.terminal import say
-from contrastive.training.results.pairs import PairEvaluation
+from contrastive.training.results.sets import pair_evaluation
 from contrastive.training.summary import RunSummary
 
 
@@ -26,7 +26,7 @@ def run(job: Job) -> float:
         return probe.run(replace(job, name="probe"))
     data, towers = named_towers(job, may_be_random=True, trains=False, all_test=config.all_rows)
     settings = job.settings()
-    evaluation = PairEvaluation(reduced(job, towers, data), data, settings["widths"] or ())
+    evaluation = pair_evaluation(reduced(job, towers, data), data, settings["widths"] or ())
     evaluation.answers_removed = check_answers_removed(config.evaluation.answers_removed)
     if not evaluation.rankings:
         raise UserError(

@@ -41,6 +41,7 @@ def run(job: Job) -> None:
     check_mining(config.negatives, config.margin)
     if not is_pairs(config):
         raise UserError("Mining needs pairs. Add data=pairs or data=beir, and data.root.")
+    locate(config.data.root, "one table of pairs")
     collection = mined.collection_folder(output.resolve())
     with ExitStack() as outputs:
         file = outputs.enter_context(output_file(job, ".jsonl").staged()) if output.suffix else None

@@ -10,7 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 from contrastive.cli.config.overrides import key_of, leaves, quote, values_of
 from contrastive.cli.help import options_of
 from contrastive.data.shards.reader import holds_shards
+from contrastive.data.sources.sets import settings_of_set
 from contrastive.data.splits.recorded import read_record
+from contrastive.data.table import is_several, resolved_root
 from contrastive.data.tables import mined
 from contrastive.data.tables.reader import COLUMN_ROLES, TableFiles, as_headings
 from contrastive.errors import UserError
@@ -46,7 +48,7 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
     path, names_data = given.get("checkpoint"), given.keys() & {"data", "experiment"}
     if path is None or (names_data and given.get("data") not in ("pairs", "table")):
         return []
-    run = read_run(path)
+    run = _for_root(read_run(path), values_of(typed).get("data.root"))
     groups, data = ({}, _headings(path, run, given)) if names_data else _whole(path, run, given)
     if "data.root" in given:
         data.pop("encoding", None)  # it was that file's
@@ -71,7 +73,7 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
 def mined_overrides(draft: DictConfig, typed: Sequence[str]) -> list[str]:
     """The settings that read the source of mined pairs, for the keys that are left open."""
     data = draft.data
-    if "query" not in data or not mined.is_mined(data.root):
+    if "query" not in data or is_several(data.root) or not mined.is_mined(data.root):
         return []
     recorded = mined.read_record(data.root)["data"]
     if any(data[role] not in (None, recorded[role]) for role in ("query", "key")):
@@ -79,7 +81,7 @@ def mined_overrides(draft: DictConfig, typed: Sequence[str]) -> list[str]:
     if data.columns.score == "none":
         del recorded["min_score"]
     return [
-        f"data.{key}={'null' if value is None else _spelled(value)}"
+        f"data.{key}={_spelled(value)}"
         for key, value in leaves(recorded)
         if (given := OmegaConf.select(data, key)) != value
         if any(given is unset for unset in (None, False)) or given == "auto"
@@ -115,6 +117,16 @@ def model_overrides(
         yield f"{group}.name=${{model}}"
 
 
+def _for_root(run: Mapping[str, Any], root: object) -> Mapping[str, Any]:
+    """A run on several sets, with the settings of the one at `root`, or those that all share."""
+    roots, found = run.get("data_root"), resolved_root(root)
+    if root is None or not isinstance(roots, list) or found == roots:
+        return run
+    place = roots.index(found) if found in roots else None
+    data = settings_of_set(run["settings"]["data"], place)
+    return {**run, "settings": run["settings"] | {"data": data}, "data_root": None}
+
+
 def _whole(
     path: str, run: Mapping[str, Any], given: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, Any]]:
@@ -127,7 +139,8 @@ def _whole(
         )
     groups = {g: choices[g] for g in ("data", "augment") if choices.get(g) in options_of(g)}
     data = run["settings"]["data"] | {"root": run["data_root"]}
-    if data.get("image_dir") and "data.root" not in given:  # it may have been relative
+    if data.get("image_dir") and not ("data.root" in given or is_several(data["root"])):
+        # It may have been relative.
         data["image_dir"] = (read_record(Path(path)) or {}).get("root", data["image_dir"])
     inherited = DATA_SETTINGS + READING + LOG + ROLES + PAIRS
     return groups, {key: data[key] for key in inherited if key in data}
@@ -172,6 +185,8 @@ def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> di
 
 
 def _spelled(value: Any) -> str:
+    if value is None:
+        return "null"
     if isinstance(value, list):
         return f"[{','.join(map(_spelled, value))}]"
     return str(value) if isinstance(value, int | float) else quote(str(value).replace("${", r"\${"))

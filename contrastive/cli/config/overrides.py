@@ -38,6 +38,12 @@ TEXT_KEYS = {"query", "template", "prompts.query", "prompts.key"}
 # Headings and cells of a table, one or a list: `no` is no truth value there, and 007 no number.
 NAME_KEYS = re.compile(r"classes|data\.(columns\.\w+|encoding|input|positives|unknown_labels)")
 QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
+# A list in one of these has a value for each of several sets of pairs.
+PER_SET_KEYS = {
+    f"data.{key}" for key in ("root", "query", "key", "negatives", "corpus", "image_dir")
+}
+LIST = rf"\[(?:{QUOTED.pattern}|[^\[\]])*+\]"
+LISTS = re.compile(rf"{LIST}(?:,{LIST})*+")
 PLAIN_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # Hydra gives it back as it was typed
 # Hydra would read these as text, and any text counts as true.
 TRUTHS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -113,6 +119,9 @@ def protect(override: str, sweeping: bool = False) -> str:
         return f"{left}={TRUTHS.get(value, value)}"
     if value == "null" or QUOTED.fullmatch(value) or (key == "noise.weights" and value[0] == "["):
         return override
+    is_list = key in PER_SET_KEYS and LISTS.fullmatch(value) and not os.path.exists(value)  # noqa: PTH110
+    if is_list and (key == "data.root" or "," in value):  # or it may be a heading in brackets
+        return f"{left}={','.join(map(_listed, re.findall(LIST, value)))}"
     if not is_name:
         is_whole = key.endswith("dir") or os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (Path's raise)
         return f"{left}={','.join(map(_quoted, _parts(value, sweeping and not is_whole)))}"
@@ -135,6 +144,11 @@ def _parts(value: str, is_several: bool) -> list[str]:
     if not is_several:
         return [value]
     return re.findall(rf",(\s*+(?:{QUOTED.pattern})\s*+(?=,|\Z)|[^,]*+)", f",{value}", re.DOTALL)
+
+
+def _listed(text: str) -> str:
+    parts = (part.strip() for part in _parts(text[1:-1], True))
+    return f"[{','.join(part if part == 'null' else _quoted(part) for part in parts if part)}]"
 
 
 def _quoted(text: str) -> str:

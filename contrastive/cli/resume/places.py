@@ -24,7 +24,7 @@ class Places:
         self.root = record["settings"]["data"].get("root")
         self.found_root = record.get("data_root")
         # A release that recorded no working folder did record where data.root led.
-        guess = (self.found_root or "").removesuffix(os.path.normpath(str(self.root)))
+        guess = str(self.found_root or "").removesuffix(os.path.normpath(str(self.root)))
         self.started_in = Path(record.get("working_dir") or guess)
 
     def followed(self, node: Any, name: str = "") -> Any:
@@ -32,7 +32,7 @@ class Places:
         if isinstance(node, Mapping):
             return {key: self.followed(value, key) for key, value in node.items()}
         if isinstance(node, list):
-            return [self.followed(value) for value in node]
+            return [self.followed(value, name) for value in node]
         if not isinstance(node, str):
             return node
         if name in ("dirpath", "save_dir") and Path(node).is_relative_to(self.was):

@@ -11,7 +11,7 @@ from contrastive.cli.job import Job
 from contrastive.data.notices import some
 from contrastive.data.prepare import Data
 from contrastive.data.splits.recorded import read_record
-from contrastive.data.table import Table
+from contrastive.data.table import Table, resolved_root
 from contrastive.errors import UserError
 from contrastive.runs.checkpoints import BEST, find_checkpoint, read_checkpoint
 from contrastive.runs.migrate import corrections, files_left_out
@@ -49,7 +49,7 @@ class RunRecord(Callback):
             "asked": earlier.get("asked", {}) | job.asked,
             "choices": job.choices,
             "recipe": job.recipe,
-            "data_root": root and str(Path(root).expanduser().resolve()),
+            "data_root": resolved_root(root),
             "working_dir": str(Path.cwd()),
             "data_fingerprint": data.fingerprint,
             "is_old": earlier.get("is_old", False),

@@ -14,10 +14,11 @@ from contrastive.data.columns import Column, digest_of
 from contrastive.data.history import Log, in_time
 from contrastive.data.shards.reader import open_table
 from contrastive.data.sources.items import CellTable, TableItems
+from contrastive.data.sources.sets import PairSets, each_set
 from contrastive.data.sources.shards import pairs_in_shards
 from contrastive.data.sources.unused import Implied, implied_by, imply_times
 from contrastive.data.splits.leaks import with_implied_roles
-from contrastive.data.table import ROLES, Table, locate, wants_labels
+from contrastive.data.table import ROLES, Table, is_several, locate, wants_labels
 from contrastive.data.tables import beir
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.mined import is_mined
@@ -36,10 +37,10 @@ SETTINGS = {  # those of a table of items -> the catalogue's, for messages
 
 
 def read_pairs(
-    root: str | os.PathLike[str] | None,
-    query: str | None = None,
-    key: str | None = None,
-    negatives: str | None = None,
+    root: Any,
+    query: Heading = None,
+    key: Heading = None,
+    negatives: Heading = None,
     *,
     query_kind: str = "auto",
     key_kind: str = "auto",
@@ -68,8 +69,12 @@ def read_pairs(
             does not. "auto" skips them if the queries are users, who chose even what they disliked.
         corpus: a table of more keys, against which queries are ranked too.
 
-    The other arguments are as in `TableItems`.
+    The other arguments are as in `TableItems`. With a list in `root` there are several sets, and
+    each argument that names a column or a file may be a list too, with a value for each set.
     """
+    if is_several(root):
+        arguments = dict(locals())
+        return PairSets([read_pairs(**settings) for settings in each_set(arguments)])
     if not isinstance(history, bool):
         raise UserError(f"data.history is {history!r}. Use true or false.")
     if below_min_score not in ("auto", "negatives", "skip"):
@@ -148,7 +153,7 @@ class PairTable(CellTable):
             spread_lists(reader, role, kind)
         super().__init__(reader, unknown_labels)
         queries, keys = (Numbering(reader, role, kinds[role], na_filter) for role in ROLES)
-        self.reader, self.min_score = reader, reader.min_score
+        self.reader, self.numberings, self.min_score = reader, (queries, keys), reader.min_score
         self.negatives = keys.negatives() if reader.has("negatives") else None
         if reader.corpus:
             self.corpus = (numbers := keys.corpus())[numbers >= 0].unique()

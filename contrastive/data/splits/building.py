@@ -1,6 +1,5 @@
 """From the rows that were chosen to the splits that serve them."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -87,9 +86,9 @@ def _matches(pairs: Split, table: Table) -> Split:
     The key of each other pair may become a hard negative of one of its query's matches, in turn, so
     that a batch does not grow with the product of the two counts.
     """
-    if (scores := pairs.scores) is None:
+    if pairs.scores is None:
         return pairs
-    is_match = scores >= (-math.inf if table.min_score is None else table.min_score)
+    is_match = table.are_matches(pairs.rows)
     matches, others = pairs.subset(is_match), pairs.subset(~is_match)
     owners, order = matches.query.numbers.sort(stable=True)
     queries, by_query = others.query.numbers.sort(stable=True)

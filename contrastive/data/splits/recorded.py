@@ -88,6 +88,9 @@ def make_record(
             listed[name]["checksums"] = checksums[members].tolist()
     record: dict[str, Any] = {"source": table.title, "root": table.root and str(table.root)}
     record |= {"rows": len(table), "splits": listed}
+    if table.sets and table.set_numbers is not None:
+        counts = table.set_numbers[splits.test].bincount(minlength=len(table.sets)).tolist()
+        record["tested_of_sets"] = dict(zip((one.title for one in table.sets), counts, strict=True))
     if sum(map(len, trained)) > MOST_TRAINED:
         return record
     distinct = np.unique(np.concatenate([part.astype("<i8") for part in trained]))
@@ -194,7 +197,7 @@ class Recalled:
         if noun not in saved["test"]:
             return None
         validation, test = (self._find(saved[name]) for name in ("validation", "test"))
-        wanted = saved["test"][noun]
+        wanted = self.record.get("tested_of_sets", {}).get(self.table.title, saved["test"][noun])
         if len(test) == 0 or (not self._is_same_place and 2 * len(test) <= wanted):
             return None
         # A longer log has other latest rows.

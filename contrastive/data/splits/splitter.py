@@ -1,6 +1,7 @@
 """Which rows train, which validate and which test."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -59,6 +60,7 @@ class Splitter:
     Args:
         noun: what the rows are, in the plural.
         validation_trains: whether validation rows that are taken from train also stay in it.
+        sets: by name, the rows of each set of pairs that is to be split by itself.
     """
 
     test_fraction: float
@@ -67,6 +69,7 @@ class Splitter:
     noun: str = "rows"
     validation_trains: bool = True
     max_test: int = 2**62
+    sets: Mapping[str, range] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in GIVEN:
@@ -84,6 +87,8 @@ class Splitter:
         `seen` (N,) marks the rows that an earlier run trained on, which are not held out. Unless
         that was `supervised`, they may still be validation rows that stay in training.
         """
+        if self.sets:
+            return self._split_each(given, rule, seen, supervised)
         train, validation, test = (torch.where(given == split)[0] for split in SplitName)
         has_others = len(validation) + len(test) > 0
         origins = GIVEN | {"train": "the training split" if has_others else f"all {self.noun}"}
@@ -110,6 +115,23 @@ class Splitter:
         found = replace(self, test_fraction=0).split(given, rule)
         origins = splits.origins | {"validation": found.origins["validation"]}
         return SplitRows(found.train, found.validation, splits.test, origins)
+
+    def _split_each(
+        self, given: Tensor, rule: Rule, seen: Tensor | None, supervised: bool
+    ) -> SplitRows:
+        """What one set holds out and another trains on is for `Ties` to mend."""
+        parts = {}
+        for name, rows in self.sets.items():
+            alone = torch.full_like(given, -1)
+            alone[rows.start : rows.stop] = given[rows.start : rows.stop]
+            parts[name] = replace(self, sets={}).split(alone, rule, seen, supervised)
+        joined_rows, origins = {}, {}
+        for split in ("train", *GIVEN):
+            joined_rows[split] = torch.cat([part.named()[split] for part in parts.values()])
+            found = {name: part.origins[split] for name, part in parts.items()}
+            each = "; ".join(f"{name}: {origin}" for name, origin in found.items())
+            origins[split] = each if len(set(found.values())) > 1 else min(found.values())
+        return SplitRows(**joined_rows, origins=origins)
 
     def _hold_out(
         self, name: str, train: Tensor, rule: Rule, seen: Tensor | None, supervised: bool

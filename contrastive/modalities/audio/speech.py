@@ -62,7 +62,8 @@ class SpeechModel(nn.Module):
         yield sorted(range(len(lengths)), key=lambda place: -lengths[place])
 
     def forward(self, clips: Sequence[Tensor]) -> list[Tensor]:
-        lengths, found = [self.padded_length(len(clip)) for clip in clips], {}
+        lengths = [self.padded_length(len(clip)) for clip in clips]
+        found: dict[int, Tensor] = {}
         for places in self.passes(lengths):
             while places:
                 count = max(1, SAMPLES_AT_ONCE // lengths[places[0]])

@@ -36,16 +36,20 @@ class PairEvaluation(Evaluation):
     def __init__(self, towers: Sequence[Any], data: Data, widths: Sequence[int] = ()) -> None:
         self.towers, self.data, self.widths = towers, data, widths
         self.splits = data.splits  # later with a frozen tower's features in place of its items
-        shared = towers[0] is towers[1] and data.match_copies
-        self.rankings = {
+        self.rankings = self.ranked()
+        self._sample: list[Tensor] = []
+
+    def ranked(self) -> dict[str, dict[str, Ranking]]:
+        """By held-out split and direction."""
+        shared = self.towers[0] is self.towers[1] and self.data.match_copies
+        return {
             name: {
-                way: Ranking.of(self.splits, name, way, shared, data.max_queries)
+                way: Ranking.of(self.splits, name, way, shared, self.data.max_queries)
                 for way in DIRECTIONS
             }
             for name in ("validation", "test")
             if len(self.splits[name])
         }
-        self._sample: list[Tensor] = []
 
     def facts(self) -> dict[str, Any]:
         columns = {role: self.data.train.side(role).column for role in ROLES}
@@ -98,9 +102,12 @@ class PairEvaluation(Evaluation):
 
     def cost(self) -> float:
         """In pairs of a training step, each two items forward and back."""
+        return (self.items_ranked() + 6 * SAMPLE_SIZE) / 6
+
+    def items_ranked(self) -> int:
+        """How many items a validation encodes."""
         ranking = self.rankings.get("validation", {}).get("query_to_key")
-        ranked = len(ranking.anchors) + len(ranking.candidates) if ranking else 0
-        return (ranked + 6 * SAMPLE_SIZE) / 6
+        return len(ranking.anchors) + len(ranking.candidates) if ranking else 0
 
     def label_free(self) -> dict[str, float]:
         pairs = self.splits["validation" if len(self.splits["validation"]) >= FEWEST else "train"]
@@ -126,8 +133,17 @@ class PairEvaluation(Evaluation):
 
     def results(self, start: Sequence[Any] | None) -> dict[str, Any]:
         """Under their keys in summary.json. `start` holds the towers as they were at first."""
+        results, vectors = self.measured(start)
+        results["label_free"] = self.label_free()
+        if "validation" in self.rankings:
+            fits = {way: self._match_probability(vectors, way) for way in DIRECTIONS}
+            results["match_probability"] = {way: fit for way, fit in fits.items() if fit}
+        return with_gains(results)
+
+    def measured(self, start: Sequence[Any] | None) -> tuple[dict[str, Any], Vectors]:
+        """The results of ranking, with each query's scores, and the vectors that were ranked."""
         vectors = self._vectors(self.towers, list(self.rankings))
-        results = self._scored(vectors) | {"label_free": self.label_free()}
+        results = self._scored(vectors)
         if self.widths:
             results["widths"] = {str(width): self._scored(vectors, width) for width in self.widths}
         validation, test = (self.data.splits[name].relatives for name in ("validation", "test"))
@@ -137,9 +153,6 @@ class PairEvaluation(Evaluation):
         }
         sizes["validation"] = validation.sample_size(self.validation_size())
         results["sample_sizes"] = sizes
-        if "validation" in self.rankings:
-            fits = {way: self._match_probability(vectors, way) for way in DIRECTIONS}
-            results["match_probability"] = {way: fit for way, fit in fits.items() if fit}
         if self.rankings:
             name = list(self.rankings)[-1]
             ranking, found = self.rankings[name]["query_to_key"], vectors[name]["query_to_key"]
@@ -150,7 +163,7 @@ class PairEvaluation(Evaluation):
                 "untrained": self._scored(self._vectors(start, list(vectors))) if start else {},
                 **self._free_baselines(),
             }
-        return with_gains(results)
+        return results, vectors
 
     def pictures(self, results: Mapping[str, Any] | None) -> Pictures:
         if self._sample:
