@@ -63,6 +63,7 @@ class Table:
     amounts: Tensor | None = (
         None  # (N,) where a row sums up many numeric labels: their mean, or NaN
     )
+    minus_ones: Tensor | None = None  # (N,) the labels of -1, which are no class but are a number
     task = "classification"  # once `with_task` has told; these two are set for any other
     targets: Tensor | None = None  # (N, 1) float32 numbers to predict, or (N, T) Boolean tags
     target_names: Sequence[str] = ()  # the heading of the numbers, or the tags
@@ -242,12 +243,19 @@ def number_classes(names: Sequence[str | None], splits: Sequence[int]) -> tuple[
 
 def class_name(label: object) -> str | None:
     """The name of a label such as "cat", 3 or 3.0. None, "", NaN and -1 mean unknown."""
+    return None if (name := _spelling(label)) in ("", "-1", "nan") else name
+
+
+def is_minus_one(label: object) -> bool:
+    return _spelling(label) == "-1"
+
+
+def _spelling(label: object) -> str:
     if isinstance(label, bytes):
         label = label.decode(errors="replace")
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    name = "" if label is None else str(label).strip()
-    return None if name in ("", "-1", "nan") else name
+    return "" if label is None else str(label).strip()
 
 
 def _numbers_first(name: str) -> tuple[float, str]:

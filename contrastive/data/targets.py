@@ -47,6 +47,7 @@ def with_task(table: Table, task: str = "auto") -> Table:
     if (is_auto := task == "auto") and (task := _likely_task(table)) == "classification":
         return table
     if task == "regression":
+        table = _with_minus_ones(table)
         return _with_targets(table, task, [table.label_heading], _values(table))
     sets = _tag_sets(table.classes, _separator(table.classes) or _any_separator(table.classes))
     names = sorted({tag for tags in sets for tag in tags})
@@ -81,6 +82,20 @@ def _with_targets(table: Table, task: str, names: list[str], values: torch.Tenso
         classes=[],
         notes=[*table.notes, note],
     )
+
+
+def _with_minus_ones(table: Table) -> Table:
+    """In arrays and shards -1 marks an item without a class. Among numbers it is one more."""
+    if table.minus_ones is None or not (count := int(table.minus_ones.sum())):
+        return table
+    warnings = list(table.warnings)
+    if all(number is None or number >= 0 for number in _numbers(table)):
+        warnings.append(
+            f"The only negative label is -1, in {count:,} of the rows, and it is read as a number. "
+            "If it stands for no label, save NaN in its place."
+        )
+    labels = table.labels.masked_fill(table.minus_ones, len(table.classes))
+    return table.changed(labels=labels, classes=[*table.classes, "-1"], warnings=warnings)
 
 
 def may_be_amounts(table: Table) -> bool:

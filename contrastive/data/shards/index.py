@@ -12,10 +12,11 @@ from filelock import Timeout
 
 from contrastive.data.cache import Arrays, Entry
 from contrastive.data.shards.shard import Shard
-from contrastive.data.table import SplitName, class_name
+from contrastive.data.table import SplitName, class_name, is_minus_one
 from contrastive.errors import UserError
 from contrastive.modality import modalities
 
+LAYOUT = 2  # of the arrays
 NAMES_KEPT = 3  # of the samples that are left out
 
 
@@ -36,6 +37,7 @@ class Index:
         places (N, 2) uint32    as the shard's `read` takes them
         blocks (B,) int64       each block's first sample
         names (N,) bytes
+        minus_ones (N,) bool    whether the label is -1
         ROLE (N,)               uint64 hashes of the cells; for a category, int32 numbers in
                                 `facts["categories"][ROLE]`, or -1
     """
@@ -44,7 +46,7 @@ class Index:
 
     def __init__(self, shard: Shard, wanted: Mapping[str, Wanted], directory: Path) -> None:
         self.shard, self.wanted = shard, wanted
-        self.entry = Entry(directory / "shards", (str(shard.path), dict(wanted)))
+        self.entry = Entry(directory / "shards", (LAYOUT, str(shard.path), dict(wanted)))
         self.has_changed = False  # since an earlier index
         self._unsaved: Arrays | None = None
         self.facts = self._saved_facts()
@@ -97,6 +99,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
     values: dict[str, dict[str, int]] = {role: {} for role in categories}
     columns = {role: array("Q" if role in items else "i") for role in items | categories}
     places, blocks, names, lacking = array("I"), dict[int, int](), list[bytes](), list[str]()
+    minus_ones: list[bool] = []
     has_links, are_8_bit, kinds = False, True, [k for k in modalities() if k.file_name]
     for sample in () if is_empty else shard.scan(items | categories):
         hashes = {role: _hash(sample.cells[role]) for role in items}
@@ -106,6 +109,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
         blocks.setdefault(sample.block, len(names))
         places.extend(sample.place)
         names.append(sample.name.encode(errors="surrogateescape"))
+        minus_ones.append("label" in categories and is_minus_one(sample.cells["label"]))
         for role, code in hashes.items():
             columns[role].append(code)
             has_links |= isinstance(sample.cells[role], Path)
@@ -130,6 +134,7 @@ def _scan(shard: Shard, wanted: Mapping[str, Wanted]) -> tuple[dict[str, Any], d
         "places": np.asarray(places).reshape(-1, 2),
         "blocks": np.array(list(blocks.values()), np.int64),
         "names": np.array(names, dtype=bytes),
+        "minus_ones": np.array(minus_ones, bool),
         **{role: np.asarray(column) for role, column in columns.items()},
     }
 

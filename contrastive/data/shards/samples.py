@@ -105,6 +105,10 @@ class Samples:
 
         return self._joined(renumbered, np.int32), list(values)
 
+    def minus_ones(self) -> Tensor:
+        """(N,) whether each sample's label is -1, which `categories` takes for none."""
+        return torch.from_numpy(self._joined(lambda index: index["minus_ones"], bool))
+
     def splits(self) -> Tensor:
         """(N,) int8, each sample's `SplitName`: that of its `split` field, or else its shard's."""
 

@@ -51,6 +51,8 @@ class CellTable(Table):
         self.decimal_mark = reader.decimal_mark
         if reader.has("label"):
             self.label_heading = reader.heading("label")
+        if reader.samples is not None and label_names(["-1"], unknown_labels or [])[0]:
+            self.minus_ones = reader.samples.minus_ones()
         spellings = Counter(name.lower() for name in self.classes)
         if twins := [name for name in self.classes if spellings[name.lower()] > 1]:
             self.notes.append(f"These classes differ only in letter case: {some(twins)}.")

@@ -38,6 +38,7 @@ class ShardTable(Table):
             splits = np.where(trains[:-1], SplitName.TRAIN, SplitName.TEST).tolist()
             numbers, self.classes = number_classes(names, splits)
             self.labels = torch.from_numpy(np.append(numbers.numpy(), -1)[codes])
+            self.minus_ones = samples.minus_ones()
         if "group" in reader.roles:
             groups = torch.from_numpy(samples.categories("group")[0]).long()
             self.groups = torch.where(groups >= 0, groups, len(self) + torch.arange(len(self)))

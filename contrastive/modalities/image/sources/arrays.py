@@ -17,6 +17,7 @@ from contrastive.data.table import (
     SplitName,
     Table,
     class_name,
+    is_minus_one,
     locate,
     number_classes,
     wants_labels,
@@ -77,8 +78,10 @@ class Npz(Table):
             )
         if values is not None and values.size == count:
             values = values.ravel()
-        names = [None] * count if values is None else map(class_name, values.tolist())
-        self.labels, self.classes = number_classes(list(names), [SplitName.TRAIN] * count)
+        given = [None] * count if values is None else values.tolist()
+        names = list(map(class_name, given))
+        self.labels, self.classes = number_classes(names, [SplitName.TRAIN] * count)
+        self.minus_ones = torch.tensor(list(map(is_minus_one, given)))
         self.splits = torch.full((count,), SplitName.TRAIN)
 
 

@@ -12,7 +12,14 @@ from torch.utils.data import Dataset, IterableDataset
 
 from contrastive.data.files import Unreadable
 from contrastive.data.notices import some
-from contrastive.data.table import SplitName, Table, class_name, number_classes, wants_labels
+from contrastive.data.table import (
+    SplitName,
+    Table,
+    class_name,
+    is_minus_one,
+    number_classes,
+    wants_labels,
+)
 from contrastive.errors import UserError
 from contrastive.modalities.image.column import image_column
 from contrastive.modalities.image.decoding.decode import Picture, convert
@@ -37,17 +44,22 @@ class TorchDataset(Table):
         self.splits = torch.full((len(decoder),), SplitName.TEST)
         self.splits[: decoder.train_size] = SplitName.TRAIN
 
-    @property
+    @cached_property
     def labels(self) -> Tensor:  # type: ignore[override]
         return self._numbered[0]
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:  # type: ignore[override]
         return self._numbered[1]
 
     @cached_property
+    def minus_ones(self) -> Tensor:  # type: ignore[override]
+        return torch.tensor(list(map(is_minus_one, self._decoder.labels())))
+
+    @cached_property
     def _numbered(self) -> tuple[Tensor, list[str]]:
-        labels, classes = number_classes(self._decoder.class_names(), self.splits.tolist())
+        names = list(map(class_name, self._decoder.labels()))
+        labels, classes = number_classes(names, self.splits.tolist())
         given = getattr(self._decoder.train, "classes", ())  # torchvision's name their numbers
         if all(name.isdecimal() and int(name) < len(given) for name in classes):
             classes = [str(given[int(name)]) for name in classes]
@@ -62,7 +74,7 @@ class _DatasetDecoder(Decoder):
         self.train_size = _size(train)
         self._size = self.train_size + (0 if test is None else _size(test))
         self._use_labels = use_labels
-        self._names: dict[int, str | None] = {}
+        self._labels: dict[int, object] = {}
 
     def __len__(self) -> int:
         return self._size
@@ -79,24 +91,24 @@ class _DatasetDecoder(Decoder):
     def _image(self, index: int) -> object:
         """Fetch an item, and note its label on the way."""
         index = range(len(self))[index]
-        self._names.setdefault(index, None)
+        self._labels.setdefault(index, None)
         if self._test is None or index < self.train_size:
             item = self.train[index]
         else:
             item = self._test[index - self.train_size]
         image, *rest = _unpacked(item)
         if rest and self._use_labels:
-            self._names[index] = _name(rest[0])
+            self._labels[index] = _plain(rest[0])
         return image
 
-    def class_names(self) -> list[str | None]:
-        unseen = [i for i in range(len(self)) if self._use_labels and i not in self._names]
+    def labels(self) -> list[object]:
+        unseen = [i for i in range(len(self)) if self._use_labels and i not in self._labels]
         for index in track(unseen, "Reading labels", len(unseen)):
             try:
                 self._image(index)
             except OSError:
                 continue
-        return [self._names.get(index) for index in range(len(self))]
+        return [self._labels.get(index) for index in range(len(self))]
 
 
 def _size(dataset: Any) -> int:
@@ -145,7 +157,7 @@ def _raster(image: object, form: PixelFormat) -> Raster:
     return raster
 
 
-def _name(label: object) -> str | None:
+def _plain(label: object) -> object:
     if isinstance(label, Tensor | np.ndarray | np.generic):
         label = label.item() if len(label.reshape(-1)) == 1 else label.tolist()
     if not isinstance(label, int | float | str | bytes | list | None):
@@ -153,4 +165,4 @@ def _name(label: object) -> str | None:
             f"The Dataset gave a {type(label).__name__} for a label. "
             "Return one number, name or list of tags for each image, or set data.labels=none."
         )
-    return class_name(label)
+    return label
