@@ -29,6 +29,7 @@ CLASSES_DRAWN = 2_000  # with more classes, fewer draws give as steady a mean
 MANY_CLASSES, FEW_ROWS, MAX_CLASSES = 1_000, 20, 10_000  # see `needs_closed_form`
 RIDGE_PENALTIES = torch.logspace(3, -6, 37, dtype=torch.float64)
 FEWEST_TO_CHOOSE = 100  # validation rows; fewer choose a ridge penalty worse than GCV does
+CAUTION, AS_GOOD = 1.4, 1.01  # see `generalised_errors`; a ratio of errors
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 ROWS_AT_ONCE = 4096
 
@@ -163,11 +164,15 @@ class Ridge:
         bias = self.centre - self.mean.double() @ weight
         return Linear(weight.float().to(self.device), bias.float().to(self.device))
 
-    def generalised_errors(self, penalties: Tensor) -> Tensor:
-        """(P,) GCV (Golub et al. 1979): the training error / (1 - degrees of freedom / rows)^2."""
+    def generalised_errors(self, penalties: Tensor, caution: float = 1.0) -> Tensor:
+        """(P,) GCV (Golub et al. 1979): the training error / (1 - degrees of freedom / rows)^2.
+
+        Each degree of freedom counts `caution` times. At 1, a few equal rows suffice to make an
+        interpolation look best.
+        """
         spread = self.spread[:, None]
         explained = self.along[:, None] ** 2 * (spread + 2 * penalties) / (spread + penalties) ** 2
-        freedom = 1 + (spread / (spread + penalties)).sum(0)
+        freedom = 1 + caution * (spread / (spread + penalties)).sum(0)
         errors = (self.variance - explained.sum(0)) / (1 - freedom / self.rows) ** 2
         return errors.where(freedom < self.rows - 1, torch.inf)  # an interpolation tells nothing
 
@@ -227,8 +232,9 @@ def _tuned_ridge(
     if len(validation.y) >= FEWEST_TO_CHOOSE:
         errors = (ridge.fit(RIDGE_PENALTIES).outputs(validation.x) - validation.y).square().mean(0)
     else:
-        errors = ridge.generalised_errors(RIDGE_PENALTIES)
-    penalty = RIDGE_PENALTIES[errors.argmin(0, keepdim=True)]
+        errors = ridge.generalised_errors(RIDGE_PENALTIES, CAUTION)
+    # The strongest that is as good: a weak one can send a row unlike any in training far off.
+    penalty = RIDGE_PENALTIES[errors <= AS_GOOD * errors.min().clamp(min=0)][:1]
     model = held_out = ridge.fit(penalty)
     if len(train.y) > len(fit.y):
         model = Ridge(train, device).fit(penalty * len(fit.y) / len(train.y))  # the same prior

@@ -1,6 +1,7 @@
 """Regression and multi-label probes, and the probes that a user adds."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -11,7 +12,15 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from contrastive import load_encoder
 from contrastive.cli.main import main
-from contrastive.data import DataModule, Npz, SeriesItems, TableItems, load_data
+from contrastive.data import (
+    DataModule,
+    Npz,
+    SeriesItems,
+    Shards,
+    TableItems,
+    TorchDataset,
+    load_data,
+)
 from contrastive.data.tables.reader import TableReader
 from contrastive.encoders import from_torchvision, text_encoder
 from contrastive.errors import UserError
@@ -35,6 +44,7 @@ from tests.kinds.tables import (
     write_csv,
 )
 from tests.runs import ROOT, noise_images, summary
+from tests.shards.writing import sample, write_tar
 
 CPU = torch.device("cpu")
 TAGS = {"red": "warm|loud", "green": "cool", "blue": "loud|cool"}
@@ -89,6 +99,15 @@ def test_ridge_equals_scikit_learns_whichever_side_is_longer(rows):
     hat = z @ torch.linalg.solve(z.T @ z + 0.3 * rows * torch.eye(12), z.T)
     expected = metrics.mean_squared_error(y, theirs) / (1 - (1 + hat.trace()) / rows) ** 2
     assert ridge.generalised_errors(penalty).item() == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_equal_rows_do_not_lead_ridge_to_interpolate():
+    x = torch.randn(400, 3) @ torch.randn(3, 80) + 0.01 * torch.randn(400, 80)
+    y = x[:, :1] / x[:, 0].std() + torch.randn(400, 1)
+    rows = torch.cat([torch.arange(60), torch.arange(6)])
+    fit, none = Labelled(x[rows], y[rows]), Labelled(x[:0], y[:0])
+    model, _ = linear.tune(fit, none, fit, 1, CPU)
+    assert (model.outputs(x[60:]) - y[60:]).square().mean() < 1.3  # the noise has 1
 
 
 def test_each_tag_gets_scikit_learns_logistic_regression():
@@ -163,6 +182,24 @@ def test_whole_numbers_need_the_task_and_then_keep_their_values():
     assert signed.table.targets[28, 0] == -1 and signed.table.labels.min() == 0
     with pytest.raises(UserError, match="over 90"):
         loaded([*AGES, "over 90"], task="regression")
+
+
+@pytest.mark.parametrize("form", ["npz", "dataset", "shards", "shards as a table"])
+def test_minus_one_is_a_number_but_no_class(tmp_path, form):
+    values = [-1.0, math.nan, *(n / 4 - 3.1 for n in range(28))]
+    images = noise_images(len(values))
+    np.savez(tmp_path / "x.npz", images=images, labels=values)
+    samples = (sample(n, cls=None, json={"label": value}) for n, value in enumerate(values))
+    tar = write_tar(tmp_path / "x.tar", samples)
+    source = {
+        "npz": lambda: Npz(tmp_path / "x.npz"),
+        "dataset": lambda: TorchDataset(list(zip(images, values, strict=True))),
+        "shards": lambda: Shards(tar),
+        "shards as a table": lambda: TableItems(tar, "txt"),
+    }[form]
+    table = load_data(source(), image_size=8).table
+    assert table.labels[:3].tolist() == [0, -1, 0] and table.targets[0].item() == -1
+    assert source().labels[0] == -1
 
 
 def test_flags_are_tags_in_columns_and_in_arrays(tmp_path):
