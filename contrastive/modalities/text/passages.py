@@ -34,7 +34,10 @@ WORD = re.compile(r"\S+")
 WORDS_WITHOUT_TOKENIZER = 200
 CHARACTERS_IN_A_TOKEN = 6  # seldom more
 TEXTS_SAMPLED = 200
-ROW_VALUES = ("splits", "labels", "amounts", "groups", "times", "scores", "positives", "extents")
+ROW_VALUES = (
+    *("splits", "labels", "amounts", "minus_ones"),
+    *("groups", "times", "scores", "positives", "extents"),
+)
 
 
 class Cutter:
