@@ -82,6 +82,10 @@ class Column:
         contents = self.modality.contents(self, encoder)
         return replace(self, contents=contents, workers=options["workers"])
 
+    def kept_for(self, encoder: Any) -> Self:
+        """A loaded column as another encoder takes it, such as a teacher."""
+        return self
+
     def check_known(self, encoder: Any, options: Options) -> None:
         """Refuse items that are mostly unknown to the encoder, which may be None."""
         if options["max_unreadable"] < 1 and (fault := self.modality.mostly_unknown(self, encoder)):

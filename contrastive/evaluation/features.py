@@ -165,7 +165,7 @@ def frozen_features(encoder: BaseEncoder, column: Column, folder: Path | None) -
     # Machines may not share the folder, and all of them encode or none does.
     if not distributed.largest(int(saved is None)) and saved is not None:
         return Features(torch.from_numpy(saved["features"]))
-    features = embed_items(encoder, column, torch.arange(len(column)))
+    features = embed_items(encoder, column.kept_for(encoder), torch.arange(len(column)))
     if entry and distributed.rank() == 0:
         with suppress(OSError), entry.locked():
             entry.save({"features": features.numpy()})

@@ -17,8 +17,9 @@ from contrastive.augment import Microphone
 from contrastive.cli.building.build import build
 from contrastive.cli.main import main
 from contrastive.data import Folder, load_data
-from contrastive.encoders import export_tower, speech_encoder
+from contrastive.encoders import AudioEncoder, export_tower, speech_encoder
 from contrastive.errors import UserError
+from contrastive.evaluation.features import frozen_features
 from contrastive.evaluation.layers import LayerReader
 from contrastive.modalities.audio.kind import mfcc_statistics
 from contrastive.modality import modality_of
@@ -184,6 +185,15 @@ def test_a_frozen_model_is_a_tower_and_refuses_the_views_of_spectrograms(tmp_pat
     torch.testing.assert_close(after.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert train(tmp_path / "other", *words, "augment=audio") != 0
     assert "Use augment=waveform" in " ".join(capsys.readouterr().err.split())
+
+
+def test_it_teaches_an_encoder_that_reads_spectrograms(tmp_path):
+    teacher = speech_encoder("whisper").eval()
+    column = load_data(Folder("clips"), encoders=[AudioEncoder()]).column
+    expected = teacher([f"clips/{name}" for name in column.names])
+    torch.testing.assert_close(frozen_features(teacher, column, None).values, expected)
+    words = "teacher=whisper", "encoder.widths=[8]", "evaluation.baselines=false"
+    assert train(tmp_path / "run", *CLIPS, *words) == 0
 
 
 def test_the_yaml_s_views_are_python_s_and_the_microphone_does_what_it_says():

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 
 from contrastive.data.batch import Items
 from contrastive.data.columns import Column, Options
-from contrastive.data.decoded import DecodedColumn, content_hash
+from contrastive.data.decoded import DecodedColumn, Store, content_hash
 from contrastive.data.decoding import Decoding, Facts, pack_array, unpack_array
 from contrastive.data.files import Files
 from contrastive.data.tables.cells import as_file
@@ -60,6 +60,13 @@ class SoundColumn(DecodedColumn):
 
     def decoding(self, encoder: Any, options: Options) -> "SoundDecoding":
         return SoundDecoding(self.files, getattr(encoder, "front_end", None))
+
+    def kept_for(self, encoder: Any) -> Self:
+        """For another front end, the files are decoded again at each use."""
+        decoding, store = self.decoding(encoder, {}), self.values
+        if store is None or decoding.front_end in (None, store.decoding.front_end):
+            return self
+        return replace(self, values=Store(decoding, store.survey, store.names))
 
 
 class SoundDecoding(Decoding[Sound, Sound | Spectrogram]):
