@@ -181,7 +181,9 @@ def _joined_column(tables: Sequence[Any], side: int) -> tuple[Column, list[Tenso
         cells += items
     heading = " / ".join(dict.fromkeys(column.heading for column in columns))
     reader = TableReader(", ".join(table.title for table in tables), {role: {heading: cells}})
-    reader.root, reader.is_literal, reader.encoding = root, True, tables[0].reader.encoding
+    reader.root, reader.encoding = root, tables[0].reader.encoding
+    # The items are parsed already. Texts come out the same again, and must not pass for files.
+    reader.is_literal = not columns[0].modality.reads_words
     joint = Numbering(reader, role, columns[0].kind, na_filter=False)
     maps = joint.ids.split(list(map(len, columns)))
     return joint.column, [torch.cat([one, torch.tensor([-1])]) for one in maps]
