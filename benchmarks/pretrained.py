@@ -6,20 +6,23 @@ python benchmarks/pretrained.py photos CIFAR10_FOLDER [OVERRIDE ...]
 
 Each folder holds train/CLASS/ and test/CLASS/. `eurosat` is a new domain, where there is much to
 gain. `photos` is 300 images that the start handles well already, where there is much to lose.
-The figures are test accuracies of the run's chosen weights.
+The figures are test accuracies of the last weights, whichever the run would choose.
 """
 
+import json
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from measuring import PROBES, print_table, train
+from measuring import PROBES, QUIET, print_table, train_in
 from PIL import Image
+
+from contrastive.cli.main import main as command
 
 RESNET = ["encoder=timm", "encoder.name=resnet18.a1_in1k", "encoder.pretrained=true"]
 DINOV2 = ["encoder=transformers", "encoder.name=facebook/dinov2-small", "epochs=1"]
-COMMON = ["data=folder", "epochs=10", "logger=none", "monitor.pictures=false"]
+COMMON = ["data=folder", "epochs=10", *QUIET]
 CLASSES, PHOTO_SIZE, IMAGES = ("automobile", "frog", "horse"), 96, {"train": 100, "test": 200}
 WORKS = {  # the rows' name, the encoder, the image size and the seeds
     "eurosat": ("EuroSAT", RESNET, 64, [0]),
@@ -35,6 +38,19 @@ def enlarge_some(cifar: Path, folder: Path) -> None:
             for file in sorted((cifar / split / name).iterdir())[:count]:
                 image = Image.open(file).resize((PHOTO_SIZE, PHOTO_SIZE), Image.Resampling.BICUBIC)
                 image.save(folder / split / name / f"{file.stem}.png")
+
+
+def last_weights(*overrides: str) -> dict[str, Any]:
+    """A run's summary, with the probes of its last weights."""
+    with TemporaryDirectory() as folder:
+        run, probed = Path(folder, "run"), Path(folder, "probed")
+        summary = train_in(run, *overrides)
+        if summary["weights"]["chosen"] != "last":
+            last = f"checkpoint={run / 'checkpoints' / 'last.ckpt'}"
+            assert command(["probe", last, *QUIET, f"run_dir={probed}"]) == 0
+            scores = json.loads((probed / "summary.json").read_text())
+            summary |= {probe: scores[probe] for probe in PROBES.values()}
+        return summary
 
 
 def adapted(runs: list[dict[str, Any]], probe: str) -> str:
@@ -53,9 +69,9 @@ def main(work: str, root: str, *overrides: str) -> None:
             enlarge_some(Path(root), Path(folder))
             root = folder
         settings = [*COMMON, *encoder, f"data.root={root}", f"data.image_size={size}"]
-        runs = [train(*settings, f"seed={seed}", *overrides) for seed in seeds]
+        runs = [last_weights(*settings, f"seed={seed}", *overrides) for seed in seeds]
     for run in runs:
-        print(f"Best by validation: step {run['best']['step']} of {run['steps']}")
+        print(f"Chosen by validation: step {run['weights']['step']} of {run['steps']}")
     start = runs[0]["baselines"]["untrained"]
     rows = [
         [f"{name}, pretrained", *(f"{100 * start[probe]:.1f}" for probe in PROBES.values())],

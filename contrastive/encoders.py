@@ -6,7 +6,12 @@ from contrastive.modalities.audio.speech import SpeechEncoder, speech_encoder
 from contrastive.modalities.id.encoder import IdEncoder
 from contrastive.modalities.id.hybrid import hybrid_encoder
 from contrastive.modalities.ids.encoder import IdListEncoder
-from contrastive.modalities.image.encoders.backbones import from_timm, from_torchvision, small_cnn
+from contrastive.modalities.image.encoders.backbones import (
+    from_timm,
+    from_torchvision,
+    plain_cnn,
+    small_cnn,
+)
 from contrastive.modalities.image.encoders.encoder import Encoder
 from contrastive.modalities.image.encoders.published import from_transformers
 from contrastive.modalities.image.pixel_format import PixelFormat
@@ -46,6 +51,7 @@ __all__ = [
     "from_transformers",
     "hybrid_encoder",
     "load_encoder",
+    "plain_cnn",
     "small_cnn",
     "speech_encoder",
     "static_encoder",

@@ -12,6 +12,8 @@ from typing import Literal, Self
 Auto = Literal["auto"]
 BASE = "the base recipe"
 COMMAND_LINE = "the command line"
+# A layer gives "auto" for these while the facts lack the size of the data, or of its items.
+BY_SIZE = ("epochs", "shrink", "mild_crop")
 PUBLISHED_LAYER = "a published model"  # a kind may have its own layer of this name
 
 
@@ -70,14 +72,16 @@ class Recipe:
 
     image_size: int | Sequence[int] | Auto = "auto"
     photo_size: int = 64  # the most that image_size="auto" comes to, for new weights
+    photo_zoom: float = 1.0  # by which it enlarges smaller images
     channels: Sequence[int] = (32, 64, 128, 128)
     strides: Sequence[int] = (2, 2, 2, 1)
     kernels: Sequence[int] | None = None
     grid: int = 2
+    centre: bool = False
     whiten: bool = False
     feature_layers: int = 1
     pool_for_projector: bool = False
-    average_flips: bool = False
+    average_flips: bool | Auto = False
     zero_init_residual: bool = False
     pooling: str = "auto"
     id_width: int = 64
@@ -114,6 +118,9 @@ class Facts:
     teacher: bool = False
     cross_encoder: bool = False  # whether the teacher is one
     encoder: str = ""  # its `family`, such as "small_cnn"; empty while the recipe is to choose it
+    has_encoder: bool = False  # whether the user or a preset named the encoder
+    items: int | None = None  # in the table's training split; the command knows it after reading
+    image_size: int | Sequence[int] | None = None  # the encoder's; likewise
     pretrained: bool = False  # whether training starts from trained weights
     lora: bool = False
     sparse: bool = False  # whether a tower is a large table, of which a step reads few rows

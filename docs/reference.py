@@ -38,7 +38,8 @@ PUBLIC = {
         NCEDensity.load MLPEnergy GaussianEnergy mixture_noise gaussian_noise nce_loss FitCheck
         FitWarning""",
     "contrastive.devices": "to_device",
-    "contrastive.encoders": """small_cnn from_torchvision from_timm from_transformers Encoder
+    "contrastive.encoders": """small_cnn plain_cnn from_torchvision from_timm from_transformers
+        Encoder
         Encoder.adapt Encoder.tune PixelFormat text_encoder static_encoder VectorEncoder
         VectorEncoder.standardizing RowEncoder RowEncoder.fitted IdEncoder IdListEncoder
         hybrid_encoder SeriesEncoder SeriesEncoder.fitted AudioEncoder speech_encoder

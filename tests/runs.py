@@ -19,6 +19,7 @@ from tests.warm_python import FRESH_PYTHON
 
 ROOT = Path(__file__).parents[1]
 TINY = [
+    "encoder=plain_cnn",
     "encoder.channels=[4,8]",
     "encoder.strides=[2,2]",
     "projector.hidden=[8]",
@@ -57,7 +58,7 @@ def photo_folder(root, classes=("cat", "dog"), each=8):
 
 def arguments(run, *overrides):
     own = any(text.startswith(("encoder=", "init_from=")) for text in overrides)
-    tiny = [text for text in TINY if not (own and text.startswith("encoder."))]
+    tiny = [text for text in TINY if not (own and text.startswith("encoder"))]
     quiet = QUIET[1:] if any(text.startswith("logger=") for text in overrides) else QUIET
     return ["train", *tiny, *quiet, *small_noise(overrides, 6), *overrides, f"run_dir={run}"]
 

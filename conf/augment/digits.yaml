@@ -1,6 +1,7 @@
 # For handwriting, where a flip or a tight crop would change the character.
 defaults: [_views, _self_]
 
+shrink: 1.0 # these views show the whole image, as evaluation does
 steps:
   warp:
     _target_: contrastive.augment.Affine

@@ -2,6 +2,7 @@
 defaults:
   - _common@data
   - _self_
+  - override /encoder: plain_cnn
   - override /augment: digits
 
 data:

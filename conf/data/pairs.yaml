@@ -6,7 +6,7 @@ defaults:
   - /key_encoder: auto
   - _self_
   - override /method: pairs
-  - override /encoder: small_cnn # for a tower of images
+  - override /encoder: plain_cnn # for a tower of images
 
 data:
   query: null # the name of the query column

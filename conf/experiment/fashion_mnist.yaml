@@ -13,12 +13,11 @@ recipe:
   channels: [24, 48, 80, 80]
   strides: [1, 2, 2, 1]
   grid: 7 # garments are centred, so where a feature lies matters
-  whiten: true
   feature_layers: 2
-  pool_for_projector: true
-  precision: auto
+  centre: false
+  average_flips: false
   epochs: 10
   batch_size: 256
-  adamw_decay: 0.05
+  muon_lr: 0.05
   temperature: 0.2
   noise_size: 4096

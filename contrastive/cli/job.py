@@ -19,6 +19,7 @@ from contrastive.cli.building.loggers import make_loggers
 from contrastive.cli.config.overrides import Settings, is_under, key_of
 from contrastive.devices import out_of_memory_explained
 from contrastive.errors import UserError
+from contrastive.recipe import Facts
 from contrastive.runs.outputs import (
     COMMON_FILES,
     RUN_FILES,
@@ -66,6 +67,7 @@ class Job:
     group: str | None = None  # the sweep that it belongs to
     run_name: str | None = None  # for dashboards: what sets it apart in its sweep
     recipe: str = ""  # its name: the layers that set a value in effect
+    facts: Facts = field(default_factory=Facts)  # from which that was chosen
     # These are by dotted key.
     typed: list[str] = field(default_factory=list)  # on the command line
     implied: list[str] = field(default_factory=list)  # by a saved run or a published model

@@ -218,6 +218,7 @@ def facts_of_table(table: Table) -> Facts:
     is_scored = table.has_pairs and table.scores is not None and table.min_score is None
     return Facts(
         pairs=table.has_pairs,
+        items=int((table.splits == SplitName.TRAIN).sum()),
         scored=is_scored,
         positives=table.positives is not None,
         neighbours=table.positives_rule == "neighbours",

@@ -166,6 +166,10 @@ class BaseEncoder(nn.Module):
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         """The same, from the `description` of an encoder that was adapted."""
 
+    def keep_defaults(self, saved: Mapping[str, Any]) -> bool:
+        """Become the encoder of this `description`, if only their defaults differ, and say so."""
+        return False
+
     def is_item(self, part: Any) -> bool:
         """Whether a list of such parts, from a user's loader, is items and not (items, labels)."""
         return isinstance(part, str)

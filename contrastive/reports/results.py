@@ -90,6 +90,7 @@ NO_MEANS = ("spearman",)  # shares, but no means of the items' scores
 DIRECTIONS = ("query_to_key", "key_to_query")
 BASELINES = {
     "pixels": "Raw pixels",
+    "patches": "Random patches",
     "raw": "Raw values",
     "frozen": "Frozen encoder",
     "constant": "Without features",

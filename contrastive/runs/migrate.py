@@ -61,6 +61,7 @@ ADDED = [
     Added("encoder.feature_layers", 1, ("small_cnn",)),
     Added("encoder.pool_for_projector", False, ("small_cnn",)),
     Added("encoder.average_flips", False, ("small_cnn",)),
+    *(Added(f"{group}.centre", False, ("small_cnn",)) for group in GROUPS),
     Added("evaluation.answers_removed", 0.5),
     *(Added(f"evaluation.{key}", None) for key in ("layers", "shots", "probe")),
     Added("evaluation.knn", 20),

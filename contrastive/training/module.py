@@ -137,6 +137,7 @@ class ContrastiveModule(LightningModule):
         self._optimizer = saved.pop("optimizer", optimizer)
         self.schedule = saved.pop("schedule", schedule)
         self.given_parts |= saved
+        saved_parts.keep_encoders(self.given_parts)
         self._make_task(None)
         self._spared: list[str] | None = None  # from weight decay, in the run that is resumed
         self.probe: OnlineProbe | None = None
@@ -436,10 +437,11 @@ class ContrastiveModule(LightningModule):
     def _select_task(self, seen: Facts) -> None:
         """Take the defaults that follow from the data, unless training has begun with others."""
         facts, recipe = self._facts_and_recipe(seen)
-        if facts.pairs != self.learner.has_pairs or (
-            recipe != self.recipe and not self._is_prefilled
-        ):
+        has_other_parts = replace(recipe, epochs=self.recipe.epochs) != self.recipe
+        if facts.pairs != self.learner.has_pairs or (has_other_parts and not self._is_prefilled):
             self._make_task(seen)
+        elif not has_other_parts:
+            self._facts, self.recipe = facts, recipe
 
     def _keep_saved_defaults(self, checkpoint: dict[str, Any]) -> None:
         """A run goes on with the defaults that it began with, which may have changed since."""
@@ -447,7 +449,7 @@ class ContrastiveModule(LightningModule):
         saved = saved_parts.changed_parts(self, checkpoint, [*wanted, "optimizer"])
         optimizer = saved.pop("optimizer", None)
         self._optimizer = self._optimizer or optimizer
-        if saved:
+        if saved_parts.keep_encoders(self.given_parts, checkpoint) or saved:
             self.given_parts |= saved
             data, items = self.task.data, self.training_items
             self._make_task(self._facts)

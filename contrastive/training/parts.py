@@ -78,6 +78,8 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
     return replace(
         facts,
         encoder=first.family,
+        has_encoder=True,
+        image_size=getattr(first, "image_size", None),
         pretrained=first.pretrained,
         sparse=any(encoder.trains_by_rows for encoder in encoders),
         lora=any(encoder.lora for encoder in encoders),
@@ -164,6 +166,7 @@ def _pair_learner(recipe: Recipe, query: nn.Module, key: nn.Module | None, **par
             f"{type(pairing).__name__} pairs views of one item. For two towers use Paired, which "
             "is method=pairs on the command line."
         )
+    encoders[-1].fit_views(None)  # as the learner does for the first
     projector = parts.pop("projector", None)
     if projector is None and all(isinstance(tower, Tower) for tower in given):
         projector = [tower.projector for tower in given]

@@ -10,9 +10,10 @@ import torch
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from contrastive.errors import UserError
+from contrastive.models.base import BaseEncoder
 from contrastive.models.layers import describe_layers, rebuild_layers
 from contrastive.models.loading import rebuild_model
-from contrastive.models.tower import describe_encoder
+from contrastive.models.tower import describe_encoder, encoder_of
 from contrastive.runs.migrate import FIRST_KIND
 from contrastive.runtime.recorded import OWN, describe, is_built_in, rebuild
 
@@ -107,6 +108,22 @@ def saved_encoder(role: str) -> Any:
     name = "learner.key_network.encoder" if role == "key" else "learner.network.encoder"
     encoder.pretrained = name in checkpoint.get("pretrained", ())
     return encoder.tune(*checkpoint.get("fine_tuning", {}).get(name, ()))
+
+
+def keep_encoders(parts: Mapping[str, Any], checkpoint: Mapping[str, Any] | None = None) -> bool:
+    """Give the encoders the defaults of this checkpoint, or of the one being loaded, if any.
+
+    Returns whether one has changed.
+    """
+    checkpoint = _LOADING.get({}) if checkpoint is None else checkpoint
+    described = _encoders(checkpoint) if checkpoint.keys() & {"encoder", "towers"} else []
+    given = (encoder_of(parts[name]) for name in ("encoder", "key_encoder"))
+    changed = [
+        encoder.keep_defaults(saved["encoder"] or {})
+        for encoder, saved in zip(given, described, strict=False)
+        if isinstance(encoder, BaseEncoder)
+    ]
+    return any(changed)
 
 
 def differences(module: Any, checkpoint: Mapping[str, Any]) -> Iterator[str]:

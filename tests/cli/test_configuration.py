@@ -26,7 +26,7 @@ def test_the_command_line_beats_the_method_and_nothing_leaks():
     assert compose("data=digits").head.temperature == 0.5
     assert compose("data=digits", "head=sigmoid").head.temperature != 0.5
     assert compose("data=digits", "head.temperature=0.1").head.temperature == 0.1
-    assert compose("data=cifar10", "encoder=small_cnn").encoder.channels[0] == 32
+    assert compose("data=cifar10", "encoder=small_cnn").encoder.channels[0] == 48
 
 
 IMAGE_EXPERIMENTS = sorted(

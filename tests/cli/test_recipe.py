@@ -109,6 +109,7 @@ def two(make):
 TEXTS = "query_encoder=text query_encoder.name=bert"
 CASES = {
     "image": images("", lambda _: e.small_cnn(8)),
+    "plain": images("encoder=plain_cnn", lambda _: e.plain_cnn(8)),
     "resnet": images("encoder=resnet18", lambda _: e.from_torchvision(8, "resnet18")),
     "pretrained": images("init_from=run", lambda _: e.load_encoder("run")),
     "text": column("rows.jsonl", "q", bert, "encoder.name=bert"),
@@ -204,7 +205,7 @@ def test_a_part_has_the_same_defaults_in_its_signature_and_in_its_config(group):
         job = Configurator("train", []).job(["data=npz", f"{group}={option}"])
         settings = job.settings()[group]
         for name, one in inspect.signature(resolve_name(settings["_target_"])).parameters.items():
-            is_base = not job.origins.get(f"{group}.{name}", "").endswith(("start", "images"))
+            is_base = not job.origins.get(f"{group}.{name}", "").endswith(("start", "scratch"))
             if name in settings and one.default is not one.empty and is_base:
                 default = list(one.default) if isinstance(one.default, tuple) else one.default
                 assert settings[name] == default or (settings[name], default) == ({}, None), (
@@ -289,13 +290,13 @@ def test_scores_choose_the_same_head_everywhere(start, capsys):
         ("train projector.hidden=null projector.out_width=8", "no projector"),
         (f"train {CASES['vector'][0]} data.image_size=8", "holds vectors"),
         (f"train {CASES['pairs of ids'][0]} encoder.grid=1", "query_encoder and key_encoder"),
-        (f"train {PHOTOS} init_from=run encoder.grid=1", "saved encoder"),
+        (f"train {PHOTOS} init_from=run encoder.grid=3", "saved encoder"),
         ("train -m seed=0,1 noise.size=16", "in-batch noise"),
         ("probe checkpoint=run +labels_per_class=0.1", "`contrastive probe` does not read it"),
         ("probe checkpoint=run data.image_size=16", "saved encoder"),
-        ("probe -m checkpoint=run encoder.feature_layers=2,4", "saved encoder"),
+        ("probe -m checkpoint=run encoder.feature_layers=2,3", "saved encoder"),
         ("predict checkpoint=run data.image_size=16", "saved encoder"),
-        ("export checkpoint=run encoder.grid=1", "saved encoder"),
+        ("export checkpoint=run encoder.grid=3", "saved encoder"),
         ("embed checkpoint=run epochs=3", "`contrastive embed` does not read it"),
         ("embed checkpoint=run data.test_fraction=0.5", "all splits"),
         ("finetune checkpoint=run head=nce", "`contrastive finetune` does not read it"),

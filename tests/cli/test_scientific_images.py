@@ -9,7 +9,7 @@ from PIL import Image
 
 from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from tests.runs import QUIET, ROOT, checkpoint, npz_data, summary, train
 
 
@@ -115,7 +115,7 @@ def test_chosen_sizes_fit_a_vits_patch(tmp_path, monkeypatch, patch, size):
 
 def test_from_python(tmp_path):
     def encoder():
-        return small_cnn(8, channels=[4], strides=[2])
+        return plain_cnn(8, channels=[4], strides=[2])
 
     scans(tmp_path / "scans", 5)
     module = ContrastiveModule(encoder(), momentum=0.9)

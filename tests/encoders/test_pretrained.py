@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torchvision import models
 
-from contrastive.encoders import from_timm, from_torchvision, from_transformers, small_cnn
+from contrastive.encoders import from_timm, from_torchvision, from_transformers, plain_cnn
 from contrastive.errors import UserError
 from contrastive.modalities.image.pixel_format import PixelFormat
 from contrastive.models.freezing import blocks
@@ -90,7 +90,7 @@ def test_a_file_that_is_no_state_dict_is_refused(tmp_path):
         (ROOT / "tests/fixtures/run_v1/checkpoints/last.ckpt", "init_from="),
     ]:
         with pytest.raises(UserError, match=message):
-            small_cnn(16, weights=file)
+            plain_cnn(16, weights=file)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_file_that_is_no_state_dict_is_refused(tmp_path):
     ],
 )
 def test_freeze_decides_what_a_step_moves(freeze, pretrained, weights, statistics):
-    encoder = small_cnn(16, **TINY, freeze="all")  # a later choice replaces this one
+    encoder = plain_cnn(16, **TINY, freeze="all")  # a later choice replaces this one
     encoder.pretrained = pretrained
     whole = nn.Sequential(encoder.tune(freeze), nn.Linear(16, 1)).eval().train()
     before = {key: value.clone() for key, value in encoder.backbone.state_dict().items()}
@@ -147,12 +147,12 @@ def test_leading_blocks_are_frozen_with_the_embeddings(kind, count, tmp_path):
 @pytest.mark.parametrize("options", [{"freeze": "most"}, {"freeze": -1}, {"lr_scale": -1}])
 def test_bad_settings_are_refused(options):
     with pytest.raises(UserError, match=f"{next(iter(options))} must be"):
-        small_cnn(16, **options)
+        plain_cnn(16, **options)
 
 
 def test_only_a_scaled_backbone_has_groups_of_its_own():
     head, projector = nn.Linear(2, 2), nn.Linear(16, 2)
-    encoder = small_cnn(16, **TINY)
+    encoder = plain_cnn(16, **TINY)
     model = nn.Sequential(encoder, projector, head)
     assert [len(group["params"]) for group in parameter_groups(model, head)] == [4, 9]
     encoder.tune(lr_scale=0.25)

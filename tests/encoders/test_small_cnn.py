@@ -37,7 +37,7 @@ def test_the_first_layer_acts_on_whitened_patches(bands, kernel):
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_flips_are_averaged_except_in_training(layers):
-    plain = small_cnn(8, [4, 4], [2, 2], feature_layers=layers).backbone
+    plain = small_cnn(8, [4, 4], [2, 2], feature_layers=layers, average_flips=False).backbone
     averaged = small_cnn(8, [4, 4], [2, 2], feature_layers=layers, average_flips=True).backbone
     averaged.load_state_dict(plain.state_dict())
     images = torch.randn(5, 3, 8, 8)
@@ -58,14 +58,15 @@ def test_an_encoder_with_options_is_rebuilt_from_its_description(options):
 
 
 def test_features_come_from_several_layers_and_the_projector_sees_the_last_ones_mean():
-    encoder = small_cnn(8, [3, 4, 5], [2, 1, 2], feature_layers=2, pool_for_projector=True).eval()
+    encoder = small_cnn(8, [3, 4, 5], [2, 1, 2], 2, feature_layers=2, average_flips=False).eval()
     network, feature_width, width = make_tower(encoder, torch.nn.Identity, Views(8).pipelines)
-    assert (feature_width, width) == ((4 + 5) * 2 * 2, 5)
+    assert (feature_width, width) == ((4 + 5) * (1 + 2 * 2), 5)
 
     views, layers = torch.rand(6, 3, 8, 8), list(encoder.backbone)
     middle = torch.nn.Sequential(*layers[:6])((views - encoder.mean) / encoder.std)
     last = torch.nn.Sequential(*layers[6:9])(middle)
-    features = torch.cat([avg_pool2d(middle, 2), last], 1).flatten(1)
+    centres = middle[:, :, 1:3, 1:3].mean((2, 3)), last.mean((2, 3))  # of 4 x 4, and of 2 x 2
+    features = torch.cat([*centres, avg_pool2d(middle, 2).flatten(1), last.flatten(1)], 1)
     torch.testing.assert_close(network.project(views), (features, last.mean((2, 3))))
 
 

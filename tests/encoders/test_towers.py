@@ -81,7 +81,7 @@ def test_towers_in_their_first_format_still_open(kind):
 def test_an_image_tower_in_onnx_has_its_projector(tmp_path):
     import onnxruntime
 
-    tower = Tower(small_cnn(8, [4], [2], grid=1), MLP(4, [8], 3)).eval()
+    tower = Tower(small_cnn(8, [4], [2]), MLP(8, [8], 3)).eval()
     images = torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8)
     export_tower(tower, tmp_path / "tower.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "tower.onnx")

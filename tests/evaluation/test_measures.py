@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 from contrastive.data import Digits, load_data
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.evaluation import accuracy, geometry, linear
 from contrastive.evaluation.linear import Labelled, Regression, fit_few_shot, tuned_probe
 from contrastive.evaluation.online import OnlineProbe
@@ -81,7 +81,7 @@ def test_the_online_probe_learns_from_the_labelled_rows(digits):
 
 
 def test_evaluation_counts_every_image_changes_nothing_and_is_not_tuned_on_the_test_split():
-    data, encoder = load_data(Digits(), image_size=8), small_cnn(8, [8], [1]).train()
+    data, encoder = load_data(Digits(), image_size=8), plain_cnn(8, [8], [1]).train()
     before = copy.deepcopy(encoder.state_dict())
     results = evaluate(encoder, None, data)
     torch.testing.assert_close(encoder.state_dict(), before, rtol=0, atol=0)

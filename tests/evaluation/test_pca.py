@@ -6,7 +6,7 @@ import torch
 from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import normalize
 
-from contrastive.encoders import small_cnn, with_pca
+from contrastive.encoders import plain_cnn, with_pca
 from contrastive.errors import UserError
 from contrastive.evaluation import few_shot_probe
 
@@ -14,7 +14,7 @@ from contrastive.evaluation import few_shot_probe
 @pytest.fixture(scope="module")
 def encoded():
     torch.manual_seed(0)
-    encoder = small_cnn(8, [6, 10], [1, 2]).eval()
+    encoder = plain_cnn(8, [6, 10], [1, 2]).eval()
     images = torch.randint(256, (200, 3, 2, 2), dtype=torch.uint8)
     with torch.no_grad():
         return encoder, images, encoder(images)

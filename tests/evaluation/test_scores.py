@@ -7,7 +7,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
 
 from contrastive.data import Folder, load_data
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.evaluation import linear, probes, scores
 from contrastive.evaluation.linear import fit_discriminant
 from contrastive.evaluation.scores import FeatureSplits, score_features
@@ -58,7 +58,7 @@ def test_test_identities_that_train_lacks(tmp_path, monkeypatch, capsys):
     names = "../train/ann", "../train/bob", "cy", "di", "ed"
     (tmp_path / "photos/test").mkdir(parents=True)
     photo_folder(tmp_path / "photos/test", names, each=3)
-    data, encoder = load_data(Folder(tmp_path / "photos"), image_size=8), small_cnn(8, [8], [1])
+    data, encoder = load_data(Folder(tmp_path / "photos"), image_size=8), plain_cnn(8, [8], [1])
     assert "9 of the 9 test images have classes that no" in capsys.readouterr().out
     results = probes.evaluate(encoder, encoder, data)
     assert results["linear_top1"] is None

@@ -23,6 +23,7 @@ from contrastive.encoders import (
     from_timm,
     from_torchvision,
     from_transformers,
+    plain_cnn,
     small_cnn,
     text_encoder,
 )
@@ -154,7 +155,7 @@ def test_a_marked_pixel_is_found_through_crops_flips_and_turns(turn):
     pixels, seen = torch.zeros(32, 3, 40, 60), []
     pixels[:, :, 17:19, 33:35] = 1  # its centre is at x = 34 / 60 and y = 18 / 40
     steps = [ResizedCrop((0.5, 1)), Flip(), ColorJitter(p=0), turn, Flip()]
-    encoder = small_cnn(32, [2], [2])
+    encoder = plain_cnn(32, [2], [2])
     encoder.backbone.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
     step = step_of(encoder, pixels, views=Views(32, steps))
     for view, box, affine in zip(seen[-2:], step.boxes, step.affines, strict=True):

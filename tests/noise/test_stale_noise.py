@@ -6,7 +6,7 @@ import torch
 from contrastive import ContrastiveModule
 from contrastive.cli.main import main
 from contrastive.data import Batch
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.heads import InfoNCE, NegativeSampling
 from contrastive.methods import OwnBankRow, QueryKey
 from contrastive.modalities.image.pixels import Pixels
@@ -26,7 +26,7 @@ from tests.runs import summary
     ],
 )
 def test_which_negatives_a_module_uses(parts, noise_rows):
-    learner = ContrastiveModule(small_cnn(8, [4], [2]), **parts).learner
+    learner = ContrastiveModule(plain_cnn(8, [4], [2]), **parts).learner
     learner.allocate(8)
     ids, generator = torch.arange(8), torch.Generator()
     batch = Batch(Pixels.of(torch.randint(256, (8, 3, 8, 8), dtype=torch.uint8)), ids, ids)

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from contrastive.data import Folder, load_data
-from contrastive.encoders import export_tower, load_encoder, small_cnn
+from contrastive.encoders import export_tower, load_encoder, plain_cnn
 from contrastive.errors import UserError
 from contrastive.evaluation.features import encode
 from contrastive.evaluation.probes import evaluate
@@ -34,7 +34,7 @@ def probed(root, kind, size=8, **options):
         (root / "abc"[i % 3]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(root / "abc"[i % 3] / f"{i}.{ending}")
     data = load_data(Folder(root), image_size=size, test_fraction=0.4, **options)
-    encoder, probes = small_cnn(size, channels=[4, 8], strides=[1, 2]), []
+    encoder, probes = plain_cnn(size, channels=[4, 8], strides=[1, 2]), []
     results = evaluate(encoder, None, data, probes.append)
     save_classifier(Classifier.from_probe(probes[0], encoder, data), root / "probe.safetensors")
     return encoder, data, probes[0], results

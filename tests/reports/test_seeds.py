@@ -17,7 +17,7 @@ from scipy import stats
 from torch.utils.data import DataLoader
 
 from contrastive import ContrastiveModule, Head
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.heads import NCE, InfoNCE, masked_mean
 from contrastive.reports.report import write_comparison, write_report
 from contrastive.reports.uncertainty import differ_over_seeds, is_clear_gain, margin, paired_margin
@@ -139,7 +139,7 @@ class Margin(Head):
 def test_runs_from_python_are_pooled_by_their_parts(tmp_path):
     heads = [InfoNCE, NCE, partial(Margin, 1.0), partial(Margin, 2.0)]
     for number, (head, seed) in enumerate(product(heads, [0, 1])):
-        encoder = small_cnn(8, channels=[4], strides=[2])
+        encoder = plain_cnn(8, channels=[4], strides=[2])
         loader = DataLoader(torch.randint(256, (4, 3, 8, 8), dtype=torch.uint8), batch_size=4)
         flags = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
         recorder = RunRecorder(tmp_path / str(number))

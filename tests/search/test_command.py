@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from contrastive.cli.main import main
-from contrastive.encoders import export_tower, small_cnn
+from contrastive.encoders import export_tower, plain_cnn
 from contrastive.search.queries import choose_tower
 from tests.runs import noise_images
 
@@ -28,7 +28,7 @@ def home(tmp_path_factory):
         Image.open(photos / original).resize(size).save(photos / copy, quality=60)
     for seed, name in enumerate(("encoder", "other")):
         torch.manual_seed(seed)
-        export_tower(small_cnn(16, channels=[8, 16], strides=[2, 2]), home / f"{name}.safetensors")
+        export_tower(plain_cnn(16, channels=[8, 16], strides=[2, 2]), home / f"{name}.safetensors")
     settings = [f"checkpoint={home}/encoder.safetensors", "data=folder", f"data.root={photos}"]
     assert main(["embed", *settings, f"output={home}/features.npz"]) == 0
     return home

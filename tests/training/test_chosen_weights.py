@@ -9,7 +9,7 @@ from pytorch_lightning import Callback
 
 from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.evaluation.matching import is_far_off
 from contrastive.evaluation.retrieval import Measures
 from contrastive.models.loading import saved_digests
@@ -190,7 +190,7 @@ def test_two_processes_choose_alike(table, tmp_path):
 def test_python_chooses_too_and_can_go_on_from_the_last(tmp_path, monkeypatch):
     script(monkeypatch, [0.9, 0.5])
     npz_data(tmp_path, 40)
-    module = ContrastiveModule(encoder := small_cnn(8, channels=[4, 8], strides=[2, 2]))
+    module = ContrastiveModule(encoder := plain_cnn(8, channels=[4, 8], strides=[2, 2]))
     start, seen = encoder.backbone[0].weight.clone(), []
     watch = pl.callbacks.LambdaCallback(
         on_train_start=lambda *_: seen.append(encoder.backbone[0].weight.clone())

@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from contrastive import NCE, ContrastiveModule, InfoNCE, PairDataModule
 from contrastive.augment import Flip, Views
-from contrastive.encoders import MLP, Encoder, small_cnn
+from contrastive.encoders import MLP, Encoder, plain_cnn
 from contrastive.errors import UserError
 from contrastive.methods import AllViews, NearestNeighbour, QueryKey
 from contrastive.models.base import ItemEncoder
@@ -36,7 +36,7 @@ def encoder():
 
 
 def tiny_cnn(**options):
-    return small_cnn(8, channels=[4, 8], strides=[2, 2], **options)
+    return plain_cnn(8, channels=[4, 8], strides=[2, 2], **options)
 
 
 def fit(module, data=None, rows=slice(None), **flags):

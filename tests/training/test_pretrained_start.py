@@ -9,7 +9,7 @@ import yaml
 
 from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.cli.main import main
-from contrastive.encoders import small_cnn
+from contrastive.encoders import plain_cnn
 from contrastive.training.callbacks import BestCheckpoint
 from tests.runs import assert_same_state, checkpoint, fault, npz_data, summary, train
 from tests.tiny_models import tiny_model
@@ -20,7 +20,7 @@ SHAPE = {"channels": [4, 8], "strides": [2, 2]}
 @pytest.fixture
 def start(tmp_path):
     """Overrides for a run on 40 images from the weights in start.pth."""
-    torch.save(small_cnn(8, **SHAPE).backbone.state_dict(), tmp_path / "start.pth")
+    torch.save(plain_cnn(8, **SHAPE).backbone.state_dict(), tmp_path / "start.pth")
     return [*npz_data(tmp_path, 40), f"encoder.weights={tmp_path / 'start.pth'}"]
 
 
@@ -102,7 +102,7 @@ def test_a_run_in_the_released_format_resumes_with_its_own_settings(start, tmp_p
 
 
 def test_python_has_the_same_defaults(start, tmp_path):
-    encoder = small_cnn(8, **SHAPE, weights=tmp_path / "start.pth")
+    encoder = plain_cnn(8, **SHAPE, weights=tmp_path / "start.pth")
     module, best = ContrastiveModule(encoder), BestCheckpoint(tmp_path / "best")
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = pl.Trainer(max_epochs=2, accelerator="cpu", callbacks=[best], **quiet)

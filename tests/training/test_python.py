@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from contrastive import NCE, ContrastiveModule, ImageDataModule, InfoNCE, load_encoder
 from contrastive.augment import Views
-from contrastive.encoders import MLP, Encoder, small_cnn
+from contrastive.encoders import MLP, Encoder, plain_cnn, small_cnn
 from contrastive.errors import UserError
 from contrastive.methods import AllViews, OwnBankRow, QueryKey
 from contrastive.noise import Bank, Queue
@@ -37,7 +37,7 @@ def photos(tmp_path, monkeypatch):
 
 def tiny(**parts):
     torch.manual_seed(derive_seed(0, "encoder"))
-    return ContrastiveModule(small_cnn(8, channels=[4, 8], strides=[2, 2]), **parts)
+    return ContrastiveModule(plain_cnn(8, channels=[4, 8], strides=[2, 2]), **parts)
 
 
 def data():

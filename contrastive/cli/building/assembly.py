@@ -27,7 +27,7 @@ from contrastive.training.finetuning import FineTuning, serve_labelled
 from contrastive.training.module import ContrastiveModule
 from contrastive.training.teacher import Teacher
 
-LEAST = {"epochs": 1, "batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
+LEAST = {"batch_size": 2, "seed": 0, "trainer.log_every_n_steps": 1}
 LEAST_IF_SET = {"data.workers": 0, "monitor.every_n_steps": 0}
 
 
@@ -35,6 +35,8 @@ def check_settings(config: DictConfig) -> None:
     """Refuse what can be refused before the data is read, which may take long."""
     for key, least in (LEAST | LEAST_IF_SET).items():
         require_count(config, key, least, optional=key in LEAST_IF_SET)
+    if not config.epochs == config.get("recipe", {}).get("epochs") == "auto":
+        require_count(config, "epochs", 1)
     if config.micro_batch_size != "auto":
         require_count(config, "micro_batch_size", 2, optional=True)
     for key in ("compile", "tf32"):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,12 +12,14 @@ from torch import nn
 from contrastive.cli.building.build import build
 from contrastive.cli.job import Job, escaped
 from contrastive.data.columns import Column
+from contrastive.data.prepare import facts_of_table
+from contrastive.data.table import Table
 from contrastive.data.views import ItemViews
 from contrastive.errors import UserError
 from contrastive.modality import Modality, modalities, modality_of
 from contrastive.models.base import BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
-from contrastive.recipe import Recipe
+from contrastive.recipe import BY_SIZE, Recipe, recipe_for
 from contrastive.seeds import derive_seed
 
 TUNING = ("freeze", "lr_scale")
@@ -179,6 +181,16 @@ def settle(job: Job, group: str, column: Column, saved: Any = None) -> dict[str,
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in settings.items()
     }
+
+
+def settle_sizes(job: Job, table: Table) -> None:
+    """Fill in what the recipe left to the size of the data, once `settle` has run."""
+    config, items = job.config, facts_of_table(table).items
+    if keys := [key for key in BY_SIZE if config.get("recipe", {}).get(key) == "auto"]:
+        facts = replace(job.facts, items=items, image_size=job.settings()["data"].get("image_size"))
+        recipe = recipe_for(facts, table.column.modality.layers(facts))
+        for key in keys:
+            job.settle(f"recipe.{key}", getattr(recipe, key))
 
 
 def make_views(config: DictConfig, modality: Modality, encoder: Any = None) -> Any:

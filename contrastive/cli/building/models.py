@@ -9,7 +9,13 @@ from torch import Tensor, nn
 
 from contrastive.cli.building.build import build, require_count
 from contrastive.cli.building.data import is_pairs, make_data, make_items, make_table, settle_kinds
-from contrastive.cli.building.encoders import EncoderMaker, adopt, prompted, set_prompts
+from contrastive.cli.building.encoders import (
+    EncoderMaker,
+    adopt,
+    prompted,
+    set_prompts,
+    settle_sizes,
+)
 from contrastive.cli.building.towers import start_towers
 from contrastive.cli.job import Job
 from contrastive.data.columns import Column
@@ -69,6 +75,7 @@ def data_and_models(
         if not job.ignores(group):
             maker.settle_autos(group)
     settle_kinds(job, table)
+    settle_sizes(job, data.table)
     if not table.has_pairs:
         return data, [prompted(job.config, models[0], job.config.get("tower"))]
     set_prompts(job.config, *map(encoder_of, models))

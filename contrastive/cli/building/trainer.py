@@ -55,7 +55,7 @@ def trainer_flags(config: DictConfig) -> dict[str, Any]:
         )
     if str(flags.get("precision")) in ("16-true", "bf16-true"):
         raise UserError("Half-precision weights lose small updates. Use bf16-mixed or 16-mixed.")
-    if (flags.get("min_epochs") or 0) > config.epochs:
+    if config.epochs != "auto" and (flags.get("min_epochs") or 0) > config.epochs:
         raise UserError(f"trainer.min_epochs is above epochs, {config.epochs}. Raise epochs.")
     if config.monitor.every_n_steps is not None and flags.keys() & VALIDATION_FLAGS:
         raise UserError(

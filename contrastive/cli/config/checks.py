@@ -109,7 +109,8 @@ def unread_keys(
 
     unread = {key: why for key in raw if (why := reason(key))}
     if OmegaConf.select(config, "data.image_size") == "auto" and "data.image_size" not in unread:
-        unread.pop("recipe.photo_size", None)  # which no interpolation reads
+        for key in ("recipe.photo_size", "recipe.photo_zoom"):  # which no interpolation reads
+            unread.pop(key, None)
     readers = [key for key in raw if key not in unread]
     while readers:
         reader = readers.pop()

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ from contrastive.cli.help import CONF, options_of
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
 from contrastive.modality import Modality, modalities, modality_of
-from contrastive.recipe import BASE, COMMAND_LINE, Recipe, stacked
+from contrastive.recipe import BASE, COMMAND_LINE, Facts, Recipe, stacked
 from contrastive.runs.migrate import migrate_settings
 from contrastive.runs.run_folder import RunFolder
 from contrastive.runtime.allocator import tune_allocator
@@ -73,6 +73,7 @@ class Plan:
     typed: list[str]  # as Hydra reads them
     implied: dict[str, list[str]] = field(default_factory=dict)  # overrides, by what implies them
     kind: Modality = field(default_factory=Modality)  # of single items
+    facts: Facts = field(default_factory=Facts)  # of the draft, and then of the job
     recipe: Recipe = field(default_factory=Recipe)
     data_error: UserError | None = None  # why the kind is a guess
 
@@ -154,7 +155,7 @@ class Configurator:
             if plan.implied[FROM_MINING]:
                 draft = self._compose(list(map(_forced, plan.words)), plan.recipe)
             with _resolving(config := draft.config):
-                facts = layers.facts_of(self.command, config)
+                facts = plan.facts = layers.facts_of(self.command, config)
                 if not facts.pairs:
                     self._find_kind(plan, config, named, facts.positives)
                 presets = layers.layers_of(
@@ -214,6 +215,7 @@ class Configurator:
             self.program,
             self.choices | choices,
             recipe=layers.recipe_name(stack, origins, unread),
+            facts=plan.facts,
             typed=typed,
             implied=[key for key in overridden if key not in typed],
             in_users_files=sorted(of_user),
@@ -307,6 +309,7 @@ def _apply_recipe(command: str, composition: Composition, plan: Plan) -> dict[st
     """Put the recipe of the composed parts under `recipe`, and return its layers."""
     config = composition.config
     facts = layers.with_published_scale(layers.facts_of(command, config), config)
+    facts = plan.facts = replace(facts, has_encoder=plan.facts.has_encoder)
     stack = layers.layers_of(facts, plan.kind, composition.files, _typed_recipe(plan, composition))
     config.recipe.update(asdict(stacked(stack)))
     return stack

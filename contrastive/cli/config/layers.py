@@ -57,7 +57,8 @@ def facts_of(command: str, config: DictConfig) -> Facts:
     data, encoder, start = config.data, config.encoder, config.init_from
     family = str(encoder.get("_target_", "")).rpartition(".")[2].removesuffix("_encoder")
     with suppress(UserError):  # it is told when the model is loaded
-        family = saved_family(start) if start else family
+        saved = config.checkpoint if command in ("probe", "evaluate") else start  # these make views
+        family = saved_family(saved) if saved else family
     pairs, positives = "query" in data, data.get("positives")
     teacher, is_reranker = config.teacher if command == "train" else None, False
     with suppress(UserError):
@@ -71,6 +72,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
         teacher=teacher is not None,
         cross_encoder=is_reranker,
         encoder=family,
+        has_encoder=bool(family or start or config.model or config.get("checkpoint")),
         pretrained=bool(start or encoder.get("pretrained") or encoder.get("weights")),
         lora=any(config[group].get("lora") for group in ("encoder", *TOWERS) if group in config),
         sparse=pairs and _has_large_table(config),

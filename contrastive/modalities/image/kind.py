@@ -31,11 +31,13 @@ from contrastive.modalities.image.decoding.decode import (
     read_image,
 )
 from contrastive.modalities.image.decoding.decoders import FileDecoder
+from contrastive.modalities.image.defaults import image_layers
 from contrastive.modalities.image.encoders.backbones import FAMILIES, rebuild, small_cnn
 from contrastive.modalities.image.encoders.encoder import Encoder, centre_crops
 from contrastive.modalities.image.encoders.export import export_contents, export_onnx
 from contrastive.modalities.image.encoders.published import from_transformers, save_processor
 from contrastive.modalities.image.encoders.resizing import patch_size
+from contrastive.modalities.image.patches import IMAGES_FITTED, random_patches
 from contrastive.modalities.image.pixel_format import (
     AUTO,
     as_rgb,
@@ -48,7 +50,7 @@ from contrastive.modalities.image.settings import encoder_settings, settled_size
 from contrastive.modalities.image.sources.arrays import Digits, Npz, Torchvision
 from contrastive.modalities.image.sources.datasets import TorchDataset
 from contrastive.modalities.image.sources.files import ImageTable, Shards, read_listed
-from contrastive.modality import Modality, modalities
+from contrastive.modality import Baseline, Modality, Sampler, modalities
 from contrastive.models.base import BackboneNeeded, BaseEncoder
 from contrastive.models.tower import Tower, encoder_of
 from contrastive.recipe import Facts, Layers, Recipe
@@ -141,12 +143,7 @@ class Images(Modality):
         return encoder
 
     def layers(self, facts: Facts) -> Layers:
-        layers = dict(super().layers(facts))
-        if facts.pretrained:
-            layers["pretrained on images"] = Recipe(epochs=10)
-        if facts.encoder == "small_cnn":
-            layers["small_cnn"] = Recipe(adamw_lr=6e-3)
-        return layers
+        return {**super().layers(facts), **image_layers(facts)}
 
     def settled_options(
         self, config: Mapping[str, Any], group: str, column: Column, saved: Any, build: Any
@@ -178,9 +175,15 @@ class Images(Modality):
             return centre_crops(batch, shape).flatten(1) / 255
 
         if count > MOST_RAW:
-            say(f"Raw pixels are not probed above {MOST_RAW:,} labelled images.")
+            say(f"Pixels and their patches are not probed above {MOST_RAW:,} labelled images.")
             return None
         return pixels
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        found = super().baselines(encoder, sample, count)
+        if found:  # or the images are too many
+            found["patches"] = random_patches(sample(IMAGES_FITTED), encoder.image_size, count)
+        return found
 
     def describe(self, encoder: Any) -> dict[str, Any] | None:
         return encoder.description() if isinstance(encoder, Encoder) else None

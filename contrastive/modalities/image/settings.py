@@ -1,5 +1,6 @@
 """What `image_size=auto` comes to, in the settings of a command."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from statistics import median
@@ -46,7 +47,9 @@ def _automatic(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
         is_own = encoder.get("pretrained") and size == PRETRAINED_SIZE  # no recipe has chosen one
         return (own_size(encoder) if is_own else None) or size
     decoder = with_pixel_format(decoder, config["data"])
-    if (fitting := -(-_usual_side(decoder, size) // SIZE_STEP) * SIZE_STEP) >= size:
+    steps = math.ceil(_usual_side(decoder, size) / SIZE_STEP)
+    zoom = config["recipe"].get("photo_zoom", 1)  # an earlier release's run has none
+    if (fitting := round(steps * SIZE_STEP * zoom)) >= size:
         return size
     package, _, factory = str(encoder.get("_target_")).rpartition(".")
     if package != "contrastive.encoders" or factory not in ZOOS or "resnet" in str(encoder["name"]):

@@ -50,6 +50,7 @@ class Pipeline:
             raise UserError("A crop can only be a pipeline's first step. Move it to the top.")
         # A flip that comes next costs nothing as part of the crop.
         self.flip: Flip = parts.pop(0) if parts and type(parts[0]) is Flip else Flip(0)
+        self.given_flip = self.flip  # an encoder that averages mirror images takes `flip` away
         self.operations: list[Operation] = parts
         self.draws = [self.crop.draws, 1, *(1 + operation.draws for operation in parts)]
 

@@ -13,6 +13,7 @@ from typing import Any
 from torch import nn
 
 from contrastive.errors import UserError, import_extra
+from contrastive.modalities.image.defaults import SMALL_CNN
 from contrastive.modalities.image.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from contrastive.modalities.image.encoders.published import of_timm, rebuild_vision
 from contrastive.modalities.image.encoders.resizing import (
@@ -20,34 +21,33 @@ from contrastive.modalities.image.encoders.resizing import (
     first_convolution,
     load_weights,
 )
-from contrastive.modalities.image.encoders.small_cnn import SmallCNN
+from contrastive.modalities.image.encoders.small_cnn import LAYOUT, SmallCNN, layout_of
 from contrastive.modalities.image.pixel_format import PixelFormat, as_size, height_width, plain_size
 from contrastive.models.freezing import Freeze
 from contrastive.models.weights import File
-from contrastive.recipe import Recipe
+from contrastive.recipe import Auto
 
 SMALL_STEM_BELOW = 64
-OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips")  # of small_cnn
 
 
 def small_cnn(
     image_size: int | Sequence[int],
-    channels: Sequence[int] = Recipe.channels,
-    strides: Sequence[int] = Recipe.strides,
-    grid: int = Recipe.grid,
-    kernels: Sequence[int] | None = Recipe.kernels,
+    channels: Sequence[int] = SMALL_CNN.channels,
+    strides: Sequence[int] = SMALL_CNN.strides,
+    grid: int = SMALL_CNN.grid,
+    kernels: Sequence[int] | None = SMALL_CNN.kernels,
     weights: File | None = None,
     freeze: Freeze = "auto",
     lr_scale: float | str = "auto",
-    whiten: bool = Recipe.whiten,
-    feature_layers: int = Recipe.feature_layers,
-    pool_for_projector: bool = Recipe.pool_for_projector,
-    average_flips: bool = Recipe.average_flips,
+    whiten: bool = SMALL_CNN.whiten,
+    feature_layers: int = SMALL_CNN.feature_layers,
+    pool_for_projector: bool = SMALL_CNN.pool_for_projector,
+    average_flips: bool | Auto = SMALL_CNN.average_flips,
+    centre: bool = SMALL_CNN.centre,
 ) -> Encoder:
     """An `Encoder` with a small convolutional backbone. `SmallCNN` describes the options."""
-    backbone = SmallCNN(
-        channels, strides, grid, kernels, whiten, feature_layers, pool_for_projector, average_flips
-    )
+    options = whiten, feature_layers, pool_for_projector, average_flips, centre
+    backbone = SmallCNN(channels, strides, grid, kernels, *options)
     settings = {
         "channels": list(channels),
         "strides": list(strides),
@@ -59,9 +59,18 @@ def small_cnn(
         settings |= {"whiten": whiten, "feature_layers": feature_layers}
         settings["pool_for_projector"] = pool_for_projector
     if average_flips:
-        settings["average_flips"] = True
+        settings["average_flips"] = average_flips
+    if centre:
+        settings["centre"] = True
     encoder = Encoder(backbone, image_size, architecture={"family": "small_cnn", **settings})
+    encoder.awaits_views = average_flips == "auto"
     return _started(encoder, weights, freeze, lr_scale)
+
+
+def plain_cnn(image_size: int | Sequence[int], *layout: Any, **options: Any) -> Encoder:
+    """`small_cnn` without its options: 512 features, from a 2 x 2 map of the last layer."""
+    unset = {key: value for key, value in layout_of({}).items() if key not in LAYOUT[: len(layout)]}
+    return small_cnn(image_size, *layout, **unset | options)
 
 
 def from_torchvision(
@@ -207,7 +216,7 @@ def _rebuild_timm(size: int, name: str, options: Mapping[str, Any] | None = None
 
 # All that a saved file can ask for. It names a family and these settings, never code.
 FAMILIES: dict[str, tuple[Callable[..., Encoder], tuple[str, ...]]] = {
-    "small_cnn": (small_cnn, ("channels", "strides", "grid", "kernels", *OPTIONS)),
+    "small_cnn": (plain_cnn, LAYOUT),
     "torchvision": (from_torchvision, ("name", "stem")),
     "timm": (_rebuild_timm, ("name", "options")),
     "transformers": (rebuild_vision, ("config", "pooling", "prefix_tokens", "bgr")),

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from contrastive.data.views import Augmented, View
 from contrastive.errors import UserError
 from contrastive.modalities import huggingface
+from contrastive.modalities.image.augment.geometry import Flip
 from contrastive.modalities.image.augment.views import Pipeline, Views
+from contrastive.modalities.image.defaults import SMALL_CNN
 from contrastive.modalities.image.encoders.resizing import (
     CROP,
     Resizing,
@@ -22,7 +24,12 @@ from contrastive.modalities.image.encoders.resizing import (
     centre_crop,
     patch_size,
 )
-from contrastive.modalities.image.encoders.small_cnn import SmallCNN, correct_pooling
+from contrastive.modalities.image.encoders.small_cnn import (
+    OPTIONS,
+    SmallCNN,
+    correct_pooling,
+    layout_of,
+)
 from contrastive.modalities.image.pixel_format import (
     AUTO,
     FULL_RANGES,
@@ -60,6 +67,7 @@ class Encoder(BaseEncoder):
     views_class = Views
     saved_part = "backbone"
     _has_checked_inputs = False  # whether a batch from a user's own loader has been looked at
+    awaits_views = False  # whether its first views have yet to tell if mirror images are alike
     mean: Tensor
     std: Tensor
 
@@ -192,6 +200,19 @@ class Encoder(BaseEncoder):
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         self.adapt(PixelFormat.from_description(saved, bands_of(saved["mean"])))
 
+    def keep_defaults(self, saved: Mapping[str, Any]) -> bool:
+        architecture = saved.get("architecture") or {}
+        if not (self.architecture and self.name == architecture.get("family") == "small_cnn"):
+            return False
+        self.awaits_views = False
+        now, then, default = map(layout_of, (self.architecture, architecture, vars(SMALL_CNN)))
+        if now == then or any(now[key] not in (then[key], default[key]) for key in now):
+            return False
+        self.backbone, self.architecture = SmallCNN(**then).to(self.mean.device), dict(architecture)
+        adapt_stem(self.backbone, self.bands)
+        self.tune(self.freeze, self.lr_scale)
+        return True
+
     def is_item(self, part: Any) -> bool:
         return is_images(part)  # a view
 
@@ -219,7 +240,16 @@ class Encoder(BaseEncoder):
         return self.description() if self.name else None
 
     def fit_views(self, views: Any) -> None:
-        """Round the sizes that `Views` worked out to whole patches, where a ViT needs that."""
+        """Agree with `Views` on who flips, and round their sizes to a ViT's whole patches."""
+        pipelines = views.pipelines if isinstance(views, Views) else []
+        architecture = self.architecture or {}
+        if self.awaits_views and not any(pipeline.given_flip.p for pipeline in pipelines):
+            self.backbone.average_flips = False
+            del architecture["average_flips"]
+        self.awaits_views = False
+        for pipeline in pipelines:
+            is_averaged = architecture.get("average_flips") == "auto"
+            pipeline.flip = Flip(0) if is_averaged else pipeline.given_flip
         for pipeline in getattr(views, "derived", ()):
             if (whole := scale_size(pipeline.size, 1, patch_size(self.backbone))) != pipeline.size:
                 try:
@@ -250,7 +280,9 @@ class Encoder(BaseEncoder):
 
     @property
     def family(self) -> str:
-        return str((self.architecture or {}).get("family", ""))
+        described = self.architecture or {}
+        is_plain = described.get("family") == "small_cnn" and described.keys().isdisjoint(OPTIONS)
+        return "plain_cnn" if is_plain else str(described.get("family", ""))
 
     def example(self) -> Tensor:
         return self.blank(1)

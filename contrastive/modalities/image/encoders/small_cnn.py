@@ -13,9 +13,11 @@ from torch.overrides import TorchFunctionMode
 from contrastive.errors import UserError
 from contrastive.models.layers import MeanOfCells
 from contrastive.precision import full_precision
-from contrastive.recipe import Recipe
+from contrastive.recipe import Auto, Recipe
 
 NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
+OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips", "centre")
+LAYOUT = ("channels", "strides", "grid", "kernels", *OPTIONS)  # the arguments of `SmallCNN`
 
 
 class SmallCNN(nn.Sequential):
@@ -31,8 +33,11 @@ class SmallCNN(nn.Sequential):
             layers keep colour and texture, which training teaches the last one to ignore.
         pool_for_projector: in training, give the projector only the mean of each of the last
             layer's channels. That is cheaper, and the features stay whole.
+        centre: the features begin with each channel's mean over the middle half of each side,
+            where a photo has its subject. That adds one to the grid^2 values of a channel.
         average_flips: in eval mode, average the features of an image and of its mirror image,
             which doubles the cost. Training then needs no flips, and spends no filters on them.
+            "auto" takes the place of the views' flips, and is off if they have none.
     """
 
     def __init__(
@@ -44,7 +49,8 @@ class SmallCNN(nn.Sequential):
         whiten: bool = Recipe.whiten,
         feature_layers: int = Recipe.feature_layers,
         pool_for_projector: bool = Recipe.pool_for_projector,
-        average_flips: bool = Recipe.average_flips,
+        average_flips: bool | Auto = Recipe.average_flips,
+        centre: bool = Recipe.centre,
     ) -> None:
         kernels = kernels or [3] * len(channels)
         if not len(channels) == len(strides) == len(kernels):
@@ -66,6 +72,7 @@ class SmallCNN(nn.Sequential):
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, GridPool(grid), nn.Flatten())
         self.grid, self.feature_layers, self.average_flips = grid, feature_layers, average_flips
+        self.centre = centre
         self._pooled = (grid**2, channels[-1]) if pool_for_projector else None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -74,19 +81,28 @@ class SmallCNN(nn.Sequential):
         return self._features(images)
 
     def _features(self, images: Tensor) -> Tensor:
-        if self.feature_layers == 1:
+        if self.feature_layers == 1 and not self.centre:
             return super().forward(images)
         maps = []
         for layer in list(self)[:-2]:
             images = layer(images)
             if isinstance(layer, nn.ReLU):
                 maps.append(images)
-        cells = [pool_cells(each, self.grid) for each in maps[-self.feature_layers :]]
-        return torch.cat(cells, dim=1).flatten(1)
+        last = maps[-self.feature_layers :]
+        cells = torch.cat([pool_cells(each, self.grid, self.centre) for each in last], dim=1)
+        if self.centre:
+            return torch.cat([cells[:, :, -1], cells[:, :, :-1].flatten(1)], dim=1)
+        return cells.flatten(1)
 
     def projector_input(self) -> MeanOfCells | None:
         """What stands between the features and the projector, if anything does."""
         return MeanOfCells(*self._pooled) if self._pooled else None
+
+
+def layout_of(architecture: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a described `SmallCNN`. An option that is not described is not in use."""
+    values = {key: architecture.get(key, getattr(Recipe, key)) for key in LAYOUT}
+    return {key: list(one) if isinstance(one, tuple) else one for key, one in values.items()}
 
 
 class WhitenedConv2d(nn.Conv2d):
@@ -139,10 +155,13 @@ class GridPool(nn.AdaptiveAvgPool2d):
         return torch.stack([maps[:, :, rows].mean(2) for rows in cells], dim=2)
 
 
-def pool_cells(maps: Tensor, grid: int) -> Tensor:
-    """(N, C, H, W) -> (N, C, grid^2): the values of `GridPool`, with a far faster backward."""
+def pool_cells(maps: Tensor, grid: int, centre: bool = False) -> Tensor:
+    """(N, C, H, W) -> (N, C, grid^2): the values of `GridPool`, with a far faster backward.
+
+    With `centre` one more cell follows, from a quarter to three quarters of each side.
+    """
     # Unlike a mean's, the gradient of a sum needs no memory. In float16 a sum could overflow.
-    if grid == 1 and maps.dtype != torch.float16:
+    if grid == 1 and not centre and maps.dtype != torch.float16:
         return maps.movedim(1, 3).sum((1, 2))[..., None] / (maps.shape[2] * maps.shape[3])
 
     def shares(side: int) -> Tensor:  # (grid, side)
@@ -152,9 +171,15 @@ def pool_cells(maps: Tensor, grid: int) -> Tensor:
         )
         return inside / inside.sum(1, keepdim=True)
 
-    rows, columns = shares(maps.shape[2]), shares(maps.shape[3])
-    weights = (rows[:, None, :, None] * columns[:, None]).reshape(grid**2, -1).to(maps.dtype)
-    return torch.bmm(weights.expand(maps.shape[0], -1, -1), maps.flatten(2).mT).mT
+    def middle(side: int) -> Tensor:  # (side,)
+        edges = (torch.arange(side + 1, device=maps.device) / side).clamp(0.25, 0.75)
+        return 2 * (edges[1:] - edges[:-1])
+
+    count, _, height, width = maps.shape
+    weights = (shares(height)[:, None, :, None] * shares(width)[:, None]).reshape(grid**2, -1)
+    if centre:
+        weights = torch.cat([weights, (middle(height)[:, None] * middle(width)).view(1, -1)])
+    return torch.bmm(weights.to(maps.dtype).expand(count, -1, -1), maps.flatten(2).mT).mT
 
 
 def correct_pooling(images: Tensor) -> AbstractContextManager[object]:
