@@ -313,6 +313,9 @@ def load_data(
     cache, ties = cache_directory(reading["cache_dir"]), Ties(table)
     if mends and is_scored(table):
         ties = Ties.of(table, same_items, match_copies, cache)
+    if (numbers := table.set_numbers) is not None:
+        sets = {one.name: numbers == number for number, one in enumerate(table.sets)}
+        splitter = replace(splitter, sets=sets)
     copies = row_copies(table)
     rule = split_rule(table, joined(copies, ties.copies), same_items, may_chain=not mends)
     relatives = ties.relatives(rule.units) if mends else Relatives()
@@ -370,8 +373,7 @@ def _splitter(table: Table, test: float | None, validation: float | None, seed: 
     test = recipe.test_fraction if test is None else test
     validation = recipe.validation_fraction if validation is None else validation
     if table.has_pairs:
-        sets = {one.name: one.rows for one in table.sets}
-        return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS, sets)
+        return Splitter(test, validation, seed, table.noun, False, MOST_TEST_PAIRS)
     return Splitter(test, validation, seed, table.noun)
 
 

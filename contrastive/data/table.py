@@ -41,7 +41,6 @@ class PairSet(NamedTuple):
 
     name: str  # in results
     title: str  # that of its own table
-    rows: range
     headings: Sequence[str]  # of its queries and keys
     has_scores: bool
     corpus: Tensor | None

@@ -64,10 +64,11 @@ def test_each_set_counts_alike_in_the_mean():
     assert mean_measures([large, Measures(), small])["mrr"] == pytest.approx(0.5)
 
 
-def test_each_set_is_scored_as_it_would_be_alone(tmp_path):
+@pytest.mark.parametrize("passage", ["none", 5])
+def test_each_set_is_scored_as_it_would_be_alone(tmp_path, passage):
     beir_folder("beir")
     text_table(tmp_path)
-    words = "evaluate", f"model={tiny_model('bert', tmp_path)}", *QUIET
+    words = "evaluate", f"model={tiny_model('bert', tmp_path)}", f"data.passage={passage}", *QUIET
     texts = "data=pairs", "data.query=q", "data.key=a", "data.test_fraction=0.3"
     assert main([*words, *texts, "data.root=[texts.jsonl,beir]", "run_dir=both"]) == 0
     assert main([*words, *texts, "data.root=texts.jsonl", "run_dir=texts"]) == 0

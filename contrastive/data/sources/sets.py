@@ -94,8 +94,8 @@ class PairSets(Table):
             if (same := table.same_ids) is not None:
                 same = torch.stack([query_map[same[0]], key_map[same[1]]])
             headings = [column.heading for column in table.columns]
-            rows, has_scores = range(start, start + len(table)), table.scores is not None
-            self.sets.append(PairSet(name, table.title, rows, headings, has_scores, corpus, same))
+            has_scores = table.scores is not None
+            self.sets.append(PairSet(name, table.title, headings, has_scores, corpus, same))
         self.negatives = torch.cat(negatives, 1) if negatives else None
         if corpora := [one.corpus for one in self.sets if one.corpus is not None]:
             self.corpus = torch.cat(corpora).unique()

@@ -60,7 +60,7 @@ class Splitter:
     Args:
         noun: what the rows are, in the plural.
         validation_trains: whether validation rows that are taken from train also stay in it.
-        sets: by name, the rows of each set of pairs that is to be split by itself.
+        sets: by name, a mask (N,) over the rows of each set of pairs that is to be split by itself.
     """
 
     test_fraction: float
@@ -69,7 +69,7 @@ class Splitter:
     noun: str = "rows"
     validation_trains: bool = True
     max_test: int = 2**62
-    sets: Mapping[str, range] = field(default_factory=dict)
+    sets: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in GIVEN:
@@ -122,8 +122,7 @@ class Splitter:
         """What one set holds out and another trains on is for `Ties` to mend."""
         parts = {}
         for name, rows in self.sets.items():
-            alone = torch.full_like(given, -1)
-            alone[rows.start : rows.stop] = given[rows.start : rows.stop]
+            alone = given.where(rows[: len(given)], -1)
             parts[name] = replace(self, sets={}).split(alone, rule, seen, supervised)
         joined_rows, origins = {}, {}
         for split in ("train", *GIVEN):

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from contrastive.data.columns import Collated, Column, Lazy, Options, checksums_of
 from contrastive.data.notices import report_skipped
-from contrastive.data.table import Table
+from contrastive.data.table import PairSet, Table
 from contrastive.data.tables.text_file import read_text
 from contrastive.errors import UserError
 from contrastive.modalities.text.encoder import TextEncoder
@@ -35,7 +35,7 @@ WORDS_WITHOUT_TOKENIZER = 200
 CHARACTERS_IN_A_TOKEN = 6  # seldom more
 TEXTS_SAMPLED = 200
 ROW_VALUES = (
-    *("splits", "labels", "amounts", "minus_ones"),
+    *("splits", "labels", "amounts", "minus_ones", "set_numbers"),
     *("groups", "times", "scores", "positives", "extents"),
 )
 
@@ -231,6 +231,13 @@ def _with_rows_for(table: Table, side: int, passages: Column) -> Table:
         places = torch.arange(len(numbers)).repeat_interleave(counts := end - first)
         return places, (first - counts.cumsum(0) + counts)[places] + torch.arange(len(places))
 
+    def collection(whole: Table | PairSet) -> dict[str, Any]:
+        corpus, same = whole.corpus, whole.same_ids
+        if same is not None:
+            places, keys = spread(same[1])
+            same = torch.stack([same[0, places], keys])
+        return {"corpus": None if corpus is None else spread(corpus)[1], "same_ids": same}
+
     everyone = torch.arange(len(table))
     numbers = [table.item_numbers(everyone, one) for one in range(len(table.columns))]
     rows, found = spread(numbers[side])
@@ -246,11 +253,8 @@ def _with_rows_for(table: Table, side: int, passages: Column) -> Table:
     )
     if table.positives is table.labels:
         cut.positives = cut.labels
-    if table.corpus is not None:
-        cut.corpus = spread(table.corpus)[1]
-    if table.same_ids is not None:
-        places, keys = spread(table.same_ids[1])
-        cut.same_ids = torch.stack([table.same_ids[0, places], keys])
+    vars(cut).update(collection(table))
+    cut.sets = [one._replace(**collection(one)) for one in table.sets]
     if table.negatives is not None:  # which stay with their row's first passage
         owners, keys = table.negatives[:, torch.isin(table.negatives[0], rows)]
         places, keys = spread(keys)
