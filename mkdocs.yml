@@ -32,6 +32,7 @@ nav:
   - Guides:
       - guides/unlabelled_images.md
       - guides/pretrained.md
+      - guides/teacher.md
       - guides/image_text.md
       - guides/text_pairs.md
       - guides/recommender.md

@@ -86,7 +86,7 @@ class Recipe:
     pooling: str = "auto"
     id_width: int = 64
     recency: float = 0.0
-    freeze: str | int = "auto"  # of both towers, in experiment=clip
+    freeze: str | int = "auto"  # of both towers in experiment=clip; or "adapter", of single texts
 
     def __new__(cls, **changes: object) -> Self:
         recipe = super().__new__(cls)
@@ -122,6 +122,7 @@ class Facts:
     items: int | None = None  # in the table's training split; the command knows it after reading
     image_size: int | Sequence[int] | None = None  # the encoder's; likewise
     pretrained: bool = False  # whether training starts from trained weights
+    freeze: str | int = "auto"  # the encoder's; "auto" only if its lr_scale is so too
     lora: bool = False
     sparse: bool = False  # whether a tower is a large table, of which a step reads few rows
     published: bool = False  # whether the start is to be exactly a published model

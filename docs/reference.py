@@ -24,7 +24,7 @@ CONF = ROOT / "conf"
 PUBLIC = {
     "contrastive": """ContrastiveModule ContrastiveModule.extra_losses ImageDataModule
         TableDataModule TableDataModule.training_items PairDataModule PairDataModule.training_items
-        load_encoder InfoNCE NCE Head Head.forward Head.loss Head.paired Head.solve Modality
+        Teacher load_encoder InfoNCE NCE Head Head.forward Head.loss Head.paired Head.solve Modality
         Modality.recognise Modality.item Modality.steps Modality.collate Modality.encoder
         Modality.contents Modality.copies Modality.warnings Modality.raw_features Modality.baselines
         Modality.layers Modality.column Modality.pictures Modality.views_pictures

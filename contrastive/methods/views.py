@@ -55,6 +55,9 @@ def plan_items(encoder: Any, views: Any, batch: Batch, generator: torch.Generato
     """Every second view is of the rows' partners, if they have any."""
     plans = []
     for side in batch.sides:
+        if isinstance(side.items, Features):
+            plans.append([side.items.__getitem__] * len(views))
+            continue
         inputs = encoder.inputs_of(side.items, batch.ids.device)
         plans.append(inputs if isinstance(inputs, Augmented) else views.plan(inputs, generator))
     return [plans[view % len(plans)][view] for view in range(len(plans[0]))]

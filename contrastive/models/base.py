@@ -49,20 +49,23 @@ class BaseEncoder(nn.Module):
             freeze: "none"; "norms", which keeps BatchNorm's running statistics; "all"; or a number
                 of leading blocks, which are frozen with all that comes before them. "auto" is
                 "norms" for pretrained weights, which a number keeps too, and otherwise "none".
+                With "adapter", a text model is frozen, and an MLP after it trains.
             lr_scale: a factor on the backbone's learning rate. "auto" is 1, or less for
                 pretrained weights.
             lora: a rank. The backbone's linear layers get LoRA adapters, which then stay, and
                 nothing else in it trains.
         """
         freeze = parse_freeze(freeze, self.pretrained)
-        if (lora or self.lora) and freeze == "all":
+        if (lora or self.lora) and freeze in ("all", "adapter"):
             raise UserError(
-                "freeze=all leaves LoRA nothing to train. Set freeze=auto or lora=null."
+                f"freeze={freeze} leaves LoRA nothing to train. Set freeze=auto or lora=null."
             )
+        self._tune_adapter(freeze)
         if lora is not None and lora != self.lora:
             self._adapt_with_lora(lora)
         if lr_scale == "auto":
             lr_scale = self.pretrained_lr_scale() if self.pretrained else 1.0
+            lr_scale = 1.0 if freeze == "adapter" else lr_scale
             lr_scale = min(1.0, lr_scale * LR_FACTOR) if self.lora else lr_scale
         if isinstance(lr_scale, str | bool | None) or not 0 <= lr_scale < math.inf:
             raise UserError(f"lr_scale must be auto or a number, 0 or more, not {lr_scale!r}.")
@@ -75,6 +78,18 @@ class BaseEncoder(nn.Module):
             parameters[name].requires_grad_(False)
         self.freeze, self.lr_scale, self.tuned = freeze, float(lr_scale), True
         return self.train(self.training)
+
+    def _tune_adapter(self, freeze: Freeze) -> None:
+        if freeze == "adapter":
+            raise UserError("freeze=adapter is for text transformers. Set freeze=auto or all.")
+
+    def before_adapter(self) -> Self:
+        """A twin with its weights, whose features are what its adapter is given, if it has one."""
+        return self
+
+    def adapted(self, features: Tensor) -> Tensor:
+        """The features of `before_adapter` -> its own."""
+        return features
 
     def _thawed(self) -> dict[str, nn.Parameter]:
         """The backbone's parameters, with what an earlier `tune` froze undone."""
@@ -117,7 +132,7 @@ class BaseEncoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """As `nn.Module.train`, but frozen parts stay in eval mode."""
         super().train(mode)
-        if self.frozen:
+        if self.freeze in ("all", "adapter"):
             self.backbone.eval()
         elif self.freeze != "none":
             everywhere = self.freeze == "norms" or self.pretrained

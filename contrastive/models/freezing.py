@@ -12,16 +12,17 @@ LISTS = (nn.Sequential, nn.ModuleList)
 
 
 def parse_freeze(freeze: object, pretrained: bool) -> Freeze:
-    """A user's setting -> "none", "norms", "all" or a number of blocks."""
+    """A user's setting -> "none", "norms", "all", "adapter" or a number of blocks."""
     word = str(freeze).strip().lower()
     word = {"auto": "norms" if pretrained else "none", "true": "all", "false": "none"}.get(
         word, word
     )
     if word.isdecimal():
         return int(word)
-    if word not in ("none", "norms", "all"):
+    if word not in ("none", "norms", "all", "adapter"):
         raise UserError(
-            f"freeze must be auto, none, norms, all or a number of leading blocks, not {freeze!r}."
+            "freeze must be auto, none, norms, all, adapter or a number of leading blocks, not "
+            f"{freeze!r}."
         )
     return word
 
@@ -30,7 +31,7 @@ def frozen_parameters(backbone: nn.Module, freeze: Freeze) -> list[str]:
     """The names of the parameters that do not train."""
     parameters = dict(backbone.named_parameters())
     if isinstance(freeze, str) or freeze == 0:
-        return list(parameters) if freeze == "all" else []
+        return list(parameters) if freeze in ("all", "adapter") else []
     found = blocks(backbone)
     if freeze > len(found):
         raise UserError(

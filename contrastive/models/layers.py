@@ -85,6 +85,15 @@ class Adapter(nn.Module):
         return torch.eye(self.width).to(self.weight) + self.weight
 
 
+def identity_mlp(width: int) -> nn.Sequential:
+    """An MLP that starts as relu(x) - relu(-x) = x. Unlike a residual one, any format holds it."""
+    up, down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+    both = torch.cat([torch.eye(width), -torch.eye(width)])
+    for layer, weight in ((up, both), (down, both.T)):
+        layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+    return nn.Sequential(up, nn.ReLU(), down)
+
+
 class MeanOfCells(nn.Module):
     """A flattened map (N, C * cells) -> (N, channels), the mean of each of the last channels."""
 

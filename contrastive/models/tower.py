@@ -35,7 +35,10 @@ class Tower(nn.Module):
 
     def project(self, view: Any) -> tuple[Tensor, Tensor]:
         """For training: a view's features (N, D), and their projection (N, d)."""
-        features = view.values if isinstance(view, Features) else self.encoder.features(view)
+        encoder = self.encoder
+        features = (
+            encoder.adapted(view.values) if isinstance(view, Features) else encoder.features(view)
+        )
         return features, self.projector(features)
 
     def project_with_map(self, view: Tensor | Features) -> tuple[Tensor, Tensor, Tensor]:

@@ -382,6 +382,7 @@ class ContrastiveModule(LightningModule):
             self._select_task(Facts(pairs="towers" in checkpoint))
         if self._trainer and self.trainer.state.fn == "fit":  # the optimiser's groups must fit
             self._keep_saved_defaults(checkpoint)
+            self.task.restore(checkpoint)  # which may take away an adapter that it did not have
             for name, encoder in encoders_in(self).items():
                 if settings := checkpoint.get("fine_tuning", {}).get(name):
                     encoder.tune(*settings)

@@ -72,6 +72,7 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
     if not encoders:
         return facts
     first = encoders[0]
+    is_usual = (first.freeze, first.lr_scale) == ("norms", first.pretrained_lr_scale())
     model_name = first.half_of if parts["head"] is None and are_halves(encoders) else None
     if model_name and (scale := published_scale(model_name)):
         facts = replace(facts, **scale._asdict())
@@ -81,6 +82,7 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
         has_encoder=True,
         image_size=getattr(first, "image_size", None),
         pretrained=first.pretrained,
+        freeze="auto" if is_usual or not first.tuned else first.freeze,
         sparse=any(encoder.trains_by_rows for encoder in encoders),
         lora=any(encoder.lora for encoder in encoders),
         device=device_of(first).type,
@@ -136,6 +138,8 @@ def _item_learner(recipe: Recipe, encoder: Any, **parts: Any) -> Learner:
         )
     if isinstance(projector := parts.get("projector"), nn.Module):
         parts["projector"] = lambda _: projector
+    if recipe.freeze == "adapter" != encoder.freeze:
+        encoder.tune("adapter")
     encoder, modality = _as_encoder(encoder).train(), modality_of(encoder.kind)
     shape: dict[str, Any] = {"hidden": recipe.projector_hidden, "out_width": recipe.projector_width}
     defaults: dict[str, Any] = {

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from contrastive.data.batch import Batch
+from contrastive.data.batch import Batch, Features
 from contrastive.data.columns import Column
 from contrastive.data.module import DataModule
 from contrastive.data.prepare import Data
+from contrastive.data.split import Side
 from contrastive.data.table import ROLES
 from contrastive.data.tables.numbering import kind_setting
 from contrastive.errors import UserError
@@ -31,11 +32,12 @@ from contrastive.training.results.evaluation import Evaluation, Unmeasured
 from contrastive.training.results.items import ItemEvaluation
 from contrastive.training.results.pairs import PairEvaluation
 from contrastive.training.results.sets import pair_evaluation
-from contrastive.training.teacher import Teacher, find_neighbours
+from contrastive.training.teacher import Teacher, find_neighbours, frozen_vectors
 from contrastive.training.user_batches import item_batch, pair_batch
 
 ITEMS_CHECKED = {False: 100_000, True: 2_000}  # for notices, by whether they are on disk
 MAX_FROZEN_ITEMS = 1_000_000  # whose features, a few gigabytes, are kept in memory
+MAX_TAUGHT_ROWS = 5_000_000
 MOST_POPULAR = 5_000
 
 
@@ -103,6 +105,12 @@ class Task:
             )
         if not (self.teacher or self.neighbours):
             self.evaluation.check_training()
+        elif data and len(data.train) > MAX_TAUGHT_ROWS:
+            raise UserError(
+                f"A teacher or neighbours keep a vector of each of the {len(data.train):,} rows in "
+                f"memory. Set data.subset={MAX_TAUGHT_ROWS} or less, or train on views, with "
+                "data.positives=none and no teacher."
+            )
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Take back what `describe` saved and `allocate` needs."""
@@ -124,7 +132,7 @@ class Task:
         if isinstance(self.evaluation, PairEvaluation):
             self._encode_frozen_towers(datamodule, self.evaluation)
         elif self.data is not None:
-            self._start_neighbours(datamodule, self.data, resumes)
+            self._start_items(datamodule, self.data, resumes)
 
     def _start_teacher(self, resumes: bool) -> None:
         digest = self.teacher.digest() if self.teacher else None
@@ -142,12 +150,31 @@ class Task:
             joint = [table.cpu() for table in tables if table is not None]
             self.learner.teach(self.teacher.targets(self.data, self.recipe, device, joint))
 
-    def _start_neighbours(self, datamodule: DataModule, data: Data, resumes: bool) -> None:
-        """A resumed run has its own, or none: the encoder that found them has moved since."""
+    def _start_items(self, datamodule: DataModule, data: Data, resumes: bool) -> None:
+        """A resumed run has its neighbours, or none: the encoder that found them has moved."""
         items, encoder = datamodule.train_set, self.learner.network.encoder
-        if not resumes:
-            count = self.neighbours
-            self.nearest = find_neighbours(encoder, items, count, data.cache) if count else None
+        numbers = data.table.item_numbers(items.rows)
+        items = replace(
+            items, sides=[Side(data.column, numbers)]
+        )  # without an earlier fit's features
+        searches = self.neighbours and not resumes
+        is_fixed = encoder.freeze == "adapter" and len(data.column) <= MAX_FROZEN_ITEMS
+        is_fixed &= not (
+            self.has_extra_losses
+            or any(pipeline.changes(encoder) for pipeline in self.learner.views.pipelines)
+        )
+        self.nearest = self.nearest if resumes else None
+        if searches or is_fixed:
+            distinct, places = items.numbers.unique(return_inverse=True)
+            column = data.column.selected(distinct)
+            features = frozen_vectors(encoder.before_adapter(), column, data.cache)
+            if searches:
+                self.nearest = find_neighbours(
+                    encoder, features, Side(column, places), self.neighbours
+                )
+            if is_fixed:
+                items = replace(items, sides=[Side(column, places)])
+                items = items.with_features(0, Features(features))
         if self.nearest is not None and len(self.nearest) != len(items):
             raise UserError(
                 f"Cannot resume: the run found neighbours among {len(self.nearest):,} rows, and "
@@ -160,9 +187,11 @@ class Task:
         data, splits = evaluation.data, evaluation.data.splits
         for side, (role, column) in enumerate(zip(ROLES, data.train.columns, strict=True)):
             encoder = encoder_of(self.models[role])
-            is_fixed = encoder.frozen and not self.learner.views.augments(side)
+            is_fixed = (
+                encoder.frozen or encoder.freeze == "adapter"
+            ) and not self.learner.views.augments(side)
             if is_fixed and column.modality.is_costly and len(column) <= MAX_FROZEN_ITEMS:
-                features = frozen_features(encoder, column, data.cache)
+                features = frozen_features(encoder.before_adapter(), column, data.cache)
                 splits = {name: one.with_features(side, features) for name, one in splits.items()}
         datamodule.train_set, datamodule.validation_set = splits["train"], splits["validation"]
         evaluation.splits = splits

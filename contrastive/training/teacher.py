@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from contrastive.data.columns import Column
 from contrastive.data.prepare import Data
-from contrastive.data.split import Split
+from contrastive.data.split import Side, Split
 from contrastive.data.splits.recorded import Record, read_record
 from contrastive.data.table import ROLES
 from contrastive.errors import UserError
@@ -96,7 +96,7 @@ class Teacher:
             )
         if not data.table.has_pairs and self.weight not in (None, 1):
             raise UserError("The teacher's weight is for pairs, which have a key too. Drop it.")
-        if data.train.by_row:
+        if data.table.history_modality:
             raise UserError(
                 "A teacher has one vector for each item, and a user's history is another at each "
                 "step. Drop teacher or data.history."
@@ -194,29 +194,37 @@ def teachers_record(name: Named) -> Record | None:
 @torch.no_grad()
 def frozen_vectors(model: Model, column: Column, cache: Path | None) -> Tensor:
     """(M, D) for each item, on the CPU of every process. Costly ones are kept in `cache`."""
-    features = frozen_features(
-        encoder_of(model), column, cache if column.modality.is_costly else None
-    )
+    encoder, cache = encoder_of(model), cache if column.modality.is_costly else None
+    features = frozen_features(encoder.before_adapter(), column, cache)
     if not features.values.isfinite().all():
         raise UserError(
             f"The frozen model gives NaN or infinity for some {column.modality.plural}. Try "
             "trainer.precision=32-true."
         )
-    if not isinstance(model, Tower):
-        return features.values
+    return _finished(model, features.values)
+
+
+@torch.no_grad()
+def _finished(model: Model, features: Tensor) -> Tensor:
+    """What the model's adapter and projector, if it has any, make of its frozen features."""
+    encoder, device = encoder_of(model), device_of(model)
+    projector = model.projector if isinstance(model, Tower) else nn.Identity()
     with evaluating(model):
-        parts = torch.arange(len(column)).split(4096)
-        return torch.cat([model.encode_batch(features[rows]).cpu() for rows in parts])
+        parts = (encoder.adapted(part.to(device)) for part in features.split(4096))
+        return torch.cat([projector(part).float().cpu() for part in parts])
 
 
-def find_neighbours(encoder: BaseEncoder, items: Split, most: int, cache: Path | None) -> Tensor:
-    """(N, k) int32: for each row, the rows of the nearest other items. Copies are one item."""
+def find_neighbours(encoder: BaseEncoder, features: Tensor, items: Side, most: int) -> Tensor:
+    """(N, k) int32: for each row, the rows of the nearest other items. Copies are one item.
+
+    `features` (M, D) are those of each item of the column, before any adapter.
+    """
     distinct, item = items.column.identities[items.numbers].unique(return_inverse=True)
     if len(distinct) < 2:
         raise UserError("Neighbours need two different training items. Add some.")
-    rows = torch.arange(len(items))
+    rows = torch.arange(len(item))
     first = rows.new_empty(len(distinct)).scatter_reduce_(0, item, rows, "amin", include_self=False)
-    vectors = frozen_vectors(encoder, items.column.selected(items.numbers[first]), cache)
+    vectors = _finished(encoder, features[items.numbers[first]])
     count = max(1, min(most, len(distinct) // ITEMS_FOR_A_NEIGHBOUR))
     say(
         f"Positives are each item's nearest neighbours under the starting encoder (k = {count}). "

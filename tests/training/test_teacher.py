@@ -10,7 +10,15 @@ from pytorch_lightning import Trainer
 from torch.nn.functional import normalize
 from torch.utils.data import DataLoader
 
-from contrastive import ContrastiveModule, Head, PairDataModule, TableDataModule, Teacher
+from contrastive import (
+    ContrastiveModule,
+    Head,
+    PairDataModule,
+    TableDataModule,
+    Teacher,
+    load_encoder,
+)
+from contrastive.cli.main import main
 from contrastive.encoders import small_cnn, static_encoder, text_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.neighbours import neighbours_of
@@ -207,6 +215,34 @@ def test_texts_with_nothing_else_train_on_the_starts_neighbours(table, bert):
     cosines = centred_cosines(static_encoder(bert), batch.items).fill_diagonal_(-1)
     torch.testing.assert_close(cosines[batch.ids, batch.partners.ids], cosines.amax(1))
     assert trainer.logged_metrics["train/loss"] > 0
+
+
+def test_a_pretrained_model_stays_and_its_adapter_learns_on_vectors_made_once(
+    table, bert, tmp_path
+):
+    encoder, start, passes = text_encoder(bert), text_encoder(bert).eval(), []
+    encoder.backbone.register_forward_hook(lambda _, tokens, __: passes.append(len(tokens[0])))
+    module, data, texts = ContrastiveModule(encoder), texts_of(table), ["a red cat", "blue mat"]
+    torch.testing.assert_close(text_encoder(bert, freeze="adapter")(texts), start(texts))
+    fit(module, data, steps=12).save_checkpoint(file := tmp_path / "a.ckpt")
+    assert sum(passes) == len(data.data.train)
+    torch.testing.assert_close(encoder.backbone.state_dict(), start.backbone.state_dict())
+    vectors = encoder(texts)
+    assert not torch.allclose(vectors, start(texts), atol=1e-3)
+    torch.testing.assert_close(load_encoder(file)(texts), vectors)
+    assert main(["export", f"checkpoint={file}", f"output={tmp_path / 'sentences'}"]) == 0
+    torch.testing.assert_close(
+        text_encoder(tmp_path / "sentences").eval()(texts), normalize(vectors)
+    )
+
+
+def test_a_run_on_views_goes_on_with_them(table, bert, tmp_path):
+    """As one does that began before neighbours were the default."""
+    whole, cut, resumed = (ContrastiveModule(text_encoder(bert), schedule=None) for _ in range(3))
+    fit(whole, texts_of(table, positives="none"), 4)
+    fit(cut, texts_of(table, positives="none")).save_checkpoint(file := tmp_path / "a.ckpt")
+    fit(resumed, texts_of(table), 4, ckpt_path=file)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,9 @@ def assemble(job: Job, resumed: SavedRun | None = None) -> tuple[ContrastiveModu
 
     if module.task.neighbours and not table.has_pairs and config.data.get("positives") is None:
         job.settle("data.positives", "neighbours")
+    if module.encoder.freeze == "adapter" and not table.has_pairs:  # which the recipe may choose
+        job.settle("encoder.freeze", module.encoder.freeze)
+        job.settle("encoder.lr_scale", module.encoder.lr_scale)
     order = datamodule.make_order(module)
     datamodule.samples_per_class = getattr(order, "samples_per_class", None)
     job.settle("samples_per_class", datamodule.samples_per_class)

@@ -74,6 +74,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
         encoder=family,
         has_encoder=bool(family or start or config.model or config.get("checkpoint")),
         pretrained=bool(start or encoder.get("pretrained") or encoder.get("weights")),
+        freeze=_freeze_of(encoder),
         lora=any(config[group].get("lora") for group in ("encoder", *TOWERS) if group in config),
         sparse=pairs and _has_large_table(config),
         published=config.model is not None,
@@ -167,6 +168,12 @@ def warmup_epochs(warmup: int, epochs: int) -> float:
 
 def _as_layer(values: Settings) -> Recipe:
     return Recipe(**{key: value for key, value in values.items() if key in RECIPE_KEYS})
+
+
+def _freeze_of(encoder: DictConfig) -> str | int:
+    if (freeze := encoder.get("freeze", "auto")) not in ("auto", "norms"):
+        return freeze
+    return "auto" if encoder.get("lr_scale", "auto") == "auto" else "norms"
 
 
 def _makes_positives(config: DictConfig) -> bool:

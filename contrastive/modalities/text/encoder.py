@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from contrastive.modalities.text.sentence_format import has_set_length, read_sen
 from contrastive.modalities.text.tokenizer import load_tokenizer, special_ids
 from contrastive.models.base import ItemEncoder, as_strings
 from contrastive.models.freezing import Freeze
-from contrastive.models.layers import describe_layers, rebuild_layers
+from contrastive.models.layers import Normalize, describe_layers, identity_mlp, rebuild_layers
 from contrastive.models.statistics import evaluating
 from contrastive.models.tower import BOTH_SIDES
 from contrastive.models.weights import File
@@ -53,6 +53,7 @@ class TextEncoder(ItemEncoder):
         special_tokens: dict[str, str] | None = None,
     ) -> None:
         super().__init__()
+        self.adapter = nn.Sequential()  # see `tune`
         self.prompts, self.special_tokens = prompts or Prompts(), special_tokens or {}
         self.backbone, self.max_length, self.name = backbone, max_length, name
         self.tokenizer = import_extra("tokenizers", "transformers").Tokenizer.from_str(tokenizer)
@@ -92,7 +93,8 @@ class TextEncoder(ItemEncoder):
 
     @property
     def half_of(self) -> str | None:
-        return self.name if self.pretrained and not self.backbone.pooling else None
+        is_half = self.pretrained and not (self.backbone.pooling or self.adapter)
+        return self.name if is_half else None
 
     def last_linear(self) -> nn.Linear | None:
         is_last = self.half_of and not list(self.backbone.layers.children())
@@ -111,10 +113,34 @@ class TextEncoder(ItemEncoder):
         return [notice] if cut else []
 
     def features(self, tokens: Tensor) -> Tensor:
-        return self.backbone(tokens)
+        return self.adapter(self.backbone(tokens))
+
+    def adapted(self, features: Tensor) -> Tensor:
+        return self.adapter(features)
+
+    def before_adapter(self) -> Self:
+        twin = copy.copy(self)
+        twin._modules = self._modules | {"adapter": nn.Sequential()}
+        return twin
+
+    def adapt_as(self, saved: Mapping[str, Any]) -> None:
+        self._set_adapter(bool(saved.get("adapter")))
+
+    def _tune_adapter(self, freeze: Freeze) -> None:
+        self._set_adapter(bool(self.adapter) or freeze == "adapter")
+        self.adapter.requires_grad_(freeze != "all")
+
+    def _set_adapter(self, is_wanted: bool) -> None:
+        if not is_wanted:
+            self.adapter = nn.Sequential()
+        elif not self.adapter:
+            self.adapter = identity_mlp(self.width).to(self.backbone.model.device)
+            if any(isinstance(layer, Normalize) for layer in self.backbone.layers.modules()):
+                self.adapter.append(Normalize())
 
     def features_and_map(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return self.backbone.with_tokens(tokens)
+        features, states = self.backbone.with_tokens(tokens)
+        return self.adapter(features), states
 
     def items_at_once(self) -> int:
         return max(4, min(256, 256 * DEFAULT_MAX_LENGTH // self.max_length))
@@ -137,6 +163,7 @@ class TextEncoder(ItemEncoder):
             "prompts": asdict(self.prompts),
             "special_tokens": self.special_tokens,
             "side": self.side,
+            **({"adapter": True} if self.adapter else {}),
             "trained_on_pairs": self.trained_on_pairs,
             "is_length_set": self.is_length_set,
         }
@@ -150,6 +177,7 @@ class TextEncoder(ItemEncoder):
         later = Prompts(**saved.get("prompts", {})), saved.get("special_tokens")  # not in old files
         encoder = cls(backbone, saved["tokenizer"], saved["max_length"], saved["name"], *later)
         encoder.side = saved.get("side")
+        encoder.adapt_as(saved)
         encoder.trained_on_pairs = saved.get("trained_on_pairs", False)
         encoder.is_length_set = saved.get("is_length_set", True)
         return encoder

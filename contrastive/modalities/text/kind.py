@@ -40,8 +40,9 @@ TEXTS_AT_ONCE = 4096
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Both were chosen on validation queries of Banking77.
 WITH_POSITIVES = Recipe(epochs=2, adamw_lr=4e-3)  # a pretrained model trains at a twentieth of it
-WITH_NEIGHBOURS = Recipe(neighbours=20, temperature=0.2, adamw_lr=4e-3)
-WITH_A_TEACHER = Recipe(temperature=0.2, adamw_lr=4e-3)
+WITH_NEIGHBOURS = Recipe(neighbours=20, temperature=0.2)
+WITH_A_TEACHER = Recipe(temperature=0.2)
+ADAPTER = Recipe(freeze="adapter", epochs=10, batch_size=128, adamw_lr=3e-3)
 STATIC = Recipe(
     optimizer="row_adagrad",
     epochs=10,
@@ -157,6 +158,10 @@ class Texts(Modality):
             layers["texts with neighbours"] = WITH_NEIGHBOURS
         if facts.teacher:
             layers["texts with a teacher"] = WITH_A_TEACHER
+        # On frozen vectors, ten epochs cost less than a few steps of the whole model.
+        adapts = has_neighbours and facts.pretrained and facts.freeze == "auto" and not facts.lora
+        if (adapts or facts.freeze == "adapter") and facts.encoder != "static":
+            layers["an adapter"] = ADAPTER
         if facts.encoder == "static":
             layers["a static encoder"] = STATIC
             if has_neighbours or facts.teacher:
@@ -192,6 +197,8 @@ class Texts(Modality):
     def export(self, model: Any, path: Path, int8: bool) -> None:
         encoder, is_onnx = encoder_of(model), path.suffix == ".onnx"
         projector = model.projector if isinstance(model, Tower) else nn.Identity()
+        if isinstance(encoder, TextEncoder):
+            projector = nn.Sequential(encoder.adapter, projector)
         if not isinstance(encoder, TextEncoder | StaticEncoder):
             super().export(model, path, int8)
         elif is_onnx and isinstance(encoder, TextEncoder):
