@@ -1,11 +1,10 @@
 """Learning without labels from nearest neighbours or a teacher, each beside its start.
 
-python benchmarks/teacher.py neighbours DATA/banking77 [SEEDS]
-python benchmarks/teacher.py static DATA/banking77 [SEEDS]
+python benchmarks/teacher.py texts DATA/banking77 [SEEDS]
 python benchmarks/teacher.py images DATA/cifar10 [SEEDS]
 python benchmarks/teacher.py reranker DATA/amazon-google [SEEDS]
 
-Each has its own feature cache, so the first seed, whose time is given, computes the frozen vectors.
+The time is that of the first seed. Each command starts with an empty cache of frozen vectors.
 """
 
 import os
@@ -38,7 +37,9 @@ def row(title: str, score: Callable[[Summary], float], seeds: int, *overrides: s
     for seed in range(1, seeds):
         runs.append(train(*overrides, *QUIET, "evaluation.baselines=false", f"seed={seed}"))
     scores = [100 * score(run) for run in runs]
-    print(title, scores, *(run["weights"] for run in runs), *runs[0]["warnings"], sep="\n")
+    print(
+        title, scores, *(run["weights"] for run in runs), *runs[0]["warnings"], sep="\n", flush=True
+    )
     spread = f" ± {stdev(scores):.1f}" if seeds > 1 else ""
     start = 100 * score(runs[0]["baselines"]["untrained"])
     return [title, f"{start:.1f}", f"{fmean(scores):.1f}{spread}", f"{seconds:.0f} s"]
@@ -48,16 +49,12 @@ def similar_items(run: Summary) -> float:
     return run["retrieval"]["item_to_item"]["ndcg_at_10"]
 
 
-def neighbours(root: Path, seeds: int) -> Rows:
+def texts(root: Path, seeds: int) -> Rows:
     data = "data=table", f"data.root={root}", "data.input=text"
     yield row("Banking77, nDCG@10: MiniLM on its neighbours", similar_items, seeds, *data)
-
-
-def static(root: Path, seeds: int) -> Rows:
-    data = "data=table", f"data.root={root}", "data.input=text", "encoder=static"
-    title = "Banking77, nDCG@10: a static tower"
-    yield row(f"{title} on its neighbours", similar_items, seeds, *data)
-    yield row(f"{title} taught by MiniLM", similar_items, seeds, *data, f"teacher={MINILM}")
+    title, static = "Banking77, nDCG@10: a static tower", (*data, "encoder=static")
+    yield row(f"{title} taught by MiniLM", similar_items, seeds, *static, f"teacher={MINILM}")
+    yield row(f"{title} on its neighbours", similar_items, seeds, *static)
 
 
 def images(root: Path, seeds: int) -> Rows:
@@ -86,7 +83,7 @@ def reranker(root: Path, seeds: int) -> Rows:
 
 if __name__ == "__main__":
     name, folder, *count = sys.argv[1:]
-    work = {one.__name__: one for one in (neighbours, static, images, reranker)}[name]
+    work = {one.__name__: one for one in (texts, images, reranker)}[name]
     root = Path(folder).resolve()
     with TemporaryDirectory() as scratch, chdir(scratch):
         os.environ["CONTRASTIVE_CACHE"] = scratch

@@ -14,6 +14,7 @@ BASE = "the base recipe"
 COMMAND_LINE = "the command line"
 # A layer gives "auto" for these while the facts lack the size of the data, or of its items.
 BY_SIZE = ("epochs", "shrink", "mild_crop")
+TEACHER_LAYER = "a teacher"  # a kind's layer of this name adds to `TAUGHT`
 PUBLISHED_LAYER = "a published model"  # a kind may have its own layer of this name
 
 
@@ -146,7 +147,10 @@ PAIRS = Recipe(
     validation_fraction=0.05,
 )
 NEIGHBOURS = Recipe(neighbours=20)
-TAUGHT = Recipe(views=1)  # the teacher relates an item to the others, and not to itself
+# Chosen on held-out training images of CIFAR-10. A second view would teach nothing new.
+TAUGHT = Recipe(
+    views=1, temperature=0.1, teacher_temperature=0.15, projector_hidden=(), projector_width=384
+)
 TAUGHT_PAIRS = Recipe(head="infonce", teacher_weight=0.5)
 CROSS_ENCODER = Recipe(teacher_temperature=1.0)  # its scores are logits, and no cosines
 SCORED_PAIRS = Recipe(head="cosent")
@@ -179,13 +183,13 @@ def layers_for(facts: Facts, of_kind: Layers, presets: Layers | None = None) -> 
         layers["a pretrained start"] = PRETRAINED
     if facts.neighbours:
         layers["neighbours"] = NEIGHBOURS
-    if facts.teacher and not facts.pairs:
-        layers["a teacher"] = TAUGHT
     layers |= {"pairs": PAIRS} if facts.pairs else of_kind
     if facts.pairs and facts.sparse:
         layers["large tables"] = Recipe(optimizer="row_adagrad")
     if facts.scored:
         layers["scored pairs"] = SCORED_PAIRS
+    if facts.teacher and not facts.pairs:
+        layers[TEACHER_LAYER] = stacked({"": TAUGHT, "kind": layers.pop(TEACHER_LAYER, Recipe())})
     if facts.teacher and facts.pairs:
         layers["a teacher of pairs"] = TAUGHT_PAIRS
     if facts.cross_encoder:

@@ -190,15 +190,26 @@ class Problem:
         return positive, negative
 
     def taught(self, soft_targets: SoftTargets) -> Self:
-        return replace(self, soft_targets=soft_targets, positives=None)
+        """The problem with a teacher's targets, and perhaps with its vectors as the candidates."""
+        problem = replace(self, soft_targets=soft_targets, positives=None)
+        if not soft_targets.lends_vectors:
+            return problem
+
+        def lent(rows: Rows) -> Rows:
+            z = soft_targets.vectors_of(rows.item).to(rows.z)
+            return Rows.tag(z, rows.group, rows.item, STORED, rows.log_q)
+
+        targets = lent(self.targets)
+        noise = targets if self.noise is self.targets else lent(self.noise)
+        return replace(problem, targets=targets, noise=noise)
 
     def weights(self, anchors: Rows, candidates: Rows) -> tuple[Tensor, Tensor]:
         """What a loss is given: `masks`, or with a teacher its weights (B, M) from 0 to 1."""
         positive, negative = self.masks(anchors, candidates)
         if self.soft_targets is None:
             return positive, negative
-        if anchors.partner is None:  # an item's own views would take all the weight
-            positive = torch.zeros_like(positive)
+        if anchors.partner is None and not self.soft_targets.lends_vectors:
+            positive = torch.zeros_like(positive)  # an item's own views would take all the weight
         items = anchors.item, candidates.item
         return self.soft_targets.weights(*items, positive, negative, candidates.log_q)
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from contrastive.precision import full_precision
 
@@ -20,6 +21,7 @@ class SoftTargets:
     """
 
     draws = False  # whether one positive is drawn by the weights, for a loss that needs masks
+    lends_vectors = False  # whether the candidates are the teacher's own, from `vectors_of`
     _is_reversed = False
 
     def __init__(self, temperature: float, weight: float = 1.0) -> None:
@@ -27,6 +29,10 @@ class SoftTargets:
 
     def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
         """(Q, K) the teacher's, for items by their numbers; -inf where it has none."""
+        raise NotImplementedError
+
+    def vectors_of(self, keys: Tensor) -> Tensor:
+        """(K, d) the teacher's, in the student's width."""
         raise NotImplementedError
 
     def reversed(self) -> Self:
@@ -80,6 +86,20 @@ class Cosines(SoftTargets):
     def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
         with full_precision(self.keys):
             return self.queries[self.query_places[queries]] @ self.keys[self.key_places[keys]].T
+
+    def lend_vectors(self, width: int) -> None:
+        """Have the student predict the keys: their leading principal axes, if they are wider."""
+        self.lends_vectors, spare = True, width - self.keys.shape[1]
+        if spare >= 0:
+            self._lent = pad(self.keys, (0, spare))
+            return
+        with full_precision(self.keys):
+            axes = torch.linalg.eigh((self.keys.T @ self.keys).cpu().double())[1][:, -width:]
+            axes *= axes.gather(0, axes.abs().argmax(0)[None]).sign()  # alike on every machine
+            self._lent = self.keys @ axes.to(self.keys)
+
+    def vectors_of(self, keys: Tensor) -> Tensor:
+        return self._lent[self.key_places[keys]]
 
 
 class PairScores(SoftTargets):

@@ -14,7 +14,7 @@ from contrastive.data.views import View
 from contrastive.errors import UserError
 from contrastive.heads import Head
 from contrastive.heads.rows import Problem, Rows
-from contrastive.heads.soft_targets import SoftTargets
+from contrastive.heads.soft_targets import Cosines, SoftTargets
 from contrastive.heads.wrapped import Wrapped, as_head
 from contrastive.methods.embeddings import Embeddings
 from contrastive.methods.matryoshka import Matryoshka
@@ -147,6 +147,10 @@ class Learner(nn.Module):
         """Train on a teacher's targets. A loss of the user's is written for Boolean masks."""
         soft_targets.draws = not self.head.loss.__module__.startswith("contrastive.")
         self.soft_targets = soft_targets
+        # Single items are embedded before the projector, so its space is free to be the teacher's.
+        has_projector = bool(list(self.network.projector.parameters()))
+        if isinstance(soft_targets, Cosines) and has_projector and not self.has_pairs:
+            soft_targets.lend_vectors(self.width)
 
     def allocate(self, items: int, queries: int | None = None, keys: int | None = None) -> None:
         """Make room in the queue and bank, for a training set of this many items or pairs.

@@ -58,6 +58,17 @@ def test_with_little_weight_on_the_teacher_the_loss_is_the_usual_one(make):
     torch.testing.assert_close(make().solve(problem.taught(teacher)), make().solve(problem))
 
 
+@pytest.mark.parametrize("width", [4, 7])
+def test_a_student_can_predict_the_teachers_own_vectors(width):
+    """The teacher's are 5 wide and of rank 4, so either width loses nothing."""
+    keys, z = torch.cat([vectors(1), torch.zeros(N, 1)], 1), vectors(0, width)
+    (teacher := Cosines([keys], [IDS], 0.3)).lend_vectors(width)
+    lent, rows = teacher.vectors_of(IDS), Rows.tag(z, IDS, IDS, 0)
+    torch.testing.assert_close(lent @ lent.T, keys @ keys.T)
+    wanted = cross_entropy(z @ lent.T / 0.5, (keys @ keys.T / 0.3).softmax(1))
+    torch.testing.assert_close(InfoNCE(0.5).solve(against(rows, rows, 0).taught(teacher)), wanted)
+
+
 def test_drawn_positives_follow_the_weights():
     problem = items_problem(vectors(0))
     weights = problem.weights(problem.anchors, problem.targets)[0]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from contrastive.modalities.image.pixel_format import as_size, height_width
-from contrastive.recipe import BY_SIZE, Facts, Layers, Recipe
+from contrastive.recipe import BY_SIZE, TEACHER_LAYER, Facts, Layers, Recipe
 
 # 512 channels in all, each with its mean and its centre's: 1,024 features.
 SMALL_CNN = Recipe(
@@ -39,6 +39,8 @@ ZOOM = 1.25  # a small image that is enlarged has more positions to pool
 def image_layers(facts: Facts) -> Layers:
     """Those above the kind's own, lowest first."""
     layers = {"pretrained on images": Recipe(epochs=10)} if facts.pretrained else {}
+    if facts.teacher:  # which saw each image in its own colours
+        layers[TEACHER_LAYER] = Recipe(mild_jitter=0.3, mild_grayscale=0.0)
     is_from_scratch = not (facts.pretrained or facts.fine_tuning)
     if is_from_scratch and not facts.has_encoder and facts.device != "cpu":
         return {"images on a GPU": ON_A_GPU}

@@ -33,15 +33,15 @@ from contrastive.modalities.text.tfidf import tfidf
 from contrastive.modalities.text.tokenizer import are_readable
 from contrastive.modality import CELLS_SAMPLED, Baseline, Modality, Sampler, names_a_file, share_of
 from contrastive.models.tower import Tower, encoder_of
-from contrastive.recipe import Facts, Layers, Recipe
+from contrastive.recipe import TEACHER_LAYER, Facts, Layers, Recipe
 
 PUNCTUATION = re.compile(r"[-.,;:!?¿¡'\"()\u2018-\u201f…。、]")
 TEXTS_AT_ONCE = 4096
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-# Both were chosen on validation queries of Banking77.
+# These were chosen on validation queries of Banking77.
 WITH_POSITIVES = Recipe(epochs=2, adamw_lr=4e-3)  # a pretrained model trains at a twentieth of it
 WITH_NEIGHBOURS = Recipe(neighbours=20, temperature=0.2)
-WITH_A_TEACHER = Recipe(temperature=0.2)
+WITH_A_TEACHER = Recipe(temperature=0.2, teacher_temperature=0.05, projector_hidden=None)
 ADAPTER = Recipe(freeze="adapter", epochs=10, batch_size=128, adamw_lr=3e-3)
 STATIC = Recipe(
     optimizer="row_adagrad",
@@ -157,15 +157,15 @@ class Texts(Modality):
         if has_neighbours:
             layers["texts with neighbours"] = WITH_NEIGHBOURS
         if facts.teacher:
-            layers["texts with a teacher"] = WITH_A_TEACHER
+            layers[TEACHER_LAYER] = WITH_A_TEACHER
         # On frozen vectors, ten epochs cost less than a few steps of the whole model.
         adapts = has_neighbours and facts.pretrained and facts.freeze == "auto" and not facts.lora
         if (adapts or facts.freeze == "adapter") and facts.encoder != "static":
             layers["an adapter"] = ADAPTER
         if facts.encoder == "static":
             layers["a static encoder"] = STATIC
-            if has_neighbours or facts.teacher:
-                layers["a static encoder on like texts"] = Recipe(temperature=0.2)
+            if has_neighbours:
+                layers["a static encoder on neighbours"] = Recipe(temperature=0.2)
             elif not facts.positives:
                 layers["a static encoder on views"] = Recipe(adamw_lr=1e-2)
         return layers
