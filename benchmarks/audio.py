@@ -42,7 +42,7 @@ def main(root: str, model: str | None = None) -> None:
         (f"{name}, trained", run, width, f"{seconds:.0f} s"),
     ]
     if not model:
-        rows.append(("Log-mel spectrogram, at one length", baselines["raw"], "2,064", ""))
+        rows.append(("Log-mel spectrogram, at one length", baselines["raw"], 2064, ""))
         rows.append(("MFCC statistics", baselines["mfcc"], 160, ""))
     print_table(
         ["Test accuracy, %", *PROBES, "Width", "Whole run"],
