@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,7 @@ from omegaconf import OmegaConf
 from contrastive.cli.job import Job
 from contrastive.cli.status import exit_status
 from contrastive.errors import UserError
+from contrastive.recipe import Facts
 from contrastive.runtime.allocator import tune_allocator
 from contrastive.runtime.cluster import cores_for_each_process, was_launched
 from contrastive.runtime.signals import STOP_SIGNALS, Stopped, on_stop_signal
@@ -70,7 +72,8 @@ def launch(job: Job, processes: int) -> None:
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     # Unresolved, because settings follow an image size that only the data can decide.
-    order = json.dumps(vars(job) | {"config": OmegaConf.to_container(job.config)}) + "\n"
+    plain = {"config": OmegaConf.to_container(job.config), "facts": asdict(job.facts)}
+    order = json.dumps(vars(job) | plain) + "\n"
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int) -> None:
@@ -136,7 +139,8 @@ def _serve() -> int:
         os._exit(1)
 
     def work() -> None:
-        Job(**order | {"config": OmegaConf.create(order["config"])}).run()
+        config, facts = OmegaConf.create(order["config"]), Facts(**order["facts"])
+        Job(**order | {"config": config, "facts": facts}).run()
 
     threading.Thread(target=leave_with_launcher, daemon=True).start()
     return exit_status(work)

@@ -193,9 +193,8 @@ def _has_large_table(config: DictConfig) -> bool:
 
 def _trains_by_rows(target: str | None) -> bool:
     """Of a class of encoders, or of the class that a function is annotated to return."""
-    with suppress(
-        ImportError, AttributeError, NameError, ValueError
-    ):  # it is told when the encoder is built
+    # A wrong target is told when the encoder is built.
+    with suppress(ImportError, AttributeError, NameError, ValueError):
         builder = resolve_name(target or "")
         made = get_type_hints(builder).get("return") if inspect.isfunction(builder) else builder
         return getattr(made, "trains_by_rows", False) is True
