@@ -31,7 +31,7 @@ ON_A_GPU = Recipe(
     projector_width=128,
 )
 BATCH, FEWEST_STEPS, MANY_IMAGES = 128, 50, 5_000
-FEWEST_EPOCHS, MOST_EPOCHS = 10, 56
+PIXELS_AN_EPOCH, FEWEST_EPOCHS, MOST_EPOCHS = 80, 10, 50
 VIEW_SIDE, LEAST_SHRINK = 24, 3 / 8
 ZOOM = 1.25  # a small image that is enlarged has more positions to pool
 
@@ -60,7 +60,7 @@ def from_scratch(images: int | None, size: int | Sequence[int] | None) -> Recipe
     a view shows less of it. Above MANY_IMAGES a run grows with the square root of their number.
 
     >>> [from_scratch(images, 40).epochs for images in (100, 5_000, 500_000)]
-    [50, 24, 3]
+    [50, 20, 2]
     >>> [(from_scratch(2_000, size).shrink * size) for size in (16, 40, 64, 128)]
     [16.0, 24.0, 24.0, 48.0]
     """
@@ -71,7 +71,7 @@ def from_scratch(images: int | None, size: int | Sequence[int] | None) -> Recipe
         areas = min(0.25, 0.7 * shrink**2), min(1.0, shrink / 0.6)
         sized["mild_crop"] = tuple(round(area, 2) for area in areas)
         if images:
-            epochs = min(MOST_EPOCHS, max(FEWEST_EPOCHS, 4 / 3 * (side - 22)))
+            epochs = min(MOST_EPOCHS, max(FEWEST_EPOCHS, side**2 / PIXELS_AN_EPOCH))
             epochs *= min(1, math.sqrt(MANY_IMAGES / images))
             sized["epochs"] = math.ceil(max(epochs, FEWEST_STEPS / max(1, images // BATCH)))
     return Recipe(optimizer="muon", muon_lr=0.04, batch_size=BATCH, photo_zoom=ZOOM, **sized)
