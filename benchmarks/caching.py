@@ -23,6 +23,7 @@ def main() -> None:
             file, images=np.random.default_rng(0).integers(0, 256, (8192, 32, 32, 3), np.uint8)
         )
         common = "data=npz", f"data.root={file}", "trainer.max_steps=2", *UNWATCHED
+        common += ("encoder=plain_cnn",)
         peaks = {
             name: in_new_process(train, *common, *case)["peak_megabytes"]
             for name, case in CASES.items()

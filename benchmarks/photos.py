@@ -14,6 +14,7 @@ from measuring import UNWATCHED, in_new_process, print_table, train, write_photo
 COUNTS, DISTINCT = (2_000, 20_000), 20
 SETTINGS = [
     "data.image_size=224",
+    "encoder=plain_cnn",
     "encoder.channels=[8,8]",
     "encoder.strides=[8,4]",
     "batch_size=64",

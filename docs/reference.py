@@ -31,7 +31,7 @@ PUBLIC = {
         Modality.thumbnail""",
     "contrastive.augment": """Views ItemViews Operation Operation.apply ResizedCrop CenterCrop Flip
         QuarterTurn Affine ColorJitter Grayscale GaussianBlur GaussianNoise Solarize Erase
-        Corruption TimeCrop Jitter BandWarp Equalizer BackgroundNoise""",
+        Corruption TimeCrop Jitter BandWarp Equalizer BackgroundNoise Microphone""",
     "contrastive.data": """load_data Folder Shards TorchDataset Catalogue Catalogue.read Batch
         DataModule read_image BadCell""",
     "contrastive.density": """NCEDensity NCEDensity.fit NCEDensity.score_samples NCEDensity.save
