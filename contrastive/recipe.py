@@ -129,6 +129,7 @@ class Facts:
     published: bool = False  # whether the start is to be exactly a published model
     temperature: float | None = None  # that of a published model with two towers
     bias: float | None = None
+    uses_labels: bool = False  # whether the method takes its positives from them
     fine_tuning: bool = False  # whether a classifier is trained on labels
     device: str = "cpu"
 

@@ -6,3 +6,4 @@ encoder:
   _target_: contrastive.encoders.SeriesEncoder.fitted
   widths: ${default:} # each level runs at half the rate of the one before
   kernel: ${default:}
+  fixed: ${default:} # features from random kernels, beside the learned ones; a multiple of 128

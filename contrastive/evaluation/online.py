@@ -56,6 +56,7 @@ class OnlineProbe(nn.Module):
         self.weight.sub_(self.velocity.mul_(MOMENTUM).add_(gradient), alpha=RATE)
 
     def _inputs(self, features: Tensor) -> Tensor:
+        features = features[:, : len(self.mean)]  # training has not shown it any fixed features
         variance = self.variance + 0.01 * self.variance.mean() + 1e-12
         scaled = (features.to(self.mean) - self.mean) * (variance * len(variance)).rsqrt()
         return nn.functional.pad(scaled, (0, 1), value=0.3)  # a constant input gives the bias

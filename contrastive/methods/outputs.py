@@ -91,6 +91,14 @@ class Outputs:
         return [distributed.gather(self._passes.get(view, FEATURES)) for view in self._views]
 
     @cached_property
+    def encodings(self) -> list[Tensor]:
+        """For single items: `features` and then the encoder's fixed ones, as a probe gets them."""
+        if not (encoder := self._passes.towers[0].encoder).fixed_width:
+            return self.features
+        fixed = distributed.gather(encoder.fixed_features(self._batch.items))  # of no view
+        return [torch.cat([features, fixed], dim=1) for features in self.features]
+
+    @cached_property
     def embeddings(self) -> list[Tensor]:
         """The same behind the projector, each (N, d), not normalised."""
         return [distributed.gather(self._passes.get(view, EMBEDDINGS)) for view in self._views]

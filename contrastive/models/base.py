@@ -30,6 +30,7 @@ class BaseEncoder(nn.Module):
     trained_on_pairs = False  # as a sentence model was, which dropout's views would undo
     reads_both_sides_at_once = False  # whether, as a shared tower, it is faster on one long batch
     trains_by_rows = False  # whether it is a large table, of which a step reads few rows
+    fixed_width = 0  # the last features, which no weight changes and `features` leaves out
     micro_batch_size: int | None = None  # the most items that any pass may take
     variant: ClassVar[str | None] = None  # its name in files, among its kind's `other_encoders`
     views_class: ClassVar[type] = ItemViews
@@ -145,6 +146,10 @@ class BaseEncoder(nn.Module):
         """The features (N, D) of a batch of preprocessed inputs, as used in training."""
         raise NotImplementedError
 
+    def fixed_features(self, items: Any) -> Tensor:
+        """(N, fixed_width): the part of a column's items' encodings that training goes without."""
+        raise NotImplementedError
+
     def features_and_map(self, inputs: Tensor, /) -> tuple[Tensor, Tensor]:
         """`features`, and from the same pass the last feature map or tokens (N, positions, C)."""
         features, found = with_last_map(self.backbone, lambda: self.features(inputs))
@@ -220,7 +225,7 @@ class BaseEncoder(nn.Module):
 
     def width_for(self, pipelines: Sequence[Any]) -> int:
         """D, once it is clear that the backbone takes these pipelines' views."""
-        return int(self.width)  # type: ignore[arg-type]
+        return int(self.width) - self.fixed_width  # type: ignore[arg-type]
 
     def projector_input(self) -> Any:
         """A layer with `channels` outputs that stands between features and projector, if any."""

@@ -61,7 +61,7 @@ class Truncate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.width = width
+        self.width = self.channels = width
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, : self.width]

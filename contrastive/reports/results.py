@@ -97,6 +97,7 @@ BASELINES = {
     "bm25": "BM25",
     "boosting": "Gradient boosting",
     "tfidf": "TF-IDF",
+    "random_kernels": "Random kernels",
     "mfcc": "MFCC statistics",
 }
 ERROR_TITLE = "Sampling error, 95%"

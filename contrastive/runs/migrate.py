@@ -16,7 +16,7 @@ class Added(NamedTuple):
     """A config key, and the value that gives the behaviour from before it existed.
 
     Under a node with a `_target_` it applies only to `targets`, since a user's own class would not
-    take it. A target is named by its last part, as in "small_cnn". With `source`, it applies only
+    take it. A target is named by its last parts, as in "small_cnn". With `source`, it applies only
     to runs whose `data.source` has that target, or with "pairs" to runs on pairs.
     """
 
@@ -87,6 +87,7 @@ ADDED = [
     Added("data.channel_axis", 0),
     *(Added(f"data.{key}", value, source="SeriesItems") for key, value in ROWS_AS_STEPS.items()),
     *(Added(f"data.source.{key}", v, ("SeriesItems",)) for key, v in ROWS_AS_STEPS.items()),
+    *(Added(f"{group}.fixed", 0, ("SeriesEncoder.fitted",)) for group in GROUPS),
     Added("plugins", []),
     Added("data.leaks", "keep"),
     Added("data.kind", FIRST_KIND),
@@ -148,7 +149,7 @@ def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         node = migrated
         for parent in parents:
             node = node.get(parent) if isinstance(node, dict) else None
-        has_place = isinstance(node, dict) and _target_of(node) in (targets or [""])
+        has_place = isinstance(node, dict) and _has_target(node, targets)
         if has_place and source in (None, own_source):
             node.setdefault(name, copy.deepcopy(value))
     return migrated
@@ -265,6 +266,12 @@ def _with_moved_targets(node: Any) -> Any:
         key: MOVED.get(value, value) if key == "_target_" else _with_moved_targets(value)
         for key, value in node.items()
     }
+
+
+def _has_target(node: Mapping[str, Any], targets: Sequence[str]) -> bool:
+    """With no `targets`, whether it has none."""
+    target = str(node.get("_target_", ""))
+    return any(f".{target}".endswith(f".{name}") for name in targets) if targets else not target
 
 
 def _target_of(node: Mapping[str, Any]) -> str:

@@ -101,7 +101,7 @@ class FineTuning(ContrastiveModule):
         super().__init__(encoder, **parts)
         self.hparams["classes"] = classes
         self.has_few_labels = has_few_labels
-        self.classifier = nn.Linear(self.learner.feature_width, classes)
+        self.classifier = nn.Linear(self.encoder.fixed_width + self.learner.feature_width, classes)
         self.start: dict[str, Any] = {}  # the probe's results, and how many labels there are
 
     @property
@@ -116,7 +116,7 @@ class FineTuning(ContrastiveModule):
         return self.task.data.target_scale if self.task.data else (0.0, 1.0)
 
     def extra_losses(self, step: Outputs) -> dict[str, Tensor]:
-        logits = self.classifier(torch.cat(step.features)).float()
+        logits = self.classifier(torch.cat(step.encodings)).float()
         views, targets = len(step.features), step.extras.get("target")
         if not isinstance(targets, Tensor) or self.task.data is None:
             return {"cross_entropy": cross_entropy(logits, step.labels.repeat(views))}

@@ -67,6 +67,7 @@ def facts_of(parts: Mapping[str, Any], seen: Facts | None) -> Facts:
         open_positives=facts.open_positives and not has_others and parts["neighbours"] is None,
         teacher=teacher is not None,
         cross_encoder=teacher is not None and teacher.is_cross_encoder,
+        uses_labels=getattr(pairing, "uses_labels", False),
     )
     encoders = [one for one in map(encoder_of, (model, key)) if isinstance(one, BaseEncoder)]
     if not encoders:

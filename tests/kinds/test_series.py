@@ -209,7 +209,9 @@ def test_files_at_two_rates_get_one_vector(tmp_path):
         pd.DataFrame({"time": t, "x": np.sin(t)}).to_csv(tmp_path / f"{rate}.csv", index=False)
     encoder = SeriesEncoder.fitted(load_data(SeriesItems(tmp_path)).training_items())
     encoder = SeriesEncoder(**encoder.description())
-    torch.testing.assert_close(*encoder(sorted(tmp_path.iterdir())), atol=1e-2, rtol=0)
+    vectors = encoder(sorted(tmp_path.iterdir()))
+    torch.testing.assert_close(*vectors[:, : -encoder.fixed_width], atol=1e-2, rtol=0)
+    assert torch.cosine_similarity(*vectors, dim=0) > 0.99  # a few steps get another pattern
 
 
 def test_recordings_shorter_than_a_window_are_kept(tmp_path):
@@ -301,10 +303,12 @@ def test_features_depend_on_neither_padding_nor_the_batch():
     random = np.random.default_rng(0)
     series = [wave(0, steps, random) for steps in (1, 2, 7, 64, 33, 200)]
     series[3][1] = NAN
+    torch.manual_seed(0)
     encoder = SeriesEncoder.fitted(series).train()
     alone = torch.cat([encoder([one]) for one in series])
     assert alone.isfinite().all()
-    torch.testing.assert_close(encoder.features(encoder.prepare(series)), alone)
+    learned = alone[:, : -encoder.fixed_width]
+    torch.testing.assert_close(encoder.features(encoder.prepare(series)), learned)
     torch.testing.assert_close(encoder(series), alone)
 
 

@@ -42,6 +42,7 @@ def test_a_run_is_reported_embedded_exported_and_searched(table, kind, tmp_path,
     results, rows = summary(tmp_path / "run"), read_csv(table)
     assert results["item_kind"] == kind and results["linear_top1"] > 0.6
     assert results["baselines"]["raw"]["linear_top1"] is not None
+    assert kind != "series" or results["baselines"]["random_kernels"]["linear_top1"] > 0.6
     assert {"views", "neighbours"} <= {path.stem for path in tmp_path.rglob("*.png")}
     page = (tmp_path / "run" / "report.html").read_text()
     assert "training items" in page and f" {kind}s" not in page and "An image" not in page

@@ -78,6 +78,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
         lora=any(config[group].get("lora") for group in ("encoder", *TOWERS) if group in config),
         sparse=pairs and _has_large_table(config),
         published=config.model is not None,
+        uses_labels=bool(OmegaConf.select(config, "method.pairing.use_labels")),
         fine_tuning=command == "finetune",
         device=choose_device(name).type if (name := config.trainer.accelerator) == "auto" else name,
     )

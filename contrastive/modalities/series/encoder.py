@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import mode
+from statistics import median, mode
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,13 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 from contrastive.data.decoded import Unreadable
 from contrastive.devices import to_device
 from contrastive.errors import UserError
+from contrastive.modalities.series.kernels import (
+    FEATURES_OF_A_DILATION,
+    LONGEST_SPAN,
+    Patterns,
+    dilations_for,
+    spreads_of,
+)
 from contrastive.modalities.series.series import (
     Interval,
     Layout,
@@ -26,8 +33,10 @@ from contrastive.modalities.series.series import (
 )
 from contrastive.models.base import ItemEncoder, device_of
 from contrastive.models.freezing import Freeze
+from contrastive.models.layers import Truncate
 
 STEPS_AT_ONCE = 2**15  # of all series in one pass, padding included
+VALUES_SAMPLED, SERIES_SAMPLED = 2**20, 128  # at most, for the statistics of fixed features
 MOMENTS = 2  # over time: the mean and the trend
 
 
@@ -97,12 +106,7 @@ class PaddingEncoder(ItemEncoder):
         return padded(each(self.array, items))
 
     def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
-        """In runs of like length, so that one long item does not pad all the others."""
-        arrays, device = each(self.array, items), device_of(self)
-        order = np.argsort([-array.shape[1] for array in arrays], kind="stable")
-        runs = map(padded, _runs([arrays[place] for place in order]))
-        features = torch.cat([self.features(to_device(run, device)) for run in runs])
-        return features[to_device(torch.from_numpy(order.argsort()), device)]
+        return by_length(self.features, each(self.array, items), device_of(self))
 
     def forward(self, items: Any) -> Tensor:
         return self.encode_batch(items)
@@ -122,6 +126,16 @@ def each(read: Callable[[Any], Any], items: Any) -> list[Any]:
     if not found:
         raise UserError("There are no readable items. Pass at least one.")
     return found
+
+
+def by_length(
+    function: Callable[[Tensor], Tensor], arrays: Sequence[np.ndarray], device: torch.device
+) -> Tensor:
+    """`function`'s rows, from runs of like length, so that one long item pads no others."""
+    order = np.argsort([-array.shape[1] for array in arrays], kind="stable")
+    runs = map(padded, _runs([arrays[place] for place in order]))
+    rows = torch.cat([function(to_device(run, device)) for run in runs])
+    return rows[to_device(torch.from_numpy(order.argsort()), device)]
 
 
 def _runs(longest_first: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
@@ -146,11 +160,12 @@ def _cosines(weights: Tensor) -> Tensor:
 
 
 class SeriesEncoder(PaddingEncoder):
-    """N series -> (N, 3 * sum(widths)). Build one from the training series with `fitted`.
+    """N series -> (N, `width`). Build one from the training series with `fitted`.
 
     A series is an array (channels, time) or (time,), a DataFrame with a column for each channel,
     or a file's path. NaN is a gap. A `Pyramid` reads each channel as (x - mean) / std, and beside
-    it the change from the step before, in which a smooth series has most of its detail.
+    it the change from the step before, in which a smooth series has most of its detail. Its
+    3 * sum(widths) features are followed by the fixed ones of `Patterns`.
 
     Args:
         mean, std: one value for each channel.
@@ -159,6 +174,7 @@ class SeriesEncoder(PaddingEncoder):
         widths, kernel: see `Pyramid`.
         freeze, lr_scale: see `BaseEncoder.tune`.
         interval: an `Interval`, to which a series whose table gives other times is resampled.
+        dilations, spreads: see `Patterns`. Without any there are no fixed features.
     """
 
     kind = "series"
@@ -175,6 +191,8 @@ class SeriesEncoder(PaddingEncoder):
         freeze: Freeze = "auto",
         lr_scale: float | str = "auto",
         interval: Sequence[Any] | None = None,
+        dilations: Sequence[int] = (),
+        spreads: Sequence[float] = (),
     ) -> None:
         super().__init__()
         self.mean, self.std, self.change = list(mean), list(std), list(change)
@@ -187,12 +205,22 @@ class SeriesEncoder(PaddingEncoder):
         )
         self.register_buffer("_change", torch.tensor(self.change)[:, None], persistent=False)
         self.backbone = pyramid = Pyramid(2 * len(mean), self.widths, kernel, norm=False)
-        self.width = pyramid.width
+        self.patterns = Patterns(len(mean), dilations, spreads) if dilations else None
+        self.fixed_width = self.patterns.width if self.patterns else 0
+        self.width = pyramid.width + self.fixed_width
         self.tune(freeze, lr_scale)
 
     @classmethod
-    def fitted(cls, series: Any, **options: Any) -> "SeriesEncoder":
-        """An encoder with the channels and the statistics of these training series."""
+    def fitted(cls, series: Any, fixed: int = 3_072, **options: Any) -> "SeriesEncoder":
+        """An encoder with the channels, the statistics and the time scale of these training series.
+
+        Args:
+            fixed: how many of its features are those of `Patterns`, a multiple of 128.
+        """
+        if type(fixed) is not int or fixed < 0 or fixed % FEATURES_OF_A_DILATION:
+            raise UserError(
+                f"fixed must be 0 or a multiple of {FEATURES_OF_A_DILATION}, not {fixed!r}."
+            )
         first = (series := each(as_series, series))[0]
         layout = replace(Layout.of(first), interval=_coarsest_interval(series))
         series = each(layout, series)
@@ -200,24 +228,51 @@ class SeriesEncoder(PaddingEncoder):
         std = _spread([one.values - mean[:, None] for one in series])
         change = _spread([np.diff(one.filled()) / std[:, None] for one in series])
         options.setdefault("interval", layout.interval)
-        return cls(mean.tolist(), std.tolist(), change.tolist(), layout.names, **options)
+        statistics = mean.tolist(), std.tolist(), change.tolist()
+        sample = sample_of(series, lambda one: _standardised(one, *statistics[:2]))
+        length = median(one.values.shape[1] for one in series)
+        dilations = dilations_for(length, fixed // FEATURES_OF_A_DILATION)
+        options |= {"dilations": dilations, "spreads": spreads_of(sample, dilations)}
+        return cls(*statistics, layout.names, **options)
 
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
         interval = saved.get("interval")
         self.layout = replace(self.layout, interval=Interval(*interval) if interval else None)
 
+    def keep_defaults(self, saved: Mapping[str, Any]) -> bool:
+        """A run that began without fixed features goes on without them."""
+        if is_other := bool(self.patterns and saved and "dilations" not in saved):
+            self.width, self.fixed_width, self.patterns = self.width - self.fixed_width, 0, None
+        return is_other
+
     def array(self, item: Any) -> np.ndarray:
-        values = self.layout(as_series(item)).filled()
-        return np.nan_to_num((values.T - self.mean) / self.std).T  # a missing channel is its mean
+        return _standardised(self.layout(as_series(item)), self.mean, self.std)
 
     def features(self, batch: Tensor) -> Tensor:
         changes = batch.diff(prepend=batch[..., :1]) / self._change
         inputs = torch.cat([batch, changes], dim=1).nan_to_num()
         return self.backbone(inputs, steps_of(batch).to(batch))
 
+    def projector_input(self) -> Truncate | None:
+        """The learned features alone. Given the fixed ones too, a projector would rely on them."""
+        return Truncate(self.width - self.fixed_width) if self.patterns else None
+
+    def fixed_features(self, items: Any) -> Tensor:
+        assert self.patterns is not None
+        return by_length(self.patterns, each(self.array, items), device_of(self))
+
+    def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
+        def both(batch: Tensor) -> Tensor:
+            learned = self.features(batch)
+            return torch.cat([learned, self.patterns(batch)], dim=1) if self.patterns else learned
+
+        return by_length(both, each(self.array, items), device_of(self))
+
     def description(self) -> dict[str, Any]:
         keys = ("mean", "std", "change", "channels", "widths", "kernel")
         described = {key: getattr(self, key) for key in keys}
+        if self.patterns:
+            described |= {"dilations": self.patterns.dilations, "spreads": self.patterns.spreads}
         return described | ({"interval": [*interval]} if (interval := self.layout.interval) else {})
 
 
@@ -228,6 +283,17 @@ def as_series(item: Any) -> Series:
         numbers = item.select_dtypes("number")
         return Series.of(numbers.to_numpy(float, na_value=np.nan).T, [*map(str, numbers.columns)])
     return item if isinstance(item, Series) else Series.of(item)
+
+
+def sample_of(series: Sequence[Series], array: Callable[[Series], np.ndarray]) -> Tensor:
+    """Some of them as a batch, cut where they are over twice as long as most."""
+    longest = 2 * min(int(median(one.values.shape[1] for one in series)), LONGEST_SPAN)
+    count = min(SERIES_SAMPLED, max(8, VALUES_SAMPLED // (longest * len(series[0].values))))
+    return padded([array(one)[:, :longest] for one in series[:: math.ceil(len(series) / count)]])
+
+
+def _standardised(series: Series, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
+    return np.nan_to_num((series.filled().T - mean) / std).T  # a missing channel is its mean
 
 
 def _coarsest_interval(series: list[Series]) -> Interval | None:

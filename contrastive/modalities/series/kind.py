@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,15 +24,25 @@ from contrastive.data.tables.lists import parse_list
 from contrastive.data.tables.reader import TableReader
 from contrastive.data.views import Steps
 from contrastive.errors import UserError
-from contrastive.modalities.series.encoder import SeriesEncoder
+from contrastive.modalities.series.encoder import (
+    SERIES_SAMPLED,
+    SeriesEncoder,
+    by_length,
+    each,
+    sample_of,
+)
+from contrastive.modalities.series.kernels import RandomKernels
 from contrastive.modalities.series.series import TABLE_NAME, Series, padded, read_series, steps_of
 from contrastive.modalities.series.source import SeriesColumn, SeriesItems, short_place
 from contrastive.modalities.series.views import Jitter, TimeCrop
-from contrastive.modality import Modality, share_of
-from contrastive.recipe import Recipe
+from contrastive.modality import Baseline, Modality, Sampler, share_of
+from contrastive.recipe import Facts, Layers, Recipe
+from contrastive.seeds import derive_generator
 
 ONE_LENGTH = 0.8  # flat lists are vectors if this share of them have one length
 MOST_RAW = 2_048  # values of one item in the raw baseline
+# Of the random kernels: the most features of one item, and of all items and all steps together.
+MOST_KERNELS, KERNEL_VALUES, KERNEL_RESPONSES = 10_080, 2 * 10**7, 2 * 10**9
 PICTURE_SIDE, VIEWS_SHOWN = 128, 8
 COLOURS = ("navy", "darkorange", "seagreen", "crimson", "purple", "teal")  # of the first channels
 SMOOTHING = 3  # lines are drawn this many times as large, and then reduced
@@ -95,10 +106,7 @@ class TimeSeries(OverTime):
     has_names = False
     argument = "series"
     encoder_options = "series"
-    # Chosen within the training splits of four UCR and UEA sets.
-    defaults = Recipe(
-        encoder="series", augment="series", epochs=40, batch_size=16, temperature=0.2, adamw_lr=2e-3
-    )
+    defaults = Recipe(encoder="series", augment="series", batch_size=32, adamw_lr=2e-3)
     plural = "series"
     options: ClassVar[dict[str, Any]] = {"channel_axis": "auto"}
     readers = (SeriesItems,)
@@ -160,6 +168,29 @@ class TimeSeries(OverTime):
 
     def encoder(self, items: Items = None, **settings: Any) -> SeriesEncoder:
         return SeriesEncoder.fitted(items, **settings)
+
+    def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
+        """With random kernels, which are fewer where there are many series or long ones."""
+        baselines = super().baselines(encoder, sample, count)
+        if not (count and isinstance(encoder, SeriesEncoder)):
+            return baselines
+        series = sample(SERIES_SAMPLED)
+        steps = count * fmean(one.values.shape[1] for one in series)
+        width = int(min(MOST_KERNELS, KERNEL_VALUES / count, KERNEL_RESPONSES / steps))
+        examples = sample_of(series, encoder.array)
+        kernels = RandomKernels(examples, width, derive_generator("kernels"))
+
+        def features(items: Items) -> Tensor:
+            return by_length(kernels, each(encoder.array, items), torch.device("cpu"))
+
+        return baselines | {"random_kernels": features}
+
+    def layers(self, facts: Facts) -> Layers:
+        """Views add little to the fixed features, so a run on them alone is short."""
+        is_told = facts.positives or facts.uses_labels or facts.teacher
+        most, samples = (40, 100_000) if is_told else (20, 5_000)  # epochs, and series in them all
+        epochs: Any = min(most, max(1, round(samples / facts.items))) if facts.items else "auto"
+        return {self.plural: self.defaults, "the number of series": Recipe(epochs=epochs)}
 
     def steps(self) -> Steps:
         return {"crop": TimeCrop(), "jitter": Jitter()}
