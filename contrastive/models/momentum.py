@@ -26,6 +26,9 @@ class MomentumCopy(nn.Module):
         if not (0 <= self.start <= 1 and 0 <= self.end <= 1):
             raise UserError(f"Momentum must lie between 0 and 1, not {start} to {self.end}.")
         self.network: Any = copy.deepcopy(network).requires_grad_(False).eval()
+        for layer in self.network.modules():
+            if hasattr(layer, "serve_as_momentum_copy"):
+                layer.serve_as_momentum_copy()
 
     def train(self, mode: bool = True) -> "MomentumCopy":
         return super().train(False)

@@ -74,6 +74,13 @@ def test_mirror_images_are_averaged_only_in_place_of_the_views_flips(p, average_
     assert is_mirror_blind(encoder) == takes_over  # its features keep their meaning
 
 
+@pytest.mark.parametrize("average_flips", ["auto", True])
+def test_a_momentum_encoder_averages_mirror_images_only_if_asked(average_flips):
+    module = ContrastiveModule(small_cnn(8, [4], [2], average_flips=average_flips), momentum=0.9)
+    assert is_mirror_blind(module.encoder)
+    assert is_mirror_blind(module.learner.momentum.network.encoder) == (average_flips is True)
+
+
 def test_a_tower_that_sees_no_flips_tells_left_from_right():
     query, key = small_cnn(8, [4], [2]), small_cnn(8, [4], [2])
     ContrastiveModule(query, key_encoder=key)

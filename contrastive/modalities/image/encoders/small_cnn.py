@@ -94,6 +94,10 @@ class SmallCNN(nn.Sequential):
             return torch.cat([cells[:, :, -1], cells[:, :, :-1].flatten(1)], dim=1)
         return cells.flatten(1)
 
+    def serve_as_momentum_copy(self) -> None:
+        """Keys are encoded as queries are, in one pass, unless averaging was asked for."""
+        self.average_flips = self.average_flips is True
+
     def projector_input(self) -> MeanOfCells | None:
         """What stands between the features and the projector, if anything does."""
         return MeanOfCells(*self._pooled) if self._pooled else None
