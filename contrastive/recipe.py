@@ -42,6 +42,7 @@ class Recipe:
 
     # Each head and optimiser has its own keys, so that none takes a value tuned for another.
     temperature: float = 0.2
+    nce_temperature: float = temperature  # a layer that sets only `temperature` sets both
     sigmoid_temperature: float = 0.2
     sigmoid_bias: float = -8.0
     symmetric: bool = True
@@ -97,7 +98,8 @@ class Recipe:
     @property
     def changes(self) -> dict[str, object]:
         """The values that it was given, which are all that it says as a layer."""
-        return dict(vars(self)["_changes"])
+        given = dict(vars(self)["_changes"])
+        return {"nce_temperature": self.temperature} | given if "temperature" in given else given
 
 
 Layers = Mapping[str, Recipe]  # by name; a later one overrides an earlier one

@@ -11,6 +11,7 @@ recipe:
   projector_hidden: null
   symmetric: false
   temperature: 0.03
+  nce_temperature: 0.07
   batch_size: 1024
   row_lr: 0.1
   precision: 32-true

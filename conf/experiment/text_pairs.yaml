@@ -14,6 +14,7 @@ query_encoder:
 recipe:
   projector_hidden: null
   temperature: 0.05
+  nce_temperature: 0.07 # with one Z, a lower one spends a short run on evening out the anchors
   epochs: 1
   batch_size: 64
   adamw_lr: 2e-4 # chosen on validation pairs of MedQuAD and Banking77

@@ -20,6 +20,7 @@ from contrastive.recipe import Recipe
 from contrastive.runtime import distributed
 
 BISECTIONS, LARGE_RATIO = 20, 1024
+SETTLED = 0.1  # nats; after a shorter step in log Z, no other is worth its pass
 RUNNING, FROM_BATCH = ("learned", "moving_average"), ("batch", "anchor")  # the rules for Z
 
 
@@ -48,10 +49,11 @@ class NCE(BinaryHead):
             value, where that batch's loss is least.
         z_rate: a learned log Z's own learning rate, up to 1. It then takes plain gradient steps
             after each training batch, and the optimiser does not train it.
-        z_steps: without `z_rate`, how many steps of iterative scaling a learned log Z takes on
-            each training batch, before the loss. An optimiser alone is too slow for the scores.
+        z_steps: without `z_rate`, the most steps of iterative scaling that a learned log Z takes
+            on a training batch, before the loss. An optimiser alone is too slow for the scores.
             With P = mean sigmoid(-h) over positives and E = ratio * mean sigmoid(h) over noise,
             the gradient in log Z is P - E, and a step adds log(E / P) / 2, which never overshoots.
+            One below 0.1 is the last.
 
     >>> z = torch.eye(6)  # all scores are 0, and k = 4
     >>> round(NCE(log_z=0.0)(z[:1], z[1:2], noise=z[2:]).item(), 4)  # ln 5 + 4 ln 1.25
@@ -64,14 +66,14 @@ class NCE(BinaryHead):
 
     def __init__(
         self,
-        temperature: float = Recipe.temperature,
+        temperature: float = Recipe.nce_temperature,
         log_z: str | float = "learned",
         z_momentum: float = 0.9,
         *,
         noise_ratio: float | Literal["auto"] | None = None,
         z_start: str = "estimate",
         z_rate: float | None = None,
-        z_steps: int = 1,
+        z_steps: int = 8,
         **engine: Any,
     ) -> None:
         super().__init__(temperature, **engine)
@@ -91,7 +93,7 @@ class NCE(BinaryHead):
         if z_rate is not None and not (_is_number(z_rate) and 0 < z_rate <= 1):
             raise UserError(f"z_rate must be above 0 and at most 1, such as 0.5, not {z_rate!r}.")
         if not isinstance(z_steps, int) or z_steps < 0:
-            raise UserError(f"z_steps must be a whole number, such as 1, not {z_steps!r}.")
+            raise UserError(f"z_steps must be a whole number, such as 8, not {z_steps!r}.")
         self.z_momentum, self.noise_ratio = z_momentum, noise_ratio
         self.z_start, self.z_rate, self.z_steps = z_start, z_rate, z_steps
         self._rule = "fixed" if fixed else log_z
@@ -114,10 +116,8 @@ class NCE(BinaryHead):
             return super().solve_all(problems)
         with full_precision(problems[0].anchors.z):
             scores = self._scores(problems) if type(self).solve is Head.solve else None
-            change = torch.zeros_like(self.log_z)
-            for _ in range(self.z_steps):
-                change = change + self._at(self.log_z + change)._scaling_step(problems, scores)
-            self._z_change, head = change, self._at(self.log_z + change)
+            self._z_change = self._change_in_z(problems, scores)
+            head = self._at(self.log_z + self._z_change)
             if scores is None or (losses := head._fused_loss(scores)) is None:
                 return head.solve_all(problems)
             return scores.mean(losses)
@@ -225,6 +225,17 @@ class NCE(BinaryHead):
         return torch.stack([scores.mean(missed), scores.mean(mistaken)])
 
     @torch.no_grad()
+    def _change_in_z(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
+        """The sum of the steps. A Z that lags leaves the network to shift all scores instead."""
+        change = step = self._scaling_step(problems, scores)
+        for _ in range(self.z_steps - 1):
+            if step.is_cpu and abs(step.item()) < SETTLED:  # elsewhere, reading it would wait
+                break
+            following = self._at(self.log_z + change)._scaling_step(problems, scores)
+            step = torch.where(step.abs() < SETTLED, 0, following)
+            change = change + step
+        return change
+
     def _scaling_step(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
         """log(E / P) / 2 over all processes, as in Collins et al. 2002; 0 without negatives."""
         if scores is not None:

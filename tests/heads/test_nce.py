@@ -239,7 +239,7 @@ def test_the_engines_take_the_same_steps_in_z(case, ratio):
     z, options, reached = [rows(6), rows(6)], dict(CASES.get(case, {})), []
     hard = {"negatives": rows(4)} if options.pop("hard", False) else {}
     for engine in ENGINES.values():
-        head = NCE(0.3, noise_ratio=ratio, z_steps=2, **engine).double()
+        head = NCE(0.3, noise_ratio=ratio, **engine).double()
         loss = head(*z) if case == "views" else head.paired(*z, **hard, **options)
         reached.append([head.log_z, loss, *torch.autograd.grad(loss, z)])
         torch.testing.assert_close(reached[-1], reached[0])
@@ -299,3 +299,14 @@ def test_two_processes_equal_one(tmp_path):
     first, second = on_two_ranks(steps, tmp_path)
     torch.testing.assert_close([(a + b) / 2 for a, b in zip(first, second, strict=True)], steps())
     assert first[1::5] == second[1::5]  # log Z
+
+
+@every_engine
+def test_z_catches_up_within_one_batch_where_all_scores_jump(engine):
+    head, first = NCE(0.1, **ENGINES[engine]).double(), torch.randn(2, 8, 16, dtype=torch.float64)
+    head(*first)
+    start = head.log_z.item()
+    head(*(later := first + 3))
+    measures = diagnose(head, make_problem(list(later), None, None, None))
+    assert head.log_z > start + 3
+    assert measures["head/positive_error"] == pytest.approx(measures["head/negative_error"], 0.2)

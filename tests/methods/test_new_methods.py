@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 from contrastive import NCE, ContrastiveModule, InfoNCE, load_encoder
 from contrastive.augment import Affine, ColorJitter, Flip, QuarterTurn, ResizedCrop, Views
 from contrastive.cli.building.build import build
+from contrastive.cli.config.configure import Configurator
 from contrastive.cli.main import main
 from contrastive.encoders import (
     MLP,
@@ -313,6 +314,22 @@ def test_head_nce_is_the_class_and_nce_anchor_has_each_anchors_z():
     z = torch.randn(2, 9, 4)
     for name, head in (("nce", NCE(0.3)), ("nce_anchor", NCE(0.3, "anchor", noise_ratio=1024))):
         assert build(compose(f"head={name}", "head.temperature=0.3").head)(*z) == head(*z)
+
+
+@pytest.mark.parametrize(
+    ("words", "temperature"),
+    [
+        ("head=nce", 0.5),  # the digits' own
+        ("head=nce recipe.temperature=0.3", 0.3),
+        ("head=nce experiment=text_pairs data.root=x", 0.07),
+        ("head=nce_anchor experiment=text_pairs data.root=x", 0.05),
+        ("head=nce experiment=text_pairs data.root=x recipe.temperature=0.3", 0.3),
+    ],
+)
+def test_nce_takes_the_usual_temperature_unless_a_layer_has_its_own(words, temperature):
+    job = Configurator("train", []).job(words.split())
+    assert job.config.head.temperature == temperature
+    assert ("recipe.temperature" in job.unread) == (temperature == 0.07)
 
 
 @pytest.mark.parametrize(

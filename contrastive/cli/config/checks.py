@@ -119,6 +119,9 @@ def unread_keys(
             found = [key for key in found if not is_under(key, *idle)]
             readers += found
             unread = {key: why for key, why in unread.items() if key not in found}
+    nce, usual = "recipe.nce_temperature", "recipe.temperature"
+    if nce in raw and nce not in unread and raw[nce] == raw[usual]:
+        unread.pop(usual, None)  # which has set it
     return unread
 
 
