@@ -12,6 +12,7 @@ from measuring import HEADS, PROBES, UNWATCHED, print_table, train_side_by_side
 
 COMMON = ["data=fashion_mnist", "epochs=1", "augment.shrink=0.7", "encoder.channels=[32,64,128]"]
 COMMON += ["encoder.strides=[2,2,2]", "encoder.grid=1", "evaluation.baselines=false", *UNWATCHED]
+HEADS = HEADS | {"nce": ["head=nce", "head.z_steps=0"]}  # nce.py has the default
 BOTH = ("infonce", "nce")
 ROWS = [  # heads, noise, k, overrides, seeds
     *(
@@ -42,7 +43,7 @@ def main() -> None:
     rows = []
     for heads, noise, k, _, seeds in ROWS:
         results = [[next(runs)["validation"] for _ in range(seeds)] for _ in heads]
-        cells = (" / ".join(spread(own, probe) for own in results) for probe in PROBES.values())
+        cells = (" / ".join(spread(each, probe) for each in results) for probe in PROBES.values())
         rows.append([" / ".join(f"`{head}`" for head in heads), noise, f"{k:,}", *cells])
     print_table(["Head", "Noise", "k", *PROBES], rows)
 

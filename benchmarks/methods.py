@@ -5,10 +5,14 @@ python benchmarks/methods.py digits | cifar10 FOLDER | lightly
 
 import argparse
 import copy
+import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
+from images import first_files
 from measuring import PROBES, UNWATCHED, print_table, race, train
 from torch import Tensor, nn
 
@@ -17,10 +21,12 @@ from contrastive.encoders import MLP, small_cnn
 from contrastive.heads import BYOLLoss, InfoNCE, VICRegLoss
 from contrastive.methods import QueryKey
 from contrastive.noise import Queue
+from contrastive.runtime.allocator import tune_allocator
 from contrastive.training.densecl import DenseCL
 
 METHODS = ("simclr", "densecl", "byol", "vicreg")
-BATCH, SIDE, QUEUE, WIDTH = 256, 32, 4096, 128
+BATCH, SIDE, QUEUE, WIDTH = 128, 24, 4096, 128
+CNN = partial(small_cnn, SIDE, feature_layers=1, centre=False)  # the last map, pooled
 PROJECTOR = partial(MLP, hidden=[512], out_width=WIDTH)
 
 
@@ -42,7 +48,7 @@ def differences() -> dict[str, float]:
     z1, z2 = torch.randn(2, BATCH, WIDTH, dtype=torch.float64).unbind()
     z1.requires_grad_()
     torch.manual_seed(0)
-    dense = DenseCL(small_cnn(SIDE), queue_size=64, pairing=QueryKey(), momentum=0.99)
+    dense = DenseCL(CNN(), queue_size=64, pairing=QueryKey(), momentum=0.99)
     noise = torch.randn(1, 64, WIDTH)
     dense._new_keys = list(noise)
     dense.after_step(0.0)
@@ -81,7 +87,7 @@ def our_step(name: str, views: list[Tensor]) -> Callable[[], None]:
         "byol": partial(ContrastiveModule, head=BYOLLoss(), predictor=PROJECTOR, **follows),
         "vicreg": partial(ContrastiveModule, head=VICRegLoss()),
     }[name]
-    module = make(small_cnn(SIDE), projector=PROJECTOR)
+    module = make(CNN(), projector=PROJECTOR)
     learner, generator = module.learner, torch.Generator()
     learner.allocate(QUEUE)
     optimizer = torch.optim.SGD(module.parameters(), 0.01)
@@ -103,9 +109,11 @@ def lightlys_step(name: str, views: list[Tensor]) -> Callable[[], None]:
     from lightly import loss
     from lightly.models.utils import select_most_similar, update_momentum
 
-    layers = list(small_cnn(SIDE).backbone)
-    net = nn.ModuleList([nn.Sequential(*layers[:-2]), nn.Sequential(*layers[-2:], PROJECTOR(512))])
-    net.append(MLP(128, [512], WIDTH, batch_norm=False))
+    cnn = CNN().backbone
+    width = cnn[-4].num_features
+    pool = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    net = nn.ModuleList([nn.Sequential(*list(cnn)[:-2]), nn.Sequential(*pool, PROJECTOR(width))])
+    net.append(MLP(width, [512], WIDTH, batch_norm=False))
     net, predictor = net.to(memory_format=torch.channels_last), PROJECTOR(WIDTH)
     slow = copy.deepcopy(net).requires_grad_(False)
     optimizer = torch.optim.SGD([*net.parameters(), *predictor.parameters()], 0.01)
@@ -142,7 +150,8 @@ def beside_lightly() -> None:
         steps = {"ours": our_step(name, views), "lightly": lightlys_step(name, views)}
         for _ in range(QUEUE // BATCH if name == "densecl" else 0):  # until our queues are full
             steps["ours"]()
-        times = (f"{1e3 * seconds:,.0f} ms" for seconds in race(steps, rounds=9).values())
+        seconds = race(steps, 21, time.process_time)
+        times = (f"{1e3 * each:,.0f} ms" for each in seconds.values())
         rows.append([f"`{name}`", f"{difference:.0e}", *times])
     print_table(["Method", "Difference", "Our step", "lightly's step"], rows)
 
@@ -155,9 +164,12 @@ def main() -> None:
     if given.work == "digits":
         accuracy("The digits")
     elif given.work == "cifar10":
-        data = "data=folder", f"data.root={given.folder}", "data.subset=0.1"
-        accuracy("A tenth of CIFAR-10", *data)
+        with TemporaryDirectory() as scratch:
+            tenth = first_files(Path(given.folder), Path(scratch))
+            accuracy("A tenth of CIFAR-10", "data=folder", f"data.root={tenth}", "data.leaks=keep")
     else:
+        torch.set_num_threads(1)
+        tune_allocator()
         beside_lightly()
 
 

@@ -1,8 +1,8 @@
-"""NCE's settings against InfoNCE, on validation data, in runs that are short enough to repeat.
+"""NCE against InfoNCE, on validation data, in runs that are short enough to repeat.
 
-python benchmarks/nce.py WORK [FOLDER] [--seeds 0 1 2] [--heads NAME ...] [--set OVERRIDE ...]
+python benchmarks/nce.py WORK FOLDER [--seeds 0 1 2] [--set OVERRIDE ...]
 
-WORK is medquad, banking77, ucm or movielens, each with its FOLDER, or fashion_mnist.
+WORK is medquad, banking77, ucm, movielens or fashion_mnist. The scores are the last weights'.
 """
 
 import argparse
@@ -15,11 +15,7 @@ from tempfile import TemporaryDirectory
 
 from measuring import UNWATCHED, print_table, train
 
-HEADS = {  # a title, and overrides
-    "infonce": ("InfoNCE", "head=infonce"),
-    "nce": ("`head=nce`", "head=nce"),
-    "nce_anchor": ("`head=nce_anchor`", "head=nce_anchor"),
-}
+HEADS = {"InfoNCE": "head=infonce", "NCE": "head=nce"}
 Pair = tuple[str, str]
 
 
@@ -35,16 +31,16 @@ def text_run(scratch: Path, pairs: list[Pair], held: list[Pair], batch_size: int
 
 
 def medquad(folder: Path, scratch: Path) -> tuple[str, str]:
-    """16 steps of 32 pairs, and the first 600 validation pairs."""
+    """16 steps of 32 pairs, and the whole validation split."""
     pairs, held = (
         [(row["question"], row["answer"]) for row in map(json.loads, (folder / name).open())]
         for name in ("train.jsonl", "val.jsonl")
     )
-    return text_run(scratch, random.Random(0).sample(pairs, 512), held[:600], 32), "ndcg_at_10"
+    return text_run(scratch, random.Random(0).sample(pairs, 512), held, 32), "ndcg_at_10"
 
 
 def banking77(folder: Path, scratch: Path) -> tuple[str, str]:
-    """16 steps of 64 pairs. Of each intent, five held-out queries search for five others."""
+    """1,024 pairs. Of each intent, five held-out queries search for five others."""
     intents: dict[str, list[str]] = {}
     for row in csv.DictReader((folder / "train.csv").open()):
         intents.setdefault(row["category"], []).append(row["text"])
@@ -56,11 +52,11 @@ def banking77(folder: Path, scratch: Path) -> tuple[str, str]:
 
 
 def ucm(folder: Path, scratch: Path) -> tuple[str, str]:
-    """A fifth of the training images is held out. The frozen towers' features are cached."""
+    """DINOv2 at 56 px, with a fifth of the training images held out. Features are cached."""
     (scratch / "train.csv").write_bytes((folder / "train.csv").read_bytes())
     data = f"data.root={scratch} data.image_dir={folder} data.query=image data.key=caption"
     held = "data.columns.group=image data.test_fraction=0 data.validation_fraction=0.2"
-    return f"experiment=image_text {data} {held} data.cache=disk", "ndcg_at_10"
+    return f"experiment=image_text {data} {held} data.image_size=56 data.cache=disk", "ndcg_at_10"
 
 
 def movielens(folder: Path, scratch: Path) -> tuple[str, str]:
@@ -71,9 +67,10 @@ def movielens(folder: Path, scratch: Path) -> tuple[str, str]:
 
 
 def fashion_mnist(folder: Path, scratch: Path) -> tuple[str, str]:
-    """As in heads.py."""
+    """As in heads.py, on a quarter of the training images."""
     encoder = "encoder.channels=[32,64,128] encoder.strides=[2,2,2] encoder.grid=1"
-    return f"data=fashion_mnist epochs=1 augment.shrink=0.7 {encoder}", "knn_top1"
+    data = f"data=fashion_mnist data.root={folder} data.subset=0.25 data.leaks=keep"
+    return f"{data} epochs=1 augment.shrink=0.7 {encoder}", "knn_top1"
 
 
 WORKS = {
@@ -85,26 +82,30 @@ WORKS = {
 }
 
 
+def mean_and_spread(scores: list[float]) -> str:
+    spread = f" ± {100 * stdev(scores):.1f}" if len(scores) > 1 else ""
+    return f"{100 * fmean(scores):.1f}{spread}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("work", choices=WORKS)
-    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--heads", nargs="+", choices=HEADS, default=list(HEADS))
     parser.add_argument("--set", nargs="+", default=[])
     given = parser.parse_args()
-    (title, work), cells = WORKS[given.work], {}
+    (title, work), last = WORKS[given.work], {}
     with TemporaryDirectory() as scratch:
         settings, measure = work(given.folder, Path(scratch))
         common = [*settings.split(), "evaluation.baselines=false", *UNWATCHED, *given.set]
-        common.append("+callbacks.best_checkpoint=null")  # which would validate twice more
-        for name, head in map(HEADS.__getitem__, given.heads):
-            runs = [train(*common, *head.split(), f"seed={seed}") for seed in given.seeds]
-            scores = [100 * run["validation"][measure] for run in runs]
-            print(name, *(f"{score:.2f}" for score in scores), flush=True)
-            spread = f" ± {stdev(scores):.1f}" if len(scores) > 1 else ""
-            cells[name] = f"{fmean(scores):.1f}{spread}"
-    print_table(["Validation, %", *cells], [[title, *cells.values()]])
+        common += ["callbacks=best_checkpoint", f"callbacks.best_checkpoint.measure={measure}"]
+        for name, head in HEADS.items():
+            runs = [train(*common, head, f"seed={seed}")["best"] for seed in given.seeds]
+            last[name] = [run["last"] for run in runs]
+    start = f"{100 * fmean(run['start'] for run in runs):.1f}"
+    gap = f"{100 * (fmean(last['NCE']) - fmean(last['InfoNCE'])):+.1f}"
+    cells = [title, start, *map(mean_and_spread, last.values()), gap]
+    print_table(["Validation, %", "Start", *HEADS, "Difference"], [cells])
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ import torch
 from measuring import DEVICE, in_new_process, peak_megabytes, print_table, race
 from torch.nn.functional import normalize
 
-from contrastive.heads import NCE, InfoNCE, Sigmoid
+from contrastive.heads import InfoNCE, Sigmoid
 
 PAIRS_FOR_TIME, PAIRS_FOR_MEMORY = 4096, 16384
-HEADS = {"InfoNCE": InfoNCE, "NCE": NCE, "Sigmoid": Sigmoid}
-PEERS = {"InfoNCE": "ClipLoss", "NCE": "ClipLoss", "Sigmoid": "SigLipLoss"}
+HEADS = {"InfoNCE": InfoNCE, "Sigmoid": Sigmoid}
+PEERS = {"InfoNCE": "ClipLoss", "Sigmoid": "SigLipLoss"}
 
 
 def step(name: str, pairs: int, width: int) -> Callable[[], object]:

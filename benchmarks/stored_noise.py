@@ -9,6 +9,7 @@ import sys
 
 from measuring import HEADS, UNWATCHED, print_table, train_side_by_side
 
+HEADS = HEADS | {"nce": ["head=nce", "head.z_steps=0"]}  # nce.py has the default
 NOISES = ("noise=queue", "noise=bank")
 
 

@@ -78,6 +78,45 @@ def parameter_error(k: int, noise_spread: float, rows: int = 400, fits: int = 20
     return ((fitted - truth).square().sum() / (likelihood - truth).square().sum()).item()
 
 
+def conditional_errors(k: int, rows: int = 200, fits: int = 100) -> tuple[float, float]:
+    """(c) NCE's and InfoNCE's mean squared error in p(y | x), over maximum likelihood's.
+
+    x and y are standard normal with a correlation of 0.8. The score is a x y + b y^2 + c x^2 + d,
+    the error is that of (a, b), and the noise is y's marginal.
+    """
+    torch.manual_seed(0)  # every k gets the same data
+    x, residual = torch.randn(2, fits, rows, 1, dtype=torch.float64)
+    y = 0.8 * x + 0.6 * residual
+    candidates = torch.cat([y, torch.randn(fits, rows, k, dtype=torch.float64)], 2)
+    products, squares = x * candidates, candidates**2
+
+    def coefficients(slope: Tensor, variance: Tensor) -> Tensor:
+        return torch.stack([slope / variance, (1 - 1 / variance) / 2])
+
+    truth = coefficients(*torch.tensor([0.8, 0.36], dtype=torch.float64).view(2, 1, 1, 1))
+
+    def error(loss_of: Callable[[Tensor], Tensor]) -> Tensor:
+        fitted = torch.zeros(4, fits, 1, 1, dtype=torch.float64, requires_grad=True)
+        optimizer = torch.optim.LBFGS([fitted], max_iter=60, line_search_fn="strong_wolfe")
+
+        def closure() -> Tensor:
+            optimizer.zero_grad()
+            a, b, c, d = fitted
+            loss = fits * loss_of((a * products + b * squares + (c * x**2 + d)).flatten(0, 1))
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        return (fitted.detach()[:2] - truth).square().sum()
+
+    slope = (x * y).sum(1, keepdim=True) / (x * x).sum(1, keepdim=True)
+    likelihood = coefficients(slope, (y - slope * x).square().mean(1, keepdim=True))
+    least = (likelihood - truth).square().sum()
+    nce = error(lambda s: nce_loss(s[:, 0], s[:, 1:]))
+    infonce = error(lambda s: -s.log_softmax(1)[:, 0].mean())
+    return (nce / least).item(), (infonce / least).item()
+
+
 def information_estimate(information: float, k: int, pairs: int = 8192, width: int = 20) -> float:
     """(d) log(k + 1) - InfoNCE with ideal scores, on Gaussians that share `information` nats."""
     correlation = math.sqrt(1 - math.exp(-2 * information / width))
@@ -155,3 +194,5 @@ if __name__ == "__main__":
         save("gradient", draw_gradient)
         save("information", draw_information)
         save("error", draw_error_by_k, draw_error_by_noise)
+    for k in (1, 4, 16, 64):
+        print("k = {}: NCE {:.2f}, InfoNCE {:.2f}".format(k, *conditional_errors(k)))

@@ -31,6 +31,12 @@ def test_with_the_data_as_noise_the_error_is_larger_by_one_over_k(k):
     assert theory.parameter_error(k, 1.0) == pytest.approx(1 + 1 / k, rel=0.2)
 
 
+def test_nce_and_infonce_come_together_as_k_grows():
+    few, many = (theory.conditional_errors(k, rows=100, fits=30) for k in (1, 8))
+    assert abs(many[0] - many[1]) < abs(few[0] - few[1]) / 4
+    assert max(many) < min(few)
+
+
 def test_z_cancels_in_infonce():
     scores, positive = torch.randn(6, 6), torch.eye(6, dtype=torch.bool)
     loss = InfoNCE().loss(scores - 5 * torch.randn(6, 1), positive, ~positive)
