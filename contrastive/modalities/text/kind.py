@@ -70,6 +70,7 @@ class Texts(Modality):
         epochs=1,
         batch_size=64,
         temperature=0.05,
+        nce_temperature=0.07,
         projector_hidden=None,
     )
     is_costly = True
