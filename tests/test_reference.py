@@ -12,7 +12,8 @@ from tests.test_documented_names import DOCUMENTED
 
 def test_every_recipe_key_is_read_and_every_key_that_is_set_exists():
     readers, setters = recipe_keys()
-    assert {"head/infonce", "head/nce"} <= set(readers["temperature"])
+    assert {"head/infonce", "head/nce_anchor"} <= set(readers["temperature"])
+    assert readers["nce_temperature"] == ["head/nce"]
     read_by_code = {"head", "optimizer", "encoder", "augment", "photo_size", "photo_zoom"}
     assert setters.keys() <= readers.keys() | read_by_code == asdict(Recipe()).keys()
 
