@@ -22,6 +22,7 @@ from tests.tiny_models import WORDS, tiny_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+TINY_MODELS = {"google": "siglip", "sentence-transformers": "bert", "facebook": "dinov2"}
 MY_MODULE = """
 from torchvision.datasets import FakeData
 
@@ -102,8 +103,8 @@ def shortened(words):
         more += ["callbacks=best_checkpoint"] if command in ("train", "finetune") else []
     if command == "density":
         more += ["logger=none"] if "model=" in text else ["logger=none", "max_steps=50"]
-    hub = {"model=google/": "model=~/siglip", "model=sentence-transformers/": "model=~/bert"}
-    words = [next((own for name, own in hub.items() if w.startswith(name)), w) for w in words]
+    for owner, tiny in TINY_MODELS.items():
+        words = [re.sub(rf"^(model|teacher)={owner}/.*", rf"\1=~/{tiny}", word) for word in words]
     return [*words, *more]
 
 
