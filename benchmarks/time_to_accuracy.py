@@ -105,10 +105,7 @@ def lightly_run(images: Decoded, workers: int, threads: int, steps: int) -> tupl
 
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    options = dict.fromkeys(("whiten", "pool_for_projector", "average_flips"), True)
-    backbone = small_cnn(
-        40, [32, 32, 96, 352], grid=1, kernels=[3, 3, 3, 1], feature_layers=4, **options
-    ).backbone
+    backbone = small_cnn(40, [32, 32, 96, 352], kernels=[3, 3, 3, 1], centre=False).backbone
     network = nn.Sequential(backbone, backbone.projector_input(), MLP(352, [], 128))
     network.to(DEVICE, memory_format=torch.channels_last)
     loss, schedule = NTXentLoss(0.15), WarmupCosine()

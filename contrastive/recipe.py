@@ -122,7 +122,7 @@ class Facts:
     cross_encoder: bool = False  # whether the teacher is one
     encoder: str = ""  # its `family`, such as "small_cnn"; empty while the recipe is to choose it
     has_encoder: bool = False  # whether the user or a preset named the encoder
-    items: int | None = None  # in the table's training split; the command knows it after reading
+    items: int | None = None  # in the training split, once the data is read and split
     image_size: int | Sequence[int] | None = None  # the encoder's; likewise
     pretrained: bool = False  # whether training starts from trained weights
     freeze: str | int = "auto"  # the encoder's; "auto" only if its lr_scale is so too

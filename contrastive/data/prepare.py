@@ -218,7 +218,7 @@ def facts_of_table(table: Table) -> Facts:
     is_scored = table.has_pairs and table.scores is not None and table.min_score is None
     return Facts(
         pairs=table.has_pairs,
-        items=int((table.splits == SplitName.TRAIN).sum()),
+        items=table.training_rows,
         scored=is_scored,
         positives=table.positives is not None,
         neighbours=table.positives_rule == "neighbours",
@@ -339,6 +339,7 @@ def load_data(
             (chosen, notes, splits), changes = served(whole), changes + more
         notes += changes
     train, validation, test = splits
+    table.training_rows = len(train)  # on the copy that `_loaded` made
     if trains and table.has_pairs and len(train) < 2:
         remedy = "Add more" if table.min_score is None else "Add more, or lower data.min_score"
         raise UserError(f"{table.title} leaves {len(train)} pairs to train on. {remedy}.")

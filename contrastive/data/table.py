@@ -78,6 +78,7 @@ class Table:
     notes: Sequence[str] = ()  # what else the user should know about it
     warnings: Sequence[str] = ()  # the same, where a result may be other than they expect
     samples: Any = None  # the `Samples` that the rows are, if they are read from shards
+    training_rows: int | None = None  # once `load_data` has split it, and taken any subset
     is_large = False  # whether it keeps only a few numbers of each row in memory
 
     # Where long texts were cut into passages

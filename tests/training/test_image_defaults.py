@@ -5,11 +5,13 @@ import pytorch_lightning as pl
 import torch
 import yaml
 from torch.nn.functional import unfold
+from torch.utils.data import TensorDataset
 
 from contrastive import ContrastiveModule, ImageDataModule, load_encoder
 from contrastive.augment import Flip, ResizedCrop
 from contrastive.cli.config.configure import Configurator
 from contrastive.cli.main import main
+from contrastive.data import load_data
 from contrastive.encoders import Encoder, plain_cnn, small_cnn
 from contrastive.modalities.image.patches import random_patches
 from contrastive.modalities.image.pixels import as_pixels
@@ -39,6 +41,14 @@ def test_a_folder_gets_a_run_that_suits_its_size_in_python_too(tmp_path):
     views = config["augment"]
     assert (recipe.epochs, recipe.shrink) == (50, views["shrink"])
     assert list(recipe.mild_crop) == views["steps"]["crop"]["scale"]
+
+
+def test_the_epochs_follow_the_images_that_are_trained_on():
+    images = torch.randint(256, (1300, 1, 8, 8), dtype=torch.uint8)
+    module = ContrastiveModule(small_cnn(8, [2], [2]))
+    for subset, epochs in {None: 10, 256: 25}.items():
+        module.attach(load_data(TensorDataset(images), image_size=8, subset=subset))
+        assert module.recipe.epochs == epochs
 
 
 @pytest.mark.parametrize(
