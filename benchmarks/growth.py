@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from measuring import in_new_process, peak_megabytes, print_table
+from measuring import QUIET, in_new_process, peak_megabytes, print_table
 from scipy.io import wavfile
 
 from contrastive.cli.main import main as command
@@ -121,6 +121,28 @@ of_pairs = partial(
 )
 
 
+def default_run(settings: str, count: int, folder: Path) -> Work:
+    """`contrastive train` on a log's records, with nothing set but the data."""
+    random = np.random.default_rng(0)
+    with (file := folder / "log.jsonl").open("w") as opened:
+        for row, record in enumerate(records(count)):
+            vector = (random.normal(size=16) + np.eye(16)[row % 5]).round(4).tolist()
+            opened.write(f"{json.dumps(record | {'vector': vector})}\n")
+    data = [*settings.split(), "data.columns.group=none", "data.columns.time=none"]
+
+    def work() -> None:
+        if command(["train", *data, f"data.root={file}", *QUIET, f"run_dir={folder / 'run'}"]):
+            raise SystemExit("The run failed.")
+
+    return work
+
+
+on_rows = partial(default_run, "data=table data.input=[time,price,town]")
+on_vectors = partial(default_run, "data=table data.input=vector")
+on_texts = partial(default_run, "data=table data.input=text")
+on_ids = partial(default_run, "data=pairs data.query=user data.key=item")
+
+
 def steps(rows: int, folder: Path) -> Work:
     """A recording of three channels, with times and labels."""
     random = np.random.default_rng(0)
@@ -166,6 +188,10 @@ CASES = {
     "probe": Case("Probes, by training items", probe, 5_000),
     "report": Case("The report, by logged steps", report, 100_000),
     "density": Case("`contrastive density`, by rows", density, 20_000),
+    "run_rows": Case("A default run on rows", on_rows, 1_000),
+    "run_vectors": Case("A default run on vectors", on_vectors, 500),
+    "run_texts": Case("A default run on texts", on_texts, 100),
+    "run_ids": Case("A default run on pairs of ids", on_ids, 600),
 }
 
 

@@ -71,6 +71,7 @@ class Recipe:
     mild_jitter: float = 0.8
     mild_grayscale: float = 0.2
     corruption: float = 0.3
+    gain: float = 0.2
 
     image_size: int | Sequence[int] | Auto = "auto"
     photo_size: int = 64  # the most that image_size="auto" comes to, for new weights
@@ -115,7 +116,7 @@ class Facts:
 
     pairs: bool = False  # whether each row has a query and a key
     scored: bool = False  # whether pairs have scores, and no minimum that makes them matches
-    positives: bool = False  # whether a column says which single items are positives
+    positives: bool = False  # whether a column or times say which single items are positives
     neighbours: bool = False  # whether data.positives asks for those
     open_positives: bool = False  # whether nothing says where positives come from, not even views
     teacher: bool = False
@@ -149,6 +150,8 @@ PAIRS = Recipe(
     test_fraction=0.1,
     validation_fraction=0.05,
 )
+# They say what to ignore. A view that changes values might hide what they have in common.
+GIVEN_POSITIVES = Recipe(corruption=0.0, gain=0.0, mild_jitter=0.0, mild_grayscale=0.0)
 NEIGHBOURS = Recipe(neighbours=20)
 # Chosen on held-out training images of CIFAR-10. A second view would teach nothing new.
 TAUGHT = Recipe(
@@ -184,6 +187,8 @@ def layers_for(facts: Facts, of_kind: Layers, presets: Layers | None = None) -> 
     layers: dict[str, Recipe] = {}
     if facts.pretrained:
         layers["a pretrained start"] = PRETRAINED
+    if facts.positives and not facts.pairs:
+        layers["given positives"] = GIVEN_POSITIVES
     if facts.neighbours:
         layers["neighbours"] = NEIGHBOURS
     layers |= {"pairs": PAIRS} if facts.pairs else of_kind

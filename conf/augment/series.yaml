@@ -11,6 +11,6 @@ steps:
     longest: ${default:}
   jitter:
     _target_: contrastive.augment.Jitter
-    gain: ${default:}
+    gain: ${recipe.gain}
     offset: ${default:}
     noise: ${default:}

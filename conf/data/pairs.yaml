@@ -31,6 +31,7 @@ data:
   history: false # the query is a user, who is read as the list of their earlier keys
   features: null # a column that describes each key, which is an id: a text or a vector
   features_kind: auto
+  latest_features: false # an id whose rows have different features gets those of its last row
   catalogue: null # the table that has that column, with a row for each item; null is data.root
   catalogue_id: null # its column of ids; null is the name in data.key
   max_queries: auto # score a sample of this many; auto is 2,000 or more, and null is all

@@ -105,6 +105,9 @@ ADDED = [
         for side in ("query", "key")
         for key, value in TOWER_CNN.items()
     ),
+    Added("data.latest_features", True, source="pairs"),
+    *(Added(f"{group}.skip", 0.0, ("RowEncoder.fitted",)) for group in GROUPS),
+    *(Added(f"{group}.bins", "auto", ("RowEncoder.fitted",)) for group in GROUPS),
     Added("model", None),
     Added("prompts", dict.fromkeys(("query", "key"), "auto")),
     Added("widths", None),

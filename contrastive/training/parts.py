@@ -127,7 +127,7 @@ def needs_projector(encoders: Sequence[Any]) -> bool:
     """Whether two towers need a linear layer each to meet in one space, or to learn at all."""
     if are_halves(encoders) or all(isinstance(encoder, CustomEncoder) for encoder in encoders):
         return False
-    widths = {e.width if isinstance(e, ItemEncoder) else None for e in encoders}
+    widths = {e.width - e.fixed_width if isinstance(e, ItemEncoder) else None for e in encoders}
     return len(widths) > 1 or None in widths or all(encoder.frozen for encoder in encoders)
 
 

@@ -121,6 +121,21 @@ CASES = {
     ),
     "vector": column("rows.jsonl", "x", fitted(e.VectorEncoder.standardizing)),
     "row": column("rows.jsonl", ["level", "topic"], fitted(e.RowEncoder.fitted)),
+    "row near in time": column(
+        "signals.csv",
+        ["caption", "colour"],
+        fitted(e.RowEncoder.fitted),
+        "data.columns.time=day data.columns.group=none data.within=1",
+        columns={"time": "day", "group": "none"},
+        within=1,
+    ),
+    "audio with positives": column(
+        "signals.csv",
+        "audio",
+        lambda _: e.AudioEncoder(),
+        "data.positives=colour",
+        positives="colour",
+    ),
     "id": column(
         "rows.jsonl", "film", fitted(e.IdEncoder), "data.positives=topic", positives="topic"
     ),
@@ -163,7 +178,7 @@ def test_python_and_the_command_reach_the_same_weights(case):
     torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
 
 
-class LargeTable(e.IdEncoder):
+class LargeTable(e.VectorEncoder):
     trains_by_rows = True
 
 
@@ -173,10 +188,10 @@ def large_table(ids) -> LargeTable:
 
 @pytest.mark.parametrize(
     "target, optimizer",
-    [("LargeTable", "RowAdagrad"), ("large_table", "RowAdagrad"), ("e.IdEncoder", "AdamW")],
+    [("LargeTable", "RowAdagrad"), ("large_table", "RowAdagrad"), ("e.VectorEncoder", "AdamW")],
 )
 def test_a_users_large_table_is_trained_by_rows(target, optimizer, capsys):
-    data = "data=pairs data.root=rows.jsonl data.query=user data.key=film"
+    data = "data=pairs data.root=rows.jsonl data.query=x data.key=y"
     settings = explained(capsys, f"{data} +key_encoder._target_={__name__}.{target}")
     assert settings["optimizer._target_"][0].endswith(optimizer)
 

@@ -4,9 +4,14 @@ import math
 from datetime import date
 from itertools import cycle
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import Trainer
+from scipy import stats
 
+from contrastive import ContrastiveModule, TableDataModule
 from contrastive.augment import Corruption
 from contrastive.data import TableItems
 from contrastive.encoders import RowEncoder
@@ -28,6 +33,59 @@ def test_numbers_become_quantiles_and_gaps_and_new_values_have_their_own_places(
     torch.testing.assert_close(
         encoder.inputs(encoder.prepare(rows)), torch.tensor(expected), atol=0.1, rtol=0
     )
+
+
+def test_a_dataframe_of_floats_is_read():
+    frame = pd.DataFrame({"a": [0.5, math.nan, 2.0], "b": [1.0, 2.0, 3.0]})
+    assert RowEncoder.fitted(frame).prepare(frame).isnan().sum() == 1
+
+
+def test_a_bell_shaped_column_stays_linear_and_a_skewed_one_is_ranked():
+    bell = np.random.default_rng(0).normal(size=500)
+    encoder = RowEncoder.fitted(rows := np.c_[7 + 3 * bell, np.exp(3 * bell)])
+    linear, ranked = encoder.inputs(encoder.prepare(rows))[:, :2].T
+    np.testing.assert_allclose(linear, stats.zscore(bell), atol=1e-5)
+    assert np.corrcoef(ranked, stats.rankdata(bell))[0, 1] > 0.99
+
+
+def test_a_linear_model_of_the_bins_follows_any_broken_line_through_the_edges():
+    amounts = np.r_[np.zeros(500), np.arange(1.0, 9) ** 2]  # the edges are 0, 4, 16, 36 and 64
+    encoder = RowEncoder.fitted(amounts[:, None], bins=4, width=8)
+    features = encoder(np.array([[0], [4], [16], [36], [64], [1e9]])).detach()
+    assert features.shape == (6, encoder.width) == (6, 8 + 1 + 4)
+    torch.testing.assert_close(features[:, :8].norm(dim=1), torch.ones(6))
+    assert torch.equal(features[:, 9:].sign(), torch.ones(6, 4).tril(-1) * 2 - 1)
+    assert len(features[:, 9:].abs().round(decimals=5).unique()) == 1  # each is empty or full
+
+
+def test_the_bins_follow_the_size_of_the_table():
+    def bins(rows, columns):
+        encoder = RowEncoder.fitted(torch.rand(rows, columns), hidden=[], width=1)
+        return encoder.width - 1 - columns
+
+    assert (bins(3, 2), bins(100, 2), bins(1600, 2), bins(400, 256)) == (0, 10, 40, 1024)
+    assert RowEncoder.fitted(torch.arange(100)[:, None] % 9, width=1).width == 1 + 1 + 8
+    assert RowEncoder.fitted(ROWS, skip=0)(ROWS).shape == (101, 256)
+    for wrong in {"bins": -1}, {"bins": "many"}, {"skip": -1}:
+        with pytest.raises(UserError, match="0 or more"):
+            RowEncoder.fitted(ROWS, **wrong)
+
+
+def test_python_resumes_a_run_whose_encoder_had_no_bins(tmp_path):
+    lines = "".join(f"{n},{n % 7},{n % 2}\n" for n in range(60))
+    (tmp_path / "t.csv").write_text(f"a,b,label\n{lines}")
+
+    def fit(epochs, saved=None, **options):
+        data = TableDataModule(tmp_path / "t.csv", ["a", "b"])
+        module = ContrastiveModule(RowEncoder.fitted(data.training_items(), **options))
+        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+        trainer = Trainer(max_epochs=epochs, accelerator="cpu", **quiet)
+        trainer.fit(module, data, ckpt_path=saved)
+        trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
+        return module.encoder([[1, 2]])
+
+    fit(1, skip=0)
+    assert torch.equal(fit(2, tmp_path / "1.ckpt"), fit(2, tmp_path / "1.ckpt", skip=0))
 
 
 def test_columns_are_matched_by_name():

@@ -3,6 +3,7 @@
 import csv
 import random
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 
 from contrastive import PairDataModule, load_encoder
 from contrastive.cli.main import main
-from contrastive.data import TableItems
+from contrastive.data import Catalogue, TableItems
 from contrastive.encoders import IdListEncoder
 from contrastive.errors import UserError
 from contrastive.evaluation.pair_ranking import Ranking
@@ -207,6 +208,17 @@ def test_a_table_of_users_recommends_too_and_other_runs_are_refused(tmp_path, ca
     assert main([*words, f"output={tmp_path / 'log.csv'}"]) == 1
     assert main([*words, f"data.catalogue={newer}", "data.features=user"]) == 1
     assert "plain table of ids" in "".join(capsys.readouterr())
+
+
+def test_an_id_whose_rows_differ_in_their_features_is_refused(tmp_path):
+    rows = [("a", "1", "x"), ("b", "2", "y"), ("a", "1.0", "x"), ("b", "", "")]
+    read = partial(Catalogue.read, tmp_path / "films.csv", "id", ["price", "genre"])
+    write_csv(tmp_path / "films.csv", "id,price,genre", rows)
+    assert read().ids == ["a", "b"]
+    write_csv(tmp_path / "films.csv", "id,price,genre", [*rows, ("b", "3", "y")])
+    with pytest.raises(UserError, match=r"1 id, such as 'b'.*latest_features=true"):
+        read()
+    assert read(latest=True).features.cells[1].tolist() == ["3", "y"]
 
 
 def test_features_rank_items_that_nobody_chose(tmp_path):

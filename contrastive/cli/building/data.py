@@ -51,7 +51,7 @@ def data_options(config: DictConfig) -> Options:
 def make_table(job: Job) -> Table:
     """The rows of `data`."""
     if is_pairs(job.config):
-        (settings := _taken_by(read_pairs, job))["catalogue"] = make_catalogue(job)
+        (settings := taken_by(read_pairs, job.config))["catalogue"] = make_catalogue(job)
         return read_pairs(**settings)
     if job.choices.get("data") == "digits" and job.config.data.root is not None:
         raise UserError("data=digits has no data.root. For your own images, add data=folder.")
@@ -108,13 +108,14 @@ def make_catalogue(job: Job) -> Catalogue | None:
             )
         return None
     root, id = data["catalogue"] or data["root"], data["catalogue_id"] or data["key"]
-    return Catalogue.read(root, id, data["features"], data["features_kind"], data["encoding"])
+    keys = "features", "features_kind", "encoding", "latest_features"
+    return Catalogue.read(root, id, *(data[key] for key in keys))
 
 
 def make_data(job: Job, table: Table, encoders: Sequence[Any] = (), **more: Any) -> Data:
     """The table's splits: those of the run that the job starts from, unless it asks for others."""
     config = job.config
-    options = _taken_by(load_data, job) | {**data_options(config)} | more
+    options = taken_by(load_data, job.config) | {**data_options(config)} | more
     if table.has_pairs:  # each tower has its own image size
         options |= {"image_size": None, "share_towers": config.share_towers is True}
     start = job.start_path()
@@ -144,9 +145,9 @@ def settle_kinds(job: Job, table: Table) -> None:
             job.settle("data.na_filter", True)
 
 
-def _taken_by(function: Any, job: Job) -> dict[str, Any]:
+def taken_by(function: Any, config: DictConfig) -> dict[str, Any]:
     """The settings under `data` that are arguments of this function."""
-    settings: Any = OmegaConf.to_container(job.config.data, resolve=True)
+    settings: Any = OmegaConf.to_container(config.data, resolve=True)
     names = signature(function).parameters.keys() - {"source"}
     return {key: value for key, value in settings.items() if key in names}
 

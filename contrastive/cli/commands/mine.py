@@ -31,6 +31,7 @@ NEGATIVES = "negatives"
 CARRIED = (  # the settings under `data` that hold for the output as they did for its source
     *("query_kind", "key_kind", "columns", "labels", "unknown_labels", "na_filter", "history"),
     *("features", "features_kind", "catalogue_id", "below_min_score", "max_queries", "passage"),
+    "latest_features",
 )
 
 Row = dict[str, Any]

@@ -158,6 +158,8 @@ class Configurator:
                 facts = plan.facts = layers.facts_of(self.command, config)
                 if not facts.pairs:
                     self._find_kind(plan, config, named, facts.positives)
+                elif self.command == "train" and not facts.sparse:
+                    facts = plan.facts = replace(facts, sparse=layers.gets_large_table(config))
                 presets = layers.layers_of(
                     facts, plan.kind, draft.files, _typed_recipe(plan, draft)
                 )
@@ -309,7 +311,8 @@ def _apply_recipe(command: str, composition: Composition, plan: Plan) -> dict[st
     """Put the recipe of the composed parts under `recipe`, and return its layers."""
     config = composition.config
     facts = layers.with_published_scale(layers.facts_of(command, config), config)
-    facts = plan.facts = replace(facts, has_encoder=plan.facts.has_encoder)
+    is_sparse = facts.sparse or plan.facts.sparse
+    facts = plan.facts = replace(facts, has_encoder=plan.facts.has_encoder, sparse=is_sparse)
     stack = layers.layers_of(facts, plan.kind, composition.files, _typed_recipe(plan, composition))
     config.recipe.update(asdict(stacked(stack)))
     return stack

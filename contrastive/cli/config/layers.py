@@ -12,9 +12,11 @@ from hydra.utils import get_object
 from omegaconf import DictConfig, ListConfig, Node, OmegaConf
 
 from contrastive.cli.building.build import build, import_plugins
+from contrastive.cli.building.data import taken_by
 from contrastive.cli.config.overrides import Settings, is_under, leaves
 from contrastive.data.sources.folder import kind_of_folder
-from contrastive.data.table import POSITIVES_RULES
+from contrastive.data.sources.pairs import read_pairs
+from contrastive.data.table import POSITIVES_RULES, ROLES
 from contrastive.devices import choose_device
 from contrastive.errors import UserError
 from contrastive.modalities.published import published_scale
@@ -66,7 +68,7 @@ def facts_of(command: str, config: DictConfig) -> Facts:
     return Facts(
         pairs=pairs,
         scored=pairs and data.columns.score not in (None, "none") and data.min_score is None,
-        positives=positives not in (None, *POSITIVES_RULES),
+        positives=positives not in (None, *POSITIVES_RULES) or data.get("within") is not None,
         neighbours=positives == "neighbours",
         open_positives=positives is None and teacher is None and not _makes_positives(config),
         teacher=teacher is not None,
@@ -184,6 +186,18 @@ def _makes_positives(config: DictConfig) -> bool:
     is_off = OmegaConf.to_container(config)["neighbours"] == 0  # type: ignore[index,call-overload]
     uses_labels = OmegaConf.select(config, "method.pairing.use_labels")
     return bool(has_steps or is_off or uses_labels or config.data.get("within") is not None)
+
+
+def gets_large_table(config: DictConfig) -> bool:
+    """Whether a tower of pairs that is left to its kind is one, as for ids. The data may tell."""
+    roles = [role for role in ROLES if "_target_" not in config[f"{role}_encoder"]]
+    kinds = {role: config.data[f"{role}_kind"] for role in ROLES}
+    if any(kinds[role] == "auto" for role in roles):
+        with suppress(UserError):  # it is told when the job reads the data
+            columns = read_pairs(**taken_by(read_pairs, config) | {"catalogue": None}).columns
+            kinds = {role: column.kind for role, column in zip(ROLES, columns, strict=True)}
+    classes = (modality_of(kinds[role]).encoder_class for role in roles)
+    return any(getattr(one, "trains_by_rows", False) for one in classes)
 
 
 def _has_large_table(config: DictConfig) -> bool:

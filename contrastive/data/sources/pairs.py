@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +27,7 @@ from contrastive.data.tables.numbering import Numbering, empty_rows, spread_list
 from contrastive.data.tables.reader import COLUMN_ROLES, Heading, TableReader, with_roles
 from contrastive.errors import UserError
 from contrastive.modality import Modality, modalities, modality_of
-from contrastive.runtime.terminal import warn
+from contrastive.runtime.terminal import counted, warn
 
 USUAL_HEADINGS = {"split": ["split"]}  # a `label` beside two columns seldom holds classes
 SETTINGS = {  # those of a table of items -> the catalogue's, for messages
@@ -232,8 +233,12 @@ class Catalogue:
         features: Heading,
         kind: str = "auto",
         encoding: str | None = None,
+        latest: bool = False,
     ) -> Self:
-        """From two columns of a table. Of an id's rows, the last one that has features counts."""
+        """From two columns of a table.
+
+        An id's rows must agree where they have features. With `latest`, the last of them counts.
+        """
         columns = dict.fromkeys(COLUMN_ROLES, "none") | {"id": id}
         try:
             table = TableItems(
@@ -249,10 +254,16 @@ class Catalogue:
             row for row in zip(table.ids, table.numbers[0].tolist(), strict=True) if row[1] >= 0
         ]
         found = dict(rows)
-        if changed := {name for name, number in rows if found[name] != number}:
-            warn(
-                f"In {table.title}, {len(changed):,} ids, such as {min(changed)!r}, have rows with "
-                "different features. Each gets those of its last row."
+        contents = table.column.checksums  # which no spelling of a number changes
+        contents = np.arange(len(table.column)) if contents is None else contents
+        changed = {name for name, number in rows if contents[found[name]] != contents[number]}
+        if changed and not latest:
+            raise UserError(
+                f"In {table.title}, the rows of {counted(len(changed), 'id')}, such as "
+                f"{min(changed)!r}, differ under {table.column.heading}. Name a table with one row "
+                "for each id in data.catalogue. Or, if an id's last row holds its present "
+                "features and they tell nothing of the held-out pairs, set "
+                "data.latest_features=true (in Python, latest=True)."
             )
         return cls(list(found), table.column, torch.tensor(list(found.values())))
 

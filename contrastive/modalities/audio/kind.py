@@ -141,10 +141,15 @@ class Audio(OverTime):
 
     def layers(self, facts: RunFacts) -> Layers:
         is_speech = facts.published or facts.encoder in ("speech", "transformers")
-        return {**super().layers(facts), **({PUBLISHED_LAYER: SPEECH} if is_speech else {})}
+        layers = dict(super().layers(facts))
+        if facts.positives:  # which may be of one speaker, or of one machine
+            layers["sounds with positives"] = Recipe(augment="same_voice")
+        return layers | ({PUBLISHED_LAYER: SPEECH} if is_speech else {})
 
     def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
         steps = self.steps()
+        if recipe.augment == "same_voice":
+            steps = {**steps, "warp": None, "equalize": None}
         if isinstance(encoder, SpeechEncoder):
             steps = {"crop": waveform_crop(), "microphone": Microphone()}
         return ItemViews(steps, recipe.views, [self.name])

@@ -31,6 +31,7 @@ class IdEncoder(ItemEncoder):
     """
 
     kind = "id"
+    trains_by_rows = True
     backbone: EmbeddingTable
 
     def __init__(

@@ -29,7 +29,6 @@ class HybridEncoder(IdEncoder):
     """
 
     variant = "hybrid"
-    trains_by_rows = True
     inputs: Tensor  # (M, ...) what `content.prepare` made of each id's features
     is_described: Tensor  # (M,)
 

@@ -33,7 +33,13 @@ class Ids(Modality):
     list_kind = "ids"
     argument = "ids"
     encoder_options = "ids"
-    defaults = Recipe(encoder="ids", augment="dropout", projector_hidden=None, adamw_lr=1e-2)
+    defaults = Recipe(
+        encoder="ids",
+        augment="dropout",
+        optimizer="row_adagrad",
+        projector_hidden=None,
+        adamw_lr=1e-2,
+    )
 
     def matches(self, sample: Sequence[Any], cells: Sequence[Any]) -> bool:
         """Plain words that seldom repeat are texts: as ids, there would be nothing to learn."""

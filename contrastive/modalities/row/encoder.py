@@ -1,51 +1,54 @@
 """An encoder for rows of numbers, times and categories, with gaps."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from contrastive.data.columns import Column
 from contrastive.data.tables.cells import as_text
 from contrastive.data.tables.quantities import GAP
 from contrastive.errors import UserError
 from contrastive.modalities.row.records import Records, as_records, category_of
-from contrastive.models.base import ItemEncoder
+from contrastive.modalities.row.summaries import ColumnSummary, Curve, curve_of, summarise
+from contrastive.models.base import ItemEncoder, device_of
 from contrastive.models.freezing import Freeze
-from contrastive.models.layers import MLP
+from contrastive.models.layers import MLP, Truncate
 
-MOST_CATEGORIES = 256  # of a column; rarer values count as one
-QUANTILES = 17  # of a column's numbers, and as many of its distinct numbers
+# A probe standardises the features, so this matters to neighbours alone. More helps them where
+# views are the positives, and drowns what given positives teach.
+SKIP = 0.3
 OTHER, MISSING = 0, 1  # the codes before those of a column's categories
 
 
-class ColumnSummary(TypedDict, total=False):
-    """What the training rows hold under one heading: `quantiles` or `categories`."""
-
-    quantiles: list[float]  # ascending
-    are_times: bool
-    categories: list[str]
-    known: float  # the share of rows that have a number, or one of the categories
-
-
 class RowEncoder(ItemEncoder):
-    """N rows -> (N, width), by an MLP. Build one from the training rows with `fitted`.
+    """N rows -> an MLP's features, and beside them the row itself. Build one with `fitted`.
 
-    Rows are dicts, lists in the order of `columns`, or a DataFrame. A number or a time becomes its
-    rank among the training rows, so that no unit or outlier matters, and a flag if it is missing. A
-    category becomes a one-hot vector, with one place for gaps and one for rare or new values.
+    Rows are dicts, lists in the order of `columns`, or a DataFrame. A number or a time is
+    standardised or, if its column is skewed or has outliers, becomes its rank among the training
+    rows. It has a flag if it is missing. A category becomes a one-hot vector, with one place for
+    gaps and one for rare or new values.
+
+    With `skip`, the features are the MLP's at length 1, then its inputs, and then each number's
+    piecewise-linear bins, clamp((x - edge[i]) / (edge[i + 1] - edge[i]), 0, 1) (Gorishniy et al.
+    2022). A linear probe of those can follow any curve of a column. The loss sees only the MLP's.
 
     Args:
         columns: heading -> {"quantiles": ascending numbers} or {"categories": names}.
-        hidden: the hidden layers' widths.
+        hidden, width: the widths of the MLP's hidden layers and of its output.
         freeze, lr_scale: see `BaseEncoder.tune`.
+        skip: about the length of the inputs and the bins together. 0 leaves them out.
     """
 
     kind = "row"
+    skipped: Tensor  # (S,) the inputs that are features too
+    binned: Tensor  # (B,) the number that each bin is of
+    bins: Tensor  # (3, B) each one's lower edge, width and weight
 
     def __init__(
         self,
@@ -55,28 +58,35 @@ class RowEncoder(ItemEncoder):
         dropout: float = 0.0,
         freeze: Freeze = "auto",
         lr_scale: float | str = "auto",
+        skip: float = 0.0,
     ) -> None:
         super().__init__()
-        self.hidden, self.width, self.dropout = list(hidden), width, dropout
-        in_width = self._set_columns(columns)
+        if isinstance(skip, bool) or not isinstance(skip, int | float) or not 0 <= skip < math.inf:
+            raise UserError(f"skip must be a number, 0 or more, not {skip!r}.")
+        self.hidden, self.mlp_width, self.dropout = list(hidden), width, dropout
+        in_width = self._set_columns(columns, skip)
         # Without BatchNorm, a row's features depend on no other row of its batch.
         layers = MLP(in_width, hidden, width, batch_norm=False, dropout=dropout)
         self.backbone = nn.Sequential(*layers, nn.ReLU())
         self.tune(freeze, lr_scale)
 
     @classmethod
-    def fitted(cls, rows: Any, **options: Any) -> "RowEncoder":
-        """An encoder with the quantiles and the categories of these training rows."""
-        records = as_records(rows)
-        summaries = {name: _summary(records, at) for at, name in enumerate(records.headings)}
-        return cls(summaries, **options)
+    def fitted(
+        cls, rows: Any, skip: float = SKIP, bins: int | str = "auto", **options: Any
+    ) -> "RowEncoder":
+        """An encoder with the quantiles and the categories of these training rows.
+
+        Args:
+            bins: the most for one number. "auto" follows the numbers of rows and of columns.
+        """
+        return cls(summarise(as_records(rows), bins if skip else 0), skip=skip, **options)
 
     def prepare(self, items: Any) -> Tensor:
-        """N rows -> float32 (N, F): each number's rank or NaN, then the categories' codes."""
+        """N rows -> float32 (N, F): each number's level or NaN, then the categories' codes."""
         records, prepared = as_records(items, list(self.columns)), []
-        for at, (knots, ranks) in self._ranks.items():
+        for at, curve in self._curves.items():
             numbers = self._numbers(records, at)
-            prepared.append(np.where(np.isnan(numbers), np.nan, np.interp(numbers, knots, ranks)))
+            prepared.append(np.where(np.isnan(numbers), np.nan, np.interp(numbers, *curve)))
         for at, codes in self._codes.items():
             cells = records.cells[:, at]
             known = {cell: codes.get(category_of(cell), OTHER) for cell in set(cells)}
@@ -84,21 +94,36 @@ class RowEncoder(ItemEncoder):
         return torch.from_numpy(np.stack(prepared, axis=1).astype(np.float32))
 
     def features(self, prepared: Tensor) -> Tensor:
-        return self.backbone(self.inputs(prepared))
+        learned = self.backbone(self.inputs(prepared))
+        return normalize(learned.to(prepared), dim=1) if self.skip else learned
+
+    def fixed_features(self, items: Any) -> Tensor:
+        return self._fixed(self.inputs_of(items, device_of(self)))
+
+    def encode_batch(self, items: Any, pipeline: Any = None) -> Tensor:
+        learned = self.features(prepared := self.inputs_of(items, device_of(self)))
+        return torch.cat([learned, self._fixed(prepared)], dim=1) if self.skip else learned
+
+    def forward(self, items: Any) -> Tensor:
+        return self.encode_batch(items)
+
+    def projector_input(self) -> Truncate | None:
+        """The MLP's features alone, which are all that training sees."""
+        return Truncate(self.mlp_width) if self.skip else None
 
     def inputs(self, prepared: Tensor) -> Tensor:
-        """(N, F) -> what the MLP takes. A uniform rank has mean 0 and variance 1 there."""
-        numbers, codes = prepared.tensor_split([len(self._ranks)], dim=1)
+        """(N, F) -> what the MLP takes. A number has mean 0 and variance 1 there."""
+        numbers, codes = prepared.tensor_split([len(self._curves)], dim=1)
         parts = [((numbers - 0.5) * math.sqrt(12)).nan_to_num(), numbers.isnan().to(prepared)]
-        for column, width in zip(codes.T, self._one_hot_widths, strict=True):
+        for column, width in zip(codes.T, self.code_counts, strict=True):
             parts.append((column[:, None] == torch.arange(width, device=codes.device)).to(prepared))
         return torch.cat(parts, dim=1)
 
     def known_shares(self, items: Any) -> dict[str, float]:
         """For each column, the share of these rows that have a number or a known category."""
-        numbers, codes = self.prepare(items).tensor_split([len(self._ranks)], dim=1)
+        numbers, codes = self.prepare(items).tensor_split([len(self._curves)], dim=1)
         shares = torch.cat([~numbers.isnan(), codes > MISSING], dim=1).double().mean(0)
-        by_position = sorted(zip([*self._ranks, *self._codes], shares.tolist(), strict=True))
+        by_position = sorted(zip([*self._curves, *self._codes], shares.tolist(), strict=True))
         return {name: share for name, (_, share) in zip(self.columns, by_position, strict=True)}
 
     def adapt_to(self, column: Column) -> None:
@@ -109,28 +134,65 @@ class RowEncoder(ItemEncoder):
         if list(saved.get("columns", ())) != list(self.columns):
             return
         first = next(layer for layer in self.backbone.modules() if isinstance(layer, nn.Linear))
-        if (in_width := self._set_columns(saved["columns"])) != first.in_features:
+        in_width = self._set_columns(saved["columns"], saved.get("skip", 0.0))
+        if in_width != first.in_features:
             first.in_features = in_width
             first.weight.data = first.weight.new_empty(first.out_features, in_width)
             first.reset_parameters()
 
-    def description(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("columns", "hidden", "width", "dropout")}
+    def keep_defaults(self, saved: Mapping[str, Any]) -> bool:
+        """A run that began without fixed features goes on without them."""
+        width = self.width
+        self.adapt_as(saved)
+        return self.width != width
 
-    def _set_columns(self, columns: Mapping[str, ColumnSummary]) -> int:
+    def description(self) -> dict[str, Any]:
+        described = {key: getattr(self, key) for key in ("columns", "hidden", "dropout")}
+        return described | {"width": self.mlp_width} | ({"skip": self.skip} if self.skip else {})
+
+    def _fixed(self, prepared: Tensor) -> Tensor:
+        lower, widths, weights = self.bins
+        filled = ((prepared[:, self.binned] - lower) / widths).clamp(0, 1)
+        parts = self.inputs(prepared)[:, self.skipped], (filled - 0.5).nan_to_num() * weights
+        return torch.cat(parts, dim=1) * (self.skip / math.sqrt(2 * len(self.columns)))
+
+    def _set_columns(self, columns: Mapping[str, ColumnSummary], skip: float) -> int:
         """Returns the width of `inputs`."""
-        self.columns = dict(columns)
-        self._ranks: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by the column's position
+        self.columns, self.skip = dict(columns), skip
+        self._curves: dict[int, Curve] = {}  # by the column's position
         self._codes: dict[int, dict[str, int]] = {}
-        self._one_hot_widths: list[int] = []
+        self.code_counts: list[int] = []
         for at, column in enumerate(columns.values()):
             if "quantiles" in column:
-                self._ranks[at] = _ranks(column["quantiles"])
+                self._curves[at] = curve_of(column)
             else:
                 values = ["", *(category_of(name) or name for name in column["categories"])]
                 self._codes[at] = {value: code for code, value in enumerate(values, MISSING)}
-                self._one_hot_widths.append(len(values) + 1)
-        return 2 * len(self._ranks) + sum(self._one_hot_widths)
+                self.code_counts.append(len(values) + 1)
+        in_width = 2 * len(self._curves) + sum(self.code_counts)
+        self._set_fixed_features(in_width)
+        return in_width
+
+    def _set_fixed_features(self, in_width: int) -> None:
+        numbers = [column for column in self.columns.values() if "quantiles" in column]
+        is_skipped = torch.ones(in_width, dtype=torch.bool)
+        binned, bins = [], []
+        for at, column in enumerate(numbers):
+            is_skipped[len(numbers) + at] = column.get("known", 0) < 1  # a flag that is ever set
+            edges = column.get("edges", ())
+            for low, high in pairwise(edges):
+                binned.append(at)
+                # A bin's variance is about 1/6, so together they weigh as much as the number.
+                bins.append([low, high - low, math.sqrt(6 / (len(edges) - 1))])
+        buffers = {
+            "skipped": is_skipped.nonzero()[:, 0],
+            "binned": torch.tensor(binned, dtype=torch.int64),
+            "bins": torch.tensor(bins).view(-1, 3).T.contiguous(),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values.to(device_of(self)), persistent=False)
+        self.fixed_width = len(self.skipped) + len(bins) if self.skip else 0
+        self.width = self.mlp_width + self.fixed_width
 
     def _numbers(self, records: Records, at: int) -> np.ndarray:
         name, quantities = records.headings[at], records.quantities(at)
@@ -140,33 +202,3 @@ class RowEncoder(ItemEncoder):
         texts = (text for text in map(as_text, records.cells[:, at]) if not GAP.fullmatch(text))
         held, odd = "times" if are_times else "numbers", max(texts)  # words come after numbers
         raise UserError(f"The column {name} held {held} in training, but has {odd!r}.")
-
-
-def _summary(records: Records, at: int) -> ColumnSummary:
-    quantities, count = records.quantities(at), len(records.cells)
-    if quantities and len(numbers := quantities.values[np.isfinite(quantities.values)]):
-        quantiles, known = _quantiles(numbers).tolist(), len(numbers) / count
-        return {"quantiles": quantiles, "are_times": quantities.are_times, "known": known}
-    counts = Counter(filter(None, map(category_of, records.cells[:, at])))
-    common = {value: n for value, n in counts.most_common(MOST_CATEGORIES) if n > 1}
-    return {"categories": sorted(common), "known": sum(common.values()) / count}
-
-
-def _quantiles(numbers: np.ndarray) -> np.ndarray:
-    """Those of the numbers, which follow their bulk, and those of their distinct values.
-
-    A value that fills several levels, such as 0 in a column of amounts, gets a level close on each
-    side, so that any other value ranks apart from it.
-    """
-    distinct, shares = np.unique(numbers), np.linspace(0, 1, QUANTILES)
-    levels = np.quantile(numbers, shares, method="nearest")
-    ties = np.searchsorted(distinct, np.unique(levels[1:][levels[1:] == levels[:-1]]))
-    neighbours = distinct[np.clip([ties - 1, ties + 1], 0, len(distinct) - 1)]
-    beside = distinct[ties] + 1e-3 * (neighbours - distinct[ties])
-    return np.sort(np.concatenate([levels, np.quantile(distinct, shares), beside.ravel()]))
-
-
-def _ranks(quantiles: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct quantiles, and their ranks from 0 to 1. Equal ones share their mean rank."""
-    knots, inverse, counts = np.unique(quantiles, return_inverse=True, return_counts=True)
-    return knots, np.bincount(inverse, np.linspace(0, 1, len(quantiles))) / counts

@@ -31,8 +31,9 @@ from contrastive.modalities.row.records import (
 )
 from contrastive.modalities.vector.boosting import boosting
 from contrastive.modalities.vector.corruption import Corruption
+from contrastive.modalities.vector.kind import epochs_for, with_positives
 from contrastive.modality import Baseline, Modality, Sampler, row_names
-from contrastive.recipe import Recipe
+from contrastive.recipe import Facts, Layers, Recipe
 from contrastive.runtime.terminal import track
 
 # Equal rows to be expected, from which on they are no copies: overall, and among neighbours.
@@ -46,7 +47,7 @@ class Rows(Modality):
     has_names = False
     argument = "rows"
     encoder_options = "tabular"
-    defaults = Recipe(encoder="tabular", augment="corruption", epochs=10, temperature=0.5)
+    defaults = Recipe(encoder="tabular", augment="corruption", temperature=0.5)
 
     def recognise(self, cell: Any) -> bool:
         return isinstance(cell, tuple)
@@ -142,19 +143,27 @@ class Rows(Modality):
     def encoder(self, items: Items = None, **settings: Any) -> RowEncoder:
         return RowEncoder.fitted(items, **settings)
 
+    def light_encoder(self, items: Items, **settings: Any) -> RowEncoder:
+        """No probe reads its features."""
+        return self.encoder(items, **settings | {"skip": 0})
+
+    def layers(self, facts: Facts) -> Layers:
+        layers = dict(super().layers(facts))
+        layers["the number of rows"] = Recipe(epochs=epochs_for(facts.items, 5, 30))
+        if facts.positives:
+            layers["rows with positives"] = with_positives(facts.items)
+        return layers
+
     def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
         return ItemViews({"corrupt": Corruption(recipe.corruption)}, recipe.views, [self.name])
 
-    def raw_features(self, encoder: Any, count: int) -> Callable[[Items], Tensor] | None:
-        if not isinstance(encoder, RowEncoder):
-            return None
-        return lambda rows: encoder.inputs(encoder.prepare(rows))
-
     def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
-        baselines = super().baselines(encoder, sample, count)
-        if isinstance(encoder, RowEncoder):
-            baselines["boosting"] = boosting(encoder.prepare, encoder._one_hot_widths)
-        return baselines
+        if not isinstance(encoder, RowEncoder):
+            encoder = RowEncoder.fitted(sample(count), skip=0)
+        return {
+            "raw": lambda rows: encoder.inputs(encoder.prepare(rows)),
+            "boosting": boosting(encoder.prepare, encoder.code_counts),
+        }
 
 
 @dataclass

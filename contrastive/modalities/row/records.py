@@ -51,7 +51,8 @@ class Records(NamedTuple):
 def as_records(rows: Any, headings: list[str] | None = None) -> Records:
     """A DataFrame, or a list of dicts or lists, with just the columns `headings` in that order."""
     if hasattr(rows, "columns") and hasattr(rows, "to_numpy"):
-        rows = Records(list(map(str, rows.columns)), rows.to_numpy(object, na_value=math.nan))
+        cells = rows.to_numpy(object, copy=True, na_value=math.nan)  # or it may be read-only
+        rows = Records(list(map(str, rows.columns)), cells)
     if not isinstance(rows, Records):
         rows = list(rows.tolist() if hasattr(rows, "tolist") else rows)
         if not rows or not all(isinstance(row, Mapping | list | tuple) for row in rows):

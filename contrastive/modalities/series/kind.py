@@ -22,7 +22,7 @@ from contrastive.data.table import Table
 from contrastive.data.tables.cells import as_file
 from contrastive.data.tables.lists import parse_list
 from contrastive.data.tables.reader import TableReader
-from contrastive.data.views import Steps
+from contrastive.data.views import ItemViews, Steps
 from contrastive.errors import UserError
 from contrastive.modalities.series.encoder import (
     SERIES_SAMPLED,
@@ -194,6 +194,9 @@ class TimeSeries(OverTime):
 
     def steps(self) -> Steps:
         return {"crop": TimeCrop(), "jitter": Jitter()}
+
+    def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
+        return ItemViews({**self.steps(), "jitter": Jitter(recipe.gain)}, recipe.views, [self.name])
 
     def signature(self, values: Tensor) -> Tensor:
         """Each channel's shape, level and spread. Near-copies differ as by rounding."""

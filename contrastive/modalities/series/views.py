@@ -14,6 +14,7 @@ from torch import Tensor
 from contrastive.devices import to_device
 from contrastive.errors import UserError
 from contrastive.modalities.series.series import steps_of
+from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import built_in
 
 BENDS = 3  # the sine waves that a warp of time is made of
@@ -83,7 +84,7 @@ class Jitter(SeriesStep):
     a and b are drawn for each channel of each series, and c for each value.
     """
 
-    gain: float = 0.2
+    gain: float = Recipe.gain
     offset: float = 0.0
     noise: float = 0.0
 

@@ -28,6 +28,8 @@ class Corruption:
 
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """(N, F) -> (N, F)."""
+        if not self.p:
+            return rows
         is_replaced = torch.rand(rows.shape, generator=generator) < self.p
         others = torch.randint(len(rows), rows.shape, generator=generator)
         donors = torch.where(is_replaced, others, torch.arange(len(rows))[:, None])

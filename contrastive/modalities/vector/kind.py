@@ -25,11 +25,12 @@ from contrastive.modalities.vector.boosting import boosting
 from contrastive.modalities.vector.corruption import Corruption
 from contrastive.modalities.vector.encoder import VectorEncoder
 from contrastive.modality import Baseline, Modality, Sampler, row_names
-from contrastive.recipe import Recipe
+from contrastive.recipe import Facts, Layers, Recipe
 
 SEPARATORS = re.compile(r"[\s;]+")
 DECIMAL_COMMAS = re.compile(r"[\[(]?+-?+\d++,\d++[,;]?+[; ]-?+\d++,\d[-+\d\s,;eE]*+[\])]?+")
 FEWEST_COMPARED, TOLERANCE = 6, 0.02  # numbers; standard deviations between near-copies
+ROWS_SEEN = 150_000
 
 
 class Vectors(Modality):
@@ -104,6 +105,12 @@ class Vectors(Modality):
     def encoder(self, items: Items = None, **settings: Any) -> VectorEncoder:
         return VectorEncoder.standardizing(items, **settings)
 
+    def layers(self, facts: Facts) -> Layers:
+        layers = dict(super().layers(facts))
+        if facts.positives:
+            layers["vectors with positives"] = with_positives(facts.items)
+        return layers
+
     def views(self, encoder: Any, recipe: Recipe) -> ItemViews:
         return ItemViews({"corrupt": Corruption(recipe.corruption)}, recipe.views, [self.name])
 
@@ -117,6 +124,20 @@ class Vectors(Modality):
 
     def baselines(self, encoder: Any, sample: Sampler, count: int) -> dict[str, Baseline]:
         return super().baselines(encoder, sample, count) | {"boosting": boosting(torch.as_tensor)}
+
+
+def with_positives(rows: int | None) -> Recipe:
+    """For vectors and rows. Chosen on held-out rows of six tables, and on made-up sensors."""
+    return Recipe(batch_size=128, adamw_lr=4e-3, epochs=epochs_for(rows, 10, 60))
+
+
+def epochs_for(rows: int | None, fewest: int, most: int) -> Any:
+    """So many that a run sees about `ROWS_SEEN` rows; "auto" until their number is known.
+
+    >>> [epochs_for(rows, 5, 30) for rows in (None, 100, 10_000, 10**6)]
+    ['auto', 30, 15, 5]
+    """
+    return min(most, max(fewest, round(ROWS_SEEN / rows))) if rows else "auto"
 
 
 def _values(cell: Any) -> np.ndarray:

@@ -47,7 +47,7 @@ from contrastive.evaluation.scores import (
 )
 from contrastive.evaluation.targets import MEASURES, measures_of
 from contrastive.models.base import device_of
-from contrastive.models.tower import Model, encoder_of
+from contrastive.models.tower import Model, Tower, encoder_of
 from contrastive.predict.classifier import Classifier
 from contrastive.predict.saving import save_classifier
 from contrastive.reports import figures
@@ -150,7 +150,10 @@ class ItemEvaluation(Evaluation):
         return len(self._asked) if can_probe(self.data) else count_queries(self.data.validation)
 
     def few_vectors(self) -> list[Tensor]:
-        return [encode(self.model, [some_of(self.data.train, FEW)])]
+        """Without any fixed features, which would hide a collapse of the learned ones."""
+        x = encode(self.model, [some_of(self.data.train, FEW)])
+        fixed = 0 if isinstance(self.model, Tower) else self.model.fixed_width
+        return [x[..., : x.shape[-1] - fixed]]
 
     def cost(self) -> float:
         # In passes of one view through the encoder. A backward pass is worth two.
