@@ -81,7 +81,9 @@ def shortened(words):
     if command in ("train", "finetune"):
         more += ["trainer.max_steps=2", "batch_size=4", "trainer.precision=32-true"]
         more += small_noise(words, 16)
-    has_no_images = re.search(r"checkpoint=|data=(table|series)|clips|data.query=(?!image)", text)
+    has_no_images = re.search(
+        r"checkpoint=|data=(table|series)|clips|mined|data.query=(?!image)", text
+    )
     if command in ("train", "finetune", "probe", "evaluate") and not has_no_images:
         more += ["data.image_size=16"]
     if "data.features=" in text:
@@ -94,7 +96,7 @@ def shortened(words):
         more += ["model=~/siglip"]
     if "experiment=image_text" in text:
         more += ["encoder.name=~/dinov2", "key_encoder=transformers", "key_encoder.name=~/bert"]
-    if "experiment=" in text and "data.query=" not in text:
+    if "experiment=" in text and not re.search("data.query=|data.root=mined", text):
         more += ["data=folder", "data.root=~/photos", "trainer.devices=1"]
     if "optuna" in text:
         more += ["hydra.sweeper.n_trials=2"]
