@@ -1,20 +1,18 @@
-"""Every method, and every head under SimCLR, on the digits with no other override.
+"""The methods that keep a queue or a momentum encoder, on the digits with no other setting.
 
 python benchmarks/digits.py
 """
 
-from measuring import HEADS, UNWATCHED, print_table, train_side_by_side
+from measuring import UNWATCHED, print_table, train_side_by_side
 
-METHODS = ("moco", "moco_v3", "instance_discrimination", "nnclr", "supcon")
+METHODS = ("method=moco", "method=moco_v3", "method=nnclr")
 
 
 def main() -> None:
-    parts = [[f"method={name}"] for name in METHODS]
-    parts += [head for name, head in HEADS.items() if name != "infonce"]  # accuracy.py has that
-    runs = train_side_by_side([*part, *UNWATCHED, "data.leaks=keep"] for part in parts)
+    runs = train_side_by_side([method, *UNWATCHED] for method in METHODS)
     rows = (
-        [f"`{' '.join(part)}`", f"{100 * run['five_shot_top1']:.1f}"]
-        for part, run in zip(parts, runs, strict=True)
+        [f"`{method}`", f"{100 * run['five_shot_top1']:.1f}"]
+        for method, run in zip(METHODS, runs, strict=True)
     )
     print_table(["On the digits", "5 labels a class"], rows)
 
