@@ -69,7 +69,7 @@ def main(name: str, overrides: list[str], folder: Path) -> None:
     first, width = runs[0], f"{load_encoder(folder / '0').width:,}"
     ours = f"`{' '.join(overrides)}`" if overrides else "Default run"
     rows = [[title, ours, width, *shown(runs), f"{seconds[0]:.0f} s"]]
-    for key, scores in () if overrides else first["baselines"].items():
+    for key, scores in first["baselines"].items():
         if scores["linear_top1"] is not None:
             its_width = width if key == "untrained" else ""
             rows.append([title, baseline_title(first, key), its_width, *shown([scores]), ""])
