@@ -140,7 +140,7 @@ def default_run(settings: str, count: int, folder: Path) -> Work:
 on_rows = partial(default_run, "data=table data.input=[time,price,town]")
 on_vectors = partial(default_run, "data=table data.input=vector")
 on_texts = partial(default_run, "data=table data.input=text")
-on_ids = partial(default_run, "data=pairs data.query=user data.key=item")
+on_ids = partial(default_run, "data=pairs data.query=user data.key=item data.columns.score=none")
 
 
 def steps(rows: int, folder: Path) -> Work:
