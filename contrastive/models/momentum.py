@@ -27,8 +27,8 @@ class MomentumCopy(nn.Module):
             raise UserError(f"Momentum must lie between 0 and 1, not {start} to {self.end}.")
         self.network: Any = copy.deepcopy(network).requires_grad_(False).eval()
         for layer in self.network.modules():
-            if hasattr(layer, "serve_as_momentum_copy"):
-                layer.serve_as_momentum_copy()
+            if prepare := getattr(layer, "serve_as_momentum_copy", None):
+                prepare()
 
     def train(self, mode: bool = True) -> "MomentumCopy":
         return super().train(False)
