@@ -35,7 +35,7 @@ Momentum = float | Callable[[nn.Module], MomentumCopy]
 SHARED_WIDTH = 128
 HEADS: dict[str, Callable[[Recipe], Head]] = {  # by their names in `Recipe.head`
     "infonce": lambda recipe: InfoNCE(recipe.temperature),
-    "nce": lambda recipe: NCE(recipe.temperature),
+    "nce": lambda recipe: NCE(recipe.nce_temperature),
     "cosent": lambda recipe: CoSENT(),
 }
 OPTIMIZERS: dict[str, Callable[[Recipe], Callable[..., Optimizer]]] = {
