@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from contrastive.data.views import ItemViews
 from contrastive.devices import to_device
 from contrastive.errors import UserError
-from contrastive.models.freezing import Freeze, frozen_parameters, parse_freeze
+from contrastive.models.freezing import WHOLLY, Freeze, frozen_parameters, parse_freeze
 from contrastive.models.lora import LR_FACTOR, add_adapters, is_adapter
 from contrastive.models.maps import with_last_map
 from contrastive.models.statistics import evaluating
@@ -57,7 +57,7 @@ class BaseEncoder(nn.Module):
                 nothing else in it trains.
         """
         freeze = parse_freeze(freeze, self.pretrained)
-        if (lora or self.lora) and freeze in ("all", "adapter"):
+        if (lora or self.lora) and freeze in WHOLLY:
             raise UserError(
                 f"freeze={freeze} leaves LoRA nothing to train. Set freeze=auto or lora=null."
             )
@@ -133,7 +133,7 @@ class BaseEncoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """As `nn.Module.train`, but frozen parts stay in eval mode."""
         super().train(mode)
-        if self.freeze in ("all", "adapter"):
+        if self.freeze in WHOLLY:
             self.backbone.eval()
         elif self.freeze != "none":
             everywhere = self.freeze == "norms" or self.pretrained

@@ -8,6 +8,7 @@ from torch import nn
 from contrastive.errors import UserError
 
 Freeze = str | int
+WHOLLY = ("all", "adapter")  # the settings that freeze the whole backbone
 LISTS = (nn.Sequential, nn.ModuleList)
 
 
@@ -19,7 +20,7 @@ def parse_freeze(freeze: object, pretrained: bool) -> Freeze:
     )
     if word.isdecimal():
         return int(word)
-    if word not in ("none", "norms", "all", "adapter"):
+    if word not in ("none", "norms", *WHOLLY):
         raise UserError(
             "freeze must be auto, none, norms, all, adapter or a number of leading blocks, not "
             f"{freeze!r}."
@@ -31,7 +32,7 @@ def frozen_parameters(backbone: nn.Module, freeze: Freeze) -> list[str]:
     """The names of the parameters that do not train."""
     parameters = dict(backbone.named_parameters())
     if isinstance(freeze, str) or freeze == 0:
-        return list(parameters) if freeze in ("all", "adapter") else []
+        return list(parameters) if freeze in WHOLLY else []
     found = blocks(backbone)
     if freeze > len(found):
         raise UserError(

@@ -24,6 +24,7 @@ from contrastive.methods.learner import Learner
 from contrastive.modality import check_kind
 from contrastive.models.base import ItemEncoder, device_of
 from contrastive.models.export import export_tower
+from contrastive.models.freezing import WHOLLY
 from contrastive.models.tower import Model, describe_encoder, describe_tower, encoder_of
 from contrastive.noise import Bank
 from contrastive.recipe import Recipe
@@ -152,29 +153,22 @@ class Task:
 
     def _start_items(self, datamodule: DataModule, data: Data, resumes: bool) -> None:
         """A resumed run has its neighbours, or none: the encoder that found them has moved."""
-        items, encoder = datamodule.train_set, self.learner.network.encoder
-        numbers = data.table.item_numbers(items.rows)
-        items = replace(
-            items, sides=[Side(data.column, numbers)]
-        )  # without an earlier fit's features
+        encoder, pipelines = self.learner.network.encoder, self.learner.views.pipelines
+        # Not the data module's side, where an earlier `fit` may have left its features.
+        numbers = data.table.item_numbers(datamodule.train_set.rows)
+        items = replace(datamodule.train_set, sides=[Side(data.column, numbers)])
+        varies = self.has_extra_losses or any(one.changes(encoder) for one in pipelines)
+        is_fixed = encoder.freeze == "adapter" and not varies
         searches = self.neighbours and not resumes
-        is_fixed = encoder.freeze == "adapter" and len(data.column) <= MAX_FROZEN_ITEMS
-        is_fixed &= not (
-            self.has_extra_losses
-            or any(pipeline.changes(encoder) for pipeline in self.learner.views.pipelines)
-        )
         self.nearest = self.nearest if resumes else None
-        if searches or is_fixed:
-            distinct, places = items.numbers.unique(return_inverse=True)
-            column = data.column.selected(distinct)
-            features = frozen_vectors(encoder.before_adapter(), column, data.cache)
+        if searches or (is_fixed and len(items) <= MAX_FROZEN_ITEMS):
+            distinct, places = numbers.unique(return_inverse=True)
+            side = Side(data.column.selected(distinct), places)
+            features = frozen_vectors(encoder.before_adapter(), side.column, data.cache)
             if searches:
-                self.nearest = find_neighbours(
-                    encoder, features, Side(column, places), self.neighbours
-                )
+                self.nearest = find_neighbours(encoder, features, side, self.neighbours)
             if is_fixed:
-                items = replace(items, sides=[Side(column, places)])
-                items = items.with_features(0, Features(features))
+                items = replace(items, sides=[side]).with_features(0, Features(features))
         if self.nearest is not None and len(self.nearest) != len(items):
             raise UserError(
                 f"Cannot resume: the run found neighbours among {len(self.nearest):,} rows, and "
@@ -187,9 +181,7 @@ class Task:
         data, splits = evaluation.data, evaluation.data.splits
         for side, (role, column) in enumerate(zip(ROLES, data.train.columns, strict=True)):
             encoder = encoder_of(self.models[role])
-            is_fixed = (
-                encoder.frozen or encoder.freeze == "adapter"
-            ) and not self.learner.views.augments(side)
+            is_fixed = encoder.freeze in WHOLLY and not self.learner.views.augments(side)
             if is_fixed and column.modality.is_costly and len(column) <= MAX_FROZEN_ITEMS:
                 features = frozen_features(encoder.before_adapter(), column, data.cache)
                 splits = {name: one.with_features(side, features) for name, one in splits.items()}

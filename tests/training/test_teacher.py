@@ -19,7 +19,7 @@ from contrastive import (
     load_encoder,
 )
 from contrastive.cli.main import main
-from contrastive.encoders import small_cnn, static_encoder, text_encoder
+from contrastive.encoders import VectorEncoder, small_cnn, static_encoder, text_encoder
 from contrastive.errors import UserError
 from contrastive.evaluation.neighbours import neighbours_of
 from contrastive.heads import BYOLLoss, CoSENT
@@ -206,6 +206,16 @@ def test_a_run_teaches_on_two_processes_and_its_training_rows_are_not_tested(tab
     assert status == 0, output
     tests = [json.loads((run / "splits.json").read_text())["splits"]["test"] for run in runs]
     assert tests[0]["members"] == tests[1]["members"] and summary(runs[1])["linear_top1"] > 0.5
+
+
+def test_a_projector_meets_the_vectors_of_a_teacher_of_any_kind(table):
+    data = TableDataModule(table, "vector", batch_size=8)
+    teacher, student = (VectorEncoder.standardizing(data.training_items()) for _ in range(2))
+    fit(module := ContrastiveModule(student, teacher=teacher), data)
+    batch, generator = data.train_set[torch.arange(8)], torch.Generator()
+    (problem,) = module.learner(batch, module.learner.plan(batch, generator), generator).problems
+    wanted = centred_cosines(teacher, data.training_items())[:8, :8]
+    torch.testing.assert_close(problem.targets.z @ problem.targets.z.T, wanted, atol=1e-4, rtol=0)
 
 
 def test_texts_with_nothing_else_train_on_the_starts_neighbours(table, bert):

@@ -183,7 +183,7 @@ def _makes_positives(config: DictConfig) -> bool:
     """Whether labels, times or an augmentation do, or `neighbours` was switched off."""
     views = config.get("augment") or {}
     has_steps = views.get("steps") or not views.get("_target_", "ItemViews").endswith("ItemViews")
-    is_off = OmegaConf.to_container(config)["neighbours"] == 0  # type: ignore[index,call-overload]
+    is_off = not OmegaConf.is_interpolation(config, "neighbours") and not config.get("neighbours")
     uses_labels = OmegaConf.select(config, "method.pairing.use_labels")
     return bool(has_steps or is_off or uses_labels or config.data.get("within") is not None)
 
