@@ -3,14 +3,10 @@
 python benchmarks/teacher.py texts DATA/banking77 [SEEDS]
 python benchmarks/teacher.py images DATA/cifar10 [SEEDS]
 python benchmarks/teacher.py reranker DATA/amazon-google [SEEDS]
-
-The time is that of the first seed. Each command starts with an empty cache of frozen vectors.
 """
 
-import os
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -31,9 +27,7 @@ Rows = Iterator[list[object]]
 
 
 def row(title: str, score: Callable[[Summary], float], seeds: int, *overrides: str) -> list[object]:
-    began = time.process_time()
     runs = [train(*overrides, *QUIET)]
-    seconds = time.process_time() - began
     for seed in range(1, seeds):
         runs.append(train(*overrides, *QUIET, "evaluation.baselines=false", f"seed={seed}"))
     scores = [100 * score(run) for run in runs]
@@ -42,7 +36,7 @@ def row(title: str, score: Callable[[Summary], float], seeds: int, *overrides: s
     )
     spread = f" ± {stdev(scores):.1f}" if seeds > 1 else ""
     start = 100 * score(runs[0]["baselines"]["untrained"])
-    return [title, f"{start:.1f}", f"{fmean(scores):.1f}{spread}", f"{seconds:.0f} s"]
+    return [title, f"{start:.1f}", f"{fmean(scores):.1f}{spread}"]
 
 
 def similar_items(run: Summary) -> float:
@@ -53,8 +47,7 @@ def texts(root: Path, seeds: int) -> Rows:
     data = "data=table", f"data.root={root}", "data.input=text"
     yield row("Banking77, nDCG@10: MiniLM on its neighbours", similar_items, seeds, *data)
     title, static = "Banking77, nDCG@10: a static tower", (*data, "encoder=static")
-    yield row(f"{title} taught by MiniLM", similar_items, seeds, *static, f"teacher={MINILM}")
-    yield row(f"{title} on its neighbours", similar_items, seeds, *static)
+    yield row(f"{title} taught by MiniLM", similar_items, 1, *static, f"teacher={MINILM}")
 
 
 def images(root: Path, seeds: int) -> Rows:
@@ -73,7 +66,7 @@ def reranker(root: Path, seeds: int) -> Rows:
         return run["retrieval"]["query_to_key"]["ndcg_at_10"]
 
     data = amazon_google(root).settings
-    if main(["mine", f"model={MINILM}", "data=pairs", *data, "negatives=3", "output=mined"]) != 0:
+    if main(["mine", f"model={MINILM}", "data=pairs", *data, "negatives=2", "output=mined"]) != 0:
         raise SystemExit("Mining failed.")
     mined = "experiment=text_pairs", "data.root=mined"
     title = "Amazon-Google, nDCG@10: MiniLM on mined pairs"
@@ -86,6 +79,5 @@ if __name__ == "__main__":
     work = {one.__name__: one for one in (texts, images, reranker)}[name]
     root = Path(folder).resolve()
     with TemporaryDirectory() as scratch, chdir(scratch):
-        os.environ["CONTRASTIVE_CACHE"] = scratch
         rows = work(root, int(count[0]) if count else 3)
-        print_table(["Test split, %", "The start", "Trained", "CPU time"], rows)
+        print_table(["Test split, %", "The start", "Trained"], rows)

@@ -27,6 +27,7 @@ PATH_KEYS = {
     "hydra.run.dir",
     "hydra.sweep.dir",
     "init_from",
+    "teacher",
     "input",
     "model",
     "noise.weights",

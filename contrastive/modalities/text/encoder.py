@@ -128,7 +128,8 @@ class TextEncoder(ItemEncoder):
 
     def _tune_adapter(self, freeze: Freeze) -> None:
         self._set_adapter(bool(self.adapter) or freeze == "adapter")
-        self.adapter.requires_grad_(freeze != "all")
+        if "all" in (freeze, self.freeze):  # and not otherwise, which would thaw a momentum copy
+            self.adapter.requires_grad_(freeze != "all")
 
     def _set_adapter(self, is_wanted: bool) -> None:
         if not is_wanted:
