@@ -33,7 +33,6 @@ PATH_KEYS = {
     "noise.weights",
     "output",
     "run_dir",
-    "teacher",
 }
 # The user's own words, in which ${...} is no interpolation. A query may even be null.
 TEXT_KEYS = {"query", "template", "prompts.query", "prompts.key"}
