@@ -6,6 +6,7 @@ python benchmarks/series.py hapt DIR   # HAPT's acc_*.txt, gyro_*.txt and labels
 Further arguments are overrides. Times are CPU seconds, so run it on one thread.
 """
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -13,8 +14,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from aeon.datasets import load_from_ts_file
-from aeon.transformations.collection.convolution_based import MiniRocket
 from measuring import PROBES, QUIET, print_table, train
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -22,6 +21,8 @@ from sklearn.preprocessing import StandardScaler
 
 from contrastive.data import SeriesItems
 from contrastive.evaluation import few_shot_probe, knn_probe, linear_probe
+
+os.environ["NUMBA_NUM_THREADS"] = "1"  # or numba gives torch more threads too
 
 SEEDS = range(3)
 BASELINES = {"Raw values": "raw", "Random kernels": "random_kernels", "Untrained": "untrained"}
@@ -40,6 +41,8 @@ def default_runs(*words: str) -> tuple[np.ndarray, float]:
 
 def minirocket(x: np.ndarray, test_x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Both splits' features, and the seconds that they took without numba's compiling."""
+    from aeon.transformations.collection.convolution_based import MiniRocket
+
     MiniRocket().fit_transform(x[:2])
     start, transform = time.process_time(), MiniRocket(random_state=0)
     return transform.fit_transform(x), transform.transform(test_x), time.process_time() - start
@@ -47,6 +50,8 @@ def minirocket(x: np.ndarray, test_x: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def minirocket_on(folder: Path) -> tuple[float, float, float]:
     """Its accuracy with ridge and with our probe, and its seconds with ridge."""
+    from aeon.datasets import load_from_ts_file
+
     files = (folder / f"{folder.name}_{split}.ts" for split in ("TRAIN", "TEST"))
     (x, y), (test_x, test_y) = (load_from_ts_file(str(file)) for file in files)
     ours, cases, count = SeriesItems(folder), [*x, *test_x], len(y)
