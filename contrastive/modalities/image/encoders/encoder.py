@@ -244,6 +244,7 @@ class Encoder(BaseEncoder):
         pipelines = views.pipelines if isinstance(views, Views) else []
         architecture = self.architecture or {}
         if self.awaits_views and not any(pipeline.given_flip.p for pipeline in pipelines):
+            assert isinstance(self.backbone, SmallCNN)
             self.backbone.average_flips = False
             del architecture["average_flips"]
         self.awaits_views = False
