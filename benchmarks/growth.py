@@ -25,13 +25,17 @@ import numpy as np
 import torch
 from measuring import QUIET, in_new_process, peak_megabytes, print_table
 from scipy.io import wavfile
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 from contrastive.cli.main import main as command
 from contrastive.data import Folder, SeriesItems, TableItems, load_data
 from contrastive.data.sources.pairs import read_pairs
-from contrastive.encoders import AudioEncoder
+from contrastive.encoders import AudioEncoder, export_tower
 from contrastive.evaluation.scores import FeatureSplits, score_features
 from contrastive.modalities.audio.sound import read_sound
+from contrastive.modalities.text.static import StaticEncoder
 from contrastive.reports import figures
 from contrastive.reports.report import write_report
 from contrastive.runs.run_folder import RunFolder, write_rows
@@ -172,6 +176,27 @@ def clips(count: int, folder: Path) -> Work:
     return reading(partial(Folder, folder), encoders=[AudioEncoder()])
 
 
+def documents(count: int, folder: Path) -> Work:
+    """Markdown files of 1,200 words, which are three passages for a static tower of width 32."""
+    random, words = np.random.default_rng(0), [f"w{number}" for number in range(1_000)]
+    (folder / "docs").mkdir()
+    for number in range(count):
+        paragraphs = random.integers(len(words), size=(12, 100)).tolist()
+        text = "\n\n".join(" ".join(words[n] for n in paragraph) for paragraph in paragraphs)
+        (folder / "docs" / f"{number}.md").write_text(text)
+    tokenizer = Tokenizer(WordLevel({word: n for n, word in enumerate(words)}, words[0]))
+    tokenizer.pre_tokenizer = Whitespace()
+    encoder = StaticEncoder(tokenizer.to_str(), len(words), 32, 512, 0, "words")
+    export_tower(encoder, model := folder / "model.safetensors")
+    data = ["data=folder", f"data.root={folder / 'docs'}", f"output={folder / 'vectors.npz'}"]
+
+    def work() -> None:
+        if command(["embed", f"checkpoint={model}", *data]) != 0:
+            raise SystemExit("The documents were not embedded.")
+
+    return work
+
+
 class Case(NamedTuple):
     title: str
     prepare: Callable[[int, Path], Work]
@@ -185,6 +210,7 @@ CASES = {
     "steps": Case("Reading a recording's steps", steps, 50_000),
     "series": Case("Reading series", series, 1_000),
     "clips": Case("Reading clips", clips, 1_000),
+    "documents": Case("`contrastive embed`, by documents", documents, 1_000),
     "probe": Case("Probes, by training items", probe, 5_000),
     "report": Case("The report, by logged steps", report, 100_000),
     "density": Case("`contrastive density`, by rows", density, 20_000),

@@ -1,6 +1,7 @@
 """Exact search against FAISS's flat index: 1,000 queries, a million vectors of width 512, top 10.
 
 python benchmarks/search.py [VECTORS]
+python benchmarks/search.py scans    # what comparing with each of 200,000 vectors costs
 
 Each starts from the same .npz, in a process of its own. The file takes 2 GB of temporary space.
 """
@@ -11,8 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measuring import in_new_process, peak_megabytes, print_table
+import torch
+from measuring import in_new_process, peak_megabytes, print_table, race
 
+from contrastive.evaluation.mining import mine_negatives
 from contrastive.search import nearest, read_embeddings
 
 WIDTH, QUERIES, TOP = 512, 1000, 10
@@ -46,6 +49,20 @@ def faiss_flat(file: Path, queries: np.ndarray) -> Result:
     return rows, loaded - start, time.perf_counter() - loaded, peak_megabytes()
 
 
+def scans(count: int = 200_000, width: int = 384) -> None:
+    torch.set_num_threads(1)
+    keys, queries = torch.randn(count, width), torch.randn(QUERIES, width)
+    pairs = torch.arange(QUERIES)[:, None].repeat(1, 2)
+    works = {
+        "`search`, one query": lambda: nearest(queries[:1], keys, TOP),
+        "`search`, 1,000 queries": lambda: nearest(queries, keys, TOP),
+        "`mine`, 1,000 pairs": lambda: mine_negatives(queries, keys, pairs),
+    }
+    times = race(works, 3, time.process_time)
+    rows = ([name, f"{seconds:.2f}"] for name, seconds in times.items())
+    print_table([f"Against {count:,} vectors of width {width}", "CPU seconds"], rows)
+
+
 def main(count: int) -> None:
     queries = np.random.default_rng(1).standard_normal((QUERIES, WIDTH), dtype=np.float32)
     with TemporaryDirectory() as folder:
@@ -65,4 +82,7 @@ def main(count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+    if sys.argv[1:] == ["scans"]:
+        scans()
+    else:
+        main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)

@@ -113,7 +113,9 @@ class Ranking:
                 )
             found = _join(_join(torch.cat(links), items).flip(1), joint[target][candidates]).flip(1)
             is_same = items[found[:, 0]] == joint[target][candidates[found[:, 1]]]
-            itself = torch.cat([itself, found[is_same]])
+            # A corpus that holds only a few of the queries has other things worded alike.
+            if held.corpus is None or 2 * int(is_same.sum()) > len(anchors):
+                itself = torch.cat([itself, found[is_same]])
             excluded = torch.cat([excluded, found[~is_same]])
         codes = [part[:, 0] * (len(candidates) + 1) + part[:, 1] for part in (itself, relevant)]
         excluded = torch.cat([excluded, itself[~torch.isin(*codes)]])

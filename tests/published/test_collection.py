@@ -120,6 +120,15 @@ def test_a_document_with_the_querys_id_is_no_candidate_and_no_negative(bert):
         assert others <= set(row["negatives"]) or not row["score"]
 
 
+@pytest.mark.parametrize(("copied", "excluded"), [(1, 0), (8, 8)])
+def test_a_querys_text_is_a_candidate_unless_the_corpus_holds_most_queries(copied, excluded):
+    queries, _, _ = beir_folder("beir", ["test"])
+    copies = [{"_id": f"d{n}", "title": "", "text": queries[f"q{n}"]} for n in range(copied)]
+    write_lines("beir/corpus.jsonl", read_lines("beir/corpus.jsonl") + copies)
+    data = loaded("beir", "query", "document", trains=False)
+    assert len(Ranking.of(data.splits, "test", "query_to_key", shared=True).excluded) == excluded
+
+
 def test_a_users_low_ratings_are_seen_but_no_negatives(tmp_path):
     log_table(tmp_path)
     rows = [row | {"stars": 1 + n % 5} for n, row in enumerate(read_lines("log.jsonl"))]
