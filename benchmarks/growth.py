@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from measuring import QUIET, in_new_process, peak_megabytes, print_table
+from PIL import Image
 from scipy.io import wavfile
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
@@ -132,13 +133,31 @@ def default_run(settings: str, count: int, folder: Path) -> Work:
         for row, record in enumerate(records(count)):
             vector = (random.normal(size=16) + np.eye(16)[row % 5]).round(4).tolist()
             opened.write(f"{json.dumps(record | {'vector': vector})}\n")
-    data = [*settings.split(), "data.columns.group=none", "data.columns.time=none"]
+    roles = "data.columns.group=none", "data.columns.time=none"
+    return training(file, folder / "run", *settings.split(), *roles)
 
+
+def training(root: Path, run: Path, *data: str) -> Work:
     def work() -> None:
-        if command(["train", *data, f"data.root={file}", *QUIET, f"run_dir={folder / 'run'}"]):
+        if command(["train", *data, f"data.root={root}", *QUIET, f"run_dir={run}"]):
             raise SystemExit("The run failed.")
 
     return work
+
+
+def on_files(ending: str, count: int, folder: Path) -> Work:
+    """A default run on five classes of 32 px images, half-second clips or 128-step series."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        file = folder / "data" / "abcde"[number % 5] / f"{number}{ending}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if ending == ".png":
+            Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(file)
+        elif ending == ".wav":
+            wavfile.write(file, 8_000, random.integers(-999, 999, 4_000, np.int16))
+        else:
+            np.savetxt(file, random.normal(size=(128, 2)), "%.4f", ",", header="x,y", comments="")
+    return training(folder / "data", folder / "run", "data=folder")
 
 
 on_rows = partial(default_run, "data=table data.input=[time,price,town]")
@@ -214,6 +233,9 @@ CASES = {
     "probe": Case("Probes, by training items", probe, 5_000),
     "report": Case("The report, by logged steps", report, 100_000),
     "density": Case("`contrastive density`, by rows", density, 20_000),
+    "run_images": Case("A default run on images", partial(on_files, ".png"), 200),
+    "run_series": Case("A default run on series", partial(on_files, ".csv"), 100),
+    "run_clips": Case("A default run on clips", partial(on_files, ".wav"), 60),
     "run_rows": Case("A default run on rows", on_rows, 1_000),
     "run_vectors": Case("A default run on vectors", on_vectors, 500),
     "run_texts": Case("A default run on texts", on_texts, 100),

@@ -1,7 +1,7 @@
 """scikit-learn's estimators as rivals of the linear probe: on features, or on the items."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
     from sklearn.base import BaseEstimator
 
-    Matrix = np.ndarray | csr_matrix
+    Matrix: TypeAlias = np.ndarray | csr_matrix
 
 MOST_FITTED, ITEMS_AT_ONCE = 100_000, 8_192
 
@@ -68,7 +68,7 @@ def _measures(baseline: Estimator, data: Data, known: Split, asked: Split) -> Me
     known = some_of(known, MOST_FITTED)
     x, y = baseline.inputs.fit_transform(known[torch.arange(len(known))].items), known.targets
     outputs = len(y.unique()) if has_classes else y.shape[1]
-    if (model := baseline.model(Problem(data.task, *x.shape, outputs))) is None:
+    if (model := baseline.model(Problem(data.task, len(y), x.shape[1], outputs))) is None:
         return None
     fitted = fit_estimator(model, x, y)
     blocks = (asked[rows].items for rows in torch.arange(len(asked)).split(ITEMS_AT_ONCE))

@@ -53,7 +53,7 @@ class PairViews:
 
 def plan_items(encoder: Any, views: Any, batch: Batch, generator: torch.Generator) -> list[View]:
     """Every second view is of the rows' partners, if they have any."""
-    plans = []
+    plans: list[Any] = []
     for side in batch.sides:
         if isinstance(side.items, Features):
             plans.append([side.items.__getitem__] * len(views))

@@ -63,11 +63,12 @@ class Teacher:
             raise UserError(f"The teacher's weight must be above 0 and at most 1, not {weight!r}.")
         self.temperature, self.weight, self.image_size = temperature, weight, image_size
         self.models: list[Model] = []  # for each column, or one cross-encoder; see `attach`
-        self.name, self._given = "The teacher", []
+        self.name = "The teacher"
+        self._given: list[Model] = []
         if isinstance(model, str | os.PathLike):
             self.name = huggingface.locate(model)
             return
-        given = list(model) if isinstance(model, list | tuple) else [model]
+        given: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         if not given or not all(isinstance(one, BaseEncoder | Tower) for one in given):
             raise UserError(
                 "teacher must be a run's folder, a published model's name, or an encoder such as "
@@ -162,10 +163,8 @@ class Teacher:
                     f"{column.heading or 'the data'} holds. Name a teacher that does."
                 )
         if not towers:
-            kinds = {column.kind: column for column in columns}
-            towers = [
-                one.modality.teacher(self.name, one, self.image_size) for one in kinds.values()
-            ]
+            distinct = {column.kind: column for column in columns}.values()
+            towers = [one.modality.teacher(self.name, one, self.image_size) for one in distinct]
         elif self.image_size != "auto":
             raise UserError(f"{self.name} has its own image size. Leave the teacher's at auto.")
         roles = ROLES if len(columns) == 2 else ROLES[1:]  # single items are read as keys
@@ -230,7 +229,7 @@ def find_neighbours(encoder: BaseEncoder, features: Tensor, items: Side, most: i
         f"Positives are each item's nearest neighbours under the starting encoder (k = {count}). "
         "That groups similar items, and does not teach questions to find answers."
     )
-    found = None
+    found = torch.empty(0)
     if distributed.rank() == 0:
         with torch.autocast((device := device_of(encoder)).type, enabled=False):
             found = first[neighbours_of(_centred(vectors), count, device)].int()

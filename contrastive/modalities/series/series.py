@@ -208,7 +208,7 @@ def read_series(file: Path, encoding: str | None = None) -> Series:
     series = Series.of(np.stack([*channels.values()]), [*channels] if has_names else None)
     others = {name: cells for name, cells in columns.items() if name not in channels}
     for heading, times in clocks_among(others, sheet.decimal_mark).items():
-        if len(times) > 1 and (usual := np.median(np.diff(times))) > 0:
+        if len(times) > 1 and (usual := float(np.median(np.diff(times)))) > 0:
             return replace(series, interval=Interval.of(usual, heading, others[heading][0]))
     return series
 
