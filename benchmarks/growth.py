@@ -157,7 +157,8 @@ def on_files(ending: str, count: int, folder: Path) -> Work:
             wavfile.write(file, 8_000, random.integers(-999, 999, 4_000, np.int16))
         else:
             np.savetxt(file, random.normal(size=(128, 2)), "%.4f", ",", header="x,y", comments="")
-    return training(folder / "data", folder / "run", "data=folder")
+    source = "series" if ending == ".csv" else "folder"
+    return training(folder / "data", folder / "run", f"data={source}")
 
 
 on_rows = partial(default_run, "data=table data.input=[time,price,town]")
