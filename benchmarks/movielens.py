@@ -79,9 +79,9 @@ def main() -> None:
     for name, (peer, grid) in PEERS.items():
         best = max(grid, key=partial(ndcg, held, "validation", peer))
         print(f"{name} is best with {best}", flush=True)
-        rows.append([name, f"{ndcg(whole, 'test', peer, best):.3f}"])
+        rows.append([name, f"{100 * ndcg(whole, 'test', peer, best):.1f}"])
     popular = Ranking.of(whole.splits, "test", "query_to_key").most_popular()
-    rows.append(["Most popular", f"{popular['ndcg_at_10']:.3f}"])
+    rows.append(["Most popular", f"{100 * popular['ndcg_at_10']:.1f}"])
 
     data = [f"data.root={folder}", "data.query=user", "data.key=item"]
     data += ["data.validation_fraction=0", "evaluation.baselines=false", *UNWATCHED, *sys.argv[2:]]
@@ -89,10 +89,10 @@ def main() -> None:
         [*data, *case.split(), f"seed={seed}"] for case, seeds in CASES.items() for seed in seeds
     )
     for case, seeds in CASES.items():
-        scores = [next(runs)["retrieval"]["query_to_key"]["ndcg_at_10"] for _ in seeds]
-        spread = f" ({min(scores):.3f} to {max(scores):.3f})" if len(seeds) > 1 else ""
-        rows.append([f"`{case}`", f"{fmean(scores):.3f}{spread}"])
-    print_table(["MovieLens, test split", "nDCG@10"], rows)
+        scores = [100 * next(runs)["retrieval"]["query_to_key"]["ndcg_at_10"] for _ in seeds]
+        spread = f" ({min(scores):.1f} to {max(scores):.1f})" if len(seeds) > 1 else ""
+        rows.append([f"`{case}`", f"{fmean(scores):.1f}{spread}"])
+    print_table(["MovieLens, test split", "nDCG@10, %"], rows)
 
 
 if __name__ == "__main__":
