@@ -69,13 +69,16 @@ def main(count: int) -> None:
         file = Path(folder, "vectors.npz")
         in_new_process(write_vectors, file, count)
         size = file.stat().st_size / 1e6
-        own, peer = (in_new_process(each, file, queries) for each in (ours, faiss_flat))
-    print(f"The same row at {np.mean(own[0] == peer[0]):.2%} of the ranks.")
+        rounds = [
+            [in_new_process(each, file, queries) for each in (ours, faiss_flat)] for _ in range(3)
+        ]
+    print(f"The same row at {np.mean(rounds[0][0][0] == rounds[0][1][0]):.2%} of the ranks.")
+    exact, peer = np.median([[result[1:] for result in turns] for turns in rounds], axis=0)
     rows = (
         [name, load, f"{searching:.1f} s", f"{peak:,.0f} MB", f"{peak - size:,.0f} MB"]
-        for name, load, (_, _, searching, peak) in (
-            ("`contrastive.search.nearest`", "memory-mapped", own),
-            ("FAISS `IndexFlatIP`", f"{peer[1]:.1f} s", peer),
+        for name, load, (_, searching, peak) in (
+            ("`contrastive.search.nearest`", "memory-mapped", exact),
+            ("FAISS `IndexFlatIP`", f"{peer[0]:.1f} s", peer),
         )
     )
     print_table(["Index", "Load", "Search", "Peak memory", "Beyond the file's size"], rows)
