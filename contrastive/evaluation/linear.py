@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import one_hot, softplus
 
 from contrastive.evaluation.principal import leading_axes
 from contrastive.runtime.products import add_product, product
@@ -29,6 +29,8 @@ CLASSES_DRAWN = 2_000  # with more classes, fewer draws give as steady a mean
 MANY_CLASSES, FEW_ROWS, MAX_CLASSES = 1_000, 20, 10_000  # see `needs_closed_form`
 RIDGE_PENALTIES = torch.logspace(3, -6, 37, dtype=torch.float64)
 FEWEST_TO_CHOOSE = 100  # validation rows; fewer choose a ridge penalty worse than GCV does
+FEWEST_TO_TUNE, MOST_LEFT_OUT = 30, 1_000  # validation and training rows; see `tune`
+LOGISTIC_TO_RIDGE, WEAKEST = 0.1, 0.01  # a ratio of penalties; penalty * rows
 CAUTION, AS_GOOD = 1.4, 1.01  # see `generalised_errors`; a ratio of errors
 CURVATURE = 0.03  # a typical p (1 - p), which sets the scale of the Hessian
 ROWS_AT_ONCE = 4096
@@ -206,6 +208,7 @@ def tune(
 ) -> tuple[Linear, Linear | None]:
     """Choose the penalty by fitting `fit` and scoring `validation`, then fit all of `train`.
 
+    A handful of validation rows would choose by chance, so a small set chooses by leave-one-out.
     Returns that classifier, and the chosen one of `fit` (None without validation rows).
     """
     if fit.y.is_floating_point():
@@ -216,6 +219,9 @@ def tune(
     regression = Regression(fit.x, classes, device)
     if len(validation.y) == 0:
         return regression.fit(train, 1 / len(train.y)), None
+    if fit.y.ndim == 1 and len(validation.y) < FEWEST_TO_TUNE and len(train.y) <= MOST_LEFT_OUT:
+        held_out = regression.fit(fit, left_out_penalty(fit), tolerance=1e-3)
+        return Regression(train.x, classes, device).fit(train, left_out_penalty(train)), held_out
     most = max(ROWS_FOR_TUNING, 10 * fit.x.shape[1], 100 * classes)
     sample = sample_rows(fit, most) if len(fit.y) > 2 * most else fit
     penalty, held_out = _choose_penalty(regression, sample, validation)
@@ -223,6 +229,22 @@ def tune(
         penalty *= len(sample.y) / len(fit.y)  # the same prior on the weights
         held_out = regression.fit(fit, penalty, tolerance=1e-3)
     return regression.fit(train, penalty, tolerance=3e-4), held_out
+
+
+def left_out_penalty(data: Labelled) -> float:
+    """A logistic penalty, from the ridge penalty that best predicts each one-hot label unseen.
+
+    With the rows' Gram matrix K and A = (K + penalty)^-1, a row that is left out has the error
+    (A y)_i / A_ii (Rifkin and Lippert 2007). The ratio between the two penalties was chosen by
+    cross-validation within the training splits of nine sets of series and four tables.
+    """
+    z = ((data.x - data.x.mean(0)) / _scale_of(data.x)).cpu().double()
+    y = one_hot(data.y.unique(return_inverse=True)[1]).to(z)
+    spread, axes = torch.linalg.eigh((z @ z.T + 1e6) / len(z))  # a constant, for the bias
+    inverse = 1 / (spread.clamp(min=0) + RIDGE_PENALTIES[:, None])  # (P, N)
+    errors = axes @ (inverse[..., None] * (axes.T @ y)) / (inverse @ axes.square().T)[..., None]
+    best = RIDGE_PENALTIES[errors.square().sum((1, 2)).argmin()].item()
+    return max(LOGISTIC_TO_RIDGE * best, WEAKEST / len(z))
 
 
 def _tuned_ridge(
