@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from contrastive.cli.main import main
 from contrastive.data.decoded import content_hash
+from contrastive.evaluation import linear
 from contrastive.runs import migrate as migrations
 from tests.fixtures import write_release as release
 from tests.runs import ROOT, checkpoint, curves, summary
@@ -34,6 +35,7 @@ def name(request, tmp_path, monkeypatch):
     folder, _, inside = request.param.partition("/")
     monkeypatch.chdir(shutil.copytree(FIXTURES / folder, tmp_path / folder))
     monkeypatch.setenv("CONTRASTIVE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(linear, "FEWEST_TO_TUNE", 0)  # the recorded scores are of a probe so tuned
     return inside
 
 

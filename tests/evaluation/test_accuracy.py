@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from sklearn.linear_model import RidgeCV
 from sklearn.neighbors import KNeighborsClassifier
 
 from contrastive.errors import UserError
-from contrastive.evaluation import few_shot_probe, knn_probe, linear_probe
+from contrastive.evaluation import few_shot_probe, knn_probe, linear, linear_probe
 
 PROBES = [linear_probe, knn_probe, few_shot_probe]
 X, Y = load_digits(return_X_y=True)
@@ -16,6 +17,15 @@ def test_knn_takes_its_settings():
     expected = KNeighborsClassifier(1, metric="cosine").fit(*DIGITS[:2]).score(*DIGITS[2:])
     assert knn_probe(*DIGITS, k=1) == pytest.approx(expected)
     assert knn_probe(*DIGITS, temperature=1e-6) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("wrong", [0, 10, 25])
+def test_a_small_sets_penalty_follows_scikit_learns_leave_one_out(wrong):
+    x, y = X[:60].astype("f"), np.r_[np.roll(Y[:wrong], 1), Y[wrong:60]]
+    z = (x - x.mean(0)) / np.sqrt(x.var(0) + 0.01 * x.var(0).mean())
+    ridge = RidgeCV(len(x) * linear.RIDGE_PENALTIES.numpy()).fit(z.astype("d"), np.eye(10)[y])
+    penalty = linear.left_out_penalty(linear.Labelled(torch.tensor(x), torch.tensor(y)))
+    assert penalty == pytest.approx(0.1 * ridge.alpha_ / len(x))
 
 
 def test_more_labels_score_higher():
