@@ -14,7 +14,7 @@ from contrastive.data.split import Split
 from contrastive.evaluation.features import encode, map_items, pass_size
 from contrastive.models.base import device_of
 from contrastive.models.statistics import evaluating
-from contrastive.models.tower import Model, encoder_of
+from contrastive.models.tower import Model, Tower, encoder_of
 from contrastive.seeds import derive_generator
 
 SAMPLE_SIZE, FEWEST = 512, 64
@@ -65,7 +65,12 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
         for pipeline, rows in zip(pair, (batch, batch.partners or batch), strict=True):
             view = pipeline.plan(encoder.inputs_of(rows.items, device_of(model)), generator)
             parts = (slice(first, first + size) for first in range(0, len(batch.ids), size))
-            found.append(torch.cat([model.features(view(part)) for part in parts]))
+            if isinstance(model, Tower) and encoder.fixed_width:  # its projector may read those too
+                learned = torch.cat([encoder.features(view(part)) for part in parts])
+                whole = torch.cat([learned, encoder.fixed_features(rows.items).to(learned)], dim=1)
+                found.append(normalize(model.projector(whole).float(), dim=1))
+            else:
+                found.append(torch.cat([model.features(view(part)) for part in parts]))
         return torch.stack(found, dim=1)
 
     # Views are drawn for whole batches, so that the micro-batch size does not change them.

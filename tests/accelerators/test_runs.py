@@ -49,7 +49,10 @@ def test_a_step_never_waits_for_the_device(tmp_path, overrides):
 
 @pytest.mark.parametrize(
     ("table", "kind", "overrides"),
-    [(tables.log_table, "cuda", ["noise=queue"]), (tables.vector_table, "mps", ["head=sigmoid"])],
+    [
+        (tables.log_table, "cuda", ["noise=queue", "optimizer=adamw"]),  # sparse gradients do wait
+        (tables.vector_table, "mps", ["head=sigmoid"]),
+    ],
 )
 def test_a_step_on_pairs_never_waits_for_the_device(tmp_path, table, kind, overrides):
     settings = *table(tmp_path), *overrides

@@ -56,6 +56,7 @@ def test_a_run_is_reported_embedded_exported_and_searched(table, kind, tmp_path,
     assert read_csv(tmp_path / "hits.csv")[0]["match"] == "r5"
     assert main(["predict", "checkpoint=run", "output=labels.csv"]) == 0
     assert len(read_csv(tmp_path / "labels.csv")) == 36
+    assert main(["probe", "checkpoint=run", "pca=3", *QUIET, "run_dir=probed"]) == 0
 
 
 @pytest.mark.parametrize(

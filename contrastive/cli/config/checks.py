@@ -76,6 +76,8 @@ def unknown_key(key: str, config: DictConfig) -> UserError:
     if key in ("data.input", "data.within"):
         return UserError(f"{key} is about the columns of a table. Use it with data=table.")
     settings: Any = OmegaConf.to_container(config)
+    if settings.get("teacher") is None:  # then its keys would be refused in turn
+        settings.pop("distillation", None)
     if meant := _near_keys(key, (name for name, _ in leaves(settings))):
         return UserError(f"There is no setting {key!r}. Did you mean {' or '.join(meant)}?")
     return UserError(f"There is no setting {key!r}. {LISTING}; a part's new one needs a + first.")
