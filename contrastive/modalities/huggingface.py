@@ -180,12 +180,12 @@ def is_static(name: str) -> bool:
 
 def is_cross_encoder(name: str) -> bool:
     """Whether it was trained to score two texts that it reads together."""
-    if (read_json(name, "config_sentence_transformers.json") or {}).get(
-        "model_type"
-    ) == "CrossEncoder":
-        return True
-    if any(module["type"].endswith(".Pooling") for module in read_json(name, "modules.json") or ()):
-        return False
+    if modules := read_json(name, "modules.json"):
+        settings = read_json(name, "config_sentence_transformers.json") or {}
+        if settings.get("model_type") == "CrossEncoder":
+            return True
+        if any(module["type"].endswith(".Pooling") for module in modules):
+            return False
     config = read_json(name, "config.json") or {}
     if not any(one.endswith("SequenceClassification") for one in config.get("architectures") or ()):
         return False

@@ -71,6 +71,7 @@ ADDED = [
     Added("head.z_rate", None, ("NCE",)),
     Added("head.z_steps", 0, ("NCE",)),
     Added("data.subset", None),
+    Added("data.positives", None),
     Added("module", {"_target_": "contrastive.ContrastiveModule"}),
     *(Added(f"{group}.patch_size", None, ("from_timm",)) for group in GROUPS),
     *(Added(f"{group}.zero_init_residual", False, ("from_torchvision",)) for group in GROUPS),

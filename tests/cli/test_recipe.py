@@ -253,7 +253,8 @@ def test_explain_names_the_layer_of_each_setting(capsys):
     assert settings["data.source.root"] == ("photos", "the command line")
     settings = explained(capsys, "experiment=fashion_mnist recipe.grid=5")
     assert settings["encoder.grid"] == ("5", "the command line")
-    assert settings["encoder.whiten"] == ("true", "experiment=fashion_mnist")
+    assert settings["encoder.whiten"] == ("true", "small_cnn")
+    assert settings["epochs"][1] == "experiment=fashion_mnist"
     assert not Path("runs").exists()
 
 
