@@ -166,7 +166,7 @@ def main() -> None:
     elif given.work == "cifar10":
         with TemporaryDirectory() as scratch:
             tenth = first_files(Path(given.folder), Path(scratch))
-            accuracy("A tenth of CIFAR-10", "data=folder", f"data.root={tenth}", "data.leaks=keep")
+            accuracy("A tenth of CIFAR-10", "data=folder", f"data.root={tenth}")
     else:
         torch.set_num_threads(1)
         tune_allocator()
