@@ -68,7 +68,8 @@ def assert_ends_as_released(weights, stopped):
         follows_bias = key.endswith(("bias", "running_mean", ".z")) or key.startswith("probe.")
         is_before_norm = has_bias_before_norm and follows_bias
         if not key.endswith("self.key.bias"):
-            atol = 2e-3 if is_before_norm else 2e-4
+            # Another engine alone moves such a bias by 3e-3, and the online probe on it by 2e-2.
+            atol = (3e-2 if key == "probe.weight" else 5e-3) if is_before_norm else 2e-4
             torch.testing.assert_close(weights[key], value, rtol=2e-3, atol=atol, msg=key)
 
 
