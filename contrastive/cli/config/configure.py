@@ -158,7 +158,7 @@ class Configurator:
                 facts = plan.facts = layers.facts_of(self.command, config)
                 if not facts.pairs:
                     self._find_kind(plan, config, named, facts.positives)
-                elif self.command == "train" and not facts.sparse:
+                elif self.command == "train" and not (facts.sparse or facts.published):
                     facts = plan.facts = replace(facts, sparse=layers.gets_large_table(config))
                 presets = layers.layers_of(
                     facts, plan.kind, draft.files, _typed_recipe(plan, draft)

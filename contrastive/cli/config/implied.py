@@ -28,8 +28,10 @@ READING = (
     *("image_dir", "unknown_labels", "encoding", "na_filter"),
     *("query", "key", "input", "kind", "window", "stride", "passage"),
 )
-LOG = ("history", "features", "features_kind", "catalogue", "catalogue_id", "max_queries")
-LOG += ("latest_features",)
+LOG = (
+    *("history", "features", "features_kind", "latest_features"),
+    *("catalogue", "catalogue_id", "max_queries"),
+)
 ROLES = ("columns", "positives", "within", "task")  # another table need not have them
 PAIRS = ("query_kind", "key_kind", "min_score", "below_min_score", "corpus")
 OPTIONAL = (*COLUMN_ROLES, "positives")

@@ -194,7 +194,9 @@ def gets_large_table(config: DictConfig) -> bool:
     kinds = {role: config.data[f"{role}_kind"] for role in ROLES}
     if any(kinds[role] == "auto" for role in roles):
         with suppress(UserError):  # it is told when the job reads the data
-            columns = read_pairs(**taken_by(read_pairs, config) | {"catalogue": None}).columns
+            reading = taken_by(read_pairs, config)
+            reading["catalogue"] = None
+            columns = read_pairs(**reading).columns
             kinds = {role: column.kind for role, column in zip(ROLES, columns, strict=True)}
     classes = (modality_of(kinds[role]).encoder_class for role in roles)
     return any(getattr(one, "trains_by_rows", False) for one in classes)
