@@ -2,7 +2,8 @@
 
 python benchmarks/losses.py [PLOT.png]
 
-Ours are called as in a training step: the rows are tagged with their items' ids, and Z moves.
+Ours are called as in a training step: the rows are tagged with their items' ids, and Z moves. Each
+head takes turns with lightly alone, so that it finds the caches as cold as after a network.
 """
 
 import sys
@@ -77,9 +78,13 @@ def main() -> None:
     rows = []
     for pairs in PAIRS:
         names = [name for name in NAMES if name != "lightly" or pairs <= MOST_FOR_LIGHTLY]
-        seconds = race({name: step(name, pairs) for name in names}, rounds=max(1, 24_000 // pairs))
+        peer = {"lightly": step("lightly", pairs)} if "lightly" in names else {}
+        races = {
+            name: race(peer | {name: step(name, pairs)}, rounds=10**7 // pairs**2) for name in HEADS
+        }
         cells = dict.fromkeys(NAMES, "not run")
         for name in names:
+            seconds = races.get(name, races["InfoNCE"])
             milliseconds = 1e3 * seconds[name]
             megabytes = in_new_process(extra_megabytes, name, pairs)
             results[name].append((pairs, milliseconds, megabytes))

@@ -24,9 +24,9 @@ def has_native_bfloat16(device: torch.device | str) -> bool:
 
 
 def full_precision(tensor: Tensor) -> AbstractContextManager[object]:
-    """Switch off autocast on `tensor`'s device, if that has any."""
+    """Switch off autocast on `tensor`'s device, if it is on."""
     kind = tensor.device.type
-    if not torch.amp.is_autocast_available(kind):
+    if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
         return nullcontext()
     return torch.autocast(kind, enabled=False)
 

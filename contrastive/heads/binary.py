@@ -62,9 +62,7 @@ class BinaryHead(Head):
         return masked_mean(data_loss(h), positive) + masked_sum(noise_loss(h), negative)
 
     def _fused_loss(self, scores: Scores) -> Tensor:
-        offset = self.offset(scores.k)
-        positives = data_loss(scores.positives + offset[:, None])
-        return scores.over_positives(positives) + scores.mean_softplus(offset)
+        return scores.logistic_loss(self.offset(scores.k), None)
 
     def _logits(self, scores: Tensor, negative: Tensor) -> Tensor:
         return scores + self.offset(negative.sum(1).to(scores.dtype))[:, None]

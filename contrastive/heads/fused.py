@@ -5,11 +5,12 @@ their own noise, or two problems are each other's mirror image, each score is co
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus
 
 from contrastive.heads.matches import Matches, count_any
 from contrastive.heads.rows import Problem, Rows
@@ -35,7 +36,7 @@ class Scores:
             return None
         if len(problems) > 1 and not (len(problems) == 2 and _are_mirrored(*problems)):
             return None
-        if first.anchors is first.targets is first.noise is first.in_order:
+        if first.is_in_order:
             return cls(problems, scale, tile_size)
         index, tags, excluded = _read_tags(problems)
         return None if index is None else cls(problems, scale, tile_size, (index, tags, excluded))
@@ -57,7 +58,6 @@ class Scores:
         if found is None:
             views = 1 + (first.positives or 0)
             self.k = anchors.z.new_full((len(anchors),), len(anchors) - views)
-            self.positives = _positives_in_order(anchors.z, views) * scale
         else:
             index, tags, excluded = found
             self._has_negative = excluded < len(noise)
@@ -77,6 +77,12 @@ class Scores:
         linked = None if first.links is None else (first.links, anchors.item, noise.unpaired)
         self._sides = anchors.z, noise.z
         self._tiles = Tiles(*self._sides, tags, kind, tile_size, linked, views)
+
+    @cached_property
+    @torch.enable_grad()  # the loss needs their gradient, whoever asks for them first
+    def positives(self) -> Tensor:
+        first = self.problems[0]
+        return _positives_in_order(first.anchors.z, 1 + (first.positives or 0)) * self.scale
 
     @property
     def has_negative(self) -> Tensor:
@@ -100,36 +106,55 @@ class Scores:
         logs = logs if least is None else logs - least
         return logs if positives is None else reduce(torch.logaddexp, positives.unbind(1), logs)
 
-    def mean_softplus(
-        self, offset: Tensor, weights: Tensor | None = None, alike: bool = True
-    ) -> Tensor:
-        """The sum of softplus(score + offset) over an anchor's negatives, for the average anchor.
+    def softmax_loss(self) -> Tensor:
+        """(N,) log of the sum of exp(score) over all candidates, less the positives' mean score."""
+        if (positives := self.positives).shape[1] == 1:  # the same, in fewer operations
+            return softplus(self.logsumexp() - positives.squeeze(1), threshold=40)
+        return self.logsumexp(positives) - positives.mean(1)
 
-        Anchors without negatives are left out. The `weights` (N,) of the anchors' sums may depend
-        on the anchor only through its k, and `alike` promises the same of `offset` (N,).
+    def logistic_loss(self, offset: Tensor, ratio: float | None, alike: bool = True) -> Tensor:
+        """(N,) values with the mean of the loss that classifies by h = score + offset (N,).
+
+        That is the mean of softplus(-h) over the positives, plus the sum of softplus(h) over the
+        negatives or, with a `ratio`, that times its mean over all candidates. `alike` promises
+        that an anchor's offset depends only on its k.
         """
-        if weights is not None and self._tiles.symmetric:  # where all anchors have the same k
-            return weights[0] * self.mean_softplus(offset, alike=alike)
-        inputs = *self._sides, self.scale, offset, self._log_q, weights
-        total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
-        return self._per_anchor(total)
+        h, weights = self.positives + offset[:, None], self._weights(ratio)
+        losses = self.over_positives(-logsigmoid(h))
+        if weights is not None:
+            losses = losses + weights * softplus(h, threshold=40).sum(1)
+        return losses + self._mean_softplus(offset, weights, alike)
 
-    @torch.no_grad()
-    def mean_sigmoid(self, offset: Tensor, weights: Tensor | None = None) -> Tensor:
-        """As `mean_softplus`, of sigmoids and without gradient. It keeps a single tile for that."""
+    def logistic_errors(self, offset: Tensor, ratio: float | None) -> Tensor:
+        """(2,) that loss's two terms with sigmoid for softplus. It keeps a single tile for it."""
+        h, weights = self.positives + offset[:, None], self._weights(ratio)
         total = sum_sigmoid(*self._sides, self.scale, offset, self._log_q, weights, self._tiles)
-        return self._per_anchor(total)
+        mistaken = self._per_anchor(total).expand(len(h))
+        if weights is not None:
+            mistaken = mistaken + weights * torch.sigmoid(h).sum(1)
+        return self.mean(torch.stack([self.over_positives(torch.sigmoid(-h)), mistaken]))
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of (N,) values over the anchors that have a negative."""
+        """The mean of (..., N) values over the anchors that have a negative, or a scalar itself."""
         if self._has_negative is None:
-            return values.mean()
+            return values.mean(-1) if values.ndim else values
         return self.problems[0].mean(values, self._has_negative)
 
     @staticmethod
     def over_positives(values: Tensor) -> Tensor:
         """(N,) the row means of (N, P) values."""
         return values.squeeze(1) if values.shape[1] == 1 else values.mean(1)
+
+    def _weights(self, ratio: float | None) -> Tensor | None:
+        return None if ratio is None else ratio / (self.k + self.positives.shape[1])
+
+    def _mean_softplus(self, offset: Tensor, weights: Tensor | None, alike: bool) -> Tensor:
+        """The weighted sum of softplus(h) over the negatives, for the average anchor with any."""
+        if weights is not None and self._tiles.symmetric:  # where all anchors have the same k
+            return weights[0] * self._mean_softplus(offset, None, alike)
+        inputs = *self._sides, self.scale, offset, self._log_q, weights
+        total = SumSoftplus.apply(*inputs, self._tiles, alike, torch.is_grad_enabled())
+        return self._per_anchor(total)
 
     def _per_anchor(self, total: Tensor) -> Tensor:
         counted = self._has_negative

@@ -15,6 +15,7 @@ from contrastive.heads.arguments import Side, make_paired_problems, make_problem
 from contrastive.heads.fused import MIN_FUSED_TEMPERATURE, Scores
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows
+from contrastive.heads.two_views import TwoViews
 from contrastive.precision import full_precision
 from contrastive.recipe import Recipe
 from contrastive.runtime.recorded import Recorded
@@ -225,7 +226,8 @@ class Head(Recorded, nn.Module):
         if not self.fused or type(self)._fused_loss is Head._fused_loss:
             return None
         problems = [self.as_scored(problem) for problem in problems]
-        return Scores.of(problems, 1 / self.temperature, self.tile_size)
+        arguments = problems, 1 / self.temperature, self.tile_size
+        return TwoViews.of(*arguments) or Scores.of(*arguments)
 
     def _exp_is_safe(self) -> bool:
         """Whether a sum of exp(score) stays within float32's range, as the fast engine needs."""

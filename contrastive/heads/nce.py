@@ -1,8 +1,7 @@
 """Noise-contrastive estimation, and its normaliser Z."""
 
-import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -114,13 +113,14 @@ class NCE(BinaryHead):
     def solve_all(self, problems: Sequence[Problem]) -> Tensor:
         if not (self.training and self.z_steps and self._rule == "learned" and self.z_rate is None):
             return super().solve_all(problems)
-        with full_precision(problems[0].anchors.z):
-            scores = self._scores(problems) if type(self).solve is Head.solve else None
-            self._z_change = self._change_in_z(problems, scores)
-            head = self._at(self.log_z + self._z_change)
-            if scores is None or (losses := head._fused_loss(scores)) is None:
-                return head.solve_all(problems)
-            return scores.mean(losses)
+        first = problems[0]
+        with full_precision(first.anchors.z):
+            if type(self).solve is Head.solve and (scores := self._scores(problems)) is not None:
+                offset, ratio = self.offset(scores.k), self.noise_ratio
+                change = self._settle(lambda by: scores.logistic_errors(offset - by, ratio), first)
+                return scores.mean(scores.logistic_loss(offset - change, ratio))
+            change = self._settle(lambda by: self._at(self.log_z + by)._errors_of(problems), first)
+            return self._at(self.log_z + change).solve_all(problems)
 
     def loss(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         h = self._normalised(scores, positive, negative)._logits(scores, negative)
@@ -128,18 +128,12 @@ class NCE(BinaryHead):
         return data + self._over_noise(noise_loss(h), positive, negative)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:  # type: ignore[override]
-        head, positives, weights = self, scores.positives, None
-        if self._rule == "anchor":
-            if not self._exp_is_safe():
-                return None
-            head = self._at(self._fused_log_z(scores, positives))
-        offset = head.offset(scores.k)
-        h = positives + offset[:, None]
-        losses = scores.over_positives(data_loss(h))
-        if self.noise_ratio is not None:
-            weights = self.noise_ratio / (scores.k + h.shape[1])
-            losses = losses + weights * noise_loss(h).sum(1)
-        return losses + scores.mean_softplus(offset, weights, alike=self._rule != "anchor")
+        if self._rule != "anchor":
+            return scores.logistic_loss(self.offset(scores.k), self.noise_ratio)
+        if not self._exp_is_safe():
+            return None
+        head = self._at(self._fused_log_z(scores, scores.positives))
+        return scores.logistic_loss(head.offset(scores.k), self.noise_ratio, alike=False)
 
     def _normalised(self, scores: Tensor, positive: Tensor, negative: Tensor) -> Self:
         """The head itself or, with log_z="anchor", a copy that has these anchors' Z."""
@@ -162,14 +156,16 @@ class NCE(BinaryHead):
 
     def _at(self, log_z: Tensor) -> Self:
         """A copy of the head with log Z held at this value."""
-        head = copy.copy(self)
-        vars(head).update(_rule="fixed", _fixed=log_z)  # past nn.Module's slow `__setattr__`
+        head = object.__new__(type(self))  # `copy.copy` and `setattr` are slow on a module
+        vars(head).update(vars(self), _rule="fixed", _fixed=log_z)
         return head
 
-    @torch.no_grad()
     def prepare(self, problems: Sequence[Problem]) -> None:
-        if self._started:
-            return
+        if not self._started:
+            self._start(problems)
+
+    @torch.no_grad()
+    def _start(self, problems: Sequence[Problem]) -> None:
         if (start := self._estimate(problems)).isfinite():
             if self._rule == "learned" and self.z_start == "best":
                 reach = 2 / self.temperature + 16  # the cosines' range, and room for log q
@@ -185,8 +181,10 @@ class NCE(BinaryHead):
         elif self._rule == "learned" and self.z_rate is not None:
             # The gradient is at most 1 above the best Z, but down to -ratio below it.
             moved = self.log_z - self.z_rate * self._z_gradient(problems, self.log_z).clamp(min=-1)
-        elif self._z_change is not None:
-            moved, self._z_change = self.log_z + self._z_change, None
+        elif self._z_change is not None:  # which is always finite
+            self.log_z.add_(self._z_change)
+            self._z_change = None
+            return
         elif self._latest is not None:
             moved = self._latest.to(self.log_z)  # only a record: no loss reads it
         else:
@@ -212,44 +210,38 @@ class NCE(BinaryHead):
         missed = masked_mean(torch.sigmoid(-h), positive)
         return torch.stack([missed, self._over_noise(torch.sigmoid(h), positive, negative)], 1)
 
-    def _fused_errors(self, scores: Scores) -> Tensor:
-        """(2,) the means of `_errors`."""
-        offset, weights = self.offset(scores.k), None
-        h = scores.positives + offset[:, None]
-        if self.noise_ratio is not None:
-            weights = self.noise_ratio / (scores.k + h.shape[1])
-        mistaken = scores.mean_sigmoid(offset, weights).expand(len(h))
-        if weights is not None:
-            mistaken = mistaken + weights * torch.sigmoid(h).sum(1)
-        missed = scores.over_positives(torch.sigmoid(-h))
-        return torch.stack([scores.mean(missed), scores.mean(mistaken)])
+    def _errors_of(self, problems: Sequence[Problem]) -> Tensor:
+        """(2,) the means of `_errors`, summed over the problems."""
+
+        def means(problem: Problem) -> Tensor:
+            if (scores := self._scores([problem])) is not None:
+                return scores.logistic_errors(self.offset(scores.k), self.noise_ratio)
+            errors, counted = map_rows(self._errors, problem, 1 / self.temperature, self.tile_size)
+            return problem.mean(errors.T, counted)
+
+        return torch.stack(list(map(means, problems))).sum(0)
 
     @torch.no_grad()
-    def _change_in_z(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
-        """The sum of the steps. A Z that lags leaves the network to shift all scores instead."""
-        change = step = self._scaling_step(problems, scores)
+    def _settle(self, errors_after: Callable[[Tensor | int], Tensor], problem: Problem) -> Tensor:
+        """The batch's change in log Z, given its P and E after any change. `update` applies it.
+
+        A step is log(E / P) / 2 over all processes (Collins et al. 2002), and 0 without negatives.
+        A Z that lags would leave the network to shift all scores instead.
+        """
+
+        def step_after(change: Tensor | int) -> Tensor:
+            errors = problem.total(errors_after(change))
+            missed, mistaken = errors.clamp_(min=torch.finfo(errors.dtype).tiny).log_().unbind()
+            return (mistaken - missed).mul_(0.5).nan_to_num_(0).to(self.log_z)
+
+        change = step = step_after(0)
         for _ in range(self.z_steps - 1):
             if step.is_cpu and abs(step.item()) < SETTLED:  # elsewhere, reading it would wait
                 break
-            following = self._at(self.log_z + change)._scaling_step(problems, scores)
-            step = torch.where(step.abs() < SETTLED, 0, following)
+            step = torch.where(step.abs() < SETTLED, 0, step_after(change))
             change = change + step
+        self._z_change = change
         return change
-
-    def _scaling_step(self, problems: Sequence[Problem], scores: Scores | None) -> Tensor:
-        """log(E / P) / 2 over all processes, as in Collins et al. 2002; 0 without negatives."""
-        if scores is not None:
-            errors = self._fused_errors(scores)
-        else:
-            errors = torch.stack(list(map(self._problem_errors, problems))).sum(0)
-        missed, mistaken = problems[0].total(errors).clamp(min=torch.finfo(errors.dtype).tiny).log()
-        return ((mistaken - missed) / 2).nan_to_num(0).to(self.log_z)
-
-    def _problem_errors(self, problem: Problem) -> Tensor:
-        if (scores := self._scores([problem])) is not None:
-            return self._fused_errors(scores)
-        errors, counted = map_rows(self._errors, problem, 1 / self.temperature, self.tile_size)
-        return torch.stack([problem.mean(column, counted) for column in errors.T])
 
     def _z_gradient(self, problems: Sequence[Problem], log_z: Tensor) -> Tensor:
         """The derivative in log Z of the loss of all processes."""

@@ -71,7 +71,7 @@ class Rows:
         return torch.where(self.group == NO_PAIR, self.item, NO_ITEM)
 
     def __len__(self) -> int:
-        return len(self.z)
+        return self.z.shape[0]
 
     def __getitem__(self, index: slice | Tensor) -> Self:
         return self._map(lambda field: field[index])
@@ -100,6 +100,10 @@ def unit_rows(z: Tensor) -> Tensor:
     """Unit rows. A row too short to have a direction stays as it is, so its gradient is finite."""
     shortest = torch.finfo(z.dtype).tiny if z.dtype == torch.float16 else 1e-12
     z = z.to(torch.promote_types(z.dtype, torch.float32))
+    if z.is_cpu and z.numel():  # one kernel each way, but it needs a look at the lengths
+        unit, length = torch._weight_norm_interface(z.contiguous(), z.new_ones(len(z), 1))
+        if length.min().item() >= shortest:
+            return unit
     length = torch.linalg.vector_norm(z, dim=1, keepdim=True)
     return z * torch.where(length < shortest, 1, length).reciprocal()
 
@@ -133,6 +137,11 @@ class Problem:
     gold_scores: Tensor | None = None  # (N,) the score of each anchor's pair, where pairs have any
     in_order: Rows | None = None  # rows known to be the views of several items, view after view
     soft_targets: SoftTargets | None = None  # a teacher's, in place of the positives
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the rows of `in_order` are the anchors, their targets and all their noise."""
+        return self.anchors is self.targets is self.noise is self.in_order
 
     def with_negatives(self, rows: Rows) -> Self:
         """The problem with more noise rows."""
@@ -218,12 +227,12 @@ class Problem:
         return distributed.total(value) if self.shared else value
 
     def mean(self, values: Tensor, counted: Tensor) -> Tensor:
-        """The mean of (N,) values over the `counted` anchors, or 0 if there are none.
+        """The mean of (..., N) values over the `counted` anchors, or 0 if there are none.
 
         If several processes share the problem, the global mean is the average of their results.
         """
         ranks = distributed.world_size() if self.shared else 1
-        return torch.where(counted, values, 0).sum() * ranks / self.total(counted.sum()).clamp(1)
+        return torch.where(counted, values, 0).sum(-1) * ranks / self.total(counted.sum()).clamp(1)
 
 
 def paired_problem(

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from contrastive.errors import UserError
 from contrastive.heads.fused import Scores
@@ -32,11 +31,7 @@ class InfoNCE(Head):
         return masked_logsumexp(scores, positive + negative) - masked_mean(scores, positive)
 
     def _fused_loss(self, scores: Scores) -> Tensor | None:
-        if not self._exp_is_safe():
-            return None
-        if (positives := scores.positives).shape[1] == 1:  # the same, in fewer operations
-            return softplus(scores.logsumexp() - positives.squeeze(1), threshold=40)
-        return scores.logsumexp(positives) - positives.mean(1)
+        return scores.softmax_loss() if self._exp_is_safe() else None
 
 
 class Decoupled(Head):

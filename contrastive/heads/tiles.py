@@ -211,16 +211,18 @@ class SumSoftplus(torch.autograd.Function):
 
         def one_pass(kernel: Kernel) -> Tensor:
             gradient = Gradient(tiles, left, right, differentiate and ctx.needs_input_grad[1])
-            totals, d_offsets = [], torch.zeros_like(offsets) if ctx.needs_input_grad[3] else None
+            d_offsets = torch.zeros_like(offsets) if ctx.needs_input_grad[3] else None
+            totals = left.new_zeros(math.ceil(n / tiles.side))  # one for each strip of tiles
             for i, j, tile, spare in tiles.visit(left, right, scale, 1 + has_back):
+                total = totals[i.start // tiles.side]
                 if has_back and tiles.both_ways(i, j):
                     back = torch.add(tile, offsets[of_right][j], alpha=LOG2_E, out=spare[1])
                     if log_q is not None:
                         back.sub_(log_q[:n][i, None], alpha=LOG2_E)
                     if weights is None:
-                        totals.append(kernel(back, spare[0], None))
+                        total += kernel(back, spare[0], None)
                     else:
-                        totals.append(kernel(back.T, spare[0].T, weights[n:][j]))
+                        total += kernel(back.T, spare[0].T, weights[n:][j])
                     if d_offsets is not None:
                         d_offsets[of_right][j].add_(back.sum(0))
                 elif has_back and differentiate:  # sigmoid anew, quicker than a transpose
@@ -229,9 +231,8 @@ class SumSoftplus(torch.autograd.Function):
                 tile.add_(offsets[:n][i, None], alpha=LOG2_E)
                 if log_q is not None:
                     tile.sub_(log_q[n:][j], alpha=LOG2_E)
-                totals.append(kernel(tile, spare[0], None if weights is None else weights[:n][i]))
-                if is_doubled and i != j:
-                    totals.append(totals[-1])
+                value = kernel(tile, spare[0], None if weights is None else weights[:n][i])
+                total.add_(value, alpha=2 if is_doubled and i != j else 1)
                 if d_offsets is not None:
                     d_offsets[:n][i].add_(tile.sum(1))
                     if is_doubled and i != j:
@@ -240,7 +241,7 @@ class SumSoftplus(torch.autograd.Function):
                     gradient.add(i, j, tile.add_(back) if has_back else tile)
             if differentiate:
                 ctx.gradients = *gradient.finish(scale), d_offsets
-            return torch.stack(totals).sum() if len(totals) > 1 else totals[0]
+            return totals.sum()
 
         ctx.times = 2 if is_doubled else 1  # the transposed tile has the same gradients
         if left.is_cpu and math.isfinite(total := one_pass(_folded_softplus)):
@@ -270,10 +271,8 @@ def sum_sigmoid(
     n, total = len(left), left.new_zeros(())
 
     def add(tile: Tensor, out: Tensor, anchors: slice, noise: slice, times: int = 1) -> None:
-        minus_h = torch.sub(offsets[anchors, None] * -LOG2_E, tile, out=out)
-        if log_q is not None:
-            minus_h.add_(log_q[noise], alpha=LOG2_E)
-        terms = minus_h.exp2_().add_(1).reciprocal_()
+        h = torch.add(offsets[anchors, None], tile, alpha=1 / LOG2_E, out=out)
+        terms = (h if log_q is None else h.sub_(log_q[noise])).sigmoid_()
         total.add_(terms.sum() if weights is None else terms.sum(1) @ weights[anchors], alpha=times)
 
     for i, j, tile, (scratch,) in tiles.visit(left, right, scale):
@@ -297,25 +296,29 @@ def _softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def _folded_softplus(bits: Tensor, scratch: Tensor, weights: Tensor | None) -> Tensor:
-    """`_softplus` with few logarithms, which on a CPU would cost more than all the rest.
+    """`_softplus` for the CPU. Where scores are very high, its result is not finite."""
+    terms, room = bits.exp2_(), scratch
+    if weights is None:  # then all terms may be folded together, and long rows fold faster
+        terms, room = terms.view(1, -1), room.view(1, -1)
+    sums = sum_log1p(terms, room)
+    bits.div_(torch.add(bits, 1, out=scratch))
+    return sums.sum() if weights is None else _weighted(sums, bits, weights)
+
+
+def sum_log1p(terms: Tensor, scratch: Tensor) -> Tensor:
+    """The row sums of log1p, with few logarithms, which on a CPU would cost more than all the rest.
 
     log1p(a) + log1p(b) = log1p(a + b + ab), which loses no digits, since every term is positive.
-    It overflows where scores are very high, and the result is then not finite.
     """
-    bits.exp2_()
-    # Only terms of one weight can be folded together: the whole tile's, or each row's.
-    terms, room = (bits.view(-1), scratch.view(-1)) if weights is None else (bits, scratch)
-    count = terms.shape[-1]
-    folded, rest = terms.split([count >> FOLDS << FOLDS, count % 2**FOLDS], dim=-1)
-    for _ in range(FOLDS):
-        a, b = folded.tensor_split(2, dim=-1)
-        folded = torch.addcmul(a, a, b, out=room[..., : a.shape[-1]]).add_(b)
+    count = terms.shape[1] >> FOLDS << FOLDS
+    a, b = terms[:, :count].tensor_split(2, 1)
+    folded = torch.addcmul(a, a, b, out=scratch[:, : count // 2]).add_(b)
+    for _ in range(FOLDS - 1):
+        a, b = folded.tensor_split(2, 1)
+        folded = a.addcmul_(a, b).add_(b)
     rounded = folded + 1  # log1p is log of this, plus what the rounding lost
-    total = folded.sub_(rounded - 1).div_(rounded).add_(rounded.log_()).sum(-1)
-    if rest.numel():
-        total += rest.log1p().sum(-1)
-    bits.div_(torch.add(bits, 1, out=scratch))
-    return total if weights is None else _weighted(total, bits, weights)
+    sums = folded.sub_(rounded - 1).div_(rounded).add_(rounded.log_()).sum(1)
+    return sums if count == terms.shape[1] else sums + terms[:, count:].log1p().sum(1)
 
 
 def _weighted(sums: Tensor, gradients: Tensor, weights: Tensor) -> Tensor:

@@ -8,10 +8,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 T = TypeVar("T")
+HAS_DISTRIBUTED = dist.is_available()
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if HAS_DISTRIBUTED and dist.is_initialized() else 1
 
 
 def rank() -> int:

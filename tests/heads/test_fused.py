@@ -23,10 +23,16 @@ def value_and_gradients(head, z, paired):
     return [loss, *torch.autograd.grad(loss, [z, *head.parameters()])]
 
 
-@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "paired"), [(ROWS, False), (ROWS, True), (201, False), (2, False)]
+)
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
+        (InfoNCE, {"temperature": 0.02}),
+        (NCE, {"temperature": 0.02, "log_z": 40.0}),  # exp(h) underflows
+        (NCE, {"temperature": 0.1, "noise_ratio": 64}),
+        (Sigmoid, {"temperature": 0.1, "bias": -8.0, "learn_temperature": False}),
         (InfoNCE, {"temperature": 0.1, "learn_temperature": True}),
         (NCE, {"temperature": 0.2}),
         (NCE, {"temperature": 0.005, "log_z": 0.0}),  # exp(score) overflows
@@ -34,12 +40,21 @@ def value_and_gradients(head, z, paired):
         (Sigmoid, {"temperature": 0.1, "bias": -8.0}),
     ],
 )
-def test_float32_keeps_its_digits(kind, settings, paired):
-    z = torch.randn(2, ROWS, 8)
+def test_float32_keeps_its_digits(kind, settings, rows, paired):
+    z = torch.randn(2, rows, 8)
     ours = value_and_gradients(kind(**settings), z, paired)
     exact = value_and_gradients(kind(**settings, fused=False), z.double(), paired)
     for got, expected in zip(ours, exact, strict=True):
         assert (got - expected).norm() <= 1e-5 * expected.norm() + 1e-6
+
+
+@pytest.mark.parametrize("kind", [InfoNCE, partial(NCE, log_z=15.0)])
+def test_two_views_that_are_told_apart_keep_the_digits_of_their_tiny_loss(kind):
+    z = torch.eye(64).expand(2, -1, -1) + torch.randn(2, 64, 64) / 100
+    ours = value_and_gradients(kind(1 / 32), z, False)
+    exact = value_and_gradients(kind(1 / 32, fused=False), z.double(), False)
+    assert 0 < ours[0] < 1e-4
+    assert ours[0].item() == pytest.approx(exact[0].item(), rel=1e-4, abs=0)
 
 
 def test_terms_too_small_to_change_one_still_count():
