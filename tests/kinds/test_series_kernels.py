@@ -37,7 +37,10 @@ def test_patterns_are_counted_as_the_formula_says():
             outputs = responses(signal, kernels[at], patterns.dilations[at])
             bits = (outputs > patterns.threshold[at, :, None].numpy() + 1e-12).reshape(4, 8, -1)
             codes = np.einsum("b,bgt->gt", [1, 2, 4, 8], bits)
-            expected += [np.mean(group == code) for group in codes for code in range(16)]
+            times = np.arange(x.shape[1]) + 0.5
+            for place, group in enumerate(codes, at):
+                weights = times[::-1] if place % 2 else times
+                expected += [np.average(group == code, weights=weights) for code in range(16)]
         np.testing.assert_allclose(found, 2 * np.sqrt(expected) - 0.5, atol=1e-6)
 
 

@@ -37,6 +37,8 @@ class Patterns(nn.Module):
     Four random zero-sum kernels each respond above their threshold or not, which makes every step
     one of 16 patterns. A feature is 2 sqrt(p) - 1/2, where p is a pattern's share of the steps.
     Counting joint responses tells more than counting each kernel's, with a quarter of the kernels.
+    The groups take turns to weigh a step by its time from the start and by its time to the end, so
+    that the features also tell roughly where a pattern occurs.
     The dilations take turns to read the values averaged over the dilation, their changes from step
     to step, and the values as they are.
 
@@ -65,6 +67,8 @@ class Patterns(nn.Module):
     def forward(self, batch: Tensor) -> Tensor:
         values, mask = batch.float().nan_to_num(), steps_of(batch).float()
         counts = mask.new_zeros(len(self.dilations), len(batch), GROUPS, 2**BITS)
+        lengths, times = mask.sum(2, keepdim=True), mask.cumsum(2) - 0.5
+        ramps = (torch.cat([times, lengths - times], dim=1) * mask).repeat(1, GROUPS // 2 + 1, 1)
         for at, dilation in enumerate(self.dilations):
             x = pad(_signal(values, at, dilation) * mask, 2 * [TAPS // 2 * dilation])
             differences = x[..., dilation:] - x[..., :-dilation]
@@ -74,8 +78,8 @@ class Patterns(nn.Module):
             pattern, *bits = responses.gt_(0).chunk(BITS, dim=1)  # each (N, GROUPS, T)
             for place, bit in enumerate(bits, 1):
                 pattern.add_(bit, alpha=2**place)
-            counts[at].scatter_add_(2, pattern.long(), mask.expand_as(pattern))
-        shares = counts.transpose(0, 1).flatten(1) / mask.sum(2)
+            counts[at].scatter_add_(2, pattern.long(), ramps[:, at % 2 :][:, :GROUPS])
+        shares = counts.transpose(0, 1).flatten(1) / (lengths[:, 0] ** 2 / 2)
         return 2 * shares.sqrt() - 0.5  # around 0, and as spread as learned features, for cosines
 
 
