@@ -12,7 +12,7 @@ from contrastive.encoders import small_cnn
 from contrastive.errors import UserError
 from contrastive.modalities.image.encoders.backbones import rebuild
 from contrastive.modalities.image.encoders.resizing import adapt_stem
-from contrastive.modalities.image.encoders.small_cnn import pool_cells
+from contrastive.modalities.image.encoders.small_cnn import SmallMapConv2d, pool_cells
 from contrastive.models.tower import make_tower
 
 
@@ -83,3 +83,19 @@ def test_pooling_a_large_map_in_float16_does_not_overflow():
 def test_features_need_a_layer():
     with pytest.raises(UserError, match="feature_layers must be 1 or more"):
         small_cnn(8, feature_layers=0)
+
+
+@pytest.mark.parametrize("size", [(6, 6), (3, 5), (1, 1)])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (2, 2), (1, 1), (1, 2)])
+def test_a_small_map_gets_the_convolution_s_values_and_gradients(size, kernel, stride):
+    layer = SmallMapConv2d(4, 7, kernel, stride, kernel // 2)
+    maps = torch.randn(3, 4, *size).bfloat16().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = layer(maps)
+    exact = torch.conv2d(maps.double(), layer.weight.double(), None, stride, kernel // 2)
+    weights = torch.randn_like(exact)
+    found, expected = (
+        [y, *torch.autograd.grad((y * weights).sum(), [maps, layer.weight])] for y in (ours, exact)
+    )
+    for got, wanted in zip(found, expected, strict=True):
+        assert got.shape == wanted.shape and (got - wanted).norm() < 0.02 * wanted.norm()

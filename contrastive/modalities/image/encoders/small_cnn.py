@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, linear, one_hot, unfold
 from torch.overrides import TorchFunctionMode
 
 from contrastive.errors import UserError
@@ -16,6 +17,7 @@ from contrastive.precision import full_precision
 from contrastive.recipe import Auto, Recipe
 
 NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
+SMALL_MAP = 36  # positions
 OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips", "centre")
 LAYOUT = ("channels", "strides", "grid", "kernels", *OPTIONS)  # the arguments of `SmallCNN`
 
@@ -68,7 +70,7 @@ class SmallCNN(nn.Sequential):
         ):
             shape = before, after, kernel, stride, (kernel - 1) // 2
             whitened = whiten and not layers
-            convolution = WhitenedConv2d(*shape) if whitened else nn.Conv2d(*shape, bias=False)
+            convolution = (WhitenedConv2d if whitened else SmallMapConv2d)(*shape)
             layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         super().__init__(*layers, GridPool(grid), nn.Flatten())
         self.grid, self.feature_layers, self.average_flips = grid, feature_layers, average_flips
@@ -138,6 +140,38 @@ class WhitenedConv2d(nn.Conv2d):
         of_mean = 1 + (self.in_channels - 1) * BAND_CORRELATION
         filters = mean / of_mean**0.5 + (filters - mean) / (1 - BAND_CORRELATION) ** 0.5
         return self._conv_forward(images, filters.view(self.weight.shape), None)
+
+
+class SmallMapConv2d(nn.Conv2d):
+    """A convolution that trains on small maps as a product of its filters with all their patches.
+
+    In bfloat16 on a CPU, that takes two thirds of the time of oneDNN's convolution.
+    """
+
+    def __init__(self, before: int, after: int, kernel: int, stride: int, padding: int) -> None:
+        super().__init__(before, after, kernel, stride, padding, bias=False)
+        self._window = kernel, stride, padding
+
+    def forward(self, maps: Tensor) -> Tensor:
+        count, _, height, width = maps.shape
+        is_small = self.training and maps.is_cpu and height * width <= SMALL_MAP
+        if not (is_small and maps.dtype == torch.bfloat16):
+            return super().forward(maps)
+        patches = maps.movedim(1, 3)
+        if self._window != (1, 1, 0):
+            taps = _taps(height, width, *self._window)
+            patches = taps.flatten(0, 2).expand(count, -1, -1) @ patches.flatten(1, 2)
+            patches = patches.view(count, *taps.shape[:2], -1)
+        return linear(patches, self.weight.movedim(1, 3).flatten(1)).movedim(3, 1)
+
+
+@lru_cache
+def _taps(height: int, width: int, kernel: int, stride: int, padding: int) -> Tensor:
+    """(H', W', kernel^2, H * W): 1 at the position that each tap of each patch reads, if any."""
+    places = torch.arange(1.0, height * width + 1).view(1, height, width)  # the padding is 0
+    read = unfold(places, kernel, padding=padding, stride=stride).T.long()
+    rows = (height + 2 * padding - kernel) // stride + 1
+    return one_hot(read, height * width + 1)[..., 1:].unflatten(0, (rows, -1)).bfloat16()
 
 
 class GridPool(nn.AdaptiveAvgPool2d):
