@@ -82,6 +82,7 @@ ADDED = [
     *(Added(f"data.{key}", value, source="ImageTable") for key, value in TABLE_KEYS.items()),
     *(Added(f"data.source.{key}", value, ("ImageTable",)) for key, value in TABLE_KEYS.items()),
     Added("data.page", 0),
+    Added("recipe.photo_zoom", 1.0),
     Added("data.passage", "none"),
     Added("data.encoding", None, source="Folder"),
     Added("data.source.encoding", None, ("Folder",)),

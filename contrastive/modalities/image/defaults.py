@@ -43,7 +43,7 @@ def image_layers(facts: Facts) -> Layers:
         layers[TEACHER_LAYER] = Recipe(mild_jitter=0.3, mild_grayscale=0.0)
     is_from_scratch = not (facts.pretrained or facts.fine_tuning)
     if is_from_scratch and not facts.has_encoder and facts.device != "cpu":
-        return {"images on a GPU": ON_A_GPU}
+        return {"images on a GPU": ON_A_GPU} | layers
     if facts.encoder == "plain_cnn":
         layers["plain_cnn"] = Recipe(adamw_lr=SMALL_CNN.adamw_lr)
     if facts.encoder == "small_cnn" or not facts.has_encoder:

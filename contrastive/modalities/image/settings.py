@@ -48,7 +48,7 @@ def _automatic(config: Mapping[str, Any], decoder: Decoder, build: Any) -> Any:
         return (own_size(encoder) if is_own else None) or size
     decoder = with_pixel_format(decoder, config["data"])
     steps = math.ceil(_usual_side(decoder, size) / SIZE_STEP)
-    zoom = config["recipe"].get("photo_zoom", 1)  # an earlier release's run has none
+    zoom = config["recipe"]["photo_zoom"]
     if (fitting := round(steps * SIZE_STEP * zoom)) >= size:
         return size
     package, _, factory = str(encoder.get("_target_")).rpartition(".")
