@@ -48,17 +48,15 @@ def cells(runs: list[Scores]) -> list[str]:
 
 
 def rows(root: Path, seeds: int) -> Iterator[list[str]]:
-    default, plain = [], []
-    for seed in range(seeds):
-        default.append(timed(root, f"seed={seed}"))
-        plain.append(timed(root, f"seed={seed}", "encoder=plain_cnn"))
+    default = [timed(root, f"seed={seed}") for seed in range(seeds)]
+    print("The linear probe, by seed:", *(run["linear_top1"] for run in default))
     yield ["The default", "1,024", *cells(default)]
     for name, title in BASELINES.items():
         yield [title, "1,024", *cells([run["baselines"][name] for run in default])]
-    yield ["`encoder=plain_cnn`", "512", *cells(plain)]
+    yield ["`encoder=plain_cnn`", "512", *cells([timed(root, "encoder=plain_cnn")])]
 
 
-def main(name: str, root: str, seeds: str = "1") -> None:
+def main(name: str, root: str, seeds: str = "3") -> None:
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:
         folder = first_files(Path(root), Path(scratch)) if name == "cifar" else Path(root)
