@@ -86,8 +86,8 @@ def stsb(folder: Path, scratch: Path, count: int, more: Sequence[str]) -> Row:
     held = write_splits(scratch / "held", train=train, val=val[1::50], test=val[::2])
     found, tried = {}, {}
     for temperature in TEMPERATURES:
-        own = f"head.temperature={temperature}"
-        summary = scores("train", scratch / str(temperature), held, *data, own)
+        setting = f"head.temperature={temperature}"
+        summary = scores("train", scratch / str(temperature), held, *data, setting)
         tried[temperature] = tested(summary, "spearman")
     print("Validation, by temperature:", tried, flush=True)
     best = max(tried, key=tried.__getitem__)

@@ -145,13 +145,13 @@ def race(folder: str) -> tuple[tuple[int, float, float], tuple[int, float, float
     trials = {layout: lightly_run(images, *layout, TRIAL_STEPS)[1] for layout in layouts}
     print("Seconds for a trial, by workers and threads:", trials, flush=True)
     best = min(trials, key=trials.__getitem__)
-    own, times = [], []
+    our_runs, times = [], []
     for _ in range(ROUNDS):
         backbone, seconds = lightly_run(images, *best, len(images) // BATCH)
         times.append(seconds)
         torch.set_num_threads(cores)
-        own.append(ours(folder))
-        print(f"Seconds: ours {own[-1][1]:.1f}, lightly {seconds:.1f}", flush=True)
+        our_runs.append(ours(folder))
+        print(f"Seconds: ours {our_runs[-1][1]:.1f}, lightly {seconds:.1f}", flush=True)
 
     images.transform = Compose([Resize(40), ToTensor(), Normalize(**IMAGENET_NORMALIZE)])
 
@@ -161,7 +161,8 @@ def race(folder: str) -> tuple[tuple[int, float, float], tuple[int, float, float
         return map(torch.cat, zip(*batches, strict=True))
 
     train, test = (list(encoded(s)) for s in (images, Decoded(f"{folder}/test", images.transform)))
-    return sorted(own)[ROUNDS // 2], (train[0].shape[1], median(times), linear_probe(*train, *test))
+    theirs = train[0].shape[1], median(times), linear_probe(*train, *test)
+    return sorted(our_runs)[ROUNDS // 2], theirs
 
 
 def cells(width: int, seconds: float, accuracy: float) -> list[str]:
@@ -175,9 +176,9 @@ def main(work: str, folder: str, *names: str) -> None:
         rows = [row for one in recipes for row in in_new_process(recipe_rows, one, folder)]
         print_table(["Recipe", *header, "Untrained"], rows)
     else:
-        own, peer = race(folder)
+        our_run, peer = race(folder)
         rows = [
-            ["This package", *cells(*own), f"{peer[1] / own[1]:.1f}x"],
+            ["This package", *cells(*our_run), f"{peer[1] / our_run[1]:.1f}x"],
             ["lightly", *cells(*peer), "1.0x"],
         ]
         print_table(["Library", *header, "Speed"], rows)

@@ -344,8 +344,8 @@ def transformers_encoder(
     kind: str, image_size: Any, max_length: int | None, dropout: float | None, **options: Any
 ) -> Any:
     """A Hugging Face model as the encoder of this kind of item. It is `encoder=transformers`."""
-    own = {"image_size": image_size, "max_length": max_length, "dropout": dropout}
-    return modality_of(kind).from_transformers(**own, **options)
+    settings = {"image_size": image_size, "max_length": max_length, "dropout": dropout}
+    return modality_of(kind).from_transformers(**settings, **options)
 
 
 def as_table(given: Any) -> Table:

@@ -147,7 +147,7 @@ def settings_of(command: str) -> Iterator[Setting]:
         known[key] = Setting(key, "RECIPE" if "${" in default else default, meaning or inherited)
     groups = groups_of(command)
     for name in (name for name in names if name not in groups):
-        yield from (own for key, own in known.items() if f"{key}.".startswith(f"{name}."))
+        yield from (entry for key, entry in known.items() if f"{key}.".startswith(f"{name}."))
 
 
 def settings_in(path: Path, prefix: str = "") -> Iterator[Setting]:

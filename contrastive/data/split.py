@@ -253,9 +253,9 @@ class Positives:
         """(P, 2) a position in `rows`, and one of that row's positives."""
         order, _, start, end = self._stretches
         sizes = (end - start)[rows]
-        own = torch.arange(len(rows)).repeat_interleave(sizes)
-        other = order[(start[rows] - sizes.cumsum(0) + sizes)[own] + torch.arange(len(own))]
-        return torch.stack([own, other], dim=1)[rows[own] != other]
+        anchor = torch.arange(len(rows)).repeat_interleave(sizes)
+        other = order[(start[rows] - sizes.cumsum(0) + sizes)[anchor] + torch.arange(len(anchor))]
+        return torch.stack([anchor, other], dim=1)[rows[anchor] != other]
 
     @cached_property
     def _stretches(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:

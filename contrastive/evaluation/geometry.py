@@ -55,7 +55,7 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     )
     chosen = some_rows(len(split), SAMPLE_SIZE)
     pair = [views.pipelines[0], views.pipelines[min(1, views.full - 1)]]
-    pair *= data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
+    views_differ = data.has_positives or any(pipeline.changes(encoder) for pipeline in pair)
     places = torch.empty(len(split), dtype=torch.int64).index_put_(
         (chosen,), torch.arange(len(chosen))
     )
@@ -76,10 +76,12 @@ def encode_sample(model: Model, views: Any, data: Data) -> Sample | None:
     # Views are drawn for whole batches, so that the micro-batch size does not change them.
     size, whole_batch, viewed = pass_size(model), encoder.items_at_once(), torch.empty(0)
     plain = encode(model, [items := split.subset(chosen)])
-    if pair:
+    if views_differ:
         with evaluating(model):
             viewed = map_items(features, [(split, chosen)], whole_batch, "Measuring")
-    return Sample(items, plain, *(viewed.unbind(1) if pair else ())) if len(plain) else None
+    if len(plain) == 0:
+        return None
+    return Sample(items, plain, *viewed.unbind(1)) if views_differ else Sample(items, plain)
 
 
 def some_rows(total: int, count: int) -> Tensor:

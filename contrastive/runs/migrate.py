@@ -117,7 +117,7 @@ ADDED = [
     Added("neighbours", 0),
     *(Added(f"data.{key}", None, source="pairs") for key in ("min_score", "corpus")),
     Added("data.below_min_score", "negatives", source="pairs"),
-    *(Added(f"{group}.lora", None, own) for group in GROUPS for own in ((), ZOOS, OWN)),
+    *(Added(f"{group}.lora", None, targets) for group in GROUPS for targets in ((), ZOOS, OWN)),
     *(Added(f"{group}.resize", "crop", ZOOS[1:]) for group in GROUPS),
 ]
 
@@ -219,7 +219,7 @@ def corrections(checkpoint: Mapping[str, Any]) -> Iterator[str]:
     if checkpoint["run"]["settings"]["data"].get("negatives"):
         yield f"A hard negative does not count against a query whose own key it is, {differs}"
     encoders = [tower["encoder"] or {} for tower in checkpoint["towers"].values()]
-    if len({str(own["image_size"]) for own in encoders if "image_size" in own}) > 1:
+    if len({str(encoder["image_size"]) for encoder in encoders if "image_size" in encoder}) > 1:
         yield f"Each image tower trains at its own size, {differs}"
 
 

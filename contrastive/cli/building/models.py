@@ -250,8 +250,8 @@ def reduced(job: Job, models: Sequence[Model], data: Data) -> list[Model]:
     if (width := job.config.pca) is None:
         return list(models)
     sample = _training_sample(models, data)
-    own = {model: with_pca(model, sample, width) for model in dict.fromkeys(models)}
-    return [own[model] for model in models]  # a shared tower stays one
+    reduced = {model: with_pca(model, sample, width) for model in dict.fromkeys(models)}
+    return [reduced[model] for model in models]  # a shared tower stays one
 
 
 def _training_sample(models: Sequence[Model], data: Data) -> Tensor:

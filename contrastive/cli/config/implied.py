@@ -156,15 +156,15 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
     data = settings.get("data", {})
     if given["data"] == "pairs":
         is_named = given.keys() & {"data.query", "data.key"}
-        own = {} if is_named else {role: data.get(role) for role in ("query", "key")}
+        implied = {} if is_named else {role: data.get(role) for role in ("query", "key")}
         if data.get("history"):  # or a user's id would be read as a list of items
             columns = {role: data["columns"][role] for role in ("time", "score")}
-            own |= {"history": True, "columns": columns, "min_score": data["min_score"]}
-        return own
-    own = data.get("input", data.get(given.get("tower") or settings.get("tower") or "key"))
+            implied |= {"history": True, "columns": columns, "min_score": data["min_score"]}
+        return implied
+    heading = data.get("input", data.get(given.get("tower") or settings.get("tower") or "key"))
     if "input" not in data:  # a table of pairs, or one of another sort
-        return {"input": own if "query" in data else None}
-    return {"input": own} | {
+        return {"input": heading if "query" in data else None}
+    return {"input": heading} | {
         key: data[key] for key in ROLES if "data.root" in given and key in data
     }
 
@@ -172,7 +172,7 @@ def _headings(path: str, run: Mapping[str, Any], given: Mapping[str, str]) -> di
 def _without_absent(data: dict[str, Any], root: str, encoding: str | None) -> dict[str, Any]:
     """Without the labels, groups and so on that the table at `root` has no column for."""
     columns = dict(data.get("columns") or {}) | {"positives": data.get("positives")}
-    optional = {role: own for role, own in columns.items() if own and role in OPTIONAL}
+    optional = {role: name for role, name in columns.items() if name and role in OPTIONAL}
     with suppress(UserError):  # it is told when the table is read
         if optional and not holds_shards(root):
             table = TableFiles(root, {}, encoding=encoding)

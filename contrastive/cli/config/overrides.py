@@ -101,7 +101,7 @@ def _objects(override: str) -> list[str]:
         return [f"++{key}={value}"]
     if key in ("logger", "callbacks") and re.match(r"\[?\s*\{", value):
         value = f"{{list:{value}}}" if value.startswith("[") else value
-        return [*["~logger"] * (key == "logger"), f"++{key}={value}"]
+        return ["~logger", f"++logger={value}"] if key == "logger" else [f"++callbacks={value}"]
     if key == "logger" and re.fullmatch(r"\[[\w\s,]+\]", value):
         names = re.findall(r"\w+", value)
         return ["~logger", *(f"+logger@logger.{name}={name}" for name in names)]

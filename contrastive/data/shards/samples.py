@@ -99,9 +99,9 @@ class Samples:
         values: dict[str, int] = {}
 
         def renumbered(index: Index) -> Any:
-            own = index.facts["categories"].get(role)
-            numbers = [values.setdefault(value, len(values)) for value in own or ()]
-            return np.array([*numbers, -1])[index[role]] if own else -1
+            categories = index.facts["categories"].get(role)
+            numbers = [values.setdefault(value, len(values)) for value in categories or ()]
+            return np.array([*numbers, -1])[index[role]] if categories else -1
 
         return self._joined(renumbered, np.int32), list(values)
 

@@ -246,8 +246,8 @@ class Catalogue:
             )
         except UserError as error:
             message = str(error)
-            for general, own in SETTINGS.items():
-                message = message.replace(general, own)
+            for general, specific in SETTINGS.items():
+                message = message.replace(general, specific)
             raise UserError(message) from None
         assert table.ids is not None and table.numbers is not None
         rows = [

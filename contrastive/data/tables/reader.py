@@ -55,7 +55,9 @@ class TableReader:
     def __init__(self, title: str, columns: Mapping[str, Mapping[str, list[Any]]]) -> None:
         self.title, self.columns = title, dict(columns)
         self.root = Path()  # the folder that paths in cells start from
-        count = max((len(cells) for own in columns.values() for cells in own.values()), default=0)
+        count = max(
+            (len(cells) for named in columns.values() for cells in named.values()), default=0
+        )
         self.splits: list[int] = [SplitName.TRAIN] * count  # that of each row's file
 
     def __len__(self) -> int:
@@ -95,8 +97,10 @@ class TableReader:
         """Make these the rows. One may come several times."""
         self._rows = [row if self._rows is None else self._rows[row] for row in rows]
         self.splits = [self.splits[row] for row in rows]
-        for role, own in self.columns.items():
-            self.columns[role] = {name: [cells[row] for row in rows] for name, cells in own.items()}
+        for role, named in self.columns.items():
+            self.columns[role] = {
+                name: [cells[row] for row in rows] for name, cells in named.items()
+            }
 
     def origin(self, row: int) -> int:
         """The row as the files count it."""
@@ -177,7 +181,7 @@ class TableFiles(TableReader):
         for role, names in asked.items():
             headings = self._named(role, names) if names else self._usual(role, usual.get(role, ()))
             self.columns[role] = {heading: self._cells(heading, role) for heading in headings}
-        self._used.update(heading for own in self.columns.values() for heading in own)
+        self._used.update(heading for named in self.columns.values() for heading in named)
 
     def files(self, path: Path) -> dict[int, Path]:
         """By their split, the training one first."""
@@ -240,10 +244,11 @@ class TableFiles(TableReader):
         """Of all files. Held-out ones need only the items, and are not split again."""
         cells: list[Any] = []
         for sheet in self._sheets:
-            own = None if role == "split" and sheet is not self._sheets[0] else sheet.find(heading)
-            if own is None and role in ITEM_ROLES:
+            is_read = role != "split" or sheet is self._sheets[0]
+            found = sheet.find(heading) if is_read else None
+            if found is None and role in ITEM_ROLES:
                 raise _no_column(sheet, role, heading)
-            cells += [None] * len(sheet.places) if own is None else sheet.cells(own)
+            cells += [None] * len(sheet.places) if found is None else sheet.cells(found)
         return cells
 
 
