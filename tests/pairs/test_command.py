@@ -2,6 +2,7 @@
 
 import signal
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ import torch
 
 from contrastive import load_encoder
 from contrastive.cli.main import main
-from contrastive.data import read_image
-from contrastive.encoders import Encoder
+from contrastive.data import load_data, read_image, read_pairs
+from contrastive.data.table import ROLES
+from contrastive.encoders import Encoder, IdEncoder
+from contrastive.evaluation.features import embed_items
+from contrastive.models.tower import Tower
 from contrastive.training.results.pairs import PairEvaluation
 from tests.pairs.tables import (
     arguments,
@@ -128,6 +132,19 @@ def test_the_verdict_does_not_give_chance_as_the_start(start, words):
     results = {"validation": {"ndcg_at_10": 0.12}, "baselines": baselines}
     evaluation = SimpleNamespace(data=SimpleNamespace(warnings=[]), validation_size=lambda: 25)
     assert words in next(PairEvaluation.warnings(evaluation, results))
+
+
+def test_label_free_measures_encode_a_repeated_item_once(tmp_path):
+    rows = [(f"u{n // 4}", f"f{n % 5}") for n in range(20)]
+    (log := tmp_path / "log.csv").write_text("user,film\n" + "\n".join(map(",".join, rows)))
+    table = read_pairs(log, "user", "film", query_kind="id", key_kind="id")
+    data = load_data(table, test_fraction=0, validation_fraction=0)
+    towers = [Tower(IdEncoder(data.training_items(role)), torch.nn.Identity()) for role in ROLES]
+    users, films = (tower(ids) for tower, ids in zip(towers, zip(*rows, strict=True), strict=True))
+    with mock.patch("contrastive.training.results.pairs.embed_items", wraps=embed_items) as spy:
+        measures = PairEvaluation(towers, data).label_free()
+    assert [len(call.args[2]) for call in spy.call_args_list] == [5, 5]
+    assert measures["alignment"] == pytest.approx((users - films).square().sum(1).mean().item())
 
 
 def test_a_run_that_learns_nothing_is_told_so(tmp_path):

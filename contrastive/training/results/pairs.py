@@ -114,10 +114,11 @@ class PairEvaluation(Evaluation):
         pairs = pairs if len(pairs) > 1 else self.splits["test"]  # a model that is only scored
         order = torch.randperm(len(pairs), generator=derive_generator("sample"))
         pairs = pairs.subset(order[:SAMPLE_SIZE])
-        sample = [
-            embed_items(tower.for_side(role), *pairs.side(role))
-            for tower, role in zip(self.towers, ROLES, strict=True)
-        ]
+        sample = []
+        for tower, role in zip(self.towers, ROLES, strict=True):
+            column, numbers = pairs.side(role)
+            distinct, places = numbers.unique(return_inverse=True)  # an image has several captions
+            sample.append(embed_items(tower.for_side(role), column, distinct)[places])
         self._sample = sample if all(part.isfinite().all() for part in sample) else []
         same_query, same_key = (
             ids[:, None] == ids for ids in (pairs.query.numbers, pairs.key.numbers)
