@@ -163,7 +163,8 @@ def test_a_newer_log_has_new_users_and_lacks_old_rows(run, capsys):
     rows = [("new", "203", 1), ("new", "205", 2), ("odd", "999", 1), ("none", "", 1)]
     newer = write_csv(run.parent / "newer.csv", "user,film,when", [*rows, ("u1", "101", 9)])
     found = recommended(run, f"data.root={newer}", "top=4")
-    assert "2 of 4 users have no history" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "2 of 4 users have no history" in said and "unseen in training: 1 item (999)" in said
     assert {film[0] for film in found["new"]} == {"2"} and not found["new"].keys() & {"203", "205"}
     assert found["odd"] == found["none"] == dict.fromkeys(["000", "100", "200", "300"], 0.0)
     assert len(found["u1"]) == 4 and not found["u1"].keys() & set(histories(run)["u1"][:5])

@@ -30,8 +30,10 @@ def run(job: Job) -> None:
     for warning in results.calibration_warnings(classifier):
         warn(warning)
     noun = source.column.modality.plural
+    is_any_fitted = found.fitted is not None and found.fitted.any()
+    unfitted = " that the probe was not fitted on" if is_any_fitted else ""
     for split, (share, count) in results.agreement(found, classifier).items():
-        say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}")
+        say(f"Agreement with the given labels: {share:.1%} of {count:,} {split} {noun}{unfitted}")
     say(f"Wrote {counted(len(found.rows), 'label')} to {table.path}\nPage: {page.path}")
 
 

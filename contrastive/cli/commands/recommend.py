@@ -51,7 +51,8 @@ def run(job: Job) -> None:
 
     output.write_csv(table())
     if unknown := _without_vector(items, keys):
-        say(f"{len(unknown):,} items are new to the run, and are not ranked: {some(unknown, 3)}.")
+        count = counted(len(unknown), "item")
+        say(f"Not ranked, as unseen in training: {count} ({some(unknown, 3)}).")
     if new := _without_vector(users, queries):
         say(
             f"{len(new):,} of {len(users):,} users have no history that the run knows, and get the "

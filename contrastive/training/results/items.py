@@ -221,6 +221,7 @@ class ItemEvaluation(Evaluation):
         rows = asked.relatives.sample_size(len(asked))
         if not results:
             return
+        start = baseline_title(results, "untrained").lower()  # as the table of results names it
         if self._has_moved and _beats_the_start(results, rows):
             if ahead := _baselines_ahead(results, rows):
                 yield (
@@ -230,8 +231,8 @@ class ItemEvaluation(Evaluation):
         elif self._has_moved and not _is_ahead(_of_start(results), results["validation"], rows):
             yield (
                 f"There is no clear gain: the {len(asked):,} validation {noun} cannot tell the "
-                "result from the starting encoder's, which is within their sampling error. More of "
-                "them would tell (data.validation_fraction)."
+                f"result from the {start}'s, which is within their sampling error. More of them "
+                "would tell (data.validation_fraction)."
             )
         elif results.get("pretrained"):  # of the baseline, which for `probe` has new weights
             yield (
@@ -240,8 +241,8 @@ class ItemEvaluation(Evaluation):
             )
         else:
             yield (
-                "Nothing was learned: the result is no better than the starting encoder's. Try "
-                "more epochs or another optimizer.lr, and check that the views keep what tells the "
+                f"Nothing was learned: the result is no better than the {start}'s. Train for more "
+                "epochs or with another optimizer.lr, and check that the views keep what tells the "
                 "classes apart."
             )
 
