@@ -99,11 +99,13 @@ def test_mistakes_are_named(bert, tmp_path, capsys):
     beir_folder("beir", ["test"])
     pairs = [f"model={bert}", "data=pairs", *text_table(tmp_path)]
     beir = [f"model={bert}", "data=beir", "data.root=beir"]
+    Path("blank.csv").write_text("id,a\n1,\n")
     for command, overrides, message in [
         ("evaluate", pairs[1:], "model=NAME"),
         ("train", [*pairs, "init_from=run"], "both name a start"),
         ("evaluate", [*pairs, "data.min_score=1"], "needs scores"),
         ("evaluate", [*pairs, "data.corpus=beir/queries.jsonl"], "needs a column 'a'"),
+        ("evaluate", [*pairs, "data.corpus=blank.csv"], "has nothing under 'a'"),
         ("evaluate", [*pairs, "widths=[17]"], "embedding's 16"),
         ("evaluate", [*pairs, "data.key_kind=id"], "does not read the ids"),
         ("train", [*pairs, "head=cosent"], "different scores"),
@@ -114,3 +116,5 @@ def test_mistakes_are_named(bert, tmp_path, capsys):
         file.write("q0\t7\t1\n")  # which is not the document 007
     run("evaluate", *beir, f"run_dir={OUT}")
     assert "Skipped 1 judgements" in summary(OUT)["warnings"][0]
+    Path("beir/qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq0\t7.0\t1\n")
+    assert "('q0', '7.0')" in refusal(capsys, "evaluate", *beir, "run_dir=other")

@@ -304,11 +304,15 @@ def _add_corpus(
     path = path / beir.CORPUS if beir.is_beir(path) else path
     if not path.is_file():
         raise UserError(f"There is no file {path}. Set data.corpus to a table or a BEIR folder.")
-    if not beir.is_corpus(path, heading, encoding):
-        return reader.add_corpus(path, heading, encoding)
-    documents = beir.read_texts(path, warnings := list(reader.warnings), encoding)
-    reader.corpus_ids = [*reader.corpus_ids, *documents]
-    reader.corpus, reader.warnings = [*reader.corpus, *documents.values()], warnings
+    earlier = len(reader.corpus)
+    if beir.is_corpus(path, heading, encoding):
+        documents = beir.read_texts(path, warnings := list(reader.warnings), encoding)
+        reader.corpus_ids = [*reader.corpus_ids, *documents]
+        reader.corpus, reader.warnings = [*reader.corpus, *documents.values()], warnings
+    else:
+        reader.add_corpus(path, heading, encoding)
+    if not any(map(as_text, reader.corpus[earlier:])):  # the scores would look like a corpus's
+        raise UserError(f"{path} has nothing under {heading!r}. Fill it, or drop data.corpus.")
 
 
 def _same_ids(reader: TableReader, queries: Tensor, corpus: Tensor) -> Tensor | None:

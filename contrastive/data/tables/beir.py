@@ -65,9 +65,12 @@ class BeirTable(TableReader):
                     splits.append(SPLIT_NAMES[file.stem])
                     self._places.append((line, file))
                 else:
-                    unknown.append(f"line {line} of {file.name}")
+                    unknown.append(f"line {line} of {file.name} ({query!r}, {document!r})")
         if not rows:
-            raise UserError(f"No line in {folder / QRELS} has ids from {QUERIES} and {CORPUS}.")
+            raise UserError(
+                f"No line in {folder / QRELS} has ids from {QUERIES} and {CORPUS}. They are "
+                f"compared as text{f', as in {unknown[0]}' if unknown else ''}."
+            )
         if unknown:
             warnings.append(
                 f"Skipped {len(unknown):,} judgements, whose ids are not in {QUERIES} and "
