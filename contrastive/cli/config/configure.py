@@ -39,7 +39,7 @@ from contrastive.cli.config.implied import (
     reads_data_of_run,
 )
 from contrastive.cli.config.layers import File
-from contrastive.cli.config.overrides import Settings, for_hydra, key_of, leaves, values_of
+from contrastive.cli.config.overrides import Settings, for_hydra, key_of, leaves, value_of
 from contrastive.cli.help import CONF, options_of
 from contrastive.cli.job import Job
 from contrastive.errors import UserError
@@ -228,7 +228,7 @@ class Configurator:
 
     def _take_named_kind(self, plan: Plan) -> str | None:
         """`modality=KIND` without a file of the user's asks only for that kind's layers."""
-        name = str(values_of(plan.typed).get("modality"))
+        name = str(value_of("modality", plan.typed))
         is_kind = name.removesuffix(WITH_POSITIVES) in [kind.name for kind in modalities()]
         if not is_kind or self._has_modality(name):
             return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from contrastive.cli.config.overrides import key_of, leaves, quote, values_of
+from contrastive.cli.config.overrides import key_of, leaves, quote, value_of, values_of
 from contrastive.cli.help import options_of
 from contrastive.data.shards.reader import holds_shards
 from contrastive.data.sources.sets import settings_of_set
@@ -39,7 +39,7 @@ OPTIONAL = (*COLUMN_ROLES, "positives")
 
 def reads_data_of_run(command: str, typed: Sequence[str]) -> bool:
     """With `pca=`, even `export` does."""
-    return command in ON_A_RUNS_DATA or values_of(typed).get("pca") is not None
+    return command in ON_A_RUNS_DATA or value_of("pca", typed) is not None
 
 
 def data_of_run(typed: Sequence[str]) -> list[str]:
@@ -51,7 +51,7 @@ def data_of_run(typed: Sequence[str]) -> list[str]:
     path, names_data = given.get("checkpoint"), given.keys() & {"data", "experiment"}
     if path is None or (names_data and given.get("data") not in ("pairs", "table")):
         return []
-    run = _for_root(read_run(path), values_of(typed).get("data.root"))
+    run = _for_root(read_run(path), value_of("data.root", typed))
     groups, data = ({}, _headings(path, run, given)) if names_data else _whole(path, run, given)
     if "data.root" in given:
         data.pop("encoding", None)  # it was that file's

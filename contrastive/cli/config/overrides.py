@@ -60,8 +60,15 @@ def values_of(words: Sequence[str]) -> Settings:
     return {override.key_or_group: override.value() for override in parsed}
 
 
+def value_of(key: str, words: Sequence[str]) -> Any:
+    """That of one key, or None. Hydra's parser is slow, so it is spared the other words."""
+    return values_of([word for word in words if key_of(word) == key]).get(key)
+
+
 def is_under(key: str, *sections: str) -> bool:
     """Whether a dotted key is one of these, or lies within one."""
+    if not key.startswith(sections):  # as in most of the many thousands of calls for a job
+        return False
     return any(key == section or key.startswith(f"{section}.") for section in sections)
 
 
