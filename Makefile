@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Or each of the tests' many processes would compile the package again.
+test test-quick test-gpu: export PYTHONDONTWRITEBYTECODE :=
+
 .PHONY: train test test-quick test-gpu lint docs benchmarks
 
 train: .venv/installed

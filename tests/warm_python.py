@@ -1,12 +1,14 @@
 """A stand-in for `python` that forks a server which has already imported torch and Lightning.
 
 Those imports take several times as long as a tiny run. The fork gets the caller's arguments,
-environment, folder, streams and signals, and exits as any interpreter does, with its status passed
-back. Each rank has its own server, so that ranks differ in their hash seeds, as real ones do.
+environment, folder, streams and signals, and its status is passed back. It joins its threads and
+runs its exit handlers, but does not take its modules apart, which costs as much as the run.
+Each rank has its own server, so that ranks differ in their hash seeds, as real ones do.
 
 Only the standard library is imported here, because the stand-in runs this file.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -81,6 +83,8 @@ def ask(folder, *words):
 
 def serve(python, descriptor):
     """Fork for each caller, until the tests' process ends. Nothing is loaded before the first."""
+    status = None
+    atexit.register(lambda: leave(status))  # the first to be registered is the last to run
     with socket.socket(fileno=int(descriptor)) as listener:
         while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
             gc.disable()
@@ -95,7 +99,19 @@ def serve(python, descriptor):
         else:
             return
     sys.executable = python
-    run(*order)
+    try:
+        run(*order)
+        sys.exit(0)
+    except SystemExit as end:
+        status = end.code
+        raise
+
+
+def leave(status):
+    if isinstance(status, int):
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(status)
 
 
 def fork_and_watch(caller):
