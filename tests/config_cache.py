@@ -1,22 +1,62 @@
 """Sparing Hydra the work that it repeats for each of the thousands of configs that tests compose.
 
-Every config is still composed. Only pure steps are remembered, by the whole of their input, and
-never a failure. Commands in processes of their own run without any of this.
+Every command's choices and overrides are still parsed and applied. Only pure steps are remembered,
+by the whole of their input, and never a failure. Commands in processes of their own run without
+any of this.
 """
 
 import copy
 import pickle
 from functools import cache
 from importlib.metadata import entry_points
+from itertools import takewhile
 from pathlib import Path
 
-import hydra.version
-import omegaconf._utils
 import omegaconf.base
 from hydra._internal import defaults_list
 from hydra.core.config_store import ConfigStore
-from lightning_fabric.utilities import registry
-from omegaconf import OmegaConf, ValueNode
+from omegaconf import OmegaConf, ValueNode, flag_override
+
+from contrastive.cli.config import configure
+from contrastive.cli.help import COMMANDS, CONF
+
+PLAIN_LOADER = configure._Loader
+
+
+class RememberingLoader(PLAIN_LOADER):
+    """Reads each built-in file once, and merges each list of them once for each recipe."""
+
+    files_read, merged = {}, {}
+
+    def _parse_overrides_and_create_caching_repo(self, name, overrides):
+        parsed, repository = super()._parse_overrides_and_create_caching_repo(name, overrides)
+        folders = [source.path for source in repository.get_sources() if source.scheme() == "file"]
+        self.is_built_in = name in COMMANDS and folders == [str(CONF)]
+        self.is_built_in &= len(repository.get_sources()) == len(self.get_sources())
+        if self.is_built_in:
+            self.files_read.pop(f"config_path={configure.RECIPE_CONFIG}", None)
+            repository.cache = self.files_read
+        return parsed, repository
+
+    def _compose_config_from_defaults_list(self, defaults, repo):
+        if not self.is_built_in:
+            return super()._compose_config_from_defaults_list(defaults, repo)
+        repo.cache = {}  # merging changes what it is given
+        hydras = list(takewhile(lambda one: one.config_path.startswith("hydra/"), defaults))
+        recipe = ConfigStore.instance().repo[f"{configure.RECIPE_CONFIG}.yaml"].node
+        config = self.merge_once(hydras, repo)
+        with flag_override(config, "no_deepcopy_set_nodes", True):
+            config.merge_with(self.merge_once(defaults[len(hydras) :], repo, recipe))
+        return config
+
+    def merge_once(self, defaults, repo, recipe=None):
+        if (key := repr([recipe, *map(vars, defaults)])) not in self.merged:
+            plain = PLAIN_LOADER(self.config_search_path)
+            config = plain._compose_config_from_defaults_list(defaults, repo)
+            self.merged[key] = pickle.dumps((config, plain.files, plain.has_recipe))
+        config, files, self.has_recipe = pickle.loads(self.merged[key])
+        self.files += files
+        return config
 
 
 def remember_parsing(patch):
@@ -32,10 +72,8 @@ def remember_parsing(patch):
 
     patch.setattr(OmegaConf, "load", staticmethod(load_once))
     patch.setattr(omegaconf.base, "parse", cache(omegaconf.base.parse))  # of interpolations
-    patch.setattr(hydra.version, "_get_version", cache(hydra.version._get_version))
-    patch.setattr(registry, "entry_points", cache(entry_points))  # each Trainer asks
-    for name in ("is_attr_class", "is_dataclass"):
-        patch.setattr(omegaconf._utils, name, by_type(getattr(omegaconf._utils, name)))
+    patch.setattr(configure, "_Loader", RememberingLoader)
+    patch.setattr("lightning_fabric.utilities.registry.entry_points", cache(entry_points))
 
 
 def skip_needless_work(patch):
@@ -51,18 +89,6 @@ def skip_needless_work(patch):
     patch.setattr(omegaconf.base.Metadata, "__deepcopy__", copy_metadata, raising=False)
     for leaf in ValueNode.__subclasses__():
         patch.setattr(leaf, "__deepcopy__", copy_leaf)
-
-
-def by_type(test):
-    answers = {}
-
-    def test_once(value):
-        key = (value,) if isinstance(value, type) else type(value)
-        if key not in answers:
-            answers[key] = test(value)
-        return answers[key]
-
-    return test_once
 
 
 def copy_metadata(metadata, memo):

@@ -17,11 +17,12 @@ import pytest
 import torch
 from hypothesis import settings
 
+from contrastive.evaluation import linear
 from contrastive.reports import figures
 from contrastive.runs.run_folder import RunFolder
-from tests.config_cache import remember_parsing, skip_needless_work
 from tests.warm_python import FRESH_PYTHON, warm_python
 
+USUAL_DRAWS = linear.DRAWS
 collect_ignore = ["gpu"]  # `make test-gpu` names that folder
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -35,11 +36,20 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_starts():
+    from tests.config_cache import remember_parsing, skip_needless_work  # only workers pay for it
+
     with pytest.MonkeyPatch.context() as patch:
         remember_parsing(patch)
         skip_needless_work(patch)
         patch.setattr(sys, "executable", os.environ.get("WARM_PYTHON", sys.executable))
+        patch.setattr(linear, "DRAWS", 2)  # of a few labels, for each of which a probe is fitted
         yield
+
+
+@pytest.fixture
+def every_draw(monkeypatch):
+    """For a test of the value of a few-shot score: as many draws as users get."""
+    monkeypatch.setattr(linear, "DRAWS", USUAL_DRAWS)
 
 
 @pytest.fixture(autouse=True)

@@ -67,7 +67,7 @@ def prepared(tmp_path_factory):
     for part in range(2):
         write_tar(home / f"shards/train-00{part}.tar", map(sample, range(part, 24, 2)))
     run = home / "runs" / "photos"
-    assert train(run, *data, "encoder=resnet18", "trainer.max_steps=1") == 0
+    assert train(run, *data, "encoder.channels=[8,32]", "trainer.max_steps=1") == 0
     assert main(["embed", f"checkpoint={run}", f"output={home}/features.npz"]) == 0
     return home
 
@@ -98,11 +98,14 @@ def shortened(words):
         more += ["encoder.name=~/dinov2", "key_encoder=transformers", "key_encoder.name=~/bert"]
     if "experiment=" in text and not re.search("data.query=|data.root=mined", text):
         more += ["data=folder", "data.root=~/photos", "trainer.devices=1"]
+    if command == "train" and not re.search("data=|experiment=", text):  # the digits are many more
+        more += ["data=folder", "data.root=~/photos"]
     if "optuna" in text:
         more += ["hydra.sweeper.n_trials=2"]
     if "pretrained=true" in text:
         more += ["encoder.pretrained=false"]
-        more += ["callbacks=best_checkpoint"] if command in ("train", "finetune") else []
+        if command in ("train", "finetune"):
+            more += ["callbacks=best_checkpoint", "encoder.name=test_resnet"]
     if command == "density":
         more += ["logger=none"] if "model=" in text else ["logger=none", "max_steps=50"]
     for owner, tiny in TINY_MODELS.items():
@@ -130,6 +133,10 @@ def test_examples(page, prepared, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setattr(sys, "path", [*sys.path])
+    if "resnet18()" in page.read_text():  # it loads the run's weights into torchvision's model
+        shutil.rmtree(run := home / "runs" / "photos")
+        data = "data=folder", f"data.root={home / 'photos'}"
+        assert train(run, *data, "encoder=resnet18", "trainer.max_steps=1") == 0
     names = {
         name: torch.utils.data.TensorDataset(torch.rand(20, 3, 8, 8), torch.arange(20) % 2)
         for name in ("my_train_set", "my_test_set")

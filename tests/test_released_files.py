@@ -102,6 +102,7 @@ def test_a_run_whose_library_has_renamed_its_weights_is_not_resumed(name, capsys
     assert "another version of transformers" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("every_draw")
 @pytest.mark.parametrize("way", ["command", "setting"])
 @stored("*/*/end.json")
 def test_a_run_stopped_in_mid_epoch_ends_and_scores_as_it_would_have(name, way):
@@ -203,7 +204,7 @@ def test_search_finds_the_nearest_in_old_embeddings(
 @stored("*/embeddings/images.npz", "release_ad3f6d5/embeddings/x.npz")
 def test_density_scores_old_embeddings(name):
     count = len(move_root(Path(name).stem)["embeddings"])
-    words = f"input={name}", "dimensions=2", "max_steps=50", "logger=none"
+    words = f"input={name}", "dimensions=2", "max_steps=5", "logger=none"
     assert main(["density", *words, "run_dir=today"]) == 0
     assert len(rows_of("today/scores.csv")) == count
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import yaml
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -10,12 +11,15 @@ from contrastive.errors import UserError
 from contrastive.modalities.image.pixels import Pixels
 from tests.learners import compose
 
+
+def has_image_views(name):
+    file = yaml.safe_load((CONF / "augment" / f"{name}.yaml").read_text()) or {}
+    parents = [one for one in file.get("defaults", []) if isinstance(one, str) and one != "_self_"]
+    return name == "_views" or any(map(has_image_views, parents))
+
+
 PIPELINES = sorted(path.stem for path in (CONF / "augment").glob("[!_]*.yaml"))
-PIPELINES = [  # those of images, but for the one whose views do not differ
-    name
-    for name in PIPELINES
-    if name != "none" and compose(f"augment={name}").augment.get("_target_", "").endswith(".Views")
-]
+PIPELINES = [name for name in filter(has_image_views, PIPELINES) if name != "none"]  # all alike
 
 
 def copies(channels=3, count=6):

@@ -107,8 +107,10 @@ def test_a_mistake_is_explained_before_anything_is_written(tmp_path, capsys, set
     assert not (tmp_path / "run").exists()
 
 
-def loaded_by(code):
-    code += "; import sys; print(*{name.partition('.')[0] for name in sys.modules})"
+def loaded_by(*steps):
+    """After each step, a line of the packages that one new process has loaded so far."""
+    show = "import sys; print(*{name.partition('.')[0] for name in sys.modules})"
+    code = "; ".join(["import gc; gc.disable()", *(f"{step}; {show}" for step in steps)])
     return subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout
@@ -120,12 +122,13 @@ def test_help_lists_the_commands_without_loading_torch():
     assert "torch" not in output.splitlines()[-1].split()
 
 
-def test_the_library_loads_neither_lightning_hydra_nor_wandb():
-    loaded = set(loaded_by("from contrastive import NCE, Head, InfoNCE, load_encoder").split())
-    assert "torch" in loaded
-    assert not loaded & {"pytorch_lightning", "hydra", "wandb"}
-
-
-def test_the_python_interface_loads_neither_hydra_nor_wandb():
-    code = "from contrastive import *; import contrastive.training.callbacks"
-    assert not set(loaded_by(code).split()) & {"hydra", "wandb"}
+def test_the_data_and_the_library_load_no_lightning_and_python_loads_neither_hydra_nor_wandb():
+    output = loaded_by(
+        "import contrastive.data",
+        "from contrastive import NCE, Head, InfoNCE, load_encoder",
+        "from contrastive import *; import contrastive.training.callbacks",
+    )
+    data, library, everything = (set(line.split()) for line in output.splitlines())
+    assert not data & {"sklearn", "torchvision"}
+    assert "torch" in library and "pytorch_lightning" not in library
+    assert not everything & {"hydra", "wandb"}

@@ -240,5 +240,5 @@ def test_a_fault_in_mid_step_saves_the_step_before_exactly(run, tmp_path, data):
 
 def test_a_rate_too_small_to_learn_is_warned_of(run):
     settings = "optimizer.lr=1e-12", "epochs=10", "logger=none", "monitor.pictures=false"
-    assert main(["train", *settings, f"run_dir={run}"]) == 0
+    assert main(["train", "data.subset=300", *settings, f"run_dir={run}"]) == 0
     assert any("nothing was learned" in text.lower() for text in summary(run)["warnings"])

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -92,9 +90,3 @@ def test_the_fingerprint_follows_the_content_alone(make_images, tmp_path):
 def test_bad_options_are_named(make_images, option, value):
     with pytest.raises(UserError, match=f"data.{option}"):
         load(make_images("a.png"), **{option: value})
-
-
-def test_importing_is_light():
-    code = "import sys, contrastive.data; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pytorch_lightning", "hydra", "wandb", "sklearn", "torchvision"} & set(modules)

@@ -44,7 +44,7 @@ def test_learned_log_z_matches_the_closed_form():
 
 @pytest.mark.parametrize(
     ("settings", "least_gain"),
-    [({}, -0.01), ({"noise": gaussian_noise}, 1.5)],
+    [({}, -0.01), ({"noise": gaussian_noise, "max_steps": 1000}, 1.5)],
     ids=["defaults", "the energy does the work"],
 )
 @pytest.mark.slow

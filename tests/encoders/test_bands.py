@@ -169,7 +169,7 @@ def test_bands_in_different_units_get_a_range_each(tmp_path):
     values = unit * np.array([4000, 1], "f4")[:, None, None]
     for n, image in enumerate(values):
         np.save(tmp_path / f"{n}.npy", image)
-    data, encoder = load_data(Folder(tmp_path), image_size=16), small_cnn(16).eval()
+    data, encoder = load_data(Folder(tmp_path), image_size=16), small_cnn(16, [4, 8], [2, 2]).eval()
     pixels = data.column[torch.arange(6)].pixels
     np.testing.assert_allclose(pixels / 255, unit, atol=0.01)
     encoder.adapt_to(data.column)

@@ -28,6 +28,7 @@ def test_a_small_sets_penalty_follows_scikit_learns_leave_one_out(wrong):
     assert penalty == pytest.approx(0.1 * ridge.alpha_ / len(x))
 
 
+@pytest.mark.usefixtures("every_draw")
 def test_more_labels_score_higher():
     assert 0.3 < few_shot_probe(*DIGITS, shots=1) < few_shot_probe(*DIGITS) < linear_probe(*DIGITS)
 

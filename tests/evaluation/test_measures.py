@@ -147,7 +147,7 @@ def test_a_shortlist_has_exact_cosines_and_nearly_all_the_true_neighbours(monkey
     monkeypatch.setattr(accuracy, "AXES", 32)
     queries, vectors = wide_rows(2100).x.split([100, 2000])
     cosines, rows = accuracy.shortlisted(queries, vectors, 20)
-    everything = torch.cosine_similarity(queries[:, None], vectors, dim=2)
+    everything = queries @ vectors.T / (queries.norm(dim=1)[:, None] * vectors.norm(dim=1))
     torch.testing.assert_close(cosines, everything.gather(1, rows))
     assert (cosines.diff(dim=1) <= 0).all()
     found = (rows[:, :, None] == everything.topk(20).indices[:, None]).any(1)

@@ -28,6 +28,7 @@ def test_the_cosines_are_those_of_a_truncated_svd(encoded):
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
 
 
+@pytest.mark.usefixtures("every_draw")
 def test_a_few_labels_do_as_well_as_before(encoded):
     """Five directions hold the classes, and the weak others only noise."""
     generator = torch.Generator().manual_seed(0)

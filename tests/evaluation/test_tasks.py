@@ -244,6 +244,7 @@ def tables(tmp_path_factory):
 
 def words_for(tables, kind):
     plain = ["data=table", f"data.root={tables[kind]}", f"data.input={kind}"]
+    plain += ["encoder.widths=[8,8]", "projector.hidden=[8]"]
     words = overrides(tables[kind], kind) if kind in KINDS else plain
     return [*words, "data.columns.id=name", "data.validation_fraction=0.25", "epochs=1"]
 

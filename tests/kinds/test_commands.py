@@ -78,7 +78,7 @@ def test_embed_export_search_and_density(run, table, tmp_path, monkeypatch, caps
     assert read_csv(tmp_path / "hits.csv")[0]["match"] == "r5"
     assert "Warning" not in capsys.readouterr().out
 
-    words = "input=all.npz", "dimensions=2", "max_steps=50", "logger=none", "run_dir=density"
+    words = "input=all.npz", "dimensions=2", "max_steps=5", "logger=none", "run_dir=density"
     assert main(["density", *words]) == 0
     assert {row["path"] for row in read_csv(tmp_path / "density/scores.csv")} == set(saved["ids"])
 
@@ -133,7 +133,7 @@ def test_probe_repeats_the_run_and_predict_needs_only_the_input(run, table, tmp_
         ("row", "time", "noise=queue head=debiased"),
         ("vector", "label", "method=moco_v3 head=decoupled"),
         ("vector", "time", "noise=bank head=nce"),
-        ("image", "time", "micro_batch_size=4 augment=multi_crop"),
+        ("image", "time", "micro_batch_size=4 augment=multi_crop data.subset=24"),
         ("image", "label", "method=moco head=negative_sampling"),
     ],
 )

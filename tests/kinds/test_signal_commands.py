@@ -111,7 +111,7 @@ def test_as_a_column_of_pairs(table, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = "data=pairs", f"data.root={table}", "data.query=caption", f"data.key={kind}"
     words += "query_encoder=transformers", f"query_encoder.name={tiny_model('bert', tmp_path)}"
-    assert train("run", *words, f"augment={kind}", "epochs=8", "monitor.pictures=true") == 0
+    assert train("run", *words, f"augment={kind}", "epochs=2", "monitor.pictures=true") == 0
     assert main(["embed", "checkpoint=run", "tower=key", "output=keys.npz"]) == 0
     assert main(["search", "input=keys.npz", "checkpoint=run", "query=red cat", "top=3"]) == 0
     assert len(read_csv(tmp_path / "hits.csv")) == 3

@@ -167,7 +167,7 @@ def test_the_commands_take_the_model(tmp_path):
     ],
 )
 def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, words):
-    words = *CLIPS, *words.split(), "evaluation.baselines=false"
+    words = *CLIPS, *words.split(), "evaluation.baselines=false", "data.subset=18"
     assert train(tmp_path / "whole", *words) == 0
     assert train(tmp_path / "parts", *words, fault("Signal", 3, number=int(signal.SIGTERM))) == 143
     assert main(["resume", str(tmp_path / "parts"), "--trust", "~trainer.callbacks"]) == 0

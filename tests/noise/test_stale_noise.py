@@ -36,6 +36,7 @@ def test_which_negatives_a_module_uses(parts, noise_rows):
     assert len(problem.noise) == noise_rows
 
 
+@pytest.mark.usefixtures("every_draw")
 def test_a_bank_under_simclr_learns_the_digits(tmp_path):
     small = ["data.image_size=8", "encoder.channels=[16,32]", "encoder.strides=[1,2]", "epochs=12"]
     quiet = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]

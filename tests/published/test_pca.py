@@ -51,9 +51,8 @@ def test_a_published_model_becomes_a_narrower_one(bert, tmp_path, capsys):
 def test_an_onnx_graph_holds_the_projection(tmp_path):
     caption_table(tmp_path)
     data = "data=table", "data.root=captions.jsonl", "data.input=image", "data.image_size=8"
-    run(
-        "train", *data, "encoder=small_cnn", "encoder.average_flips=true", "epochs=1", "run_dir=run"
-    )
+    small = "encoder=small_cnn", "encoder.channels=[4,8]", "encoder.strides=[2,2]"
+    run("train", *data, *small, "encoder.average_flips=true", "epochs=1", "run_dir=run")
     for output in ("narrow.onnx", "narrow.safetensors"):
         run("export", "checkpoint=run", "pca=4", f"output={output}")
     images = torch.stack([read_image(f"{n}.png")[:, :8, :8] for n in range(3)])

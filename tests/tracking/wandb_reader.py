@@ -2,9 +2,10 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from wandb.util import get_core_path
 
 
 @dataclass
@@ -29,7 +30,7 @@ def read_offline_run(run_folder):
     logs = Path(getattr(run_folder, "path", run_folder)).glob("wandb/offline-run-*/*.wandb")
     run = OfflineRun()
     for log in sorted(logs, key=lambda log: log.stat().st_mtime_ns):
-        for line in _leet("inspect", "--json", log).splitlines():
+        for line in _leet("inspect", log, "--json").splitlines():
             _take(run, json.loads(line), log.parent / "files")
         state = json.loads(_leet("summary", log))
         run.ids.append(state["run_id"])
@@ -56,6 +57,8 @@ def _take(run, record, files):
                 run.pictures.add(key.removeprefix("pictures/").removesuffix(".path"))
 
 
-def _leet(*arguments):
-    command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
+def _leet(query, log, *flags):
+    """The program behind `wandb leet`, whose start in Python would take a second each time."""
+    command = [get_core_path(), "leet", query, "--no-observability", *flags]
+    command += ["--run-file", log.resolve(), log.resolve().parents[1]]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout

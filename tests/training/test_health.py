@@ -44,6 +44,7 @@ def test_slow_data(tmp_path, monkeypatch):
     assert any("bottleneck" in text for text in summary(tmp_path / "run")["warnings"])
 
 
+@pytest.mark.usefixtures("every_draw")
 def test_the_default_run_is_healthy_and_learns(tmp_path, capfd, recwarn):
     assert main(["train", f"run_dir={tmp_path}"]) == 0
     results, (output, errors) = summary(tmp_path), capfd.readouterr()

@@ -228,7 +228,8 @@ def test_resuming_twice_from_lightnings_own_checkpoints_is_exact(flags, saver, s
     same(fit("c", f"b/step={steps[1]}.ckpt"), whole)
 
 
-@pytest.mark.slow  # CompileEncoders starts a compiler
+@pytest.mark.slow  # CompileEncoders traces both passes, but is spared the C++ compiler
+@torch.compiler.set_stance(force_backend="aot_eager")
 def test_the_callbacks_work_in_a_trainer_of_the_users(tmp_path):
     def fit(run, *more, start=None):
         built_in = [getattr(callbacks, name)() for name in reversed(callbacks.__all__)]

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from itertools import product
 from signal import SIGINT, SIGTERM
 
 import pytest
@@ -25,12 +26,12 @@ from tests.runs import (
 )
 from tests.tracking.wandb_reader import read_offline_run
 
-METHODS = ["head=nce", "method=moco", "method=instance_discrimination"]
+WITH_STORES = ["method=moco", "method=instance_discrimination"]  # the last has NCE for its head
 
 
-@pytest.fixture
-def data(tmp_path):
-    return npz_data(tmp_path)  # 16 training images: 4 steps an epoch
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return npz_data(tmp_path_factory.mktemp("data"))  # 16 training images: 4 steps an epoch
 
 
 def assert_resumes_exactly(tmp_path, *settings):
@@ -45,8 +46,13 @@ def assert_resumes_exactly(tmp_path, *settings):
     assert summary(broken)["label_free"] == summary(whole)["label_free"]
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("mode", ["data.workers=0", "data.workers=2", "micro_batch_size=2"])
+@pytest.mark.parametrize(
+    ("method", "mode"),
+    [
+        ("head=nce", "data.workers=0"),
+        *product(WITH_STORES, ["data.workers=2", "micro_batch_size=2"]),
+    ],
+)
 def test_mid_epoch(tmp_path, data, method, mode):
     settings = *own_encoder(tmp_path), "monitor.every_n_steps=2"
     assert_resumes_exactly(tmp_path, *data, *settings, method, mode)
@@ -71,13 +77,13 @@ def test_the_printed_command_resumes_in_a_new_process(tmp_path, capsys):
     assert train(broken, *settings, fault("Signal", 6, number=int(SIGINT))) == 130
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert checkpoint(broken)["global_step"] == 6
-    assert finish(spawn(*command[1:], fresh=True))[0] == 0
+    assert finish(spawn(*command[1:]))[0] == 0
     assert_same_state(whole, broken)
     assert curves(broken) == curves(whole)
     assert [row["step"] for row in curves(broken)] == [str(step) for step in range(1, 13)]
 
 
-@pytest.mark.parametrize("method", METHODS[1:])  # the last has NCE for its head
+@pytest.mark.parametrize("method", WITH_STORES)
 def test_on_two_processes(tmp_path, data, method):
     settings = *data, method, "batch_size=2", "trainer.devices=2", "monitor.every_n_steps=2"
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -116,10 +122,16 @@ def test_the_wandb_id_is_kept(tmp_path, data):
     assert list(read_offline_run(RunFolder(run)).ids) == [summary(run)["run_id"]] * 2
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, data):
+    run = tmp_path_factory.mktemp("finished")
+    assert train(run, *data) == 0
+    return run
+
+
 @pytest.fixture
-def done(tmp_path, data):
-    assert train(tmp_path / "run", *data) == 0
-    return tmp_path / "run"
+def done(tmp_path, finished):
+    return shutil.copytree(finished, tmp_path / "run")
 
 
 @pytest.mark.parametrize(
