@@ -38,9 +38,10 @@ def test_which_negatives_a_module_uses(parts, noise_rows):
 
 @pytest.mark.usefixtures("every_draw")
 def test_a_bank_under_simclr_learns_the_digits(tmp_path):
-    small = ["data.image_size=8", "encoder.channels=[16,32]", "encoder.strides=[1,2]", "epochs=12"]
+    small = ["data.image_size=8", "encoder.channels=[16,32]", "encoder.strides=[1,2]", "epochs=16"]
     quiet = ["logger=none", "monitor.pictures=false", "monitor.every_n_steps=0"]
-    for run, overrides in {"default": [], "stale": ["noise.with_batch=false"]}.items():
+    alone = ["noise.with_batch=false", "evaluation.baselines=false"]
+    for run, overrides in {"default": [], "stale": alone}.items():
         place = f"run_dir={tmp_path / run}"
         assert main(["train", "noise=bank", *small, *quiet, *overrides, place]) == 0
     default, stale = summary(tmp_path / "default"), summary(tmp_path / "stale")
