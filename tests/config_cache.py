@@ -12,6 +12,7 @@ from importlib.metadata import entry_points
 from itertools import takewhile
 from pathlib import Path
 
+import omegaconf._utils
 import omegaconf.base
 from hydra._internal import defaults_list
 from hydra.core.config_store import ConfigStore
@@ -20,10 +21,25 @@ from omegaconf import OmegaConf, ValueNode, flag_override
 from contrastive.cli.config import configure
 from contrastive.cli.help import COMMANDS, CONF
 
-PLAIN_LOADER = configure._Loader
+
+class Merger(configure._Loader):
+    """For built-in files, each of which is put in its package once."""
+
+    placed = {}  # noqa: RUF012 (shared on purpose)
+
+    def _load_single_config(self, default, repo):
+        if default.config_path == configure.RECIPE_CONFIG:
+            return super()._load_single_config(default, repo)
+        if (key := repr(vars(default))) not in self.placed:
+            before, loaded = len(self.files), super()._load_single_config(default, repo)
+            self.placed[key] = pickle.dumps((loaded, self.files[before:]))
+            return loaded
+        loaded, files = pickle.loads(self.placed[key])
+        self.files += files
+        return loaded
 
 
-class RememberingLoader(PLAIN_LOADER):
+class RememberingLoader(configure._Loader):
     """Reads each built-in file once, and merges each list of them once for each recipe."""
 
     files_read, merged = {}, {}
@@ -51,9 +67,9 @@ class RememberingLoader(PLAIN_LOADER):
 
     def merge_once(self, defaults, repo, recipe=None):
         if (key := repr([recipe, *map(vars, defaults)])) not in self.merged:
-            plain = PLAIN_LOADER(self.config_search_path)
-            config = plain._compose_config_from_defaults_list(defaults, repo)
-            self.merged[key] = pickle.dumps((config, plain.files, plain.has_recipe))
+            merger = Merger(self.config_search_path)
+            config = merger._compose_config_from_defaults_list(defaults, repo)
+            self.merged[key] = pickle.dumps((config, merger.files, merger.has_recipe))
         config, files, self.has_recipe = pickle.loads(self.merged[key])
         self.files += files
         return config
@@ -74,6 +90,8 @@ def remember_parsing(patch):
     patch.setattr(omegaconf.base, "parse", cache(omegaconf.base.parse))  # of interpolations
     patch.setattr(configure, "_Loader", RememberingLoader)
     patch.setattr("lightning_fabric.utilities.registry.entry_points", cache(entry_points))
+    for name in ("is_attr_class", "is_dataclass"):
+        patch.setattr(omegaconf._utils, name, by_type(getattr(omegaconf._utils, name)))
 
 
 def skip_needless_work(patch):
@@ -89,6 +107,18 @@ def skip_needless_work(patch):
     patch.setattr(omegaconf.base.Metadata, "__deepcopy__", copy_metadata, raising=False)
     for leaf in ValueNode.__subclasses__():
         patch.setattr(leaf, "__deepcopy__", copy_leaf)
+
+
+def by_type(test):
+    answers = {}
+
+    def test_once(value):
+        key = (value,) if isinstance(value, type) else type(value)
+        if key not in answers:
+            answers[key] = test(value)
+        return answers[key]
+
+    return test_once
 
 
 def copy_metadata(metadata, memo):
