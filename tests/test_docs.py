@@ -35,7 +35,7 @@ def MyDataset(some_arg):
 def prepared(tmp_path_factory):
     home = tmp_path_factory.mktemp("prepared")
     data = photo_folder(home / "photos", each=12)
-    for name in ("labelled", "imagenet"):
+    for name in ("labelled", "incoming", "imagenet"):
         shutil.copytree(home / "photos", home / name)
     (home / "photos" / "list.csv").write_text(
         "path\n" + "".join(f"cat/{i}.png\n" for i in range(8))
@@ -57,9 +57,8 @@ def prepared(tmp_path_factory):
     shutil.copytree(home / "photos" / "cat", home / "images")
     captions = [f"images/{i}.png,{WORDS[i]} {word}\n" for i in range(12) for word in WORDS[:2]]
     (home / "captions.csv").write_text("image,caption\n" + "".join(captions))
-    (home / "log").mkdir()
     log = [f"u{user},{item}\n" for user in range(15, 20) for item in range(user, user + 6)]
-    (home / "log" / "train.csv").write_text("user,item\n" + "".join(log))
+    (home / "log.csv").write_text("user,item\n" + "".join(log))
     (home / "this_week.csv").write_text("user,item\nu90,16\nu91,\n")
     for name, films in (("films", range(15, 26)), ("new_films", range(30, 33))):
         titles = "".join(f"{film},a {WORDS[film % 9]}\n" for film in films)
