@@ -36,16 +36,24 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     data = photo_folder(home / "photos")
     (home / "photos" / "cat" / "empty.jpg").touch()
-    settings = "encoder=resnet18", "encoder.stem=standard", "data.image_size=16", "epochs=1"
-    assert train(home / "run", *data, *settings) == 0
+    assert train(home / "run", *data, "data.image_size=16", "epochs=1") == 0
     return home
 
 
-def test_all_ways_out_agree(home, capsys):
-    assert main(["embed", f"checkpoint={home}/run", f"output={home}/features.npz"]) == 0
+@pytest.fixture(scope="module")
+def resnet(home):
+    """A run on the same photos, of a model that torchvision has too."""
+    data = "data=folder", f"data.root={home}/photos", "data.image_size=16"
+    settings = "encoder=resnet18", "encoder.stem=standard", "epochs=1"
+    assert train(home / "resnet", *data, *settings) == 0
+    return home / "resnet"
+
+
+def test_all_ways_out_agree(home, resnet, capsys):
+    assert main(["embed", f"checkpoint={resnet}", f"output={home}/features.npz"]) == 0
     assert "cat/empty.jpg" in capsys.readouterr().out
     for ending in ("safetensors", "onnx"):
-        assert main(["export", f"checkpoint={home}/run", f"output={home}/encoder.{ending}"]) == 0
+        assert main(["export", f"checkpoint={resnet}", f"output={home}/encoder.{ending}"]) == 0
 
     saved = np.load(home / "features.npz", allow_pickle=False)
     assert saved["embeddings"].dtype == np.float32
@@ -64,8 +72,8 @@ def test_all_ways_out_agree(home, capsys):
     onnx = onnxruntime.InferenceSession((home / "encoder.onnx").read_bytes())
     with torch.no_grad():
         for features in (
-            load_encoder(home / "run")(images),
-            load_encoder(home / "run" / "checkpoints" / "last.ckpt")(images),
+            load_encoder(resnet)(images),
+            load_encoder(resnet / "checkpoints" / "last.ckpt")(images),
             load_encoder(home / "encoder.safetensors")(images),
             plain.eval()(v2.Normalize(mean, std)(squares / 255)),
             onnx.run(None, {"images": squares.numpy()})[0],
@@ -117,15 +125,15 @@ def test_nothing_that_a_checkpoint_names_is_instantiated(home, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_init_from_starts_from_that_encoder(home, tmp_path):
-    assert train(tmp_path, f"init_from={home}/run", "optimizer.lr=0", "trainer.max_steps=1") == 0
-    weights = (load_encoder(run).backbone.conv1.weight for run in (tmp_path, home / "run"))
+def test_init_from_starts_from_that_encoder(resnet, tmp_path):
+    assert train(tmp_path, f"init_from={resnet}", "optimizer.lr=0", "trainer.max_steps=1") == 0
+    weights = (load_encoder(run).backbone.conv1.weight for run in (tmp_path, resnet))
     assert torch.equal(*weights)
     assert summary(tmp_path)["choices"]["encoder"] == "resnet18"
 
 
-def test_an_encoder_that_the_file_does_not_hold_is_refused(home, tmp_path, capsys):
-    assert train(tmp_path, f"init_from={home}/run", "encoder=resnet50") == 1
+def test_an_encoder_that_the_file_does_not_hold_is_refused(resnet, tmp_path, capsys):
+    assert train(tmp_path, f"init_from={resnet}", "encoder=resnet50") == 1
     assert "holds a resnet18" in capsys.readouterr().err
 
 
