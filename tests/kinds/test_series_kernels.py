@@ -26,9 +26,10 @@ def noise(*lengths):
     return [np.random.default_rng(steps).normal(size=(3, steps)) for steps in lengths]
 
 
-def test_patterns_are_counted_as_the_formula_says():
+@pytest.mark.parametrize("aligned", [False, True])
+def test_patterns_are_counted_as_the_formula_says(aligned):
     torch.manual_seed(0)
-    patterns, series = Patterns(3, [4, 3, 2], [1.0, 2.0, 3.0]), noise(50, 21, 5)
+    patterns, series = Patterns(3, [4, 3, 2], [1.0, 2.0, 3.0], aligned), noise(50, 21, 5)
     kernels = np.diff(-patterns.weight.double().numpy(), prepend=0, append=0)
     for x, found in zip(series, patterns(padded(series)), strict=True):
         smooth = np.stack([np.convolve(channel, np.ones(5) / 5, "same") for channel in x])
@@ -37,7 +38,7 @@ def test_patterns_are_counted_as_the_formula_says():
             outputs = responses(signal, kernels[at], patterns.dilations[at])
             bits = (outputs > patterns.threshold[at, :, None].numpy() + 1e-12).reshape(4, 8, -1)
             codes = np.einsum("b,bgt->gt", [1, 2, 4, 8], bits)
-            times = np.arange(x.shape[1]) + 0.5
+            times = np.arange(x.shape[1]) * aligned + 0.5
             for place, group in enumerate(codes, at):
                 weights = times[::-1] if place % 2 else times
                 expected += [np.average(group == code, weights=weights) for code in range(16)]
@@ -46,7 +47,7 @@ def test_patterns_are_counted_as_the_formula_says():
 
 def test_half_of_the_patterns_ignore_the_gain_and_all_ignore_autocast():
     torch.manual_seed(0)
-    patterns, batch = Patterns(3, [1, 2], [1.0, 1.0]), padded(noise(60))
+    patterns, batch = Patterns(3, [1, 2], [1.0, 1.0], False), padded(noise(60))
     usual, faint = (patterns(gain * batch).view(2, 8, 16) for gain in (1, 2**-20))
     assert torch.equal(usual[:, :4], faint[:, :4]) and not torch.equal(usual, faint)
     with torch.autocast("cpu", torch.bfloat16):
@@ -83,6 +84,15 @@ def test_series_without_any_change_have_finite_features(series):
     assert encoder(series).isfinite().all()
     kernels = RandomKernels(batch := encoder.prepare(series), 1, torch.Generator())
     assert kernels(batch).isfinite().all()
+
+
+@pytest.mark.parametrize("count", [8, 100])
+def test_gestures_are_aligned_and_windows_are_not(count):
+    random = np.random.default_rng(0)
+    for phase, aligned in (0.1, True), (1, False):
+        times = [np.linspace(0, 1, 40 + n % 9) + phase * random.random() for n in range(count)]
+        encoder = SeriesEncoder.fitted([np.sin(2 * np.pi * t) for t in times], 128, widths=[4])
+        assert SeriesEncoder(**encoder.description()).patterns.aligned is aligned
 
 
 def test_the_fixed_features_can_be_left_out():

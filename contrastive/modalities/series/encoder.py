@@ -20,6 +20,7 @@ from contrastive.modalities.series.kernels import (
     FEATURES_OF_A_DILATION,
     LONGEST_SPAN,
     Patterns,
+    are_aligned,
     dilations_for,
     spreads_of,
 )
@@ -174,7 +175,7 @@ class SeriesEncoder(PaddingEncoder):
         widths, kernel: see `Pyramid`.
         freeze, lr_scale: see `BaseEncoder.tune`.
         interval: an `Interval`, to which a series whose table gives other times is resampled.
-        dilations, spreads: see `Patterns`. Without any there are no fixed features.
+        dilations, spreads, aligned: see `Patterns`. Without dilations there are no fixed features.
     """
 
     kind = "series"
@@ -193,6 +194,7 @@ class SeriesEncoder(PaddingEncoder):
         interval: Sequence[Any] | None = None,
         dilations: Sequence[int] = (),
         spreads: Sequence[float] = (),
+        aligned: bool = False,
     ) -> None:
         super().__init__()
         self.mean, self.std, self.change = list(mean), list(std), list(change)
@@ -205,7 +207,7 @@ class SeriesEncoder(PaddingEncoder):
         )
         self.register_buffer("_change", torch.tensor(self.change)[:, None], persistent=False)
         self.backbone = pyramid = Pyramid(2 * len(mean), self.widths, kernel, norm=False)
-        self.patterns = Patterns(len(mean), dilations, spreads) if dilations else None
+        self.patterns = Patterns(len(mean), dilations, spreads, aligned) if dilations else None
         self.fixed_width = self.patterns.width if self.patterns else 0
         self.width = pyramid.width + self.fixed_width
         self.tune(freeze, lr_scale)
@@ -233,6 +235,7 @@ class SeriesEncoder(PaddingEncoder):
         length = median(one.values.shape[1] for one in series)
         dilations = dilations_for(length, fixed // FEATURES_OF_A_DILATION)
         options |= {"dilations": dilations, "spreads": spreads_of(sample, dilations)}
+        options.setdefault("aligned", are_aligned(sample))
         return cls(*statistics, layout.names, **options)
 
     def adapt_as(self, saved: Mapping[str, Any]) -> None:
@@ -272,7 +275,9 @@ class SeriesEncoder(PaddingEncoder):
         keys = ("mean", "std", "change", "channels", "widths", "kernel")
         described = {key: getattr(self, key) for key in keys}
         if self.patterns:
-            described |= {"dilations": self.patterns.dilations, "spreads": self.patterns.spreads}
+            described |= {
+                key: getattr(self.patterns, key) for key in ("dilations", "spreads", "aligned")
+            }
         return described | ({"interval": [*interval]} if (interval := self.layout.interval) else {})
 
 

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv1d, pad
+from torch.nn.functional import adaptive_avg_pool1d, avg_pool2d, conv1d, pad
 
 from contrastive.modalities.series.series import steps_of
 from contrastive.precision import full_precision
@@ -24,6 +24,7 @@ LEVELS = (0, 0, 0, 0, 0.25, 0.5, 1, 1)
 GROUPS, BITS = len(LEVELS), 4  # a group has a kernel for each bit
 FEATURES_OF_A_DILATION = GROUPS * 2**BITS
 MOST_MIXED = 4  # channels under one kernel
+PARTS, ALIGNED = 8, 0.1  # see `are_aligned`
 
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 PEAKS = list(combinations(range(TAPS), 3))
@@ -37,22 +38,24 @@ class Patterns(nn.Module):
     Four random zero-sum kernels each respond above their threshold or not, which makes every step
     one of 16 patterns. A feature is 2 sqrt(p) - 1/2, where p is a pattern's share of the steps.
     Counting joint responses tells more than counting each kernel's, with a quarter of the kernels.
-    The groups take turns to weigh a step by its time from the start and by its time to the end, so
-    that the features also tell roughly where a pattern occurs.
     The dilations take turns to read the values averaged over the dilation, their changes from step
     to step, and the values as they are.
 
     Args:
         dilations: each has eight groups of four kernels.
         spreads: for each dilation, the usual size of a response, as `spreads_of` measures it.
+        aligned: the groups take turns to weigh a step by its time from the start and to the end,
+            so that the features also tell roughly where a pattern occurs. See `are_aligned`.
     """
 
     weight: Tensor
     threshold: Tensor
 
-    def __init__(self, channels: int, dilations: Sequence[int], spreads: Sequence[float]) -> None:
+    def __init__(
+        self, channels: int, dilations: Sequence[int], spreads: Sequence[float], aligned: bool
+    ) -> None:
         super().__init__()
-        self.dilations, self.spreads = list(dilations), list(spreads)
+        self.dilations, self.spreads, self.aligned = list(dilations), list(spreads), aligned
         self.width = FEATURES_OF_A_DILATION * len(dilations)
         shape = len(dilations), BITS * GROUPS
         weight = torch.randn(*shape, channels, TAPS)
@@ -67,8 +70,11 @@ class Patterns(nn.Module):
     def forward(self, batch: Tensor) -> Tensor:
         values, mask = batch.float().nan_to_num(), steps_of(batch).float()
         counts = mask.new_zeros(len(self.dilations), len(batch), GROUPS, 2**BITS)
-        lengths, times = mask.sum(2, keepdim=True), mask.cumsum(2) - 0.5
-        ramps = (torch.cat([times, lengths - times], dim=1) * mask).repeat(1, GROUPS // 2 + 1, 1)
+        weights = mask.expand(-1, GROUPS + 1, -1)
+        if self.aligned:
+            times = mask.cumsum(2) - 0.5
+            ramps = torch.cat([times, mask.sum(2, keepdim=True) - times], dim=1) * mask
+            weights = ramps.repeat(1, GROUPS // 2 + 1, 1)
         for at, dilation in enumerate(self.dilations):
             x = pad(_signal(values, at, dilation) * mask, 2 * [TAPS // 2 * dilation])
             differences = x[..., dilation:] - x[..., :-dilation]
@@ -78,8 +84,8 @@ class Patterns(nn.Module):
             pattern, *bits = responses.gt_(0).chunk(BITS, dim=1)  # each (N, GROUPS, T)
             for place, bit in enumerate(bits, 1):
                 pattern.add_(bit, alpha=2**place)
-            counts[at].scatter_add_(2, pattern.long(), ramps[:, at % 2 :][:, :GROUPS])
-        shares = counts.transpose(0, 1).flatten(1) / (lengths[:, 0] ** 2 / 2)
+            counts[at].scatter_add_(2, pattern.long(), weights[:, at % 2 :][:, :GROUPS])
+        shares = counts.transpose(0, 1).flatten(1) / weights[:, :1].sum(2)
         return 2 * shares.sqrt() - 0.5  # around 0, and as spread as learned features, for cosines
 
 
@@ -99,6 +105,21 @@ def spreads_of(batch: Tensor, dilations: Sequence[int]) -> list[float]:
         changes = changes[changes > 0]
         spreads.append(changes.median().item() if len(changes) else 1.0)
     return spreads
+
+
+def are_aligned(batch: Tensor) -> bool:
+    """Whether the series share a course, as gestures do and windows of a recording do not.
+
+    Over eight parts of each, their mean course then explains over a tenth of the variance, and
+    over three times the 1 / N that it would by chance.
+    """
+    lengths = steps_of(batch).sum((1, 2)).tolist()
+    courses = torch.stack(
+        [adaptive_avg_pool1d(x[:, :n], PARTS) for x, n in zip(batch, lengths, strict=True)]
+    )
+    courses -= courses.mean(2, keepdim=True)
+    explained, total = courses.mean(0).square().mean(), courses.square().mean()
+    return bool(explained > max(ALIGNED, 3 / len(batch)) * total)
 
 
 class RandomKernels:
