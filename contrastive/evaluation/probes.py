@@ -16,7 +16,7 @@ from contrastive.evaluation.estimators import score_estimator
 from contrastive.evaluation.features import encode, map_items, whole
 from contrastive.evaluation.geometry import some_of
 from contrastive.evaluation.layers import LayerReader
-from contrastive.evaluation.linear import Labelled
+from contrastive.evaluation.linear import ROWS_AT_ONCE, Labelled
 from contrastive.evaluation.retrieval import Measures, retrieval_metrics
 from contrastive.evaluation.scores import (
     ACCURACIES,
@@ -31,7 +31,9 @@ from contrastive.evaluation.scores import (
 )
 from contrastive.evaluation.targets import MEASURES
 from contrastive.modality import Baseline, Estimator
-from contrastive.models.base import device_of
+from contrastive.models.base import BaseEncoder, device_of
+from contrastive.models.loading import weights_digest
+from contrastive.models.statistics import evaluating
 from contrastive.models.tower import Model, encoder_of
 from contrastive.reports.results import baseline_title, with_gains
 from contrastive.runtime import distributed
@@ -196,16 +198,36 @@ def _features(
     baselines: Mapping[str, Baseline],
     layers: LayerReader | None,
 ) -> Iterator[tuple[Place, Tensor]]:
-    x, inner = layers.encode(splits) if layers else (encode(model, splits), {})
-    yield (), x
-    yield from ((("layers", name), inner[name].contiguous()) for name in inner)
-    del x, inner  # before the next features are made
-    if untrained is None:
-        return
-    yield ("baselines", "untrained"), encode(untrained.to(device_of(model)), splits)
+    if untrained is not None and layers is None and _differ_by_adapters(model, untrained):
+        frozen = encode(encoder_of(model).before_adapter(), splits)
+        yield (), _adapted(model, frozen)
+        yield ("baselines", "untrained"), _adapted(untrained.to(device_of(model)), frozen)
+    else:
+        x, inner = layers.encode(splits) if layers else (encode(model, splits), {})
+        yield (), x
+        yield from ((("layers", name), inner[name].contiguous()) for name in inner)
+        del x, inner  # before the next features are made
+        if untrained is not None:
+            yield ("baselines", "untrained"), encode(untrained.to(device_of(model)), splits)
     for name, baseline in baselines.items():
         if not isinstance(baseline, Estimator):
             yield ("baselines", name), _fixed_features(baseline, splits)
+
+
+def _differ_by_adapters(*models: Model) -> bool:
+    """Whether they end in adapters on one frozen model, of which one pass then serves them all."""
+    frozen = [m for m in models if isinstance(m, BaseEncoder) and m.freeze == "adapter"]
+    digests = {weights_digest(encoder.before_adapter()) for encoder in frozen}
+    return len(frozen) == len(models) and len(digests) == 1
+
+
+@torch.no_grad()
+def _adapted(model: Model, frozen: Tensor) -> Tensor:
+    if len(frozen) == 0:  # as on all processes but the first
+        return frozen
+    with evaluating(model):
+        parts = (part.to(device_of(model)) for part in frozen.split(ROWS_AT_ONCE))
+        return torch.cat([encoder_of(model).adapted(part).float().cpu() for part in parts])
 
 
 def _fixed_features(function: Callable[[Items], Tensor], splits: Sequence[Split]) -> Tensor:

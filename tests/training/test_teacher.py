@@ -21,6 +21,8 @@ from contrastive import (
 from contrastive.cli.main import main
 from contrastive.encoders import VectorEncoder, small_cnn, static_encoder, text_encoder
 from contrastive.errors import UserError
+from contrastive.evaluation import probes
+from contrastive.evaluation.features import encode
 from contrastive.evaluation.neighbours import neighbours_of
 from contrastive.heads import BYOLLoss, CoSENT
 from contrastive.methods import AllViews
@@ -244,6 +246,22 @@ def test_a_pretrained_model_stays_and_its_adapter_learns_on_vectors_made_once(
     torch.testing.assert_close(
         text_encoder(tmp_path / "sentences").eval()(texts), normalize(vectors)
     )
+
+
+@pytest.mark.parametrize("is_same_model", [True, False])
+def test_an_adapter_and_its_start_are_scored_from_one_pass(table, bert, is_same_model):
+    encoder, start = (text_encoder(bert, freeze="adapter") for _ in range(2))
+    fit(ContrastiveModule(encoder), module := texts_of(table), steps=12)
+    if not is_same_model:
+        next(start.backbone.parameters()).data.normal_()
+    splits, passes = [module.data.train], []
+    expected = [encode(one, splits) for one in (encoder, start)]
+    for one in (encoder, start):
+        one.backbone.register_forward_hook(lambda _, tokens, __: passes.append(len(tokens[0])))
+    found = [x for _, x in probes._features(encoder, start, splits, {}, None)]
+    torch.testing.assert_close(found, expected)
+    assert not torch.allclose(*found, atol=1e-3)
+    assert sum(passes) == len(splits[0]) * (1 if is_same_model else 2)
 
 
 def test_a_run_on_views_goes_on_with_them(table, bert, tmp_path):
