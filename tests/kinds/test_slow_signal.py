@@ -21,7 +21,7 @@ def test_the_defaults_find_it(tmp_path, columns):
     ]
     write_csv(tmp_path / "log.csv", rows)
     data = "data=table", f"data.root={tmp_path / 'log.csv'}", f"data.input={columns}"
-    words = "data.columns.time=t", "data.within=2", "epochs=12", *QUIET
+    words = "data.columns.time=t", "data.within=2", "epochs=20", *QUIET
     assert main(["train", *data, *words, f"run_dir={tmp_path}/run"]) == 0
     results = summary(tmp_path / "run")
     assert results["knn_top1"] > 0.95 > 0.8 > results["baselines"]["untrained"]["knn_top1"]

@@ -241,8 +241,8 @@ class ItemEvaluation(Evaluation):
             )
         else:
             yield (
-                f"Nothing was learned: the result is no better than the {start}'s. Train for more "
-                "epochs or with another optimizer.lr, and check that the views keep what tells the "
+                f"Nothing was learned: the result is no better than the {start}'s. Try more "
+                "epochs or another optimizer.lr, and check that the views keep what tells the "
                 "classes apart."
             )
 
