@@ -111,11 +111,9 @@ def hapt(root: Path, *overrides: str) -> None:
         np.savez(file := Path(folder, "hapt.npz"), X=x, y=y, subject=subjects, split=split)
         words = f"data.root={file}", "data.columns.group=subject", *overrides
         scores, seconds = default_runs(*words)
-    names = [*BASELINES, "Trained"]
-    rows = [
-        [name, *(", ".join(f"{value:.1f}" for value in seeds) for seeds in probes), ""]
-        for name, probes in zip(names, scores.transpose(1, 2, 0), strict=True)
-    ]
+    print("The trained encoder's linear probe, by seed:", scores[:, -1, 0].round(1))
+    means = zip([*BASELINES, "Trained"], scores.mean(0), strict=True)
+    rows = [[name, *(f"{value:.1f}" for value in probes), ""] for name, probes in means]
     rows[-1][-1] = f"{seconds:.0f}"
     known, asked = ~is_test & (y >= 0), is_test & (y >= 0)
     features, test_features, seconds = minirocket(x[known], x[asked])

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 from statistics import fmean, stdev
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from images import first_files
@@ -34,6 +34,7 @@ def row(title: str, measure: tuple[str, ...], seeds: int, *overrides: str) -> li
     def score(run: Summary) -> float:
         return 100 * (section(run, *measure[:-1]).get(measure[-1]) or 0)
 
+    overrides += (f"data.cache_dir={mkdtemp(dir=Path.cwd())}",)  # so that the time holds all work
     start = time.process_time()
     runs = [first := train(*overrides, *QUIET)]
     seconds = time.process_time() - start
@@ -52,7 +53,7 @@ def texts(root: Path, seeds: int) -> Rows:
     data = "data=table", f"data.root={root}", "data.input=text"
     yield row("Banking77, nDCG@10: MiniLM on its neighbours", SIMILAR, seeds, *data)
     title, static = "Banking77, nDCG@10: a static tower", (*data, "encoder=static")
-    yield row(f"{title} taught by MiniLM", SIMILAR, 1, *static, f"teacher={MINILM}")
+    yield row(f"{title} taught by MiniLM", SIMILAR, seeds, *static, f"teacher={MINILM}")
 
 
 def images(root: Path, seeds: int) -> Rows:
