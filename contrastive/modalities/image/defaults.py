@@ -31,7 +31,7 @@ ON_A_GPU = Recipe(
     projector_width=128,
 )
 BATCH, FEWEST_STEPS, MANY_IMAGES = 128, 50, 5_000
-PIXELS_AN_EPOCH, FEWEST_EPOCHS, MOST_EPOCHS = 80, 10, 50
+PIXELS_AN_EPOCH, FEWEST_EPOCHS, MOST_EPOCHS, TIMES_TAUGHT = 80, 10, 50, 3
 VIEW_SIDE, LEAST_SHRINK = 24, 3 / 8
 ZOOM = 1.25  # a small image that is enlarged has more positions to pool
 
@@ -49,18 +49,25 @@ def image_layers(facts: Facts) -> Layers:
     if facts.encoder == "small_cnn" or not facts.has_encoder:
         layers["small_cnn"] = SMALL_CNN
         if is_from_scratch:
-            layers["small_cnn from scratch"] = from_scratch(facts.items, facts.image_size)
+            layers["small_cnn from scratch"] = from_scratch(
+                facts.items, facts.image_size, facts.teacher
+            )
     return layers
 
 
-def from_scratch(images: int | None, size: int | Sequence[int] | None) -> Recipe:
+def from_scratch(
+    images: int | None, size: int | Sequence[int] | None, taught: bool = False
+) -> Recipe:
     """Many cheap steps on small views, for so many images that are encoded at this size.
 
     A larger image gets tighter crops, so that its views keep their detail, and more epochs, since
     a view shows less of it. Above MANY_IMAGES a run grows with the square root of their number.
+    A student sees one view of each image, and gains from a teacher for much longer.
 
     >>> [from_scratch(images, 40).epochs for images in (100, 5_000, 500_000)]
     [50, 20, 2]
+    >>> from_scratch(5_000, 40, taught=True).epochs
+    60
     >>> [(from_scratch(2_000, size).shrink * size) for size in (16, 40, 64, 128)]
     [16.0, 24.0, 24.0, 48.0]
     """
@@ -72,6 +79,6 @@ def from_scratch(images: int | None, size: int | Sequence[int] | None) -> Recipe
         sized["mild_crop"] = tuple(round(area, 2) for area in areas)
         if images:
             epochs = min(MOST_EPOCHS, max(FEWEST_EPOCHS, side**2 / PIXELS_AN_EPOCH))
-            epochs *= min(1, math.sqrt(MANY_IMAGES / images))
+            epochs *= min(1, math.sqrt(MANY_IMAGES / images)) * (TIMES_TAUGHT if taught else 1)
             sized["epochs"] = math.ceil(max(epochs, FEWEST_STEPS / max(1, images // BATCH)))
     return Recipe(optimizer="muon", muon_lr=0.04, batch_size=BATCH, photo_zoom=ZOOM, **sized)
