@@ -234,13 +234,13 @@ CASES = {
     "probe": Case("Probes, by training items", probe, 5_000),
     "report": Case("The report, by logged steps", report, 100_000),
     "density": Case("`contrastive density`, by rows", density, 20_000),
-    "run_images": Case("A default run on images", partial(on_files, ".png"), 200),
-    "run_series": Case("A default run on series", partial(on_files, ".csv"), 100),
-    "run_clips": Case("A default run on clips", partial(on_files, ".wav"), 60),
-    "run_rows": Case("A default run on rows", on_rows, 1_000),
-    "run_vectors": Case("A default run on vectors", on_vectors, 500),
-    "run_texts": Case("A default run on texts", on_texts, 100),
-    "run_ids": Case("A default run on pairs of ids", on_ids, 600),
+    "run_images": Case("A default run on images", partial(on_files, ".png"), 500),
+    "run_series": Case("A default run on series", partial(on_files, ".csv"), 400),
+    "run_clips": Case("A default run on clips", partial(on_files, ".wav"), 150),
+    "run_rows": Case("A default run on rows", on_rows, 4_000),
+    "run_vectors": Case("A default run on vectors", on_vectors, 2_000),
+    "run_texts": Case("A default run on texts", on_texts, 200),
+    "run_ids": Case("A default run on pairs of ids", on_ids, 6_000),
 }
 
 
