@@ -85,7 +85,7 @@ def test_features_need_a_layer():
         small_cnn(8, feature_layers=0)
 
 
-@pytest.mark.parametrize("size", [(6, 6), (3, 5), (1, 1)])
+@pytest.mark.parametrize("size", [(6, 6), (2, 4), (1, 1)])
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (2, 2), (1, 1), (1, 2)])
 def test_a_small_map_gets_the_convolution_s_values_and_gradients(size, kernel, stride):
     layer = SmallMapConv2d(4, 7, kernel, stride, kernel // 2)

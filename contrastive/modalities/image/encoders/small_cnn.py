@@ -17,7 +17,7 @@ from contrastive.precision import full_precision
 from contrastive.recipe import Auto, Recipe
 
 NEIGHBOUR_CORRELATION, BAND_CORRELATION = 0.9, 0.85  # about those of small natural images
-SMALL_MAP = 36  # positions
+SMALL_MAP = 9  # positions of a layer's output; the patches of more would outgrow the cache
 OPTIONS = ("whiten", "feature_layers", "pool_for_projector", "average_flips", "centre")
 LAYOUT = ("channels", "strides", "grid", "kernels", *OPTIONS)  # the arguments of `SmallCNN`
 
@@ -154,8 +154,8 @@ class SmallMapConv2d(nn.Conv2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         count, _, height, width = maps.shape
-        is_small = self.training and maps.is_cpu and height * width <= SMALL_MAP
-        if not (is_small and maps.dtype == torch.bfloat16):
+        is_bfloat16 = self.training and maps.is_cpu and maps.dtype == torch.bfloat16
+        if not (is_bfloat16 and height * width <= SMALL_MAP * self.stride[0] ** 2):
             return super().forward(maps)
         patches = maps.movedim(1, 3)
         if self._window != (1, 1, 0):
