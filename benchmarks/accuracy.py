@@ -7,7 +7,7 @@ import sys
 
 from measuring import PROBES, UNWATCHED, print_table, train
 
-RUNS = {"Digits": [], "Fashion-MNIST": ["data=fashion_mnist", "epochs=3"]}
+RUNS = {"Digits": [], "Fashion-MNIST": ["data=fashion_mnist", "data.leaks=keep", "epochs=3"]}
 
 
 def main(overrides: list[str]) -> None:
