@@ -5,23 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, softplus
 
 from contrastive.errors import UserError
-from contrastive.heads.fused import Scores
+from contrastive.heads.fused import Scores, data_loss, noise_loss
 from contrastive.heads.head import Head
 from contrastive.heads.tiled import masked_mean, masked_sum
 from contrastive.recipe import Recipe
-
-
-def data_loss(h: Tensor) -> Tensor:
-    """-log P(data | x) = softplus(-h), where P(data | x) = sigmoid(h)."""
-    return -logsigmoid(h)
-
-
-def noise_loss(h: Tensor) -> Tensor:
-    """-log P(noise | x) = softplus(h)."""
-    return softplus(h, threshold=40)  # beyond which it is h, even in float64
 
 
 def nce_loss(data_log_ratio: Tensor, noise_log_ratio: Tensor) -> Tensor:

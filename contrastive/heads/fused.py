@@ -19,6 +19,16 @@ from contrastive.heads.tiles import SumExp, SumSoftplus, Tags, Tiles, sum_sigmoi
 MIN_FUSED_TEMPERATURE = 0.02  # below this, a sum of exp(score) may leave float32's range
 
 
+def data_loss(h: Tensor) -> Tensor:
+    """-log P(data | x) = softplus(-h), where P(data | x) = sigmoid(h)."""
+    return -logsigmoid(h)
+
+
+def noise_loss(h: Tensor) -> Tensor:
+    """-log P(noise | x) = softplus(h)."""
+    return softplus(h, threshold=40)  # beyond which it is h, even in float64
+
+
 class Scores:
     """The scores, scale * cosine - log_q, of one problem or of two mirrored ones.
 
@@ -120,9 +130,9 @@ class Scores:
         that an anchor's offset depends only on its k.
         """
         h, weights = self.positives + offset[:, None], self._weights(ratio)
-        losses = self.over_positives(-logsigmoid(h))
+        losses = self.over_positives(data_loss(h))
         if weights is not None:
-            losses = losses + weights * softplus(h, threshold=40).sum(1)
+            losses = losses + weights * noise_loss(h).sum(1)
         return losses + self._mean_softplus(offset, weights, alike)
 
     def logistic_errors(self, offset: Tensor, ratio: float | None) -> Tensor:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from contrastive.errors import UserError
-from contrastive.heads.binary import BinaryHead, data_loss, noise_loss
-from contrastive.heads.fused import Scores
+from contrastive.heads.binary import BinaryHead
+from contrastive.heads.fused import Scores, data_loss, noise_loss
 from contrastive.heads.head import Head
 from contrastive.heads.rows import Problem
 from contrastive.heads.tiled import map_rows, masked_logsumexp, masked_mean, masked_sum
